@@ -1,0 +1,1 @@
+"""The storage server, and the protocols that replicate segments across several. Internal."""

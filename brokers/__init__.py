@@ -1,0 +1,1 @@
+"""Partition ownership, the partition log, and one adapter per protocol. Internal."""

@@ -1,0 +1,1 @@
+"""Consumer positions, as state machines that do no I/O. Internal."""

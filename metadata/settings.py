@@ -1,0 +1,123 @@
+"""Topic settings, under Kafka's names: what each one accepts, and its default."""
+
+import functools
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from tierlog.errors import Invalid
+
+UNLIMITED = -1
+MESSAGE_BYTES_MAX = 16 << 20
+_INT64_MAX = 2**63 - 1
+_TEXT_CHARS_MAX = 200
+
+
+class InvalidSetting(Invalid):
+    code = "invalid_setting"
+
+
+@dataclass(frozen=True, slots=True)
+class TopicSettings:
+    retention_ms: int
+    retention_bytes: int
+    local_retention_ms: int
+    segment_bytes: int
+    segment_ms: int
+    cleanup_policy: frozenset[str]
+    delete_retention_ms: int
+    min_compaction_lag_ms: int
+    max_message_bytes: int
+    min_insync_replicas: int
+    """0 leaves it to the broker."""
+    timestamp_type: str
+    protected: bool
+
+    @property
+    def compacts(self) -> bool:
+        return "compact" in self.cleanup_policy
+
+    @property
+    def expires(self) -> bool:
+        return "delete" in self.cleanup_policy
+
+    def keeps_less_than(self, other: "TopicSettings") -> bool:
+        return (self.compacts and not other.compacts) or any(
+            mine < theirs for mine, theirs in zip(self._limits(), other._limits(), strict=True)
+        )
+
+    def _limits(self) -> list[int]:
+        limits = (self.retention_ms, self.retention_bytes)
+        return [limit if self.expires and limit != UNLIMITED else _INT64_MAX for limit in limits]
+
+
+def _number(least: int, most: int = _INT64_MAX) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not re.fullmatch(r"-?[0-9]+", text) or not least <= int(text) <= most:
+            upward = "up" if most == _INT64_MAX else f"to {most}"
+            raise ValueError(f"a whole number from {least} {upward}")
+        return int(text)
+
+    return parse
+
+
+def _one_of(*choices: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if text not in choices:
+            raise ValueError(" or ".join(choices))
+        return text
+
+    return parse
+
+
+def _flag(text: str) -> bool:
+    return _one_of("true", "false")(text.lower()) == "true"
+
+
+def _policies(text: str) -> frozenset[str]:
+    return frozenset(_one_of("delete", "compact")(part.strip()) for part in text.split(","))
+
+
+class Setting(NamedTuple):
+    field: str
+    default: str
+    parse: Callable[[str], Any]
+
+
+SETTINGS = {
+    "retention.ms": Setting("retention_ms", "-1", _number(UNLIMITED)),
+    "retention.bytes": Setting("retention_bytes", "-1", _number(UNLIMITED)),
+    "local.retention.ms": Setting("local_retention_ms", "60000", _number(0)),
+    "segment.bytes": Setting("segment_bytes", str(128 << 20), _number(1024)),
+    "segment.ms": Setting("segment_ms", "300000", _number(1)),
+    "cleanup.policy": Setting("cleanup_policy", "delete", _policies),
+    "delete.retention.ms": Setting("delete_retention_ms", "86400000", _number(0)),
+    "min.compaction.lag.ms": Setting("min_compaction_lag_ms", "0", _number(0)),
+    "max.message.bytes": Setting("max_message_bytes", "1048588", _number(0, MESSAGE_BYTES_MAX)),
+    "min.insync.replicas": Setting("min_insync_replicas", "0", _number(0, 9)),
+    "message.timestamp.type": Setting(
+        "timestamp_type", "CreateTime", _one_of("CreateTime", "LogAppendTime")
+    ),
+    "deletion.protection": Setting("protected", "false", _flag),
+}
+
+
+def parse_settings(config: Mapping[str, str]) -> TopicSettings:
+    return _parse(tuple(config.items()))
+
+
+@functools.lru_cache(maxsize=1024)
+def _parse(config: tuple[tuple[str, str], ...]) -> TopicSettings:
+    values = {setting.field: setting.parse(setting.default) for setting in SETTINGS.values()}
+    for name, text in config:
+        setting = SETTINGS.get(name)
+        if setting is None:
+            raise InvalidSetting(f"tierlog has no topic setting {name[:_TEXT_CHARS_MAX]!r}")
+        try:
+            if len(text) > _TEXT_CHARS_MAX:
+                raise ValueError(f"at most {_TEXT_CHARS_MAX} characters")
+            values[setting.field] = setting.parse(text.strip())
+        except ValueError as error:
+            raise InvalidSetting(f"{name} takes {error}, not {text[:_TEXT_CHARS_MAX]!r}") from None
+    return TopicSettings(**values)

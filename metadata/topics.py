@@ -1,0 +1,170 @@
+"""Topics: their records, and the transactions that create, change and delete them."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from metadata.settings import TopicSettings, parse_settings
+from metadata.store import Delete, Item, Put, Store, Unchanged
+from tierlog import formats
+from tierlog.errors import AlreadyExists, Invalid, NotFound, OutcomeUnknown, Unavailable
+from tierlog.names import PartitionId, check_name, check_namespace
+
+TOPICS = "topics/"
+DELETED = "deleted/"
+PARTITIONS_MAX = 10_000
+_ATTEMPTS_MAX = 8
+
+
+class UnknownTopic(NotFound):
+    code = "unknown_topic"
+
+    @classmethod
+    def named(cls, name: str) -> "UnknownTopic":
+        return cls(f"there is no topic {name!r}")
+
+
+class InvalidPartitions(Invalid):
+    code = "invalid_partitions"
+
+
+class Protected(Invalid):
+    code = "protected"
+
+
+class Topic(formats.Stored, frozen=True, kw_only=True, gc=False):
+    id: str
+    namespace: str
+    name: str
+    partitions: int
+    config: dict[str, str]
+    """Only the settings that were given."""
+    created_ms: int
+    producer_floor: int = 0
+    """Producers with a lower id may have written to an earlier life of this name, so their
+    sequence numbers need not start at 0."""
+
+    @property
+    def settings(self) -> TopicSettings:
+        return parse_settings(self.config)
+
+    def partition(self, number: int) -> PartitionId:
+        if not 0 <= number < self.partitions:
+            raise UnknownTopic(f"topic {self.name!r} has no partition {number}")
+        return PartitionId(self.id, number)
+
+    def partition_ids(self) -> list[PartitionId]:
+        return [PartitionId(self.id, number) for number in range(self.partitions)]
+
+
+class DeletedTopic(formats.Stored, frozen=True, kw_only=True):
+    """Kept until the grace period has passed and the topic's data is gone."""
+
+    topic: Topic
+    deleted_ms: int
+    purging: bool = False
+    """Set before any data is removed. From then on the topic cannot be brought back."""
+
+
+class LoadedTopic(NamedTuple):
+    topic: Topic
+    revision: int
+
+
+def topic_key(namespace: str, name: str) -> str:
+    return f"{TOPICS}{namespace}/{name}"
+
+
+def deleted_prefix(namespace: str, name: str) -> str:
+    return f"{DELETED}{namespace}/{name}/"
+
+
+def deleted_key(topic: Topic) -> str:
+    return deleted_prefix(topic.namespace, topic.name) + topic.id
+
+
+def decode_topic(item: Item) -> Topic:
+    return formats.decode(item.value, Topic, item.key)
+
+
+def check_topic(topic: Topic) -> None:
+    check_namespace(topic.namespace)
+    check_name(topic.name)
+    if not 1 <= topic.partitions <= PARTITIONS_MAX:
+        raise InvalidPartitions(
+            f"a topic has 1 to {PARTITIONS_MAX} partitions, not {topic.partitions}"
+        )
+    parse_settings(topic.config)
+
+
+async def load_topic(store: Store, namespace: str, name: str) -> LoadedTopic:
+    check_name(name)
+    item = await store.get(topic_key(namespace, name))
+    if item is None:
+        raise UnknownTopic.named(name)
+    return LoadedTopic(decode_topic(item), item.revision)
+
+
+async def create_topic(store: Store, topic: Topic) -> LoadedTopic:
+    check_topic(topic)
+    key = topic_key(topic.namespace, topic.name)
+    revision = await store.transact([Unchanged(key, 0)], [Put(key, formats.encode(topic))])
+    if revision is None:
+        raise AlreadyExists(f"topic {topic.name!r} already exists")
+    return LoadedTopic(topic, revision)
+
+
+async def update_topic(
+    store: Store, namespace: str, name: str, change: Callable[[Topic], Topic]
+) -> LoadedTopic:
+    key = topic_key(namespace, name)
+    for _ in range(_ATTEMPTS_MAX):
+        old = await load_topic(store, namespace, name)
+        new = change(old.topic)
+        check_change(old.topic, new)
+        put = Put(key, formats.encode(new))
+        if revision := await store.transact([Unchanged(key, old.revision)], [put]):
+            return LoadedTopic(new, revision)
+    raise Unavailable(f"topic {name!r} keeps changing; try again")
+
+
+def with_config(topic: Topic, changes: Mapping[str, str | None]) -> Topic:
+    """None takes a setting back to its default."""
+    merged = {**topic.config, **changes}
+    return replace(topic, config={key: text for key, text in merged.items() if text is not None})
+
+
+def check_change(old: Topic, new: Topic) -> None:
+    check_topic(new)
+    if new.partitions < old.partitions:
+        raise InvalidPartitions(f"topic {old.name!r} cannot lose partitions")
+    if new.settings.keeps_less_than(old.settings):
+        check_unprotected(old, "given a shorter retention")
+
+
+def check_unprotected(topic: Topic, action: str) -> None:
+    if topic.settings.protected:
+        raise Protected(
+            f"topic {topic.name!r} is protected and cannot be {action}: "
+            "set deletion.protection=false first"
+        )
+
+
+async def delete_topic(store: Store, namespace: str, name: str, now_ms: int) -> LoadedTopic:
+    """Free the name. The data stays until the offloader purges it."""
+    key = topic_key(namespace, name)
+    for _ in range(_ATTEMPTS_MAX):
+        topic, revision = await load_topic(store, namespace, name)
+        check_unprotected(topic, "deleted")
+        deleted = Put(
+            deleted_key(topic), formats.encode(DeletedTopic(topic=topic, deleted_ms=now_ms))
+        )
+        try:
+            if done := await store.transact([Unchanged(key, revision)], [Delete(key), deleted]):
+                return LoadedTopic(topic, done)
+        except OutcomeUnknown:
+            if item := await store.get(deleted.key):
+                return LoadedTopic(topic, item.revision)
+            raise
+    raise Unavailable(f"topic {name!r} keeps changing; try again")

@@ -1,0 +1,1 @@
+"""Read tierlog topics with PySpark."""

@@ -1,0 +1,1 @@
+"""The cold tier's layout: object stores, manifests, Parquet files and replay."""

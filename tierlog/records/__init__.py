@@ -1,0 +1,1 @@
+"""Kafka record batches, the entries that carry them, and the per-record kernel."""

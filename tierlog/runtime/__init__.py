@@ -1,0 +1,39 @@
+"""The seams between the servers and the machine: time, randomness, threads and the network.
+
+Timers (`asyncio.sleep`, `asyncio.timeout`) belong to the event loop, which the simulator replaces.
+"""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from random import Random
+from typing import Protocol, TypeVar, TypeVarTuple
+from uuid import UUID
+
+from tierlog.runtime.network import Network
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
+
+class Clock(Protocol):
+    def now_ms(self) -> int:
+        """Wall time since the Unix epoch. It may jump."""
+
+    def monotonic(self) -> float:
+        """Seconds, for measuring spans."""
+
+
+class Blocking(Protocol):
+    def __call__(self, work: Callable[[*Args], T], /, *args: *Args) -> Awaitable[T]:
+        """Run `work` away from the event loop."""
+
+
+@dataclass(frozen=True, slots=True)
+class Runtime:
+    clock: Clock
+    random: Random
+    network: Network
+    blocking: Blocking
+
+    def new_id(self) -> str:
+        return str(UUID(int=self.random.getrandbits(128), version=4))

@@ -1,0 +1,68 @@
+"""The network seam: ordered links that carry frames."""
+
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from tierlog.errors import Unavailable
+
+Buffer = bytes | bytearray | memoryview
+
+
+class Refused(Unavailable):
+    """The host answered, and no process listens at the address."""
+
+
+class Link(Protocol):
+    @property
+    def peer_host(self) -> str: ...
+
+    @property
+    def unsent_bytes(self) -> int: ...
+
+    def send(self, parts: Sequence[Buffer]) -> None:
+        """Send the parts as one frame. They must not change afterwards."""
+
+    async def drained(self) -> None:
+        """Wait until little is unsent, or the link is lost."""
+
+    def pause_reading(self) -> None: ...
+
+    def resume_reading(self) -> None: ...
+
+    def close(self) -> None:
+        """Close at once, and drop what is unsent."""
+
+
+class Receiver(Protocol):
+    def frame_received(self, frame: memoryview) -> None:
+        """The frame is the receiver's to keep."""
+
+    def link_lost(self, reason: str) -> None: ...
+
+
+Accept = Callable[[Link], Receiver]
+
+
+class Listener(Protocol):
+    @property
+    def port(self) -> int: ...
+
+    def close(self) -> None:
+        """Stop listening, and close every accepted link."""
+
+
+class Network(Protocol):
+    async def listen(self, host: str, port: int, accept: Accept, frame_bytes_max: int) -> Listener:
+        """Port 0 takes a free port. Raises Unavailable with the cause."""
+
+    async def connect(self, address: str, accept: Accept, frame_bytes_max: int) -> None:
+        """Hand a new link to `accept`, or raise Unavailable."""
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)

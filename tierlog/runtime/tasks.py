@@ -1,0 +1,93 @@
+"""Background tasks, each with an owner that sees it fail."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from typing import Any, TypeVar
+
+from tierlog.errors import TierlogError
+
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class Tasks:
+    """A node's tasks. The first exception that escapes one is raised by `failure`."""
+
+    def __init__(self) -> None:
+        self._running: dict[asyncio.Task[Any], None] = {}
+        self._error: BaseException | None = None
+        self._failed = asyncio.Event()
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.get_running_loop().create_task(work)
+        self._running[task] = None
+        task.add_done_callback(self._finished)
+        return task
+
+    def every(
+        self, seconds: float, step: Callable[[], Awaitable[object]], wake: "Signal | None" = None
+    ) -> asyncio.Task[None]:
+        """Run `step` now, and again after each pause or `wake`. A TierlogError is logged."""
+        return self.spawn(_repeat(seconds, step, wake or Signal()))
+
+    def fail(self, error: BaseException) -> None:
+        if self._error is None:
+            self._error = error
+            self._failed.set()
+
+    async def failure(self) -> None:
+        await self._failed.wait()
+        if self._error is not None:
+            raise self._error
+
+    async def cancel(self) -> None:
+        while self._running:
+            for task in self._running:
+                task.cancel()
+            await asyncio.wait(list(self._running))
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        del self._running[task]
+        if not task.cancelled() and (error := task.exception()) is not None:
+            self.fail(error)
+
+
+class Signal:
+    """Wakes one waiting loop. A signal sent while the loop works is kept for its next wait."""
+
+    def __init__(self) -> None:
+        self._event = asyncio.Event()
+
+    def set(self) -> None:
+        self._event.set()
+
+    async def wait(self, seconds: float | None = None) -> None:
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self._event.wait()
+        self._event.clear()
+
+
+async def gather(work: Iterable[Awaitable[T]]) -> list[T]:
+    """Run all to their end, so that none is left running, and then raise the first error."""
+    results: list[T] = []
+    for outcome in await asyncio.gather(*work, return_exceptions=True):
+        if isinstance(outcome, BaseException):
+            raise outcome
+        results.append(outcome)
+    return results
+
+
+async def _repeat(seconds: float, step: Callable[[], Awaitable[object]], wake: Signal) -> None:
+    reported = ""
+    while True:
+        try:
+            await step()
+            reported = ""
+        except TierlogError as error:
+            if str(error) != reported:
+                reported = str(error)
+                log.warning("%s: %s", getattr(step, "__qualname__", "task"), error)
+        await wake.wait(seconds)

@@ -1,0 +1,1 @@
+"""The tierlog command, which wires the parts together. Internal."""
