@@ -1,0 +1,40 @@
+"""The names record: what a topic's name stands for, told by the bucket alone."""
+
+import msgspec
+
+from tierlog import formats
+from tierlog.cold.backend import Backend
+from tierlog.cold.documents import read_document
+from tierlog.cold.layout import ColdPartition, names_key
+from tierlog.names import check_name, check_namespace
+
+
+class ColdTopic(msgspec.Struct, frozen=True, kw_only=True):
+    id: str
+    partitions: int
+    config: dict[str, str]
+    created_ms: int
+    deleted_ms: int | None = None
+
+    def cold_partitions(self, namespace: str) -> list[ColdPartition]:
+        return [ColdPartition(namespace, self.id, number) for number in range(self.partitions)]
+
+
+class NamesRecord(formats.Stored, frozen=True, kw_only=True):
+    """It changes only by a conditional write, and is never deleted."""
+
+    name: str
+    """A folder may ignore case, and then two names share a key."""
+    version: int
+    topic: ColdTopic | None
+    """None once the topic is deleted."""
+    deleted: tuple[ColdTopic, ...] = ()
+    """Earlier topics of this name whose data is still there."""
+
+
+def read_topic(backend: Backend, namespace: str, name: str) -> ColdTopic | None:
+    """None if the bucket knows no such topic, or knows it as deleted."""
+    check_namespace(namespace)
+    check_name(name)
+    record = read_document(backend, names_key(namespace, name), NamesRecord)
+    return record.topic if record and record.name == name else None

@@ -1,0 +1,58 @@
+"""Where everything lies in a store.
+
+cluster                                         which cluster owns the store
+@logs/<log>/<partition>                         a copy of an internal log, for restore
+<tenant>/<namespace>/progress                   up to what time the namespace is complete
+<tenant>/<namespace>/names/<topic>              UUID, partition count, settings
+<tenant>/<namespace>/<uuid>/<partition>/        manifest.json and the Parquet files
+"""
+
+from typing import NamedTuple
+
+from tierlog.names import PartitionId
+
+CLAIM_KEY = "cluster"
+LOGS_PREFIX = "@logs/"
+"""No tenant's name holds an "@"."""
+MANIFEST_NAME = "manifest.json"
+
+
+class ColdPartition(NamedTuple):
+    namespace: str
+    topic_id: str
+    number: int
+
+    @property
+    def id(self) -> PartitionId:
+        return PartitionId(self.topic_id, self.number)
+
+    @property
+    def prefix(self) -> str:
+        return f"{topic_prefix(self.namespace, self.topic_id)}{self.number}/"
+
+    @property
+    def manifest_key(self) -> str:
+        return self.prefix + MANIFEST_NAME
+
+    def file_key(self, name: str) -> str:
+        return self.prefix + name
+
+
+def topic_prefix(namespace: str, topic_id: str) -> str:
+    return f"{namespace}/{topic_id}/"
+
+
+def names_prefix(namespace: str) -> str:
+    return f"{namespace}/names/"
+
+
+def names_key(namespace: str, topic_name: str) -> str:
+    return names_prefix(namespace) + topic_name
+
+
+def progress_key(namespace: str) -> str:
+    return f"{namespace}/progress"
+
+
+def file_name(first_offset: int, fresh_id: str) -> str:
+    return f"{first_offset:020d}-{fresh_id}.parquet"

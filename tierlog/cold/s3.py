@@ -1,0 +1,193 @@
+"""Objects under a prefix in an S3 bucket. Endpoint and credentials come from the AWS settings."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import boto3
+from botocore import exceptions
+from botocore.config import Config
+from botocore.utils import calculate_md5
+
+from tierlog.cold.backend import MissingObject, UnusableStore, Upload, Versioned
+from tierlog.errors import OutcomeUnknown, TierlogError, Unavailable
+
+CONNECT_SECONDS_MAX = 3
+SILENCE_SECONDS_MAX = 20
+ATTEMPTS_MAX = 3
+_DELETE_KEYS_MAX = 1000
+_CONFLICTS = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
+_NEVER_SENT = (
+    exceptions.EndpointConnectionError,
+    exceptions.ConnectTimeoutError,
+    exceptions.ProxyConnectionError,
+    exceptions.NoCredentialsError,
+    exceptions.CredentialRetrievalError,
+    exceptions.ParamValidationError,
+)
+
+
+class S3Backend:
+    def __init__(self, url: str, connections_max: int) -> None:
+        self.url = url.rstrip("/")
+        self._bucket, _, prefix = self.url.removeprefix("s3://").partition("/")
+        self._root = f"{prefix}/" if prefix else ""
+        if not self._bucket:
+            raise UnusableStore(f"{url!r} names no bucket: write s3://bucket/prefix")
+        try:
+            session = boto3.Session()
+            self._s3 = _client(session, ATTEMPTS_MAX, connections_max)
+            # After a hidden retry, an error would say nothing about the first attempt.
+            self._s3_once = _client(session, 1, connections_max)
+        except (exceptions.BotoCoreError, ValueError) as error:
+            raise UnusableStore(f"the AWS settings for {url} are wrong: {error}") from error
+
+    def get(self, key: str, known_version: str = "") -> Versioned | None:
+        condition = {"IfNoneMatch": known_version} if known_version else {}
+        with self._errors("read", key):
+            try:
+                reply = self._s3.get_object(**self._at(key), **condition)
+            except exceptions.ClientError as error:
+                if _code(error) == "NoSuchKey":
+                    return None
+                if _status(error) == 304:
+                    return Versioned(b"", known_version)
+                raise
+            return Versioned(reply["Body"].read(), reply["ETag"])
+
+    def get_range(self, key: str, start: int, length: int) -> bytes:
+        span = f"bytes={start}-{start + length - 1}"
+        with self._errors("read", key):
+            try:
+                return bytes(self._s3.get_object(**self._at(key), Range=span)["Body"].read())
+            except exceptions.ClientError as error:
+                if _code(error) == "NoSuchKey":
+                    raise MissingObject(f"{self.url}/{key} is missing") from None
+                if _code(error) == "InvalidRange":
+                    return b""
+                raise
+
+    def put(self, key: str, data: bytes) -> None:
+        with self._errors("write", key, changes=True):
+            self._s3_once.put_object(**self._at(key), Body=data)
+
+    def put_if(self, key: str, data: bytes, version: str | None) -> str | None:
+        condition = {"IfNoneMatch": "*"} if version is None else {"IfMatch": version}
+        with self._errors("write", key, changes=True):
+            try:
+                reply = self._s3_once.put_object(**self._at(key), Body=data, **condition)
+            except exceptions.ClientError as error:
+                if _code(error) in _CONFLICTS:
+                    return None
+                if _code(error) == "NotImplemented":
+                    raise UnusableStore(f"{self.url} has no conditional writes") from error
+                raise
+            return str(reply["ETag"])
+
+    def start_upload(self, key: str) -> Upload:
+        with self._errors("write", key, changes=True):
+            return Upload(key, self._s3_once.create_multipart_upload(**self._at(key))["UploadId"])
+
+    def put_part(self, upload: Upload, number: int, data: bytes) -> str:
+        with self._errors("write", upload.key):
+            reply = self._s3.upload_part(**self._of(upload), PartNumber=number, Body=data)
+            return str(reply["ETag"])
+
+    def finish_upload(self, upload: Upload, receipts: Sequence[str]) -> None:
+        parts = [{"PartNumber": number, "ETag": tag} for number, tag in enumerate(receipts, 1)]
+        with self._errors("write", upload.key, changes=True):
+            self._s3_once.complete_multipart_upload(
+                **self._of(upload), MultipartUpload={"Parts": parts}
+            )
+
+    def abort_upload(self, upload: Upload) -> None:
+        with self._errors("abort the upload of", upload.key, changes=True):
+            try:
+                self._s3_once.abort_multipart_upload(**self._of(upload))
+            except exceptions.ClientError as error:
+                if _code(error) != "NoSuchUpload":
+                    raise
+
+    def list_uploads(self, prefix: str) -> list[Upload]:
+        found = self._list("list_multipart_uploads", "Uploads", prefix)
+        return [Upload(item["Key"].removeprefix(self._root), item["UploadId"]) for item in found]
+
+    def list_keys(self, prefix: str) -> list[str]:
+        found = self._list("list_objects_v2", "Contents", prefix)
+        return [item["Key"].removeprefix(self._root) for item in found]
+
+    def list_folders(self, prefix: str) -> list[str]:
+        found = self._list("list_objects_v2", "CommonPrefixes", prefix, Delimiter="/")
+        return sorted(item["Prefix"][len(self._root + prefix) : -1] for item in found)
+
+    def delete(self, keys: Sequence[str]) -> None:
+        for start in range(0, len(keys), _DELETE_KEYS_MAX):
+            some = [{"Key": self._root + key} for key in keys[start : start + _DELETE_KEYS_MAX]]
+            with self._errors("delete", keys[start], changes=True):
+                reply = self._s3_once.delete_objects(
+                    Bucket=self._bucket, Delete={"Objects": some, "Quiet": True}
+                )
+            for refusal in reply.get("Errors", ()):
+                raise OutcomeUnknown(
+                    f"cannot delete s3://{self._bucket}/{refusal['Key']}: {refusal['Code']}"
+                )
+
+    def _at(self, key: str) -> dict[str, str]:
+        return {"Bucket": self._bucket, "Key": self._root + key}
+
+    def _of(self, upload: Upload) -> dict[str, str]:
+        return {**self._at(upload.key), "UploadId": upload.id}
+
+    def _list(self, call: str, field: str, prefix: str, **options: str) -> Iterator[Any]:
+        with self._errors("list", prefix):
+            pages = self._s3.get_paginator(call).paginate(
+                Bucket=self._bucket, Prefix=self._root + prefix, **options
+            )
+            for page in pages:
+                yield from page.get(field, ())
+
+    @contextlib.contextmanager
+    def _errors(self, action: str, key: str, *, changes: bool = False) -> Iterator[None]:
+        in_doubt: type[TierlogError] = OutcomeUnknown if changes else Unavailable
+        what = f"cannot {action} {self.url}/{key}"
+        try:
+            yield
+        except exceptions.ClientError as error:
+            if _code(error) == "NoSuchBucket":
+                raise Unavailable(f"the bucket {self._bucket!r} does not exist") from error
+            refused = 300 <= _status(error) < 500 or _code(error) == "SlowDown"
+            cause = f"{_code(error)}: {error.response['Error'].get('Message', '')}"
+            raise (Unavailable if refused else in_doubt)(f"{what}: {cause}") from error
+        except _NEVER_SENT as error:
+            raise Unavailable(f"{what}: {error}") from error
+        except exceptions.BotoCoreError as error:
+            raise in_doubt(f"{what}: {error}") from error
+
+
+def _client(session: Any, attempts_max: int, connections_max: int) -> Any:
+    config = Config(
+        connect_timeout=CONNECT_SECONDS_MAX,
+        read_timeout=SILENCE_SECONDS_MAX,
+        retries={"mode": "standard", "total_max_attempts": attempts_max},
+        max_pool_connections=connections_max,
+        # Every object carries checksums of its own, and stores differ on these headers.
+        request_checksum_calculation="when_required",
+        response_checksum_validation="when_required",
+    )
+    client = session.client("s3", config=config)
+    # With that header, the store refuses a body that was damaged on its way.
+    for call in ("PutObject", "UploadPart", "DeleteObjects"):
+        client.meta.events.register(f"before-call.s3.{call}", _add_content_md5)
+    return client
+
+
+def _add_content_md5(params: dict[str, Any], **_: Any) -> None:
+    params["headers"]["Content-MD5"] = calculate_md5(params["body"])
+
+
+def _code(error: Any) -> str:
+    return str(error.response.get("Error", {}).get("Code", ""))
+
+
+def _status(error: Any) -> int:
+    return int(error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0))
