@@ -1,0 +1,88 @@
+"""Records as Python objects, one at a time: for commands, the HTTP API and internal logs."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from tierlog.records.batch import (
+    HEADER_BYTES,
+    NO_TIMESTAMP,
+    TRANSACTIONAL,
+    Batch,
+    BatchHeader,
+    split,
+    write_header,
+)
+from tierlog.records.compression import inflate
+from tierlog.records.errors import InvalidBatch, InvalidTimestamp
+from tierlog.records.kernel.decode import TIMESTAMP_MS_MAX, Records
+from tierlog.records.validate import validate
+from tierlog.runtime.network import Buffer
+
+
+class Record(NamedTuple):
+    key: bytes | None = None
+    value: bytes | None = None
+    headers: Sequence[tuple[str, bytes | None]] = ()
+    timestamp: int = NO_TIMESTAMP
+    """Milliseconds since the Unix epoch."""
+    offset: int = -1
+    """Ignored when encoding."""
+
+
+def encode_batch(
+    records: Iterable[Record],
+    *,
+    producer_id: int = -1,
+    producer_epoch: int = -1,
+    base_sequence: int = -1,
+    transactional: bool = False,
+) -> Batch:
+    """One uncompressed batch. Raises InvalidBatch for what a Kafka client could not send either."""
+    data = bytearray(HEADER_BYTES)
+    count, base_timestamp, max_timestamp = 0, NO_TIMESTAMP, NO_TIMESTAMP
+    for record in records:
+        if not NO_TIMESTAMP <= record.timestamp <= TIMESTAMP_MS_MAX:
+            raise InvalidTimestamp(f"timestamp {record.timestamp} is not in the years 1970 to 9999")
+        if not count:
+            base_timestamp = record.timestamp
+        max_timestamp = max(max_timestamp, record.timestamp)
+        data += _sized(_encode_record(record, record.timestamp - base_timestamp, count))
+        count += 1
+    attributes = TRANSACTIONAL if transactional else 0
+    times = (base_timestamp, max_timestamp)
+    producer = (producer_id, producer_epoch, base_sequence)
+    write_header(data, BatchHeader(0, len(data), attributes, count - 1, *times, *producer, count))
+    return validate(bytes(data))
+
+
+def decode_batches(data: Buffer) -> list[Record]:
+    """The records of whole batches, without transaction markers."""
+    return [
+        Record(*fields)
+        for header, batch in split(data)
+        if not header.control
+        for fields in Records(header, inflate(header, batch)).to_tuples()
+    ]
+
+
+def _encode_record(record: Record, timestamp_delta: int, offset_delta: int) -> bytes:
+    parts = [b"\0", _varint(timestamp_delta), _varint(offset_delta)]
+    parts += _sized(record.key), _sized(record.value), _varint(len(record.headers))
+    for key, value in record.headers:
+        try:
+            parts += _sized(key.encode()), _sized(value)
+        except UnicodeEncodeError:
+            raise InvalidBatch("a header key is not UTF-8") from None
+    return b"".join(parts)
+
+
+def _sized(data: bytes | None) -> bytes:
+    return _varint(-1) if data is None else _varint(len(data)) + data
+
+
+def _varint(number: int) -> bytes:
+    rest, encoded = (number << 1) ^ (number >> 63), []
+    while rest > 0x7F:
+        encoded.append(rest & 0x7F | 0x80)
+        rest >>= 7
+    return bytes([*encoded, rest])
