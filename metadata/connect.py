@@ -1,0 +1,50 @@
+"""Opens the metadata store that a URL names."""
+
+import os
+import re
+
+from metadata.sqlite import SqliteStore
+from metadata.store import Store
+from tierlog.errors import Invalid
+from tierlog.names import check_name
+from tierlog.runtime import Runtime
+
+_ADDRESS = re.compile(r"(?:[A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\]):([0-9]{1,5})")
+
+
+async def open_metadata(url: str, runtime: Runtime) -> Store:
+    """`url` is etcd://HOST:PORT[,HOST:PORT...][/ROOT] or sqlite://PATH.
+
+    Raises Unavailable, with the cause, if the store does not answer.
+    """
+    scheme, _, rest = url.partition("://")
+    store: Store
+    if scheme == "etcd":
+        store = _etcd_store(rest, runtime)
+    elif scheme == "sqlite" and rest:
+        store = SqliteStore(runtime, rest)
+    else:
+        raise Invalid(f"{url!r} is no metadata URL: write etcd://HOST:PORT or sqlite://PATH")
+    try:
+        await store.get("cluster")
+    except BaseException:
+        await store.close()
+        raise
+    return store
+
+
+def _etcd_store(location: str, runtime: Runtime) -> Store:
+    # gRPC reads these on import. Its log and its fork handlers would write to the terminal.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    from metadata.etcd import DEFAULT_ROOT, EtcdStore
+
+    hosts, _, root = location.partition("/")
+    addresses = [address.strip() for address in hosts.split(",")]
+    for address in addresses:
+        match = _ADDRESS.fullmatch(address)
+        if not match or not 0 < int(match[1]) < 65536:
+            raise Invalid(f"{address!r} is no etcd address: write HOST:PORT")
+    root = root.removesuffix("/") or DEFAULT_ROOT
+    check_name(root, "etcd root")
+    return EtcdStore(runtime, addresses, root)

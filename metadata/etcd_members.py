@@ -1,0 +1,165 @@
+"""Calls to an etcd cluster that go on when one member is dead, frozen or cut off.
+
+gRPC fails over from a closed connection only. A frozen member keeps its connection open, so each
+member has a channel of its own here, and silence moves a call to the next one.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any
+
+import grpc
+from aetcd import rpc
+
+from metadata.store import HistoryCompacted, LeaseExpired
+from tierlog.errors import OutcomeUnknown, Unavailable
+from tierlog.runtime import Clock
+
+CALL_SECONDS_MAX = 4.0
+PATIENCE_SECONDS = 0.5
+"""How long a member may be silent before the next one is asked too."""
+TRUST_SECONDS = 1.5
+"""A write goes only to a member that has answered this recently."""
+REPLY_BYTES_MAX = 1 << 30
+NEEDS_LEADER = (("hasleader", "true"),)
+"""Makes a member without a leader refuse a call and end a watch, where it would fall silent."""
+
+_RETRY_SECONDS = 0.1
+_REFUSED_BEFORE_PROPOSAL = ("etcdserver: no leader", "etcdserver: too many requests")
+_CHANNEL_OPTIONS = (
+    ("grpc.max_receive_message_length", REPLY_BYTES_MAX),
+    ("grpc.enable_http_proxy", 0),
+    ("grpc.use_local_subchannel_pool", 1),
+    ("grpc.initial_reconnect_backoff_ms", 100),
+    ("grpc.max_reconnect_backoff_ms", 500),
+    ("grpc.keepalive_time_ms", 10_000),
+    ("grpc.keepalive_timeout_ms", 10_000),
+)
+
+
+class FutureRevision(Unavailable):
+    """etcd has not reached the revision, as after a restore from a backup."""
+
+
+class Member:
+    def __init__(self, address: str) -> None:
+        self.address = address
+        self.channel = grpc.aio.insecure_channel(address, _CHANNEL_OPTIONS)
+        self.kv = rpc.KVStub(self.channel)
+        self.leases = rpc.LeaseStub(self.channel)
+        self.watches = rpc.WatchStub(self.channel)
+
+    @property
+    def connected(self) -> bool:
+        return bool(self.channel.get_state() == grpc.ChannelConnectivity.READY)
+
+
+Call = Callable[[Member], Awaitable[Any]]
+
+
+class Members:
+    def __init__(self, clock: Clock, addresses: Sequence[str], probe_key: bytes) -> None:
+        self._clock = clock
+        self._members = [Member(address) for address in addresses]
+        self._name = f"etcd at {','.join(addresses)}"
+        self._probe = rpc.RangeRequest(key=probe_key, count_only=True)
+        self._trusted_until = float("-inf")
+        self._closed = False
+        self.current = self._members[0]
+        """The member that answered last."""
+
+    async def read(self, call: Call) -> Any:
+        """For calls that are safe to repeat. The first member to answer wins.
+
+        A slow attempt is not cancelled, since on a busy machine the next would be no faster.
+        """
+        deadline = self._clock.monotonic() + CALL_SECONDS_MAX
+        attempts: dict[asyncio.Future[Any], Member] = {}
+        member, cause = self.current, "no answer"
+        try:
+            while (left := deadline - self._clock.monotonic()) > 0 and not self._closed:
+                attempts[asyncio.ensure_future(call(member))] = member
+                done, _ = await asyncio.wait(
+                    attempts, timeout=min(left, PATIENCE_SECONDS), return_when="FIRST_COMPLETED"
+                )
+                for attempt in done:
+                    asked = attempts.pop(attempt)
+                    if attempt.cancelled():
+                        continue
+                    try:
+                        return self._answered(asked, attempt.result())
+                    except grpc.aio.AioRpcError as error:
+                        _raise_if_final(error)
+                        cause = _cause(error)
+                self._trusted_until = float("-inf")
+                member = self._after(member)
+                if done and member is self.current:
+                    await asyncio.sleep(_RETRY_SECONDS)
+        finally:
+            for attempt in attempts:
+                if not attempt.cancel() and not attempt.cancelled():
+                    attempt.exception()
+        raise Unavailable(f"cannot reach {self._name}: {'closed' if self._closed else cause}")
+
+    async def write(self, call: Call) -> Any:
+        """Sends the call once. A read goes first when in doubt, as its failure changes nothing."""
+        if self._closed or not self._trusted():
+            await self.read(lambda member: member.kv.Range(self._probe, metadata=NEEDS_LEADER))
+        member = self.current
+        try:
+            async with asyncio.timeout(CALL_SECONDS_MAX):
+                return self._answered(member, await call(member))
+        except TimeoutError:
+            cause = "no answer"
+        except grpc.aio.AioRpcError as error:
+            _raise_if_final(error)
+            cause = _cause(error)
+        self.distrust(member)
+        if cause in _REFUSED_BEFORE_PROPOSAL:
+            raise Unavailable(f"{self._name} refused a write: {cause}")
+        # This includes "database space exceeded", which etcd may say after it has applied a write.
+        raise OutcomeUnknown(f"{self._name} did not confirm a write: {cause}")
+
+    async def is_alive(self, member: Member) -> bool:
+        """Asks the member alone, which costs its peers nothing."""
+        request = rpc.RangeRequest(key=self._probe.key, count_only=True, serializable=True)
+        try:
+            await member.kv.Range(request, metadata=NEEDS_LEADER, timeout=2 * PATIENCE_SECONDS)
+        except grpc.aio.AioRpcError:
+            return False
+        return True
+
+    def distrust(self, member: Member) -> None:
+        if member is self.current:
+            self.current, self._trusted_until = self._after(member), float("-inf")
+
+    async def close(self) -> None:
+        self._closed = True
+        for member in self._members:
+            await member.channel.close()
+
+    def _trusted(self) -> bool:
+        return self._clock.monotonic() < self._trusted_until and self.current.connected
+
+    def _answered(self, member: Member, reply: Any) -> Any:
+        self.current, self._trusted_until = member, self._clock.monotonic() + TRUST_SECONDS
+        return reply
+
+    def _after(self, member: Member) -> Member:
+        return self._members[(self._members.index(member) + 1) % len(self._members)]
+
+
+def _raise_if_final(error: Any) -> None:
+    """Raise the answers that every member would give."""
+    details = error.details() or ""
+    if "required revision has been compacted" in details:
+        raise HistoryCompacted("that revision of the metadata is compacted") from None
+    if "required revision is a future revision" in details:
+        raise FutureRevision("the metadata has not reached that revision") from None
+    if "requested lease not found" in details:
+        raise LeaseExpired("the lease has expired") from None
+
+
+def _cause(error: Any) -> str:
+    details: str = error.details() or error.code().name
+    return "connection refused" if "Connection refused" in details else details

@@ -1,0 +1,50 @@
+import os
+import uuid
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.harness.etcd import Etcd
+from tests.harness.s3 import S3Server, isolate_environment
+
+isolate_environment()
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Give each worker whole files, which share servers, and give one worker all of Spark."""
+    for item in items:
+        if not item.get_closest_marker("xdist_group"):
+            group = "spark" if "spark" in item.fixturenames else item.nodeid.partition("::")[0]
+            item.add_marker(pytest.mark.xdist_group(group.replace(os.sep, ".")))
+
+
+@pytest.fixture(scope="session")
+def etcd_server(tmp_path_factory):
+    """Shared. A test that breaks etcd starts an Etcd of its own."""
+    with Etcd(tmp_path_factory.mktemp("etcd")) as server:
+        yield server
+
+
+@pytest.fixture
+def etcd(etcd_server):
+    """The URL of an empty metadata store."""
+    return f"{etcd_server.url}/{uuid.uuid4().hex}"
+
+
+@pytest.fixture(scope="session")
+def s3_server(tmp_path_factory):
+    with S3Server(tmp_path_factory.mktemp("s3")) as server:
+        yield server
+
+
+@pytest.fixture
+def s3(s3_server, monkeypatch):
+    """The URL of an empty store. The environment points AWS clients at it."""
+    monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server.endpoint)
+    return s3_server.new_store()

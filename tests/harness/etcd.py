@@ -1,0 +1,69 @@
+"""A real etcd of one or several members."""
+
+import json
+import urllib.request
+
+from tests.harness.processes import Process, free_port, program
+from tests.harness.waiting import eventually
+
+
+class EtcdMember(Process):
+    def __init__(self, folder, name, peer_urls):
+        self.address = f"127.0.0.1:{free_port()}"
+        flags = {
+            "name": name,
+            "data-dir": folder / name,
+            "listen-client-urls": f"http://{self.address}",
+            "advertise-client-urls": f"http://{self.address}",
+            "listen-peer-urls": peer_urls[name],
+            "initial-advertise-peer-urls": peer_urls[name],
+            "initial-cluster": ",".join(f"{peer}={url}" for peer, url in peer_urls.items()),
+        }
+        command = [program("etcd"), *(f"--{flag}={value}" for flag, value in flags.items())]
+        super().__init__(command, folder / f"{name}.log")
+
+    def wait_ready(self):
+        self.wait_until(lambda: json.loads(self._get("/health"))["health"] == "true")
+
+    def leads(self):
+        try:
+            return "\netcd_server_is_leader 1" in self._get("/metrics")
+        except OSError:
+            return False
+
+    def _get(self, path):
+        with urllib.request.urlopen(f"http://{self.address}{path}", timeout=2) as reply:
+            return reply.read().decode()
+
+
+class Etcd:
+    def __init__(self, folder, members=1):
+        peer_urls = {f"etcd-{n}": f"http://127.0.0.1:{free_port()}" for n in range(members)}
+        self.members = [EtcdMember(folder, name, peer_urls) for name in peer_urls]
+        self.url = "etcd://" + ",".join(member.address for member in self.members)
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.kill()
+            raise
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def start(self):
+        """Start the members that do not run, and wait for all."""
+        for member in self.members:
+            if not member.running:
+                member.start()
+        for member in self.members:
+            member.wait_ready()
+        return self
+
+    def kill(self):
+        for member in self.members:
+            member.kill()
+
+    def leader(self):
+        return eventually(lambda: next(filter(EtcdMember.leads, self.members), None))
