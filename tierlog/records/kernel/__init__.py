@@ -7,6 +7,8 @@ index is bounds-checked, and every memcpy follows a check of both ranges. A reco
 
 where numbers are zigzag varints, byte strings follow their length (-1 for null), and a header is
 a key and a value.
+
+Each C function names an `exceptval`. Without one, every call would take the GIL to look for errors.
 """
 
 RELEASE_GIL_BYTES = 256 << 10

@@ -57,6 +57,7 @@ class Records:
     @cython.cfunc
     @cython.inline
     @cython.nogil
+    @cython.exceptval(-0x7FFFFFFF, check=True)
     def varint(self, bits_max: Int) -> Int:
         zigzag: Unsigned = 0
         shift: Int = 0
@@ -76,6 +77,7 @@ class Records:
     @cython.cfunc
     @cython.inline
     @cython.nogil
+    @cython.exceptval(-0x7FFFFFFF, check=True)
     def string(self) -> Int:
         self.size = self.varint(32)
         if not -1 <= self.size <= self.record_end - self.at:
@@ -85,6 +87,7 @@ class Records:
 
     @cython.cfunc
     @cython.nogil
+    @cython.exceptval(-1)
     def next_record(self) -> Bool:
         """Move to the next record's key. Two strings and `begin_headers` must follow."""
         self.record_end = len(self.data)
@@ -111,6 +114,7 @@ class Records:
     @cython.cfunc
     @cython.inline
     @cython.nogil
+    @cython.exceptval(-0x7FFFFFFF, check=True)
     def begin_headers(self) -> Int:
         self.headers_left = self.varint(32)
         if self.headers_left < 0:
@@ -120,6 +124,7 @@ class Records:
     @cython.cfunc
     @cython.inline
     @cython.nogil
+    @cython.exceptval(-1)
     def next_header(self) -> Bool:
         """Move past the next header's key. One string must follow."""
         if self.headers_left == 0:
@@ -133,6 +138,7 @@ class Records:
 
     @cython.cfunc
     @cython.nogil
+    @cython.exceptval(-1)
     def is_utf8(self) -> Bool:
         at: Int = self.at - self.size
         while at < self.at:
@@ -163,6 +169,7 @@ class Records:
 
     @cython.cfunc
     @cython.nogil
+    @cython.exceptval(-1)
     def skip_until(self, timestamp_ms: Int, from_offset: Int) -> Bool:
         while self.next_record():
             offset: Int = self.base_offset + self.offset_delta
@@ -224,6 +231,7 @@ class Totals:
 
     @cython.cfunc
     @cython.nogil
+    @cython.exceptval(-1)
     def walk(self, records: Records) -> Bool:
         while records.next_record():
             self.rows += 1
@@ -253,6 +261,7 @@ class StringsOut:
     @cython.cfunc
     @cython.inline
     @cython.nogil
+    @cython.exceptval(-1)
     def take(self, records: Records) -> Bool:
         """Copy the string that `records` has just passed."""
         at: Int = self.ends[self.count]
@@ -299,6 +308,7 @@ class RowsOut:
 
     @cython.cfunc
     @cython.nogil
+    @cython.exceptval(-1)
     def walk(self, records: Records, arrival_ms: Int) -> Bool:
         while records.next_record():
             row: Int = self.keys.count

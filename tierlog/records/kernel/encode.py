@@ -33,6 +33,7 @@ class Sink:
     @cython.cfunc
     @cython.inline
     @cython.nogil
+    @cython.exceptval(-1)
     def varint(self, number: Int) -> Bool:
         rest: Unsigned = number
         rest = ~(rest << 1) if number < 0 else rest << 1
@@ -62,6 +63,7 @@ class Strings:
     @cython.cfunc
     @cython.inline
     @cython.nogil
+    @cython.exceptval(-1)
     def put(self, index: Int, sink: Sink) -> Bool:
         index += self.first
         if len(self.present) and not self.present[index >> 3] & (1 << (index & 7)):
@@ -136,6 +138,7 @@ class Rows:
 
     @cython.cfunc
     @cython.nogil
+    @cython.exceptval(-1)
     def put_rows(self, sink: Sink) -> Bool:
         row: Int
         for row in range(self.first_row, self.end_row):
@@ -146,6 +149,7 @@ class Rows:
     @cython.cfunc
     @cython.inline
     @cython.nogil
+    @cython.exceptval(-0x7FFFFFFF, check=True)
     def measure(self, row: Int) -> Int:
         self.counter.at = 0
         self.put(row, self.counter)
@@ -153,6 +157,7 @@ class Rows:
 
     @cython.cfunc
     @cython.nogil
+    @cython.exceptval(-1)
     def put(self, row: Int, sink: Sink) -> Bool:
         sink.varint(0)  # The attributes: one zero byte.
         sink.varint(self.timestamps[row] - self.timestamps[self.first_row])
