@@ -1,0 +1,111 @@
+"""Kafka's error codes, and which of them each of our errors becomes."""
+
+import logging
+from collections.abc import Mapping
+from enum import IntEnum
+
+from metadata.settings import InvalidSetting
+from metadata.topics import InvalidPartitions, Protected, UnknownTopic
+from tierlog import errors
+from tierlog.names import InvalidName
+from tierlog.records import errors as records
+
+log = logging.getLogger(__name__)
+
+MESSAGE_CHARS_MAX = 1000
+
+
+class Code(IntEnum):
+    UNKNOWN_SERVER_ERROR = -1
+    NONE = 0
+    OFFSET_OUT_OF_RANGE = 1
+    CORRUPT_MESSAGE = 2
+    UNKNOWN_TOPIC_OR_PARTITION = 3
+    LEADER_NOT_AVAILABLE = 5
+    NOT_LEADER_OR_FOLLOWER = 6
+    REQUEST_TIMED_OUT = 7
+    MESSAGE_TOO_LARGE = 10
+    INVALID_TOPIC_EXCEPTION = 17
+    NOT_ENOUGH_REPLICAS = 19
+    INVALID_REQUIRED_ACKS = 21
+    INVALID_TIMESTAMP = 32
+    UNSUPPORTED_VERSION = 35
+    TOPIC_ALREADY_EXISTS = 36
+    INVALID_PARTITIONS = 37
+    INVALID_REPLICATION_FACTOR = 38
+    INVALID_REPLICA_ASSIGNMENT = 39
+    INVALID_CONFIG = 40
+    INVALID_REQUEST = 42
+    POLICY_VIOLATION = 44
+    OUT_OF_ORDER_SEQUENCE_NUMBER = 45
+    INVALID_PRODUCER_EPOCH = 47
+    INVALID_TXN_STATE = 48
+    KAFKA_STORAGE_ERROR = 56
+    UNKNOWN_PRODUCER_ID = 59
+    FETCH_SESSION_ID_NOT_FOUND = 70
+    UNSUPPORTED_COMPRESSION_TYPE = 76
+    INVALID_RECORD = 87
+    UNSUPPORTED_ENDPOINT_TYPE = 115
+
+
+class Refusal(errors.Invalid):
+    """Bad input that only the Kafka protocol has a name for."""
+
+    def __init__(self, kafka_code: Code, message: str) -> None:
+        super().__init__(message)
+        self.kafka_code = kafka_code
+
+
+Codes = Mapping[type[errors.TierlogError], int]
+
+CODES: Codes = {
+    errors.Unavailable: Code.REQUEST_TIMED_OUT,
+    errors.NotOwner: Code.NOT_LEADER_OR_FOLLOWER,
+    errors.Fenced: Code.NOT_LEADER_OR_FOLLOWER,
+    errors.OutcomeUnknown: Code.REQUEST_TIMED_OUT,
+    errors.Invalid: Code.INVALID_REQUEST,
+    errors.AlreadyExists: Code.TOPIC_ALREADY_EXISTS,
+    errors.OffsetOutOfRange: Code.OFFSET_OUT_OF_RANGE,
+    errors.Corrupt: Code.KAFKA_STORAGE_ERROR,
+    InvalidName: Code.INVALID_TOPIC_EXCEPTION,
+    InvalidSetting: Code.INVALID_CONFIG,
+    InvalidPartitions: Code.INVALID_PARTITIONS,
+    Protected: Code.POLICY_VIOLATION,
+    UnknownTopic: Code.UNKNOWN_TOPIC_OR_PARTITION,
+    records.InvalidBatch: Code.INVALID_RECORD,
+    records.DamagedBatch: Code.CORRUPT_MESSAGE,
+    records.InvalidTimestamp: Code.INVALID_TIMESTAMP,
+    records.UnknownCodec: Code.UNSUPPORTED_COMPRESSION_TYPE,
+    records.InflatesTooFar: Code.MESSAGE_TOO_LARGE,
+}
+
+READ_CODES: Codes = {
+    **CODES,
+    # Consumers retry only a few codes, and Java's throws on the others.
+    errors.Unavailable: Code.NOT_LEADER_OR_FOLLOWER,
+    errors.OutcomeUnknown: Code.NOT_LEADER_OR_FOLLOWER,
+    InvalidName: Code.UNKNOWN_TOPIC_OR_PARTITION,
+}
+
+
+def error_code(error: errors.TierlogError, codes: Codes = CODES) -> int:
+    """The code of the error's nearest class in `codes`."""
+    if isinstance(error, Refusal):
+        return error.kafka_code
+    if isinstance(error, errors.Corrupt | errors.NewerFormat):
+        log.error("%s", error)  # Most replies have no room for the cause.
+    for kind in type(error).__mro__:
+        if kind in codes:
+            return codes[kind]
+    return Code.UNKNOWN_SERVER_ERROR
+
+
+def error_message(error: errors.TierlogError) -> str:
+    return str(error)[:MESSAGE_CHARS_MAX]
+
+
+def error_fields(error: errors.TierlogError | None, codes: Codes = CODES) -> dict[str, object]:
+    """The two fields in which most responses state an outcome."""
+    if error is None:
+        return {"error_code": Code.NONE, "error_message": None}
+    return {"error_code": error_code(error, codes), "error_message": error_message(error)}
