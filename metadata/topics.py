@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from metadata.settings import TopicSettings, parse_settings
+from metadata.settings import MESSAGE_BYTES_MAX, TopicSettings, parse_settings
 from metadata.store import Delete, Item, Put, Store, Unchanged
 from tierlog import formats
 from tierlog.errors import AlreadyExists, Invalid, NotFound, OutcomeUnknown, Unavailable
@@ -14,6 +14,7 @@ from tierlog.names import PartitionId, check_name, check_namespace
 TOPICS = "topics/"
 DELETED = "deleted/"
 PARTITIONS_MAX = 10_000
+_INTERNAL = "internal-"
 _ATTEMPTS_MAX = 8
 
 
@@ -70,6 +71,27 @@ class DeletedTopic(formats.Stored, frozen=True, kw_only=True):
 class LoadedTopic(NamedTuple):
     topic: Topic
     revision: int
+
+
+def internal_topic(name: str, partitions: int) -> Topic:
+    """Logs of the brokers' own state. They are in no catalog, and never become Parquet."""
+    return Topic(
+        id=_INTERNAL + name,
+        namespace="tierlog/internal",
+        name=name,
+        partitions=partitions,
+        config={"max.message.bytes": str(MESSAGE_BYTES_MAX)},
+        created_ms=0,
+    )
+
+
+def is_internal(partition: PartitionId) -> bool:
+    return partition.topic_id.startswith(_INTERNAL)
+
+
+def internal_topic_of(partition: PartitionId) -> Topic:
+    """Enough of the topic to own this partition of it."""
+    return internal_topic(partition.topic_id.removeprefix(_INTERNAL), partition.number + 1)
 
 
 def topic_key(namespace: str, name: str) -> str:

@@ -56,6 +56,10 @@ class AlreadyExists(Invalid):
     code = "already_exists"
 
 
+class OffsetOutOfRange(Invalid):
+    code = "offset_out_of_range"
+
+
 class Corrupt(TierlogError):
     """Stored data is damaged or missing. Try another copy, or call the operator."""
 

@@ -23,6 +23,8 @@ ENTRY_FORMAT = 1
 _HEADER = struct.Struct(">IIBBHIqqqq")
 _CHECKED_FROM = 8
 _BASE_OFFSET = struct.Struct(">q")
+_LEADER_EPOCH = struct.Struct(">i")
+_LEADER_EPOCH_AT = 12
 
 
 class Kind(IntEnum):
@@ -90,6 +92,8 @@ def build_entry(
     end_offset = first_offset
     for batch, span in batches:
         _BASE_OFFSET.pack_into(data, position, end_offset)
+        # Some producers send epoch 0, which consumers would take for a real one.
+        _LEADER_EPOCH.pack_into(data, position + _LEADER_EPOCH_AT, -1)
         position += len(batch)
         end_offset += span
     fields = (first_offset, end_offset, arrival_ms, max_timestamp_ms)

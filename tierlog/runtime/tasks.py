@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from tierlog.errors import TierlogError
 
 T = TypeVar("T")
+F = TypeVar("F", bound=asyncio.Future[Any])
 log = logging.getLogger(__name__)
 
 
@@ -16,15 +17,16 @@ class Tasks:
     """A node's tasks. The first exception that escapes one is raised by `failure`."""
 
     def __init__(self) -> None:
-        self._running: dict[asyncio.Task[Any], None] = {}
+        self._running: dict[asyncio.Future[Any], tuple[type[Exception], ...]] = {}
         self._error: BaseException | None = None
         self._failed = asyncio.Event()
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        task = asyncio.get_running_loop().create_task(work)
-        self._running[task] = None
-        task.add_done_callback(self._finished)
-        return task
+        return self._own(asyncio.get_running_loop().create_task(work), expected=())
+
+    def attempt(self, work: Awaitable[T]) -> asyncio.Future[T]:
+        """Like `spawn`, but a TierlogError is an outcome, for whoever awaits the result."""
+        return self._own(asyncio.ensure_future(work), expected=(TierlogError,))
 
     def every(
         self, seconds: float, step: Callable[[], Awaitable[object]], wake: "Signal | None" = None
@@ -48,9 +50,15 @@ class Tasks:
                 task.cancel()
             await asyncio.wait(list(self._running))
 
-    def _finished(self, task: asyncio.Task[Any]) -> None:
-        del self._running[task]
-        if not task.cancelled() and (error := task.exception()) is not None:
+    def _own(self, task: F, expected: tuple[type[Exception], ...]) -> F:
+        self._running[task] = expected
+        task.add_done_callback(self._finished)
+        return task
+
+    def _finished(self, task: asyncio.Future[Any]) -> None:
+        expected = self._running.pop(task)
+        error = None if task.cancelled() else task.exception()
+        if error is not None and not isinstance(error, expected):
             self.fail(error)
 
 
@@ -75,6 +83,16 @@ async def gather(work: Iterable[Awaitable[T]]) -> list[T]:
     results: list[T] = []
     for outcome in await asyncio.gather(*work, return_exceptions=True):
         if isinstance(outcome, BaseException):
+            raise outcome
+        results.append(outcome)
+    return results
+
+
+async def outcomes(work: Iterable[Awaitable[T]]) -> list[T | TierlogError]:
+    """Run all to their end, and return each one's result or TierlogError."""
+    results: list[T | TierlogError] = []
+    for outcome in await asyncio.gather(*work, return_exceptions=True):
+        if isinstance(outcome, BaseException) and not isinstance(outcome, TierlogError):
             raise outcome
         results.append(outcome)
     return results

@@ -1,0 +1,93 @@
+"""The servers of a cluster. Each live one keeps a key under its lease."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Literal, TypeVar
+
+from metadata.mirror import Mirror, stored
+from metadata.store import Store
+from tierlog import formats
+from tierlog.runtime.tasks import Tasks, gather
+
+BROKERS = "brokers/"
+BOOKIES = "bookies/"
+LIVE_BOOKIES = "live-bookies/"
+OFFLOADERS = "offloaders/"
+
+Candidate = TypeVar("Candidate", int, str)
+
+
+class BrokerNode(formats.Stored, frozen=True, kw_only=True):
+    id: int
+    zone: str = ""
+    rpc_address: str
+    kafka_address: str
+    http_url: str
+    draining: bool = False
+
+
+class BookieRecord(formats.Stored, frozen=True, kw_only=True):
+    """Outlives the bookie: only the operator may say that its data is gone."""
+
+    id: str
+    address: str
+    zone: str = ""
+    state: Literal["active", "draining", "lost"] = "active"
+
+
+class BookieNode(formats.Stored, frozen=True, kw_only=True):
+    id: str
+    address: str
+    zone: str = ""
+    boot: int
+    used_bytes: int
+    free_bytes: int
+    read_only: bool = False
+    damaged_through: int = 0
+    """Segments of this boot and earlier ones may have lost entries here."""
+    problem: str = ""
+
+
+class OffloaderNode(formats.Stored, frozen=True, kw_only=True):
+    id: str
+    problem: str = ""
+
+
+class Nodes:
+    """A view of all the servers. The dictionaries are keyed by id, as text."""
+
+    def __init__(self, store: Store) -> None:
+        self.broker_mirror = Mirror(store, BROKERS, stored(BrokerNode))
+        self.bookie_mirror = Mirror(store, BOOKIES, stored(BookieRecord))
+        self.live_bookie_mirror = Mirror(store, LIVE_BOOKIES, stored(BookieNode))
+        self.offloader_mirror = Mirror(store, OFFLOADERS, stored(OffloaderNode))
+        self.brokers = self.broker_mirror.values
+        self.bookies = self.bookie_mirror.values
+        self.live_bookies = self.live_bookie_mirror.values
+        self.offloaders = self.offloader_mirror.values
+        self._mirrors = (
+            self.broker_mirror,
+            self.bookie_mirror,
+            self.live_bookie_mirror,
+            self.offloader_mirror,
+        )
+
+    async def start(self, tasks: Tasks) -> None:
+        await gather(mirror.start(tasks) for mirror in self._mirrors)
+
+    async def load(self) -> None:
+        """Look once, without following changes."""
+        await gather(mirror.load() for mirror in self._mirrors)
+
+    def bookie_state(self, bookie: str) -> str:
+        record = self.bookies.get(bookie)
+        return record.state if record else "active"
+
+
+def choose(key: str, candidates: Iterable[Candidate]) -> Candidate | None:
+    """Rendezvous hashing: when a candidate comes or goes, only its share of the keys moves."""
+    return max(candidates, key=lambda candidate: stable_hash(f"{key} {candidate}"), default=None)
+
+
+def stable_hash(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())

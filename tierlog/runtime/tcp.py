@@ -1,0 +1,188 @@
+"""Links over TCP. A frame is a big-endian 4-byte length and that many bytes, as in Kafka."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from typing import cast
+
+from tierlog.errors import Unavailable
+from tierlog.runtime.network import (
+    Accept,
+    Buffer,
+    Listener,
+    Receiver,
+    Refused,
+    join_address,
+    split_address,
+)
+
+CONNECT_SECONDS_MAX = 3
+UNSENT_BYTES_LOW = 256 << 10
+_PREFIX_BYTES = 4
+_SCRATCH_BYTES = 128 << 10
+_ON_TRUST_BYTES_MAX = 2 << 20
+"""What a claimed length may allocate before its bytes have arrived."""
+
+
+class TcpLink(asyncio.BufferedProtocol):
+    """Small frames are cut from a shared scratch buffer. A large one is read in place."""
+
+    _transport: asyncio.Transport
+    _receiver: Receiver
+
+    def __init__(self, accept: Accept, frame_bytes_max: int, scratch: memoryview) -> None:
+        self._accept = accept
+        self._frame_bytes_max = frame_bytes_max
+        self._scratch = scratch
+        self._prefix = b""
+        self._frame: memoryview | None = None
+        self._frame_bytes = 0
+        self._filled_bytes = 0
+        self._drained = asyncio.Event()
+        self._drained.set()
+        self._reason = "the connection was closed"
+
+    @property
+    def peer_host(self) -> str:
+        peer = self._transport.get_extra_info("peername")
+        return str(peer[0]) if peer else ""
+
+    @property
+    def unsent_bytes(self) -> int:
+        return 0 if self._transport.is_closing() else self._transport.get_write_buffer_size()
+
+    def send(self, parts: Sequence[Buffer]) -> None:
+        if not self._transport.is_closing():
+            self._transport.writelines([sum(map(len, parts)).to_bytes(_PREFIX_BYTES), *parts])
+
+    async def drained(self) -> None:
+        await self._drained.wait()
+
+    def pause_reading(self) -> None:
+        if not self._transport.is_closing():
+            self._transport.pause_reading()
+
+    def resume_reading(self) -> None:
+        if not self._transport.is_closing():
+            self._transport.resume_reading()
+
+    def close(self) -> None:
+        self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(UNSENT_BYTES_LOW)
+        self._receiver = self._accept(self)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._drained.set()
+        self._receiver.link_lost(str(exc) if exc else self._reason)
+
+    def pause_writing(self) -> None:
+        self._drained.clear()
+
+    def resume_writing(self) -> None:
+        self._drained.set()
+
+    def get_buffer(self, sizehint: int) -> memoryview:
+        if self._frame is None:
+            self._scratch[: len(self._prefix)] = self._prefix
+            return self._scratch[len(self._prefix) :]
+        if self._filled_bytes == len(self._frame):
+            self._continue_frame(self._frame)
+        return self._frame[self._filled_bytes :]
+
+    def buffer_updated(self, nbytes: int) -> None:
+        if self._frame is None:
+            self._cut_frames(self._scratch[: len(self._prefix) + nbytes])
+            return
+        self._filled_bytes += nbytes
+        if self._filled_bytes == self._frame_bytes:
+            frame, self._frame = self._frame, None
+            self._receiver.frame_received(frame)
+
+    def _cut_frames(self, data: memoryview) -> None:
+        self._prefix = b""
+        while len(data) >= _PREFIX_BYTES and not self._transport.is_closing():
+            length = int.from_bytes(data[:_PREFIX_BYTES])
+            if length > self._frame_bytes_max:
+                self._reason = f"a frame of {length} bytes exceeds {self._frame_bytes_max}"
+                self.close()
+                return
+            frame = data[_PREFIX_BYTES : _PREFIX_BYTES + length]
+            if len(frame) < length:
+                self._frame_bytes = length
+                self._continue_frame(frame)
+                return
+            data = data[_PREFIX_BYTES + length :]
+            self._receiver.frame_received(memoryview(bytearray(frame)))
+        self._prefix = bytes(data[:_PREFIX_BYTES])
+
+    def _continue_frame(self, start: memoryview) -> None:
+        size = min(self._frame_bytes, max(_ON_TRUST_BYTES_MAX, 4 * len(start)))
+        self._frame = memoryview(bytearray(size))
+        self._frame[: len(start)] = start
+        self._filled_bytes = len(start)
+
+
+class _AcceptedLink(TcpLink):
+    links: set[TcpLink]
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.links.add(self)
+        super().connection_made(transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.links.discard(self)
+        super().connection_lost(exc)
+
+
+class _TcpListener:
+    def __init__(self, server: asyncio.Server, links: set[TcpLink]) -> None:
+        self.port: int = server.sockets[0].getsockname()[1]
+        self._server = server
+        self._links = links
+
+    def close(self) -> None:
+        self._server.close()
+        for link in list(self._links):
+            link.close()
+
+
+class TcpNetwork:
+    """For one event loop, which fills and empties the scratch buffer in one step."""
+
+    def __init__(self) -> None:
+        self._scratch = memoryview(bytearray(_SCRATCH_BYTES))
+
+    async def listen(self, host: str, port: int, accept: Accept, frame_bytes_max: int) -> Listener:
+        links: set[TcpLink] = set()
+
+        def new_link() -> TcpLink:
+            link = _AcceptedLink(accept, frame_bytes_max, self._scratch)
+            link.links = links
+            return link
+
+        loop = asyncio.get_running_loop()
+        try:
+            server = await loop.create_server(new_link, host, port, backlog=1024)
+        except OSError as error:
+            address = join_address(host, port)
+            raise Unavailable(f"cannot listen on {address}: {_cause(error)}") from error
+        return _TcpListener(server, links)
+
+    async def connect(self, address: str, accept: Accept, frame_bytes_max: int) -> None:
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS_MAX):
+                await asyncio.get_running_loop().create_connection(
+                    lambda: TcpLink(accept, frame_bytes_max, self._scratch), *split_address(address)
+                )
+        except OSError as error:
+            kind = Refused if isinstance(error, ConnectionRefusedError) else Unavailable
+            raise kind(f"cannot connect to {address}: {_cause(error)}") from error
+
+
+def _cause(error: OSError) -> str:
+    if error.errno and error.errno > 0:
+        return os.strerror(error.errno).lower()
+    return error.strerror or str(error) or "timed out"
