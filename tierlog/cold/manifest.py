@@ -13,6 +13,9 @@ from tierlog.cold.layout import ColdPartition
 from tierlog.cold.objects import ObjectStore
 from tierlog.runtime import Blocking
 
+TRUSTED_SECONDS = 1.0
+"""How long a broker replays from a manifest before it looks for a newer one."""
+
 
 class ColdFile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """A Parquet file. It has at least one row, and never changes."""
@@ -87,6 +90,11 @@ class Manifest(formats.Stored, frozen=True, kw_only=True):
     def seek(self, offset: int) -> int:
         """The index of the first file with a row at or after `offset`, or the number of files."""
         return bisect.bisect_right(self.files, offset, key=lambda file: file.end_offset)
+
+    def clamp(self, offset: int) -> int:
+        """A consumer's position, moved back to the restored end if it lies in a lost tail."""
+        lost = (gap for gap in self.gaps if gap.first_offset < offset < gap.end_offset)
+        return next((gap.first_offset for gap in lost), offset)
 
     def is_ordered(self) -> bool:
         inner = (edge for file in self.files for edge in (file.first_offset, file.end_offset))

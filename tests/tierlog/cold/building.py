@@ -1,0 +1,46 @@
+"""Build cold data by hand, on a synchronous backend."""
+
+import uuid
+
+import pyarrow as pa
+
+from tierlog.cold.documents import encode_document
+from tierlog.cold.encoder import ROW_GROUP_BYTES, FileEncoder
+from tierlog.cold.layout import file_name
+from tierlog.cold.manifest import Manifest
+from tierlog.records.row import SCHEMA
+
+
+def make_rows(offsets, partition=0, **columns):
+    """Columns that are not given follow from the offset. Times are in milliseconds."""
+    offsets = list(offsets)
+    values = {
+        "partition": [partition] * len(offsets),
+        "offset": offsets,
+        "timestamp": [offset % 10**9 for offset in offsets],
+        "timestamp_type": [0] * len(offsets),
+        "arrival": [1000] * len(offsets),
+        "key": [b"key %d" % offset for offset in offsets],
+        "value": [b"value %d" % offset for offset in offsets],
+        "headers": [[]] * len(offsets),
+        **columns,
+    }
+    for name in ("timestamp", "arrival"):
+        values[name] = [None if ms is None else ms * 1000 for ms in values[name]]
+    return pa.RecordBatch.from_pydict(values, SCHEMA)
+
+
+def write_file(backend, partition, rows, row_group_bytes=ROW_GROUP_BYTES, typed=None):
+    """Returns the file's entry for a manifest."""
+    encoder = FileEncoder(row_group_bytes, typed)
+    encoder.add(rows)
+    file = encoder.finish(file_name(encoder.first_offset, uuid.uuid4()))
+    backend.put(partition.file_key(file.name), encoder.take())
+    return file
+
+
+def write_manifest(backend, partition, files, **fields):
+    fields = {"cluster_id": "c", "end_offset": files[-1].end_offset if files else 0, **fields}
+    manifest = Manifest(files=tuple(files), **fields)
+    backend.put(partition.manifest_key, encode_document(manifest))
+    return manifest

@@ -1,0 +1,90 @@
+"""The Parquet file: plain for any reader, with an index of its row groups in the footer.
+
+The manifest holds the footer's checksum and the footer holds each row group's, so a ranged read is
+checked without the rest of the file.
+"""
+
+import bisect
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tierlog import formats
+from tierlog.cold.manifest import ColdFile
+from tierlog.errors import Corrupt
+from tierlog.records.entry import checksum
+from tierlog.records.row import SCHEMA
+
+INDEX_KEY = b"tierlog"
+RAW_COLUMNS = tuple(SCHEMA.names)
+
+
+class RowGroup(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    first_offset: int
+    end_offset: int
+    max_timestamp_ms: int | None
+    max_arrival_ms: int
+    row_bytes: int
+    """About what its raw columns take in memory."""
+    position: int
+    size_bytes: int
+    crc32c: int
+
+
+class FileIndex(formats.Stored, frozen=True, kw_only=True):
+    """Its format version is that of the file."""
+
+    groups: tuple[RowGroup, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Footer:
+    url: str
+    metadata: pq.FileMetaData
+    groups: tuple[RowGroup, ...]
+
+    def seek(self, offset: int) -> int:
+        """The number of the first row group with a row at or after `offset`."""
+        return bisect.bisect_right(self.groups, offset, key=lambda group: group.end_offset)
+
+
+def parse_footer(data: bytes, file: ColdFile, url: str) -> Footer:
+    """`data` is the file's last `footer_bytes`."""
+    if len(data) != file.footer_bytes or checksum(data) != file.footer_crc32c:
+        raise Corrupt(f"{url} is damaged: its footer fails its checksum")
+    metadata = pq.read_metadata(pa.BufferReader(data))
+    return Footer(
+        url, metadata, formats.decode(metadata.metadata[INDEX_KEY], FileIndex, url).groups
+    )
+
+
+def parse_group(
+    data: bytes, footer: Footer, number: int, columns: Sequence[str] = RAW_COLUMNS
+) -> pa.Table:
+    """`data` is the bytes of that row group alone."""
+    group = footer.groups[number]
+    if len(data) != group.size_bytes or checksum(data) != group.crc32c:
+        raise Corrupt(f"{footer.url} is damaged: row group {number} fails its checksum")
+    source = _Window(data, group.position)
+    with pq.ParquetFile(source, metadata=footer.metadata, pre_buffer=False) as reader:
+        return reader.read_row_group(number, list(columns), use_threads=False)
+
+
+class _Window(io.BytesIO):
+    """Some bytes of a file, at the place that they have in it."""
+
+    def __init__(self, data: bytes, position: int) -> None:
+        super().__init__(data)
+        self._position = position
+
+    def seek(self, position: int, whence: int = io.SEEK_SET) -> int:
+        if whence == io.SEEK_SET:
+            position = max(position - self._position, 0)
+        return super().seek(position, whence) + self._position
+
+    def tell(self) -> int:
+        return super().tell() + self._position

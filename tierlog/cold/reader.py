@@ -1,0 +1,229 @@
+"""Replay: Kafka batches from the Parquet files, read ahead into caches that consumers share."""
+
+import asyncio
+import bisect
+import itertools
+from collections.abc import Awaitable, Callable, Hashable, Iterator
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tierlog.cold.backend import MissingObject
+from tierlog.cold.cache import SharedCache
+from tierlog.cold.files import WHOLE_FILE_BYTES_MAX, OpenFile, open_file, read_span
+from tierlog.cold.layout import ColdPartition
+from tierlog.cold.manifest import ColdFile, Manifest
+from tierlog.cold.objects import ObjectStore
+from tierlog.cold.parquet import RowGroup, parse_group
+from tierlog.cold.recent import RecentManifests
+from tierlog.errors import Corrupt, OffsetOutOfRange
+from tierlog.records.arrow import arrow_to_batches
+from tierlog.records.batch import empty_batch, read_header
+from tierlog.runtime import Runtime
+from tierlog.runtime.network import Buffer
+from tierlog.runtime.tasks import Tasks
+
+T = TypeVar("T")
+BATCH_BYTES = 256 << 10
+READ_AHEAD_GROUPS = 8
+DECODERS_MAX = 2
+_FOOTER_INFLATION = 10
+"""A parsed footer takes about this many times its stored size."""
+_REPLAY_COLUMNS = ("offset", "timestamp", "timestamp_type", "key", "value", "headers")
+
+
+class _Group(NamedTuple):
+    file: OpenFile
+    number: int
+
+    @property
+    def key(self) -> Hashable:
+        return self.file.key, self.number
+
+    @property
+    def facts(self) -> RowGroup:
+        return self.file.footer.groups[self.number]
+
+
+class ColdReader:
+    def __init__(
+        self, runtime: Runtime, tasks: Tasks, objects: ObjectStore, cache_bytes: int
+    ) -> None:
+        self.objects = objects
+        self._blocking = runtime.blocking
+        self._manifests = RecentManifests(runtime, tasks, objects)
+        # Reading far ahead is done in compressed bytes, which are several times smaller.
+        self._files = SharedCache[OpenFile](runtime.clock, tasks, cache_bytes // 8)
+        self._spans = SharedCache[bytes](runtime.clock, tasks, cache_bytes * 3 // 8)
+        self._batches = SharedCache[list[Buffer]](runtime.clock, tasks, cache_bytes // 2)
+        self._decoders = asyncio.Semaphore(DECODERS_MAX)
+
+    @property
+    def cached_bytes(self) -> int:
+        return self._files.size_bytes + self._spans.size_bytes + self._batches.size_bytes
+
+    async def read(self, partition: ColdPartition, offset: int, bytes_max: int) -> list[Buffer]:
+        """At least one batch, from the one that covers `offset`, which must be offloaded."""
+        read = partial(self._read, partition, offset, bytes_max)
+        return await self._with_manifest(partition, offset + 1, read)
+
+    async def find_time(
+        self, partition: ColdPartition, timestamp_ms: int, from_offset: int, hot_offset: int
+    ) -> tuple[int, int] | None:
+        """Offset and timestamp of the first record in the range that is dated then or later."""
+        if from_offset >= hot_offset:
+            return None
+        find = partial(self._find_time, partition, timestamp_ms, from_offset, hot_offset)
+        return await self._with_manifest(partition, hot_offset, find)
+
+    async def manifest(self, partition: ColdPartition) -> Manifest | None:
+        return await self._manifests.current(partition)
+
+    def forget(self, partition: ColdPartition) -> None:
+        """The manifest may have changed. Files never do, so what is cached of them stays."""
+        self._manifests.distrust(partition)
+
+    async def _with_manifest(
+        self, partition: ColdPartition, end_offset: int, use: Callable[[Manifest], Awaitable[T]]
+    ) -> T:
+        try:
+            return await use(await self._covering(partition, end_offset))
+        except MissingObject:
+            # The file may have been replaced and swept since the manifest was read.
+            self.forget(partition)
+            return await use(await self._covering(partition, end_offset))
+
+    async def _covering(self, partition: ColdPartition, end_offset: int) -> Manifest:
+        manifest = await self._manifests.reaching(partition, end_offset)
+        if manifest and manifest.deleted:
+            raise OffsetOutOfRange("the topic has been deleted")
+        if manifest is None or manifest.end_offset < end_offset:
+            state = f"ends at {manifest.end_offset}" if manifest else "is missing"
+            url = self.objects.url_of(partition.manifest_key)
+            raise Corrupt(f"offset {end_offset - 1} should be offloaded, but {url} {state}")
+        return manifest
+
+    async def _read(
+        self, partition: ColdPartition, offset: int, bytes_max: int, manifest: Manifest
+    ) -> list[Buffer]:
+        if offset < manifest.start_offset:
+            raise OffsetOutOfRange(f"offset {offset} is gone: {manifest.start_offset} is the first")
+        index = manifest.seek(offset)
+        if index == len(manifest.files):
+            return [empty_batch(offset, manifest.end_offset)]
+        file = await self._files.get(*self._file_item(partition, manifest.files[index]))
+        group = _Group(file, file.footer.seek(offset))
+        self._read_ahead(partition, manifest, index, group)
+        batches = await self._batches.get(*self._batches_item(group))
+        first_offset = group.facts.first_offset
+        gap: list[Buffer] = [empty_batch(offset, first_offset)] if offset < first_offset else []
+        return gap + _take(batches, offset, bytes_max)
+
+    def _read_ahead(
+        self, partition: ColdPartition, manifest: Manifest, index: int, current: _Group
+    ) -> None:
+        later = self._groups_from(partition, manifest, index, current)
+        for distance, group in enumerate(itertools.islice(later, READ_AHEAD_GROUPS + 1)):
+            if group is None or group.key in self._batches:
+                continue
+            if not group.file.whole:
+                self._spans.prefetch(*self._span_item(group))
+            if distance == 1:
+                self._batches.prefetch(*self._batches_item(group))
+
+    def _groups_from(
+        self, partition: ColdPartition, manifest: Manifest, index: int, first: _Group
+    ) -> Iterator[_Group | None]:
+        """None stands for a file whose footer is still on its way."""
+        for number in range(first.number, len(first.file.footer.groups)):
+            yield _Group(first.file, number)
+        for listed in manifest.files[index + 1 : index + 1 + READ_AHEAD_GROUPS]:
+            key, size_bytes, load = self._file_item(partition, listed)
+            self._files.prefetch(key, size_bytes, load)
+            if file := self._files.peek(key):
+                yield from (_Group(file, number) for number in range(len(file.footer.groups)))
+            else:
+                yield None
+
+    async def _find_time(
+        self,
+        partition: ColdPartition,
+        timestamp_ms: int,
+        from_offset: int,
+        hot_offset: int,
+        manifest: Manifest,
+    ) -> tuple[int, int] | None:
+        def may_hold(part: ColdFile | RowGroup) -> bool:
+            inside = part.end_offset > from_offset and part.first_offset < hot_offset
+            latest_ms = part.max_timestamp_ms
+            return inside and latest_ms is not None and latest_ms >= timestamp_ms
+
+        for listed in filter(may_hold, manifest.files):
+            file = await self._files.get(*self._file_item(partition, listed))
+            for number, facts in enumerate(file.footer.groups):
+                if may_hold(facts):
+                    group = _Group(file, number)
+                    data = await self._span(group)
+                    found = await self._blocking(_search, data, group, timestamp_ms, from_offset)
+                    if found:
+                        return found if found[0] < hot_offset else None
+        return None
+
+    def _file_item(
+        self, partition: ColdPartition, file: ColdFile
+    ) -> tuple[Hashable, int, Callable[[], Awaitable[OpenFile]]]:
+        kept_bytes = file.size_bytes if file.size_bytes <= WHOLE_FILE_BYTES_MAX else 0
+        load = partial(open_file, self.objects, self._blocking, partition, file)
+        size_bytes = kept_bytes + file.footer_bytes * _FOOTER_INFLATION
+        return partition.file_key(file.name), size_bytes, load
+
+    def _span_item(self, group: _Group) -> tuple[Hashable, int, Callable[[], Awaitable[bytes]]]:
+        facts = group.facts
+        load = partial(read_span, self.objects, group.file, facts.position, facts.size_bytes)
+        return group.key, facts.size_bytes, load
+
+    def _batches_item(
+        self, group: _Group
+    ) -> tuple[Hashable, int, Callable[[], Awaitable[list[Buffer]]]]:
+        return group.key, group.facts.row_bytes, partial(self._decode, group)
+
+    async def _span(self, group: _Group) -> bytes:
+        key, size_bytes, load = self._span_item(group)
+        return await (load() if group.file.whole else self._spans.get(key, size_bytes, load))
+
+    async def _decode(self, group: _Group) -> list[Buffer]:
+        data = await self._span(group)
+        try:
+            async with self._decoders:
+                return await self._blocking(_to_batches, data, group)
+        except Corrupt:
+            # The damage may have happened on the way, or the operator may put the file back.
+            self._spans.discard(group.key)
+            self._files.discard(group.file.key)
+            raise
+
+
+def _to_batches(data: bytes, group: _Group) -> list[Buffer]:
+    rows = parse_group(data, group.file.footer, group.number, _REPLAY_COLUMNS)
+    return arrow_to_batches(rows, group.facts.first_offset, group.facts.end_offset, BATCH_BYTES)
+
+
+def _take(batches: list[Buffer], offset: int, bytes_max: int) -> list[Buffer]:
+    after = bisect.bisect_right(batches, offset, key=lambda batch: read_header(batch).base_offset)
+    rest = batches[max(after - 1, 0) :]
+    fitting = bisect.bisect_right(list(itertools.accumulate(map(len, rest))), bytes_max)
+    return rest[: max(fitting, 1)]
+
+
+def _search(
+    data: bytes, group: _Group, timestamp_ms: int, from_offset: int
+) -> tuple[int, int] | None:
+    rows = parse_group(data, group.file.footer, group.number, ("offset", "timestamp"))
+    offsets, times_ms = rows["offset"], pc.divide(rows["timestamp"].cast(pa.int64()), 1000)
+    wanted = pc.and_(
+        pc.greater_equal(times_ms, timestamp_ms), pc.greater_equal(offsets, from_offset)
+    )
+    row = pc.index(wanted, True).as_py()
+    return None if row < 0 else (offsets[row].as_py(), times_ms[row].as_py())

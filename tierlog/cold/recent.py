@@ -1,0 +1,91 @@
+"""Manifests for replay: each is trusted for a second, and then checked against the store."""
+
+import asyncio
+from collections import OrderedDict
+from dataclasses import dataclass
+
+from tierlog.cold.documents import Fetched
+from tierlog.cold.layout import ColdPartition
+from tierlog.cold.manifest import TRUSTED_SECONDS, Manifest, fetch_manifest
+from tierlog.cold.objects import ObjectStore
+from tierlog.errors import TierlogError
+from tierlog.runtime import Runtime
+from tierlog.runtime.tasks import Tasks
+
+FILES_MAX = 100_000
+"""In all the manifests that are kept. A manifest counts as one more."""
+
+
+@dataclass(slots=True)
+class _Slot:
+    known: Fetched[Manifest] | None = None
+    trusted_until: float = 0.0
+    check: "asyncio.Task[Manifest | TierlogError | None] | None" = None
+
+    @property
+    def weight(self) -> int:
+        return 1 + (len(self.known.document.files) if self.known else 0)
+
+
+class RecentManifests:
+    def __init__(self, runtime: Runtime, tasks: Tasks, objects: ObjectStore) -> None:
+        self._runtime = runtime
+        self._tasks = tasks
+        self._objects = objects
+        self._slots: OrderedDict[ColdPartition, _Slot] = OrderedDict()
+        self._weight = 0
+
+    async def reaching(self, partition: ColdPartition, end_offset: int) -> Manifest | None:
+        """A recent manifest that reaches `end_offset`, or else the current one."""
+        slot = self._slots.get(partition) or self._replace(partition, _Slot())
+        self._slots.move_to_end(partition)
+        if slot.known and self._runtime.clock.monotonic() < slot.trusted_until:
+            manifest: Manifest | None = slot.known.document
+        elif slot.check:
+            manifest = await self._outcome(slot.check)
+        else:
+            manifest = None
+        if manifest and manifest.end_offset >= end_offset:
+            return manifest
+        return await self.current(partition)
+
+    async def current(self, partition: ColdPartition) -> Manifest | None:
+        old = self._slots.get(partition)
+        slot = self._replace(partition, _Slot(old.known if old else None))
+        slot.check = self._tasks.spawn(self._check(partition, slot))
+        return await self._outcome(slot.check)
+
+    def distrust(self, partition: ColdPartition) -> None:
+        if old := self._slots.get(partition):
+            self._replace(partition, _Slot(old.known))
+
+    async def _check(self, partition: ColdPartition, slot: _Slot) -> Manifest | TierlogError | None:
+        try:
+            found = await fetch_manifest(
+                self._objects, self._runtime.blocking, partition, slot.known
+            )
+        except TierlogError as error:
+            return error
+        finally:
+            slot.check = None
+        if self._slots.get(partition) is slot:
+            self._replace(
+                partition, _Slot(found, self._runtime.clock.monotonic() + TRUSTED_SECONDS)
+            )
+        return found.document if found else None
+
+    @staticmethod
+    async def _outcome(check: "asyncio.Task[Manifest | TierlogError | None]") -> Manifest | None:
+        outcome = await asyncio.shield(check)
+        if isinstance(outcome, TierlogError):
+            raise outcome
+        return outcome
+
+    def _replace(self, partition: ColdPartition, slot: _Slot) -> _Slot:
+        if old := self._slots.pop(partition, None):
+            self._weight -= old.weight
+        self._slots[partition] = slot
+        self._weight += slot.weight
+        while self._weight > FILES_MAX and len(self._slots) > 1:
+            self._weight -= self._slots.popitem(last=False)[1].weight
+        return slot
