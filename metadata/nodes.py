@@ -1,18 +1,20 @@
 """The servers of a cluster. Each live one keeps a key under its lease."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Literal, TypeVar
 
 from metadata.mirror import Mirror, stored
-from metadata.store import Store
+from metadata.store import Put, Store, Unchanged
 from tierlog import formats
+from tierlog.errors import Unavailable
 from tierlog.runtime.tasks import Tasks, gather
 
 BROKERS = "brokers/"
 BOOKIES = "bookies/"
 LIVE_BOOKIES = "live-bookies/"
 OFFLOADERS = "offloaders/"
+_ATTEMPTS_MAX = 8
 
 Candidate = TypeVar("Candidate", int, str)
 
@@ -24,6 +26,7 @@ class BrokerNode(formats.Stored, frozen=True, kw_only=True):
     kafka_address: str
     http_url: str
     draining: bool = False
+    problem: str = ""
 
 
 class BookieRecord(formats.Stored, frozen=True, kw_only=True):
@@ -82,6 +85,20 @@ class Nodes:
     def bookie_state(self, bookie: str) -> str:
         record = self.bookies.get(bookie)
         return record.state if record else "active"
+
+
+async def update_bookie(
+    store: Store, bookie: str, change: Callable[[BookieRecord | None], BookieRecord]
+) -> None:
+    key = BOOKIES + bookie
+    for _ in range(_ATTEMPTS_MAX):
+        item = await store.get(key)
+        old = stored(BookieRecord)(item) if item else None
+        new = change(old)
+        unchanged = Unchanged(key, item.revision if item else 0)
+        if new == old or await store.transact([unchanged], [Put(key, formats.encode(new))]):
+            return
+    raise Unavailable(f"the record of bookie {bookie} keeps changing")
 
 
 def choose(key: str, candidates: Iterable[Candidate]) -> Candidate | None:

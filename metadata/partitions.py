@@ -7,7 +7,7 @@ import msgspec
 
 from metadata.store import Condition, Delete, Item, Operation, Put, Store, Unchanged
 from tierlog import formats
-from tierlog.errors import OutcomeUnknown, Unavailable
+from tierlog.errors import BrokenInvariant, OutcomeUnknown, Unavailable
 from tierlog.names import PartitionId
 
 PARTITIONS = "partitions/"
@@ -37,6 +37,12 @@ class Segment(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     sealed_ms: int = 0
     size_bytes: int = 0
     has_aborts: bool = False
+
+    @property
+    def sealed_end(self) -> int:
+        if self.end_offset is None:
+            raise BrokenInvariant(f"segment {self.id} is still open")
+        return self.end_offset
 
 
 class PartitionRecord(formats.Stored, frozen=True, kw_only=True):

@@ -43,4 +43,6 @@ def check_namespace(namespace: str) -> None:
     if not slash:
         raise InvalidName(f"illegal namespace {namespace[:NAME_CHARS_MAX]!r}: write tenant/name")
     check_name(tenant, "tenant")
+    if tenant == "cluster":
+        raise InvalidName("the tenant name 'cluster' is taken by a file in the bucket")
     check_name(name, "namespace")

@@ -129,4 +129,4 @@ def parse_entries(data: Buffer) -> Iterator[Entry]:
 
 def checksum(data: Buffer, seed: int = 0) -> int:
     """CRC-32C."""
-    return int(google_crc32c.extend(seed, data))  # type: ignore[no-untyped-call]
+    return int(google_crc32c.extend(seed, data))

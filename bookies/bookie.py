@@ -1,0 +1,151 @@
+"""The storage server."""
+
+import asyncio
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from bookies.collector import Collector
+from bookies.disk import Disk
+from bookies.journal import Journal
+from bookies.scan import check_unused, scan
+from bookies.service import Service
+from bookies.space import Space, file_bytes_max
+from bookies.state import State, StateFile
+from metadata.cluster import join_cluster, load_cluster
+from metadata.membership import Membership
+from metadata.mirror import Mirror, stored
+from metadata.nodes import BOOKIES, LIVE_BOOKIES, BookieNode, BookieRecord, update_bookie
+from metadata.store import Store
+from tierlog.errors import Invalid, Unavailable
+from tierlog.runtime import Runtime
+from tierlog.runtime.network import join_address
+from tierlog.runtime.rpc import RpcServer
+from tierlog.runtime.tasks import Signal, Tasks
+
+_REPORT_SECONDS = 1.0
+_STOP_SECONDS_MAX = 5.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class BookieConfig:
+    host: str = "127.0.0.1"
+    advertise: str = ""
+    port: int = 3181
+    zone: str = ""
+    capacity_bytes: int = 0
+    """0 for all that the disk has."""
+    lease_seconds: int = 4
+    collect_seconds: float = 3.0
+
+
+class Bookie:
+    """`stop` is safe after a failed `start`, and closes the disk."""
+
+    id: str
+    address: str
+
+    def __init__(self, runtime: Runtime, store: Store, disk: Disk, config: BookieConfig) -> None:
+        self.tasks = Tasks()
+        self._runtime = runtime
+        self._store = store
+        self._disk = disk
+        self._config = config
+        self._server = RpcServer(runtime, self.tasks)
+        self._records = Mirror(store, BOOKIES, stored(BookieRecord))
+        self._collect_now = Signal()
+        self._journal: Journal | None = None
+        self._membership: Membership[BookieNode] | None = None
+
+    async def start(self) -> None:
+        config = self._config
+        try:
+            journal = self._journal = await self._open_journal()
+        except OSError as error:
+            raise Unavailable(f"cannot use the data folder: {error}") from error
+        self._writing = self.tasks.spawn(journal.run())
+        space = Space(self._runtime, self._disk, journal, config.capacity_bytes)
+        await space.measure()
+        Service(journal, space, self._declared_lost).serve(self._server)
+        port = await self._server.listen(config.host, config.port)
+        self.address = join_address(config.advertise or config.host, port)
+        await update_bookie(self._store, self.id, self._registered)
+        key, node = LIVE_BOOKIES + self.id, self._describe(journal, space)
+        membership = self._membership = Membership(
+            self._runtime, self._store, self.tasks, key, node, config.lease_seconds
+        )
+        await membership.join()
+        self.tasks.every(
+            _REPORT_SECONDS, lambda: self._report(journal, space, membership), journal.changed
+        )
+        collector = Collector(self._runtime, self._store, journal, space)
+        self.tasks.every(config.collect_seconds, collector.collect, self._collect_now)
+
+    async def stop(self) -> None:
+        self._server.close()
+        if self._membership:
+            await self._membership.leave()
+        if self._journal:
+            self._journal.finish()
+            await asyncio.wait([self._writing], timeout=_STOP_SECONDS_MAX)
+        await self.tasks.cancel()
+        self._disk.close()
+
+    async def _open_journal(self) -> Journal:
+        state_file = StateFile(self._disk)
+        state = await self._runtime.blocking(state_file.load)
+        if state is None:
+            await self._runtime.blocking(check_unused, self._disk)
+            founded = await join_cluster(self._store, self._runtime)
+            state = State(bookie=self._runtime.new_id(), cluster=founded.id)
+        self.id = state.bookie
+        cluster = await load_cluster(self._store)
+        if cluster is None or cluster.id != state.cluster:
+            raise Invalid(
+                f"the data folder belongs to cluster {state.cluster}, and the metadata to "
+                f"{f'cluster {cluster.id}' if cluster else 'none yet'}; its data is untouched"
+            )
+        await self._records.start(self.tasks)
+        if self._declared_lost():
+            raise Invalid(f"bookie {self.id} was declared lost: start with an empty data folder")
+        scanned = await self._runtime.blocking(scan, self._disk, state)
+        file_bytes = file_bytes_max(self._config.capacity_bytes)
+        journal = Journal(self._runtime, self._disk, state_file, scanned, file_bytes)
+        await journal.boot()
+        return journal
+
+    def _declared_lost(self) -> bool:
+        record = self._records.values.get(self.id)
+        return record is not None and record.state == "lost"
+
+    def _registered(self, old: BookieRecord | None) -> BookieRecord:
+        new = BookieRecord(id=self.id, address=self.address, zone=self._config.zone)
+        return replace(new, state=old.state) if old else new
+
+    def _describe(self, journal: Journal, space: Space) -> BookieNode:
+        problem = journal.problem or ("its disk is full" if space.full else "")
+        return BookieNode(
+            id=self.id,
+            address=self.address,
+            zone=self._config.zone,
+            boot=journal.state.boot,
+            used_bytes=_rounded(space.used_bytes),
+            free_bytes=_rounded(space.free_bytes),
+            read_only=bool(problem),
+            damaged_through=max(journal.state.torn_through, journal.corrupt_through),
+            problem=problem,
+        )
+
+    async def _report(
+        self, journal: Journal, space: Space, membership: Membership[BookieNode]
+    ) -> None:
+        await space.measure()
+        membership.publish(self._describe(journal, space))
+        if space.full:
+            self._collect_now.set()
+
+
+def _rounded(count: int) -> int:
+    """To about one per cent, so that not every write to the disk is one to etcd."""
+    dropped_bits = max(count.bit_length() - 8, 0)
+    return count >> dropped_bits << dropped_bits

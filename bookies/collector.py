@@ -1,0 +1,90 @@
+"""Garbage collection: forget dropped segments, empty mostly dead files, and delete empty ones."""
+
+from bookies.index import ReplicaIndex
+from bookies.journal import Journal
+from bookies.protocol import READ_BYTES_MAX
+from bookies.space import Space
+from metadata.cluster import CLUSTER_KEY, Cluster
+from metadata.partitions import decode_partition, partition_key
+from metadata.store import OPERATIONS_MAX, Store
+from tierlog import formats
+from tierlog.errors import Unavailable
+from tierlog.names import PartitionId
+from tierlog.runtime import Runtime
+
+_SPARSE_SHARE = 0.25
+_SPARSE_SHARE_WHEN_FULL = 0.75
+_SPARSE_SECONDS = 120
+"""A sparse file waits this long, since what is left in it is likely to be offloaded soon."""
+
+
+class Collector:
+    def __init__(self, runtime: Runtime, store: Store, journal: Journal, space: Space) -> None:
+        self._clock = runtime.clock
+        self._store = store
+        self._journal = journal
+        self._space = space
+        self._sparse_since: dict[int, float] = {}
+
+    async def collect(self) -> None:
+        await self._forget_dropped()
+        self._delete_empty()
+        for file in self._due_for_copying():
+            for replica in list(self._journal.index.values()):
+                if file in replica.bytes_by_file:
+                    await self._copy_out(replica, file)
+            self._delete_empty()
+
+    async def _forget_dropped(self) -> None:
+        """List first, then read: a segment is in etcd before any bookie sees it, so one that is
+        absent afterwards is gone for good."""
+        local: dict[str, list[str]] = {}
+        for replica in self._journal.index.values():
+            key = partition_key(PartitionId(*replica.segment.partition))
+            local.setdefault(key, []).append(replica.segment.id)
+        keys = list(local)
+        for start in range(0, len(keys), OPERATIONS_MAX - 1):
+            chunk = keys[start : start + OPERATIONS_MAX - 1]
+            cluster, *items = await self._store.get_many([CLUSTER_KEY, *chunk])
+            found = cluster and formats.decode(cluster.value, Cluster, CLUSTER_KEY).id
+            if found != self._journal.state.cluster:
+                raise Unavailable("the metadata is not this bookie's cluster's; deleting nothing")
+            for key, item in zip(chunk, items, strict=True):
+                listed = {segment.id for segment in decode_partition(item).record.segments}
+                for segment in local[key]:
+                    if segment not in listed:
+                        del self._journal.index[segment]
+
+    def _delete_empty(self) -> None:
+        live = self._journal.index.bytes_by_file()
+        sizes = self._journal.file_sizes
+        last = max(sizes, default=0)
+        if empty := [file for file in sizes if not live[file] and (sizes[file] or file != last)]:
+            self._journal.delete_files(empty)
+
+    def _due_for_copying(self) -> list[int]:
+        live = self._journal.index.bytes_by_file()
+        share = _SPARSE_SHARE_WHEN_FULL if self._space.full else _SPARSE_SHARE
+        now = self._clock.monotonic()
+        self._sparse_since = {
+            file.number: self._sparse_since.get(file.number, now)
+            for file in self._journal.state.files
+            if file.sealed_bytes and 0 < live[file.number] < share * file.sealed_bytes
+        }
+        wait_seconds = 0 if self._space.full else _SPARSE_SECONDS
+        due = [file for file, since in self._sparse_since.items() if now - since >= wait_seconds]
+        return sorted(due, key=live.__getitem__)
+
+    async def _copy_out(self, replica: ReplicaIndex, file: int) -> None:
+        places = replica.in_file(file)
+        while places:
+            count, size_bytes = 0, 0
+            while count < len(places) and size_bytes < READ_BYTES_MAX:
+                count, size_bytes = count + 1, size_bytes + places[count].length
+            entries = await self._journal.read(replica.segment, places[:count])
+            self._journal.check_writable()
+            if not self._space.admits_copy(size_bytes):
+                raise Unavailable("no room to empty a journal file")
+            if not await self._journal.write([(replica.segment, entry) for entry in entries]):
+                raise Unavailable(f"cannot empty a journal file: {self._journal.problem}")
+            places = places[len(entries) :]
