@@ -33,6 +33,9 @@ class TopicSettings:
     """0 leaves it to the broker."""
     timestamp_type: str
     protected: bool
+    validates_values: bool
+    value_subjects: tuple[str, ...]
+    """Subjects of the topic's values, besides those named after it."""
 
     @property
     def compacts(self) -> bool:
@@ -75,6 +78,12 @@ def _flag(text: str) -> bool:
     return _one_of("true", "false")(text.lower()) == "true"
 
 
+def _ratio(text: str) -> float:
+    if not re.fullmatch(r"[0-9]*\.?[0-9]+([eE]-?[0-9]+)?", text) or float(text) > 1:
+        raise ValueError("a number from 0 to 1")
+    return float(text)
+
+
 def _policies(text: str) -> frozenset[str]:
     return frozenset(_one_of("delete", "compact")(part.strip()) for part in text.split(","))
 
@@ -100,7 +109,50 @@ SETTINGS = {
         "timestamp_type", "CreateTime", _one_of("CreateTime", "LogAppendTime")
     ),
     "deletion.protection": Setting("protected", "false", _flag),
+    "value.schema.validation": Setting("validates_values", "false", _flag),
+    "value.schema.subjects": Setting(
+        "value_subjects", "", lambda text: tuple(text.replace(",", " ").split())
+    ),
 }
+
+_ANY_TEXT = str
+_NO_LIMIT = _one_of(str(_INT64_MAX))
+
+IGNORED: dict[str, Callable[[str], object]] = {
+    # These tune Kafka's disks and replicas, and no client can tell what they are set to.
+    "compression.type": _one_of("producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"),
+    "compression.gzip.level": _number(-1, 9),
+    "compression.lz4.level": _number(1, 17),
+    "compression.zstd.level": _number(-131072, 22),
+    "file.delete.delay.ms": _number(0),
+    "flush.messages": _number(1),
+    "flush.ms": _number(0),
+    "follower.replication.throttled.replicas": _ANY_TEXT,
+    "index.interval.bytes": _number(0),
+    "leader.replication.throttled.replicas": _ANY_TEXT,
+    "local.retention.bytes": _number(-2),
+    "message.downconversion.enable": _flag,
+    "message.format.version": _ANY_TEXT,
+    "min.cleanable.dirty.ratio": _ratio,
+    "preallocate": _flag,
+    "remote.log.delete.on.disable": _flag,
+    "remote.storage.enable": _flag,
+    "segment.index.bytes": _number(4),
+    "segment.jitter.ms": _number(0),
+    "unclean.leader.election.enable": _flag,
+    # These promise something that tierlog does not do, so they take only the value for "off".
+    "max.compaction.lag.ms": _NO_LIMIT,
+    "message.timestamp.after.max.ms": _NO_LIMIT,
+    "message.timestamp.before.max.ms": _NO_LIMIT,
+    "message.timestamp.difference.max.ms": _NO_LIMIT,
+    "remote.log.copy.disable": _one_of("false"),
+}
+"""Kafka's settings that are checked, stored and shown, and have no effect."""
+
+
+def check_known(name: str) -> None:
+    if name not in SETTINGS and name not in IGNORED:
+        raise InvalidSetting(f"tierlog has no topic setting {name[:_TEXT_CHARS_MAX]!r}")
 
 
 def parse_settings(config: Mapping[str, str]) -> TopicSettings:
@@ -111,13 +163,14 @@ def parse_settings(config: Mapping[str, str]) -> TopicSettings:
 def _parse(config: tuple[tuple[str, str], ...]) -> TopicSettings:
     values = {setting.field: setting.parse(setting.default) for setting in SETTINGS.values()}
     for name, text in config:
-        setting = SETTINGS.get(name)
-        if setting is None:
-            raise InvalidSetting(f"tierlog has no topic setting {name[:_TEXT_CHARS_MAX]!r}")
+        check_known(name)
         try:
             if len(text) > _TEXT_CHARS_MAX:
                 raise ValueError(f"at most {_TEXT_CHARS_MAX} characters")
-            values[setting.field] = setting.parse(text.strip())
+            if setting := SETTINGS.get(name):
+                values[setting.field] = setting.parse(text.strip())
+            else:
+                IGNORED[name](text.strip())
         except ValueError as error:
             raise InvalidSetting(f"{name} takes {error}, not {text[:_TEXT_CHARS_MAX]!r}") from None
     return TopicSettings(**values)

@@ -1,5 +1,6 @@
 """What a handler is given, and what it returns."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,6 +24,7 @@ class Call:
     coordinators: "Coordinators"
     namespace: str
     peer_host: str
+    inflating: asyncio.Semaphore
     unsent: "Unsent"
     lanes: "Lanes"
     slow_reads: "SlowReads"
@@ -42,3 +44,6 @@ class Api(NamedTuple):
     first_version: int
     last_version: int
     handle: Handler
+    pipelined: bool = False
+    """If so, `handle` returns a future, and the next pipelined request starts at once. The
+    future may give None for no reply."""

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from brokers.kafka.call import Message
 from tierlog.errors import Invalid
 
-ITEMS_MAX = 250_000
+ITEMS_MAX = 100_000
 """Array elements and tagged fields in one request."""
 STRING_BYTES_MAX = 2**15 - 1
 

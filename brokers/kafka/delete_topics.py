@@ -1,0 +1,20 @@
+"""DeleteTopics."""
+
+from functools import partial
+
+from kafka.protocol.admin import DeleteTopicsResponse
+
+from brokers.kafka.call import Call, Message
+from brokers.kafka.codes import error_fields
+from brokers.kafka.each import each, failure
+
+
+async def handle(call: Call, request: Message) -> Message:
+    names = list(dict.fromkeys(request.topic_names))
+    outcomes = await each(names, partial(call.broker.topics.delete, call.namespace))
+    return DeleteTopicsResponse(
+        responses=[
+            DeleteTopicsResponse.DeletableTopicResult(name=name, **error_fields(failure(outcome)))
+            for name, outcome in zip(names, outcomes, strict=True)
+        ]
+    )

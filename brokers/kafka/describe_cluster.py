@@ -1,0 +1,34 @@
+"""DescribeCluster."""
+
+from typing import Any
+
+from kafka.protocol.admin import DescribeClusterResponse
+
+from brokers.kafka.call import Call, Message
+from brokers.kafka.codes import Code
+from tierlog.runtime.network import split_address
+
+_BROKER_ENDPOINTS = 1
+
+
+async def handle(call: Call, request: Message) -> Message:
+    if request.endpoint_type != _BROKER_ENDPOINTS:
+        return DescribeClusterResponse(
+            error_code=Code.UNSUPPORTED_ENDPOINT_TYPE, error_message="tierlog has no controllers"
+        )
+    return DescribeClusterResponse(
+        **cluster_fields(call, DescribeClusterResponse.DescribeClusterBroker)
+    )
+
+
+def cluster_fields(call: Call, describe_broker: Message) -> dict[str, Any]:
+    nodes = {node.id: node for node in call.broker.nodes.brokers.values()}
+    return {
+        "cluster_id": call.broker.cluster_id,
+        # Any broker takes admin requests, and this one is known to be alive.
+        "controller_id": call.broker.id if call.broker.id in nodes else min(nodes, default=-1),
+        "brokers": [
+            describe_broker(node.id, *split_address(node.kafka_address), node.zone or None)
+            for _, node in sorted(nodes.items())
+        ],
+    }

@@ -1,0 +1,171 @@
+"""Fetch: a long poll over many partitions, in which no partition waits for another."""
+
+import asyncio
+from collections.abc import Callable
+from functools import partial
+
+from brokers.kafka.call import Call, Message
+from brokers.kafka.codes import READ_CODES, Code, error_code
+from brokers.kafka.fetch_response import Share, encode_response
+from brokers.kafka.slow_reads import Position
+from brokers.log.partition import Partition, Read
+from metadata.topics import Topic, UnknownTopic
+from tierlog.errors import Invalid, NotOwner, TierlogError
+from tierlog.runtime.network import Buffer
+from tierlog.runtime.tasks import Signal
+
+REPLY_BYTES_MAX = 8 << 20
+SLOW_READ_BYTES_MIN = 64 << 10
+WAIT_SECONDS_MAX = 30
+READ_COMMITTED = 1
+
+
+async def handle(call: Call, request: Message) -> list[Buffer]:
+    # Sessions are declined: every reply has session id 0, and every request must be whole.
+    if request.session_epoch > 0:
+        return encode_response(call.version, [], Code.FETCH_SESSION_ID_NOT_FOUND)
+    return encode_response(call.version, await _Fetch(call, request).run())
+
+
+class _Want:
+    def __init__(self, share: Share, topic: Topic, position: Position, bytes_max: int) -> None:
+        self.share = share
+        self.topic = topic
+        self.position = position
+        self.bytes_max = bytes_max
+        self.partition: Partition | None = None
+
+
+class _Fetch:
+    def __init__(self, call: Call, request: Message) -> None:
+        self._call = call
+        self._slow = call.slow_reads
+        self._wait_seconds = min(request.max_wait_ms / 1000, WAIT_SECONDS_MAX)
+        self._bytes_max = max(
+            1, min(request.max_bytes, REPLY_BYTES_MAX, call.unsent.reply_bytes_max)
+        )
+        self._bytes_min = min(request.min_bytes, self._bytes_max)
+        self._bytes = 0
+        self._full = False
+        self._urgent = False
+        self._wake = Signal()
+        self._watches: list[tuple[Partition, Callable[[], None]]] = []
+        self._shares: dict[tuple[str, int], Share] = {}
+        self._due: dict[_Want, None] = {}
+        """Those to look at in the next round."""
+        self._lagging: dict[Position, _Want] = {}
+        """Those that memory cannot serve."""
+        for topic in request.topics:
+            for asked in topic.partitions:
+                if (topic.topic, asked.partition) not in self._shares:
+                    self._add(topic.topic, asked, request.isolation_level == READ_COMMITTED)
+
+    def _add(self, name: str, asked: Message, committed_only: bool) -> None:
+        share = self._shares[name, asked.partition] = Share(name, asked.partition)
+        try:
+            topic = self._call.broker.topics.get(self._call.namespace, name)
+            if topic is None:
+                raise UnknownTopic.named(name)
+            position = Position(
+                topic.partition(asked.partition), asked.fetch_offset, committed_only
+            )
+            self._due[_Want(share, topic, position, asked.partition_max_bytes)] = None
+        except TierlogError as error:
+            self._fail(share, error)
+
+    async def run(self) -> list[Share]:
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + self._wait_seconds
+        self._slow.listen({want.position for want in self._due}, self._read_ended)
+        try:
+            while True:
+                self._round()
+                enough = self._bytes >= max(self._bytes_min, bool(self._lagging))
+                if enough or self._full or self._urgent or loop.time() >= deadline:
+                    return list(self._shares.values())
+                await self._wake.wait(deadline - loop.time())
+        finally:
+            self._slow.stop_listening()
+            for partition, moved in self._watches:
+                partition.unwatch(moved)
+
+    def _round(self) -> None:
+        due, self._due = self._due, {}
+        # Slow reads come first, or a busy tail could fill every reply before them.
+        for want in sorted(due, key=lambda want: want.position not in self._slow):
+            self._lagging.pop(want.position, None)
+            try:
+                if not want.share.error_code and not self._serve(want):
+                    self._lagging[want.position] = want
+            except TierlogError as error:
+                self._fail(want.share, error)
+        for position, want in self._lagging.items():
+            if self._slow.full:
+                break
+            if position not in self._slow:
+                fair_bytes = max(self._bytes_max // len(self._lagging), SLOW_READ_BYTES_MIN)
+                self._slow.begin(position, self._read(want, min(want.bytes_max, fair_bytes)))
+
+    def _serve(self, want: _Want) -> bool:
+        """Add what can be had without waiting. False if a slow read is needed."""
+        share, position = want.share, want.position
+        partition = self._call.broker.owners.owned(position.partition)
+        if partition and partition is not want.partition:
+            want.partition = partition
+            self._watches.append((partition, moved := partial(self._moved, want)))
+            partition.watch(moved)
+        share.offsets = (partition and partition.sure_offsets()) or share.offsets
+        if self._full:
+            return True
+        finished = self._slow.collect(position)
+        read = finished.result() if finished else None
+        if partition and not (read and read.batches) and position not in self._slow:
+            # An empty result may be older than records that have come since.
+            room = min(want.bytes_max - share.size, self._bytes_max - self._bytes)
+            still_empty = read if read and read.offsets == partition.offsets else None
+            read = still_empty or partition.read_memory(
+                position.offset, room, position.committed_only
+            )
+        if read is None:
+            return False
+        share.offsets = share.offsets or read.offsets
+        if read.batches:
+            self._accept(want, read)
+        return True
+
+    def _accept(self, want: _Want, read: Read) -> None:
+        share = want.share
+        for batches in read.batches:
+            # The first batch is sent whatever its size, so that the consumer can move on.
+            if self._bytes and self._bytes + len(batches) > self._bytes_max:
+                self._full = True
+                break
+            share.batches.append(batches)
+            share.size += len(batches)
+            self._bytes += len(batches)
+        if share.batches:
+            share.aborted.update(dict.fromkeys(read.aborted))
+        end = read.offsets.stable if want.position.committed_only else read.offsets.end
+        if read.entries and read.entries[-1].end_offset >= end and share.size < want.bytes_max:
+            want.position = want.position._replace(offset=read.entries[-1].end_offset)
+        else:
+            self._urgent = True  # Waiting for `min_bytes` would hold back a consumer that lags.
+
+    async def _read(self, want: _Want, bytes_max: int) -> Read:
+        _, offset, committed_only = want.position
+        partition = await self._call.broker.owners.take(want.topic, want.share.number)
+        return await partition.read(offset, bytes_max, committed_only)
+
+    def _read_ended(self, position: Position) -> None:
+        if want := self._lagging.get(position):
+            self._due[want] = None
+        self._wake.set()
+
+    def _moved(self, want: _Want) -> None:
+        self._due[want] = None
+        self._wake.set()
+
+    def _fail(self, share: Share, error: TierlogError) -> None:
+        share.error_code = error_code(error, READ_CODES)
+        # The client can act on these. For the others it would only ask again at once.
+        self._urgent |= isinstance(error, Invalid | NotOwner)

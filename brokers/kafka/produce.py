@@ -1,0 +1,161 @@
+"""Produce. A batch for a partition that is already owned is appended without a task."""
+
+import asyncio
+import contextlib
+from functools import partial
+
+from kafka.protocol.producer import ProduceResponse
+
+from brokers.coordinators import errors as transactions
+from brokers.kafka.call import Call, Message
+from brokers.kafka.codes import CODES, Code, Codes, Refusal, error_code, error_message
+from brokers.kafka.decoding import Malformed
+from brokers.log import errors as appends
+from brokers.log.partition import Appended, Partition
+from tierlog.errors import NotOwner, OutcomeUnknown, TierlogError, Unavailable
+from tierlog.records.batch import Batch, read_header
+from tierlog.records.errors import InflatesTooFar
+from tierlog.records.validate import validate
+
+BATCHES_MAX = 10_000
+TIMEOUT_SECONDS_MIN = 1
+TIMEOUT_SECONDS_MAX = 120
+INLINE_COMPRESSED_BYTES_MAX = 64 << 10
+INLINE_INFLATED_BYTES_MAX = 256 << 10
+INLINE_SECONDS_MAX = 0.005
+"""For one request. Its later compressed batches go to a thread."""
+
+PRODUCE_CODES: Codes = {
+    **CODES,
+    Unavailable: Code.NOT_ENOUGH_REPLICAS,
+    appends.TooLarge: Code.MESSAGE_TOO_LARGE,
+    appends.OutOfOrderSequence: Code.OUT_OF_ORDER_SEQUENCE_NUMBER,
+    appends.StaleProducerEpoch: Code.INVALID_PRODUCER_EPOCH,
+    appends.UnknownProducer: Code.UNKNOWN_PRODUCER_ID,
+    appends.TransactionOpen: Code.INVALID_TXN_STATE,
+    transactions.ProducerFenced: Code.INVALID_PRODUCER_EPOCH,
+    transactions.UnknownTransaction: Code.INVALID_TXN_STATE,
+    transactions.InvalidTransactionState: Code.INVALID_TXN_STATE,
+}
+
+_Topic = ProduceResponse.TopicProduceResponse
+_Result = _Topic.PartitionProduceResponse
+
+
+def handle(call: Call, request: Message) -> asyncio.Future[Message]:
+    return _Produce(call, request).response
+
+
+class _Produce:
+    def __init__(self, call: Call, request: Message) -> None:
+        self._call = call
+        self._acks = request.acks
+        self._loop = loop = asyncio.get_running_loop()
+        self.response: asyncio.Future[Message] = loop.create_future()
+        self._left = sum(len(topic.partition_data) for topic in request.topic_data) + 1
+        if self._left > BATCHES_MAX + 1:
+            raise Malformed(f"a Produce request holds more than {BATCHES_MAX} batches")
+        self._error: TierlogError | None = None
+        self._topics = []
+        seconds = min(max(request.timeout_ms / 1000, TIMEOUT_SECONDS_MIN), TIMEOUT_SECONDS_MAX)
+        self._began = loop.time()
+        self._deadline = self._began + seconds
+        self._timer = loop.call_at(self._deadline, self._time_out)
+        for topic in request.topic_data:
+            results = []
+            for data in topic.partition_data:
+                # Until its append ends, a batch's outcome is unknown.
+                result = _Result(
+                    index=data.index, error_code=Code.REQUEST_TIMED_OUT, base_offset=-1
+                )
+                results.append(result)
+                try:
+                    self._begin(topic.name, data.records or memoryview(b""), result)
+                except TierlogError as error:
+                    self._refuse(result, error)
+            self._topics.append(_Topic(name=topic.name, partition_responses=results))
+        self._count_done()
+
+    def _begin(self, name: str, data: memoryview, result: Message) -> None:
+        if self._acks not in (-1, 0, 1):
+            raise Refusal(Code.INVALID_REQUIRED_ACKS, f"acks is 0, 1 or -1, not {self._acks}")
+        call, lane = self._call, (name, result.index)
+        batch = self._validate_inline(data)
+        topic = call.broker.topics.get(call.namespace, name)
+        partition = topic and call.broker.owners.owned(topic.partition(result.index))
+        checks_values = topic and topic.settings.validates_values
+        if batch and partition and not checks_values and call.lanes.is_clear(lane):
+            self._append(partition, batch, result)
+        else:
+            call.lanes.enqueue(lane, partial(self._append_later, name, data, batch, result))
+
+    def _validate_inline(self, data: memoryview) -> Batch | None:
+        if not read_header(data).codec:
+            return validate(data)
+        in_time = self._loop.time() < self._began + INLINE_SECONDS_MAX
+        if in_time and len(data) <= INLINE_COMPRESSED_BYTES_MAX:
+            with contextlib.suppress(InflatesTooFar):
+                return validate(data, INLINE_INFLATED_BYTES_MAX)
+        return None
+
+    async def _append_later(
+        self, name: str, data: memoryview, batch: Batch | None, result: Message
+    ) -> None:
+        call, broker = self._call, self._call.broker
+        try:
+            async with asyncio.timeout_at(self._deadline):
+                topic = await broker.topics.find(call.namespace, name)
+                partition = await broker.owners.take(topic, result.index)
+                if batch is None:
+                    async with call.inflating:
+                        batch = await broker.runtime.blocking(validate, data)
+                if topic.settings.validates_values:
+                    await broker.schemas.check(topic, batch)
+            if not self.response.done():
+                self._append(partition, batch, result)
+        except TimeoutError:
+            self._refuse(result, NotOwner(f"partition {result.index} of {name!r} is not ready"))
+        except TierlogError as error:
+            self._refuse(result, error)
+
+    def _append(self, partition: Partition, batch: Batch, result: Message) -> None:
+        if batch.header.transactional:
+            appended = self._call.coordinators.append(partition, batch)
+        else:
+            appended = partition.append(batch)
+        # Java's producer compares this with its last offset when it is told UNKNOWN_PRODUCER_ID.
+        result.log_start_offset = partition.offsets.start
+        appended.add_done_callback(partial(self._appended, result))
+
+    def _appended(self, result: Message, appended: asyncio.Future[Appended]) -> None:
+        try:
+            result.base_offset, result.log_append_time_ms = appended.result()
+        except asyncio.CancelledError:
+            self._refuse(result, OutcomeUnknown("the broker is stopping"))
+        except TierlogError as error:
+            self._refuse(result, error)
+        else:
+            result.error_code = Code.NONE
+            self._count_done()
+
+    def _refuse(self, result: Message, error: TierlogError) -> None:
+        self._error = error
+        result.error_code = error_code(error, PRODUCE_CODES)
+        result.error_message = error_message(error)
+        self._count_done()
+
+    def _count_done(self) -> None:
+        self._left -= 1
+        if not self._left:
+            self._timer.cancel()
+            self._respond()
+
+    def _time_out(self) -> None:
+        self._error = OutcomeUnknown("a write was not acknowledged in time")
+        self._respond()
+
+    def _respond(self) -> None:
+        if not self.response.done():
+            # With acks=0, a closed connection is the only way to tell the client of an error.
+            reply = ProduceResponse(responses=self._topics) if self._acks else self._error
+            self.response.set_result(reply)

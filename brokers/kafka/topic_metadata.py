@@ -1,0 +1,93 @@
+"""Metadata. A partition's one replica is its owner: the copies are on bookies."""
+
+import asyncio
+import contextlib
+
+from kafka.protocol.metadata import MetadataResponse
+
+from brokers.kafka.call import Call, Message
+from brokers.kafka.codes import CODES, Code, Codes, error_code
+from brokers.kafka.describe_cluster import cluster_fields
+from brokers.kafka.each import each
+from metadata.topics import Topic, UnknownTopic
+from tierlog.errors import AlreadyExists, OutcomeUnknown, TierlogError, Unavailable
+from tierlog.names import check_name
+
+LOOKUPS_MAX = 100
+"""Unknown names that one request may look up in the store, or create."""
+LOOKUP_SECONDS_MAX = 2
+STEP_PARTITIONS = 500
+"""So many are described between two turns of the event loop."""
+
+_CODES: Codes = {
+    **CODES,
+    Unavailable: Code.LEADER_NOT_AVAILABLE,
+    OutcomeUnknown: Code.LEADER_NOT_AVAILABLE,
+}
+_Topic = MetadataResponse.MetadataResponseTopic
+
+
+async def handle(call: Call, request: Message) -> Message:
+    # Version 0 has no null list, and asks for all topics with an empty one.
+    if request.topics is None or (call.version == 0 and not request.topics):
+        found: dict[str, Topic | TierlogError] = {
+            topic.name: topic for topic in call.broker.topics.all(call.namespace)
+        }
+    else:
+        found = await _find_all(call, request)
+    topics, described = [], 0
+    for name, topic in found.items():
+        if isinstance(topic, TierlogError):
+            topics.append(_Topic(error_code=error_code(topic, _CODES), name=name))
+            continue
+        partitions = []
+        for number in range(topic.partitions):
+            partitions.append(_describe(call, topic, number))
+            described += 1
+            if described % STEP_PARTITIONS == 0:
+                await asyncio.sleep(0)
+        topics.append(_Topic(name=name, partitions=partitions))
+    response = MetadataResponse(
+        topics=topics, **cluster_fields(call, MetadataResponse.MetadataResponseBroker)
+    )
+    if described + len(topics) < STEP_PARTITIONS:
+        return response
+    return [await call.broker.runtime.blocking(response.encode, call.version)]
+
+
+def _describe(call: Call, topic: Topic, number: int) -> tuple[object, ...]:
+    """A tuple of the version's fields, which costs much less than the library's object."""
+    leader = call.broker.owners.leader(topic.partition(number))
+    code, owner, replicas = (
+        (Code.NONE, leader.id, (leader.id,)) if leader else (Code.LEADER_NOT_AVAILABLE, -1, ())
+    )
+    epoch = (-1,) if call.version >= 7 else ()
+    offline = ((),) if call.version >= 5 else ()
+    return (int(code), number, owner, *epoch, replicas, replicas, *offline)
+
+
+async def _find_all(call: Call, request: Message) -> dict[str, Topic | TierlogError]:
+    topics = call.broker.topics
+    creates = request.allow_auto_topic_creation and call.broker.config.auto_create_topics
+    missing = (Unavailable if creates else UnknownTopic)("the topic was not looked up")
+    found = {t.name: topics.get(call.namespace, t.name) or missing for t in request.topics}
+
+    async def look_up(name: str) -> Topic:
+        check_name(name)
+        try:
+            return await topics.find(call.namespace, name)
+        except UnknownTopic:
+            if not creates:
+                raise
+        with contextlib.suppress(AlreadyExists):
+            await topics.create(call.namespace, name, call.broker.config.default_partitions, {})
+        return await topics.find(call.namespace, name)
+
+    # Another broker may just have created them. While the store is away, the rest is still told.
+    if names := [name for name, topic in found.items() if topic is missing][:LOOKUPS_MAX]:
+        try:
+            async with asyncio.timeout(LOOKUP_SECONDS_MAX):
+                found.update(zip(names, await each(names, look_up), strict=True))
+        except TimeoutError:
+            found.update(dict.fromkeys(names, Unavailable("the metadata store does not answer")))
+    return found
