@@ -1,1 +1,18 @@
-"""Read tierlog topics with PySpark."""
+"""tierlog topics in PySpark: history from Parquet in the bucket, and the tail from a broker."""
+
+from spark_tiered_reader.batch import Coverage, Incomplete, coverage, read
+from spark_tiered_reader.latest import latest_by_key
+from spark_tiered_reader.sessions import session
+from spark_tiered_reader.sink import write
+from spark_tiered_reader.stream import read_stream
+
+__all__ = [
+    "Coverage",
+    "Incomplete",
+    "coverage",
+    "latest_by_key",
+    "read",
+    "read_stream",
+    "session",
+    "write",
+]

@@ -4,10 +4,14 @@ import uuid
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.harness.cluster import Standalone
 from tests.harness.etcd import Etcd
+from tests.harness.processes import TOOLS
 from tests.harness.s3 import S3Server, isolate_environment
+from tests.harness.spark import spark  # noqa: F401
 
 isolate_environment()
+os.environ["PATH"] += f"{os.pathsep}{TOOLS / 'bin'}"
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -48,3 +52,10 @@ def s3(s3_server, monkeypatch):
     """The URL of an empty store. The environment points AWS clients at it."""
     monkeypatch.setenv("AWS_ENDPOINT_URL", s3_server.endpoint)
     return s3_server.new_store()
+
+
+@pytest.fixture(scope="module")
+def standalone(tmp_path_factory):
+    """`tierlog standalone` as a process, shared by the tests of a file."""
+    with Standalone(tmp_path_factory.mktemp("standalone")) as server:
+        yield server

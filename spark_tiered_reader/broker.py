@@ -1,0 +1,109 @@
+"""A topic as a broker serves it over HTTP: the hot tail to read, and the end to write to."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+import pyarrow as pa
+
+from tierlog.client.connection import Connection, topic_path
+from tierlog.client.messages import ProducerId, TopicSummary
+from tierlog.errors import NotFound, OffsetOutOfRange, Unavailable
+from tierlog.schemas.topic import TopicSchema
+
+RETRY_SECONDS = 60
+"""Long enough for a partition to find a new owner."""
+BATCH_BYTES_MAX = 1 << 20
+_STALLS_MAX = 12
+
+
+class Tail(NamedTuple):
+    topic_id: str
+    offsets: list[tuple[int, int]]
+    """Of each partition in order: its first offset and its last stable one."""
+
+
+class Target(NamedTuple):
+    topic_id: str
+    partitions: int
+    batch_bytes: int
+
+
+class _PartitionOffsets(msgspec.Struct):
+    start: int
+    stable: int
+
+
+class _TopicOffsets(msgspec.Struct):
+    topic_id: str
+    partitions: list[_PartitionOffsets]
+
+
+@dataclass(frozen=True, slots=True)
+class BrokerTopic:
+    connection: Connection
+    path: str
+
+    @classmethod
+    def of(
+        cls, url: str, namespace: str, topic: str, token: str | None, ca_file: str | None
+    ) -> "BrokerTopic":
+        broker = cls(Connection(url, namespace, token, ca_file), topic_path(topic))
+        # One try, so that a wrong address fails now and not after a minute of retries.
+        broker.connection.request("GET", "/healthz")
+        return broker
+
+    def tail(self) -> Tail:
+        reply = msgspec.json.decode(self._get("/offsets"), type=_TopicOffsets)
+        return Tail(reply.topic_id, [(part.start, part.stable) for part in reply.partitions])
+
+    def schema(self) -> TopicSchema | None:
+        try:
+            return TopicSchema.decode(self._get("/schema"), f"the schema at {self.path}")
+        except NotFound:
+            return None
+
+    def rows(
+        self, topic_id: str, number: int, offsets: range, skip_expired: bool
+    ) -> Iterator[pa.RecordBatch]:
+        """The committed rows among `offsets`, wherever they lie by now."""
+        start, stalls = offsets.start, 0
+        while start < offsets.stop:
+            query = {"topic_id": topic_id, "start": start, "end": offsets.stop}
+            try:
+                page = pa.ipc.open_stream(self._get(f"/partitions/{number}/arrow", query))
+            except OffsetOutOfRange:
+                if not skip_expired or (earliest := self.tail().offsets[number][0]) <= start:
+                    raise
+                start = earliest
+                continue
+            yield from page
+            next_offset = int(page.schema.metadata[b"next_offset"])
+            stalls = stalls + 1 if next_offset <= start else 0
+            if stalls > _STALLS_MAX:
+                raise Unavailable(f"partition {number} does not reach offset {offsets.stop}")
+            start = max(start, next_offset)
+
+    def target(self) -> Target:
+        topic = msgspec.json.decode(self._get(""), type=TopicSummary)
+        limit = int(topic.config.get("max.message.bytes", BATCH_BYTES_MAX))
+        return Target(topic.id, topic.partitions, min(limit, BATCH_BYTES_MAX))
+
+    def new_producer_id(self) -> int:
+        return self.connection.retrying(
+            lambda: self.connection.call("POST", "/v1/producers", ProducerId), RETRY_SECONDS
+        ).id
+
+    def append(self, topic_id: str, number: int, batch: bytes) -> None:
+        """`batch` must carry a producer's sequence number, since it may be sent again."""
+        path, query = f"{self.path}/partitions/{number}/batches", {"topic_id": topic_id}
+        self.connection.retrying(
+            lambda: self.connection.request("POST", path, query, batch, "application/octet-stream"),
+            RETRY_SECONDS,
+        )
+
+    def _get(self, path: str, query: dict[str, object] | None = None) -> bytes:
+        return self.connection.retrying(
+            lambda: self.connection.request("GET", self.path + path, query), RETRY_SECONDS
+        )

@@ -1,0 +1,93 @@
+"""The columns that a reader sees: those of Spark's Kafka source, then the typed ones."""
+
+from collections.abc import Iterable
+
+import pyarrow as pa
+from pyspark.sql import Column, types
+from pyspark.sql import functions as sql
+
+from tierlog.errors import NewerFormat
+from tierlog.records.row import SCHEMA
+
+STORED = {
+    "key": "key",
+    "value": "value",
+    "topic": None,
+    "partition": "partition",
+    "offset": "offset",
+    "timestamp": "timestamp",
+    "timestampType": "timestamp_type",
+    "headers": "headers",
+}
+"""Each column in order, with its name in the files."""
+RAW_FIELDS = [SCHEMA.field(name) for name in STORED.values() if name]
+
+_SPARK_TYPES = {
+    pa.bool_(): types.BooleanType(),
+    pa.int32(): types.IntegerType(),
+    pa.int64(): types.LongType(),
+    pa.float32(): types.FloatType(),
+    pa.float64(): types.DoubleType(),
+    pa.string(): types.StringType(),
+    pa.binary(): types.BinaryType(),
+    pa.date32(): types.DateType(),
+    pa.timestamp("us", "UTC"): types.TimestampType(),
+    pa.timestamp("us"): types.TimestampNTZType(),
+}
+
+
+def visible_schema(typed: Iterable[pa.Field]) -> pa.Schema:
+    raw = [
+        pa.field(name, SCHEMA.field(stored).type if stored else pa.string())
+        for name, stored in STORED.items()
+    ]
+    return pa.schema(map(_loosened, [*raw, *typed]))
+
+
+def visible_columns(topic: str) -> list[Column]:
+    """The untyped columns, from a scan of the files."""
+    return [
+        (sql.col(stored) if stored else sql.lit(topic)).alias(name)
+        for name, stored in STORED.items()
+    ]
+
+
+def visible_rows(rows: pa.RecordBatch, topic: str, schema: pa.Schema) -> pa.RecordBatch:
+    """`rows` have the files' columns, and `schema` comes from `visible_schema`."""
+    columns = [
+        rows[stored].cast(field.type)
+        if (stored := STORED.get(field.name, field.name))
+        else pa.repeat(topic, rows.num_rows)
+        for field in schema
+    ]
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def spark_schema(fields: Iterable[pa.Field]) -> types.StructType:
+    return types.StructType([types.StructField(f.name, spark_type(f.type)) for f in fields])
+
+
+def spark_type(kind: pa.DataType) -> types.DataType:
+    if pa.types.is_struct(kind):
+        return spark_schema(kind)
+    if pa.types.is_map(kind):
+        return types.MapType(spark_type(kind.key_type), spark_type(kind.item_type))
+    if pa.types.is_list(kind):
+        return types.ArrayType(spark_type(kind.value_type))
+    if pa.types.is_decimal(kind):
+        return types.DecimalType(kind.precision, kind.scale)
+    if kind not in _SPARK_TYPES:
+        raise NewerFormat(f"this tierlog cannot give Spark a column of {kind}: upgrade tierlog")
+    return _SPARK_TYPES[kind]
+
+
+def _loosened(field: pa.Field) -> pa.Field:
+    """Nullable throughout and without field ids, which is how Spark sees any Parquet file."""
+    kind = field.type
+    if pa.types.is_struct(kind):
+        kind = pa.struct(map(_loosened, kind))
+    elif pa.types.is_map(kind):
+        kind = pa.map_(_loosened(kind.key_field).type, _loosened(kind.item_field).type)
+    elif pa.types.is_list(kind):
+        kind = pa.list_(_loosened(kind.value_field).with_name("element"))
+    return pa.field(field.name, kind)

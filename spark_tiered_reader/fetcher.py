@@ -1,0 +1,100 @@
+"""What an executor runs to read pieces as Arrow, from a file or from a broker."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from spark_tiered_reader.broker import BrokerTopic
+from spark_tiered_reader.bucket import Bucket
+from spark_tiered_reader.columns import RAW_FIELDS, visible_rows, visible_schema
+from spark_tiered_reader.plan import Piece
+from tierlog.cold.layout import ColdPartition
+from tierlog.errors import BrokenInvariant, Corrupt, NotFound
+from tierlog.schemas.conform import conform
+from tierlog.schemas.topic import TopicSchema
+
+_BATCH_ROWS_MAX = 32_768
+
+
+@dataclass(frozen=True, slots=True)
+class Fetcher:
+    bucket: Bucket
+    broker: BrokerTopic | None
+    namespace: str
+    topic: str
+    topic_id: str
+    schema: TopicSchema | None
+    """It gives the typed columns."""
+    newest_schema: TopicSchema | None
+    """It reads the records. A stream keeps its columns while its topic's schema moves on."""
+    skip_expired: bool = False
+
+    def typed_fields(self, version: int | None = None) -> list[pa.Field]:
+        """As they are now, or as a file of `version` holds them."""
+        if self.schema is None:
+            return []
+        return list(self.schema.fields() if version is None else self.schema.fields(version))
+
+    def file_key(self, piece: Piece) -> str:
+        if piece.file is None:
+            raise BrokenInvariant("a hot piece has no file")
+        partition = ColdPartition(self.namespace, self.topic_id, piece.partition)
+        return partition.file_key(piece.file.name)
+
+    def read(self, pieces: Iterable[Piece]) -> Iterator[pa.RecordBatch]:
+        visible = visible_schema(self.typed_fields())
+        for piece in pieces:
+            for rows in self._typed_rows(piece):
+                yield visible_rows(rows, self.topic, visible)
+
+    def _typed_rows(self, piece: Piece) -> Iterator[pa.RecordBatch]:
+        if self.schema is None:
+            yield from self._rows(piece, [])
+        elif piece.file and piece.file.schema_version <= self.schema.version:
+            stored = self.typed_fields() if piece.file.schema_version else []
+            for rows in self._rows(piece, stored):
+                yield conform(rows, self.schema)
+        else:
+            # It loads the Avro and Protobuf libraries, which cold reads do without.
+            from tierlog.schemas.convert import Converter
+
+            converter = Converter(self.newest_schema or self.schema, columns_of=self.schema)
+            for rows in self._rows(piece, []):
+                yield from converter.typed_pieces(rows)
+
+    def _rows(self, piece: Piece, typed: list[pa.Field]) -> Iterator[pa.RecordBatch]:
+        if piece.file:
+            return self._file_rows(piece, [field.name for field in (*RAW_FIELDS, *typed)])
+        if self.broker is None:
+            raise BrokenInvariant("a hot piece needs a broker")
+        offsets = range(piece.start, piece.end)
+        return self.broker.rows(self.topic_id, piece.partition, offsets, self.skip_expired)
+
+    def _file_rows(self, piece: Piece, columns: list[str]) -> Iterator[pa.RecordBatch]:
+        key = self.file_key(piece)
+        wanted = (pc.field("offset") >= piece.start) & (pc.field("offset") < piece.end)
+        try:
+            with self.bucket.open(key) as source:
+                file = pq.ParquetFile(source, pre_buffer=True, page_checksum_verification=True)
+                for group in _row_groups(file, piece):
+                    rows = file.read_row_group(group, columns, use_threads=False)
+                    rows = rows if piece.is_whole_file else rows.filter(wanted)
+                    yield from filter(len, rows.to_batches(_BATCH_ROWS_MAX))
+        except FileNotFoundError:
+            raise NotFound(
+                f"{self.bucket.url(key)} no longer exists: it was replaced or expired after this "
+                "query was planned, and its grace period has passed. Read the topic again."
+            ) from None
+        except (pa.ArrowInvalid, OSError) as error:
+            raise Corrupt(f"{self.bucket.url(key)} cannot be read: {error}") from error
+
+
+def _row_groups(file: pq.ParquetFile, piece: Piece) -> Iterator[int]:
+    column = file.schema_arrow.get_field_index("offset")
+    for group in range(file.num_row_groups):
+        offsets = file.metadata.row_group(group).column(column).statistics
+        if offsets is None or (offsets.min < piece.end and offsets.max >= piece.start):
+            yield group

@@ -1,0 +1,78 @@
+"""Spark's own Parquet scan over the files of a plan."""
+
+from collections.abc import Sequence
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import functions as sql
+
+from spark_tiered_reader.columns import RAW_FIELDS, spark_schema, spark_type, visible_columns
+from spark_tiered_reader.fetcher import Fetcher
+from spark_tiered_reader.plan import Piece
+from spark_tiered_reader.spark_bucket import SparkBucket
+from tierlog.errors import Corrupt
+
+_OPTIONS = {
+    # The session may be set to pass over bad files, which here would drop records in silence.
+    "ignoreMissingFiles": "false",
+    "ignoreCorruptFiles": "false",
+    "parquet.page.verify-checksum.enabled": "true",
+    # Spark 3 refuses ancient dates unless it is told that the calendar is the proleptic one.
+    "datetimeRebaseMode": "CORRECTED",
+}
+
+
+def scan_files(
+    spark: SparkSession, bucket: SparkBucket, source: Fetcher, pieces: Sequence[Piece]
+) -> list[DataFrame]:
+    """Nearly always one scan. Files that are cut, or that hold narrower types, need their own."""
+    versions = {piece.file.schema_version for piece in pieces if piece.file}
+    # A file without typed columns reads as nulls of any type.
+    schemas = {v: spark_schema([*RAW_FIELDS, *source.typed_fields(v or None)]) for v in versions}
+    layouts = {version: schema.json() for version, schema in schemas.items()}
+    groups: dict[tuple[str, bool], tuple[int, list[Piece]]] = {}
+    for piece in pieces:
+        if piece.file:
+            version = piece.file.schema_version
+            group = groups.setdefault((layouts[version], piece.is_whole_file), (version, []))
+            group[1].append(piece)
+
+    scans = []
+    for (_, whole), (version, members) in groups.items():
+        paths = [bucket.path(source.file_key(piece)) for piece in members]
+        try:
+            scan = spark.read.schema(schemas[version]).options(**_OPTIONS).parquet(*paths)
+        except AnalysisException as error:
+            if "PATH_NOT_FOUND" in str(error):
+                raise Corrupt(f"a file that the manifest lists is missing: {error}") from error
+            raise
+        if not whole:
+            scan = scan.where(_within(members))
+        typed = []
+        for field in source.typed_fields():
+            column, current = sql.col(field.name), spark_type(field.type)
+            # Even a needless cast could keep Spark from pruning nested fields.
+            same = schemas[version][field.name].dataType == current
+            typed.append(column if same else column.cast(current).alias(field.name))
+        scans.append(scan.select(*visible_columns(source.topic), *typed))
+    return scans
+
+
+def _within(pieces: Sequence[Piece]) -> Column:
+    return sql.expr(
+        _any_of(
+            [
+                f"(partition = {piece.partition} AND offset >= {piece.start}L "
+                f"AND offset < {piece.end}L)"
+                for piece in pieces
+            ]
+        )
+    )
+
+
+def _any_of(conditions: Sequence[str]) -> str:
+    """Balanced, since Spark walks the tree recursively and a topic may have 10,000 partitions."""
+    if len(conditions) == 1:
+        return conditions[0]
+    half = len(conditions) // 2
+    return f"({_any_of(conditions[:half])} OR {_any_of(conditions[half:])})"

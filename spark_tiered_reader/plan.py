@@ -1,0 +1,131 @@
+"""From a view and the caller's bounds to the pieces that must be read. No I/O."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from spark_tiered_reader.view import PartitionView, TopicView
+from tierlog.cold.manifest import ColdFile
+from tierlog.errors import Invalid, NotFound, OffsetOutOfRange
+
+Offsets = int | Mapping[int, int]
+"""One offset for every partition, or one for each partition named."""
+
+HOT_PIECE_OFFSETS = 500_000
+_HOT_PIECES_MAX = 64
+"""For one partition."""
+_TASK_ROWS_MIN = 100_000
+"""Starting a Python task costs about as much as reading this many rows."""
+
+
+class Piece(NamedTuple):
+    """A range of a partition's offsets, to be read from a file, or else from a broker."""
+
+    partition: int
+    start: int
+    end: int
+    file: ColdFile | None = None
+
+    @property
+    def is_whole_file(self) -> bool:
+        file = self.file
+        return file is not None and (self.start, self.end) == (file.first_offset, file.end_offset)
+
+    @property
+    def rows_max(self) -> int:
+        return min(self.end - self.start, self.file.rows) if self.file else self.end - self.start
+
+
+@dataclass(frozen=True, slots=True)
+class Period:
+    """Half-open, over the records' timestamps."""
+
+    start_us: int | None = None
+    end_us: int | None = None
+
+    def may_overlap(self, file: ColdFile) -> bool:
+        if file.min_timestamp_ms is None or file.max_timestamp_ms is None:
+            return self.start_us is None and self.end_us is None
+        return (self.start_us is None or self.start_us <= file.max_timestamp_ms * 1000) and (
+            self.end_us is None or file.min_timestamp_ms * 1000 < self.end_us
+        )
+
+
+def check_numbers(numbers: Iterable[object], argument: str) -> None:
+    for number in numbers:
+        if not isinstance(number, int) or isinstance(number, bool) or number < 0:
+            raise Invalid(f"{argument} takes whole numbers from 0 up, not {number!r}")
+
+
+def check_offsets(offsets: Offsets | None, argument: str) -> None:
+    if isinstance(offsets, Mapping):
+        check_numbers([*offsets, *offsets.values()], argument)
+    elif offsets is not None:
+        check_numbers([offsets], argument)
+
+
+def check_partitions(view: TopicView, topic: str, numbers: Iterable[int]) -> None:
+    for number in numbers:
+        if number not in view.partitions:
+            raise NotFound(f"topic {topic!r} has no partition {number}")
+
+
+def offset_for(offsets: Offsets | None, number: int) -> int | None:
+    return offsets.get(number) if isinstance(offsets, Mapping) else offsets
+
+
+def expired(topic: str, number: int, wanted: int, earliest: int) -> str:
+    return (
+        f"offsets {wanted} to {earliest - 1} of topic {topic!r}, partition {number}, "
+        "have expired or were deleted"
+    )
+
+
+def choose_ranges(
+    view: TopicView, topic: str, starts: Offsets | None, ends: Offsets | None
+) -> dict[int, range]:
+    ranges = {}
+    for number, partition in view.partitions.items():
+        start, end = offset_for(starts, number), offset_for(ends, number)
+        if start is not None and end is not None and start > end:
+            raise Invalid(f"partition {number} is to start at {start}, after its end at {end}")
+        # A job that goes on from its last offsets must not skip records unawares.
+        if start is not None and start < partition.start and start != end:
+            raise OffsetOutOfRange(expired(topic, number, start, partition.start))
+        start = partition.start if start is None else start
+        end = partition.end if end is None else min(end, partition.end)
+        ranges[number] = range(start, max(start, end))
+    return ranges
+
+
+def cut_pieces(view: TopicView, ranges: Mapping[int, range], period: Period) -> list[Piece]:
+    return [
+        piece
+        for number, wanted in ranges.items()
+        if wanted
+        for piece in _cut(number, view.partitions[number], wanted, period)
+    ]
+
+
+def _cut(number: int, view: PartitionView, wanted: range, period: Period) -> Iterator[Piece]:
+    for file in view.files:
+        start, end = max(wanted.start, file.first_offset), min(wanted.stop, file.end_offset)
+        if start < end and period.may_overlap(file):
+            yield Piece(number, start, end, file)
+    first = max(wanted.start, view.cold_end)
+    step = max(HOT_PIECE_OFFSETS, -((first - wanted.stop) // _HOT_PIECES_MAX))
+    for start in range(first, wanted.stop, step):
+        yield Piece(number, start, min(start + step, wanted.stop))
+
+
+def pack_tasks(pieces: Iterable[Piece]) -> list[list[Piece]]:
+    """Keeps the order."""
+    tasks: list[list[Piece]] = []
+    rows = 0
+    for piece in pieces:
+        if not tasks or rows + piece.rows_max > _TASK_ROWS_MIN:
+            tasks.append([])
+            rows = 0
+        tasks[-1].append(piece)
+        rows += piece.rows_max
+    return tasks

@@ -1,0 +1,110 @@
+"""A DataFrame into a topic."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import pyarrow as pa
+from pyspark.sql import Column, DataFrame, types
+from pyspark.sql import functions as sql
+from pyspark.sql.streaming.query import StreamingQuery
+
+from spark_tiered_reader.broker import BrokerTopic
+from spark_tiered_reader.columns import spark_type
+from tierlog.errors import Invalid
+from tierlog.names import DEFAULT_NAMESPACE
+from tierlog.records.row import HEADERS
+
+_BYTES = (types.BinaryType, types.StringType)
+_WHOLE = (types.IntegerType, types.LongType, types.ShortType, types.ByteType)
+
+
+def write(
+    records: DataFrame,
+    topic: str,
+    *,
+    url: str,
+    checkpoint: str | os.PathLike[str] | None = None,
+    output_mode: str = "append",
+    trigger: Mapping[str, Any] | None = None,
+    namespace: str = DEFAULT_NAMESPACE,
+    token: str | None = None,
+    ca_file: str | None = None,
+) -> StreamingQuery | None:
+    """Write `records` to `topic`, each at least once: a task that Spark runs again writes again.
+
+    They need the column `value`, and may have `key`, `headers`, `partition` and `timestamp`.
+    A batch is durable on return. A stream needs a `checkpoint`, and is returned as a started
+    query; `trigger` holds the arguments of `DataStreamWriter.trigger`.
+    """
+    rows = records.select(*_columns(records.schema))
+    if records.isStreaming and checkpoint is None:
+        raise Invalid("a stream needs checkpoint=, or a restart would write it all again")
+    if not records.isStreaming and (checkpoint, trigger, output_mode) != (None, None, "append"):
+        raise Invalid("checkpoint, output_mode and trigger apply only to a streaming DataFrame")
+    broker = BrokerTopic.of(url, namespace, topic, token, ca_file)
+    broker.target()  # A wrong name or address fails here, and not in every task.
+    if checkpoint is None:
+        _write_batch(rows, broker)
+        return None
+    writer = (
+        rows.writeStream.foreachBatch(lambda batch, _: _write_batch(batch, broker))
+        .outputMode(output_mode)
+        .option("checkpointLocation", os.fspath(checkpoint))
+    )
+    return (writer.trigger(**trigger) if trigger else writer).start()
+
+
+def _write_batch(rows: DataFrame, broker: BrokerTopic) -> None:
+    # Asked once, so that all tasks place a key alike even if partitions are added meanwhile.
+    target = broker.target()
+
+    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        from spark_tiered_reader.producer import produce  # It loads the record kernel.
+
+        produce(broker, target, batches)
+        yield from ()
+
+    rows.mapInArrow(run, "nothing int").collect()
+
+
+def _columns(schema: types.StructType) -> list[Column]:
+    given = {field.name.lower(): field.dataType for field in schema}
+    if "value" not in given:
+        raise Invalid(f"there is no column 'value' to write, only {schema.names}")
+
+    def column(name: str, kind: types.DataType, fits: bool, expected: str) -> Column:
+        if name not in given or isinstance(given[name], types.NullType):
+            return sql.lit(None).cast(kind).alias(name)
+        if not fits:
+            raise Invalid(f"column {name!r} must be {expected}, not {given[name].simpleString()}")
+        return sql.col(name).cast(kind).alias(name)
+
+    def is_a(name: str, *kinds: type) -> bool:
+        return isinstance(given.get(name), kinds)
+
+    return [
+        column("key", types.BinaryType(), is_a("key", *_BYTES), "binary or string"),
+        column("value", types.BinaryType(), is_a("value", *_BYTES), "binary or string"),
+        column(
+            "headers",
+            spark_type(HEADERS),
+            _are_headers(given.get("headers")),
+            "array<struct<key:string,value:binary>>",
+        ),
+        column("partition", types.LongType(), is_a("partition", *_WHOLE), "a whole number"),
+        column(
+            "timestamp", types.TimestampType(), is_a("timestamp", types.TimestampType), "timestamp"
+        ),
+    ]
+
+
+def _are_headers(kind: types.DataType | None) -> bool:
+    if not isinstance(kind, types.ArrayType) or not isinstance(kind.elementType, types.StructType):
+        return False
+    header = kind.elementType
+    return (
+        header.names == ["key", "value"]
+        and isinstance(header["key"].dataType, types.StringType)
+        and isinstance(header["value"].dataType, _BYTES)
+    )

@@ -1,0 +1,84 @@
+"""A topic as a streaming DataFrame."""
+
+import os
+from collections.abc import Mapping
+from typing import Literal
+from weakref import WeakSet
+
+from pyspark.sql import DataFrame, SparkSession
+
+from spark_tiered_reader import plan
+from spark_tiered_reader.broker import BrokerTopic
+from spark_tiered_reader.bucket import Bucket
+from spark_tiered_reader.columns import spark_schema, visible_schema
+from spark_tiered_reader.fetcher import Fetcher
+from spark_tiered_reader.follower import Start
+from spark_tiered_reader.view import load_view
+from tierlog.errors import Invalid
+from tierlog.names import DEFAULT_NAMESPACE, check_name, check_namespace
+
+_SPARK_VERSION_MIN = (4, 2)
+_registered: WeakSet[SparkSession] = WeakSet()
+
+
+def read_stream(
+    spark: SparkSession,
+    topic: str,
+    *,
+    store: str | os.PathLike[str],
+    tail: str | None = None,
+    start_offsets: Literal["earliest", "latest"] | int | Mapping[int, int] = "earliest",
+    max_offsets_per_trigger: int | None = None,
+    fail_on_data_loss: bool = True,
+    namespace: str = DEFAULT_NAMESPACE,
+    token: str | None = None,
+    ca_file: str | None = None,
+) -> DataFrame:
+    """Stream `topic`: its history from `store`, then new records from the broker at `tail`.
+
+    Without `tail`, records arrive as they are offloaded. `start_offsets` applies only to a query
+    without a checkpoint. Offsets that expire unread stop the query, unless `fail_on_data_loss` is
+    false.
+    """
+    check_namespace(namespace)
+    check_name(topic)
+    start = _checked_start(start_offsets)
+    limit = max_offsets_per_trigger
+    if limit is not None and (not isinstance(limit, int) or limit < 1):
+        raise Invalid(f"max_offsets_per_trigger takes a whole number from 1 up, not {limit!r}")
+    if tuple(map(int, spark.version.split(".")[:2])) < _SPARK_VERSION_MIN:
+        raise Invalid(f"read_stream needs Spark 4.2 or later, and this is {spark.version}")
+    from spark_tiered_reader.stream_source import StreamSettings, TopicSource
+
+    bucket = Bucket.of(spark, store)
+    broker = None if tail is None else BrokerTopic.of(tail, namespace, topic, token, ca_file)
+    named = list(start) if isinstance(start, dict) else []
+    view = load_view(bucket, broker, namespace, topic, named)
+    plan.check_partitions(view, topic, named)
+    fetcher = Fetcher(
+        bucket,
+        broker,
+        namespace,
+        topic,
+        view.topic_id,
+        schema=view.schema,
+        newest_schema=view.schema,
+        skip_expired=not fail_on_data_loss,
+    )
+    if spark not in _registered:
+        spark.dataSource.register(TopicSource)
+        _registered.add(spark)
+    return (
+        spark.readStream.format(TopicSource.name())
+        .schema(spark_schema(visible_schema(fetcher.typed_fields())))
+        .options(**StreamSettings(fetcher, start, limit).to_options())
+        .load()
+    )
+
+
+def _checked_start(start: Literal["earliest", "latest"] | plan.Offsets) -> Start:
+    if not isinstance(start, str):
+        plan.check_offsets(start, "start_offsets")
+    elif start not in ("earliest", "latest"):
+        raise Invalid(f"start_offsets takes 'earliest', 'latest' or offsets, not {start!r}")
+    return dict(start) if isinstance(start, Mapping) else start

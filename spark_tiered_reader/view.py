@@ -1,0 +1,150 @@
+"""What a topic holds at one moment, as told by the bucket and perhaps by a broker."""
+
+import logging
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from spark_tiered_reader.broker import BrokerTopic, Tail
+from tierlog.cold.catalog import ColdTopic, NamesRecord
+from tierlog.cold.documents import S, decode_document
+from tierlog.cold.layout import ColdPartition, names_key, progress_key
+from tierlog.cold.manifest import ColdFile, Manifest
+from tierlog.cold.progress import Progress, complete_ms
+from tierlog.errors import Corrupt, NotFound, Unavailable
+from tierlog.schemas.topic import TopicSchema, schema_key
+
+_log = logging.getLogger("spark_tiered_reader")
+_ATTEMPTS_MAX = 4
+
+
+class Objects(Protocol):
+    def url(self, key: str) -> str: ...
+
+    def get(self, keys: Sequence[str]) -> dict[str, bytes]: ...
+
+
+@dataclass(frozen=True, slots=True)
+class PartitionView:
+    """Offsets from `start` to `cold_end` are in `files`, and those on to `end` on the broker."""
+
+    start: int = 0
+    cold_end: int = 0
+    end: int = 0
+    files: tuple[ColdFile, ...] = ()
+    complete_ms: int = 0
+
+    def next_record(self, offset: int) -> int:
+        """The first offset from `offset` on that may hold a record."""
+        offset = max(offset, self.start)
+        firsts = (file.first_offset for file in self.files if file.end_offset > offset)
+        return max(offset, next(firsts, self.cold_end))
+
+
+@dataclass(frozen=True, slots=True)
+class TopicView:
+    topic_id: str
+    partitions: dict[int, PartitionView]
+    schema: TopicSchema | None
+
+
+def load_view(
+    objects: Objects,
+    broker: BrokerTopic | None,
+    namespace: str,
+    topic: str,
+    numbers: Collection[int] | None,
+) -> TopicView:
+    """The partitions among `numbers` that exist, or all of them."""
+    # The broker goes first: whatever leaves it from now on is in the manifests read next, or can
+    # still be fetched through it by offset.
+    tail = broker.tail() if broker else None
+    cold = load_cold(objects, namespace, topic, numbers)
+    if broker is None or tail is None:
+        if cold is None:
+            raise NotFound(f"there is no topic {topic!r} in {objects.url(namespace)}")
+        return cold
+    if cold is None or cold.topic_id != tail.topic_id:
+        _log.warning(
+            "%s does not know the topic %r yet, so all its records come from the broker.",
+            objects.url(namespace),
+            topic,
+        )
+    # The schema goes last, so that it covers every file and every hot record.
+    return replace(with_tail(cold, tail, numbers), schema=broker.schema())
+
+
+def with_tail(cold: TopicView | None, tail: Tail, numbers: Collection[int] | None) -> TopicView:
+    known = cold.partitions if cold and cold.topic_id == tail.topic_id else {}
+    partitions = {}
+    for number, (start, stable) in enumerate(tail.offsets):
+        if numbers is None or number in numbers:
+            view = known.get(number, PartitionView())
+            start = max(start, view.start)
+            partitions[number] = replace(view, start=start, end=max(start, stable, view.end))
+    return TopicView(tail.topic_id, partitions, None)
+
+
+def load_cold(
+    objects: Objects, namespace: str, name: str, numbers: Collection[int] | None
+) -> TopicView | None:
+    """Two rounds of reads, since each may be a Spark job."""
+    names, progress = names_key(namespace, name), progress_key(namespace)
+    for _ in range(_ATTEMPTS_MAX):
+        first = _Round(objects, [names, progress])
+        if (topic := first.topic(names, name)) is None:
+            return None
+        wanted = [
+            partition
+            for partition in topic.cold_partitions(namespace)
+            if numbers is None or partition.number in numbers
+        ]
+        typed = schema_key(namespace, topic.id)
+        second = _Round(objects, [names, typed, *(part.manifest_key for part in wanted)])
+        # A round has no order. The progress vouches only for a names record read after it, and a
+        # schema only for files listed before it.
+        if second.topic(names, name) != topic:
+            continue
+        vouched = first.document(progress, Progress)
+        manifests = {part: second.document(part.manifest_key, Manifest) for part in wanted}
+        if any(manifest and manifest.deleted for manifest in manifests.values()):
+            return None
+        views = {part.number: _view(part, found, vouched) for part, found in manifests.items()}
+        needed = max((f.schema_version for view in views.values() for f in view.files), default=0)
+        schema = second.schema(typed)
+        if needed > (schema.version if schema else 0):
+            schema = _Round(objects, [typed]).schema(typed)
+        if needed > (schema.version if schema else 0):
+            raise Corrupt(f"{objects.url(typed)} is missing, or older than the topic's files")
+        return TopicView(topic.id, views, schema)
+    raise Unavailable(f"topic {name!r} keeps changing; try again")
+
+
+def _view(
+    partition: ColdPartition, manifest: Manifest | None, progress: Progress | None
+) -> PartitionView:
+    time_ms = complete_ms(progress, partition.id, manifest)
+    if manifest is None:
+        return PartitionView(complete_ms=time_ms)
+    end = manifest.end_offset
+    return PartitionView(manifest.start_offset, end, end, manifest.files, time_ms)
+
+
+class _Round:
+    """Objects that were read together."""
+
+    def __init__(self, objects: Objects, keys: Sequence[str]) -> None:
+        self._url = objects.url
+        self._found = objects.get(keys)
+
+    def document(self, key: str, kind: type[S]) -> S | None:
+        data = self._found.get(key)
+        return None if data is None else decode_document(data, kind, self._url(key))
+
+    def topic(self, key: str, name: str) -> ColdTopic | None:
+        record = self.document(key, NamesRecord)
+        return record.topic if record and record.name == name else None
+
+    def schema(self, key: str) -> TopicSchema | None:
+        data = self._found.get(key)
+        return None if data is None else TopicSchema.decode(data, self._url(key))
