@@ -156,7 +156,7 @@ class SqliteStore:
         await self.open()
         if self._file:
             # A caller that gives up must not leave the file ahead of memory.
-            return await asyncio.shield(self._tasks.spawn(self._save(self._file, plan)))
+            return await asyncio.shield(self._tasks.attempt(self._save(self._file, plan)))
         return self._publish(plan())
 
     async def _save(self, file: SqliteFile, plan: _Plan) -> int | None:

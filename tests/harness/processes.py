@@ -50,7 +50,7 @@ def is_listening(port):
 
 def program(name):
     """The path of a program that `make test` installs."""
-    path = shutil.which(name) or shutil.which(name, path=TOOLS / "conda" / "bin")
+    path = shutil.which(name) or shutil.which(name, path=TOOLS / "bin")
     if path is None:
         raise RuntimeError(f"{name} is not installed: run `make tools`")
     return path

@@ -1,0 +1,1 @@
+"""Benchmarks, with their targets. Run them with `make bench`."""

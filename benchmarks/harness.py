@@ -1,0 +1,68 @@
+"""What a benchmark gets, and what it reports."""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tests.harness.cluster import Cluster
+from tests.harness.s3 import S3Server
+
+
+@dataclass(frozen=True)
+class Result:
+    measure: str
+    figure: float
+    unit: str = ""
+    at_least: float | None = None
+    at_most: float | None = None
+
+    @property
+    def met(self) -> bool:
+        return (self.at_least is None or self.figure >= self.at_least) and (
+            self.at_most is None or self.figure <= self.at_most
+        )
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    """Empty at first, and removed afterwards."""
+    scale: float = 1
+
+    def scaled(self, count: int) -> int:
+        return max(1, round(count * self.scale))
+
+    @contextlib.contextmanager
+    def cluster(self, s3: bool = False, **arguments: Any) -> Iterator[Cluster]:
+        """Separate processes on etcd. With `s3` the store is on moto, here and in the children."""
+        with contextlib.ExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.folder)))
+            if s3:
+                server = stack.enter_context(S3Server(folder))
+                stack.callback(os.environ.update, AWS_ENDPOINT_URL=os.environ["AWS_ENDPOINT_URL"])
+                os.environ.update(server.settings)
+                arguments["store_url"] = server.new_store()
+            yield stack.enter_context(Cluster(folder, **arguments))
+
+
+def cpu_seconds(pid: int) -> float:
+    """User and system time of all the process's threads. This and the next two need Linux."""
+    fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
+def resident_bytes(pid: int) -> int:
+    return _status_bytes(pid, "VmRSS")
+
+
+def peak_resident_bytes(pid: int) -> int:
+    return _status_bytes(pid, "VmHWM")
+
+
+def _status_bytes(pid: int, field: str) -> int:
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition(f"\n{field}:")[2].split()[0]) << 10

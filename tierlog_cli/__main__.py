@@ -1,0 +1,3 @@
+from tierlog_cli.main import main
+
+main(prog_name="tierlog")

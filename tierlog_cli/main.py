@@ -1,0 +1,53 @@
+"""The `tierlog` command. A subcommand's module is imported only when it runs."""
+
+import importlib
+from typing import Any
+
+import click
+
+from tierlog.errors import TierlogError
+from tierlog_cli.output import printable
+
+COMMANDS = {
+    "demo": ("demo:demo", "Run the main job from end to end, and exit."),
+    "standalone": ("servers:standalone", "Run a whole cluster in one process."),
+    "cluster": ("cluster:cluster", "Run etcd and a cluster of local processes."),
+    "bookie": ("servers:bookie", "Run a storage server for the hot tier."),
+    "broker": ("servers:broker", "Run a broker."),
+    "offloader": ("servers:offloader", "Run an offloader, which writes the cold tier."),
+    "topic": ("topic:topic", "Create, show, change, offload and delete topics."),
+    "produce": ("produce:produce", "Write lines, JSON Lines or CSV to a topic."),
+    "consume": ("consume:consume", "Print a topic's records."),
+    "status": ("status:status", "Show the servers, and what needs attention."),
+    "node": ("node:node", "Drain a server, or declare a bookie lost."),
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, _, attribute = COMMANDS[cmd_name][0].removeprefix("tierlog_cli.").partition(":")
+        command: click.Command = getattr(
+            importlib.import_module(f"tierlog_cli.{module}"), attribute
+        )
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl([(name, summary) for name, (_, summary) in COMMANDS.items()])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except TierlogError as error:
+            raise click.ClickException(printable(error)) from error
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="tierlog", message="tierlog %(version)s")
+def main() -> None:
+    """An event log for Kafka clients that keeps its history as Parquet, for Spark to read."""

@@ -1,0 +1,54 @@
+"""The options that commands share, and how a command runs a coroutine."""
+
+import functools
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+import click
+
+from tierlog.client.connection import DEFAULT_URL, Connection
+from tierlog.names import DEFAULT_NAMESPACE
+
+T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def setting(flag: str, *names: str, **attributes: Any) -> Callable[[F], F]:
+    """An option that is also a variable: --data-dir is TIERLOG_DATA_DIR."""
+    variable = "TIERLOG_" + flag.partition("/")[0].removeprefix("--").replace("-", "_").upper()
+    return click.option(flag, *names, envvar=variable, **{"show_default": True, **attributes})
+
+
+namespace_option = setting(
+    "--namespace", default=DEFAULT_NAMESPACE, metavar="TENANT/NAME", help="Where the topics live."
+)
+store_option = setting(
+    "--store", required=True, metavar="URL", help="The cold tier: s3://bucket/prefix or a folder."
+)
+metadata_option = setting(
+    "--metadata", required=True, metavar="URL", help="etcd://HOST:PORT,HOST:PORT"
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def client_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds the options that find a broker, and passes them on as `connection`."""
+
+    @setting("--url", default=DEFAULT_URL, metavar="URL", help="A broker, or several with commas.")
+    @namespace_option
+    @setting("--token", help="Sent as a bearer token.")
+    @setting("--ca-file", metavar="FILE", help="The certificates to trust for an https URL.")
+    @functools.wraps(command)
+    def connected(
+        url: str, namespace: str, token: str | None, ca_file: str | None, **others: Any
+    ) -> None:
+        with Connection(url, namespace, token, ca_file) as connection:
+            command(connection=connection, **others)
+
+    return connected
+
+
+def run(work: Coroutine[Any, Any, T]) -> T:
+    import uvloop
+
+    return uvloop.run(work)

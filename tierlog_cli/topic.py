@@ -1,0 +1,173 @@
+"""`tierlog topic`."""
+
+from collections.abc import Iterable
+
+import click
+
+from tierlog.client.connection import Connection, topic_path
+from tierlog.client.messages import (
+    JOB_SECONDS_MAX,
+    NewTopic,
+    Offload,
+    TopicChange,
+    TopicDetail,
+    TopicPage,
+    TopicSummary,
+)
+from tierlog_cli.options import client_options, json_option
+from tierlog_cli.output import print_json, print_table
+
+_REPLY_MARGIN_SECONDS = 60
+
+_partitions_option = click.option(
+    "--partitions", type=click.IntRange(1), metavar="N", help="How many partitions it has."
+)
+_config_option = click.option(
+    "--config", multiple=True, metavar="KEY=VALUE", help="A topic setting. May be repeated."
+)
+_timeout_option = click.option(
+    "--timeout-seconds",
+    type=click.IntRange(1, JOB_SECONDS_MAX),
+    default=3600,
+    show_default=True,
+    help="How long to wait.",
+)
+
+
+@click.group()
+def topic() -> None:
+    """Create, show, change, offload and delete topics."""
+
+
+@topic.command()
+@click.argument("name")
+@_partitions_option
+@_config_option
+@client_options
+def create(connection: Connection, name: str, partitions: int | None, config: list[str]) -> None:
+    """Create a topic."""
+    new = NewTopic(name=name, partitions=partitions, config=_pairs(config))
+    created = connection.call("POST", "/v1/topics", TopicSummary, body=new)
+    click.echo(
+        f"Created {name} with {created.partitions} partition{'s' * (created.partitions > 1)}"
+    )
+
+
+@topic.command("list")
+@json_option
+@client_options
+def list_topics(connection: Connection, as_json: bool) -> None:
+    """List the topics of a namespace."""
+    page = connection.call("GET", "/v1/topics", TopicPage)
+    topics = list(page.topics)
+    while page.more:
+        page = connection.call("GET", "/v1/topics", TopicPage, {"after": topics[-1].name})
+        topics += page.topics
+    if as_json:
+        print_json(topics)
+    else:
+        rows = ((each.name, each.partitions, _settings(each)) for each in topics)
+        print_table(("name", "partitions", "settings"), rows)
+
+
+@topic.command()
+@click.argument("name")
+@json_option
+@client_options
+def describe(connection: Connection, name: str, as_json: bool) -> None:
+    """Show a topic's settings, and where each partition's offsets lie."""
+    detail = connection.call("GET", topic_path(name), TopicDetail)
+    if as_json:
+        print_json(detail)
+        return
+    print_table(("name", "id", "settings"), [(detail.name, detail.id, _settings(detail))])
+    click.echo()
+    print_table(
+        ("partition", "owner", "start", "hot from", "end", "hot segments"),
+        (
+            (
+                state.partition,
+                state.owner,
+                state.start_offset,
+                state.hot_offset,
+                state.end_offset,
+                state.hot_segments,
+            )
+            for state in detail.partition_states
+        ),
+    )
+
+
+@topic.command()
+@click.argument("name")
+@_config_option
+@click.option("--reset", multiple=True, metavar="KEY", help="Take a setting back to its default.")
+@_partitions_option
+@client_options
+def alter(
+    connection: Connection, name: str, config: list[str], reset: list[str], partitions: int | None
+) -> None:
+    """Change a topic's settings, or add partitions."""
+    if not (config or reset or partitions):
+        raise click.UsageError("give --config, --reset or --partitions")
+    change = TopicChange(partitions=partitions, config={**dict.fromkeys(reset), **_pairs(config)})
+    connection.call("PATCH", topic_path(name), TopicSummary, body=change)
+    click.echo(f"Changed {name}")
+
+
+@topic.command()
+@click.argument("name")
+@client_options
+def delete(connection: Connection, name: str) -> None:
+    """Delete a topic. Its data stays for the offloader's grace period."""
+    connection.request("DELETE", topic_path(name))
+    click.echo(f"Deleted {name}. `tierlog topic undelete` works until the grace period ends.")
+
+
+@topic.command()
+@click.argument("name")
+@client_options
+def undelete(connection: Connection, name: str) -> None:
+    """Bring back the topic of this name that was deleted last."""
+    connection.call("POST", f"{topic_path(name)}/undelete", TopicSummary)
+    click.echo(f"Brought back {name}")
+
+
+@topic.command()
+@click.argument("name")
+@click.option("--evict", is_flag=True, help="Also drop the hot copies.")
+@_timeout_option
+@client_options
+def offload(connection: Connection, name: str, evict: bool, timeout_seconds: int) -> None:
+    """Return once all that is acknowledged so far is in the cold tier."""
+    request_offload(connection, name, Offload(evict=evict, timeout_seconds=timeout_seconds))
+    click.echo(f"Offloaded {name}")
+
+
+@topic.command()
+@click.argument("name")
+@_timeout_option
+@client_options
+def compact(connection: Connection, name: str, timeout_seconds: int) -> None:
+    """Offload, merge and compact now, and return when that is done."""
+    request_offload(connection, name, Offload(compact=True, timeout_seconds=timeout_seconds))
+    click.echo(f"Compacted {name}")
+
+
+def request_offload(connection: Connection, name: str, wanted: Offload) -> None:
+    seconds = wanted.timeout_seconds + _REPLY_MARGIN_SECONDS
+    connection.call("POST", f"{topic_path(name)}/offload", type(None), body=wanted, seconds=seconds)
+
+
+def _pairs(texts: Iterable[str]) -> dict[str, str]:
+    pairs = {}
+    for text in texts:
+        key, equals, value = text.partition("=")
+        if not equals:
+            raise click.BadParameter(f"write KEY=VALUE, not {text!r}", param_hint="--config")
+        pairs[key.strip()] = value
+    return pairs
+
+
+def _settings(summary: TopicSummary) -> str | None:
+    return " ".join(f"{key}={value}" for key, value in sorted(summary.config.items())) or None
