@@ -1,0 +1,1 @@
+"""Avro, JSON Schema and Protobuf: from registered schemas to typed columns."""

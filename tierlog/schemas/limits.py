@@ -1,0 +1,76 @@
+"""Bounds on schemas and values, which are users' input."""
+
+from typing import Any
+
+import msgspec
+
+from tierlog.schemas.errors import InvalidSchema, Misfit
+
+SCHEMA_BYTES_MAX = 256 << 10
+REFERENCES_MAX = 100
+"""The schemas that one schema uses, directly or not."""
+SCHEMA_DEPTH_MAX = 32
+"""Types within types."""
+SCHEMA_STEPS_MAX = 20_000
+"""Types in a schema, counted once for each place that uses them."""
+COLUMNS_MAX = 2000
+"""Fields in a topic's `data`, nested ones included."""
+TOPIC_SCHEMAS_MAX = 1000
+TOPIC_SCHEMA_BYTES_MAX = 16 << 20
+JSON_DEPTH_MAX = 100
+CELLS_MAX = 4_000_000
+"""In one record. An element of a list takes a cell in each of its columns, even if it is empty."""
+
+
+class Cells:
+    """What one record may still take."""
+
+    __slots__ = ("_left",)
+
+    def __init__(self) -> None:
+        self._left = CELLS_MAX
+
+    def take(self, count: int) -> None:
+        self._left -= count
+        if self._left < 0:
+            raise Misfit(f"the record has more than {CELLS_MAX} values")
+
+
+class Steps:
+    """Stops a walk over a schema whose named types multiply as they are written out."""
+
+    def __init__(self) -> None:
+        self._taken = 0
+
+    def take(self, depth: int) -> None:
+        self._taken += 1
+        if depth > SCHEMA_DEPTH_MAX:
+            raise InvalidSchema(f"the schema nests types more than {SCHEMA_DEPTH_MAX} deep")
+        if self._taken > SCHEMA_STEPS_MAX:
+            raise InvalidSchema(f"written out, the schema has more than {SCHEMA_STEPS_MAX} types")
+
+
+def nests_too_deep(document: object) -> bool:
+    level = [document]
+    for _ in range(JSON_DEPTH_MAX + 1):
+        level = [
+            child
+            for parent in level
+            if isinstance(parent, dict | list)
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+        ]
+        if not level:
+            return False
+    return True
+
+
+def load_schema_json(text: str) -> Any:
+    try:
+        document = msgspec.json.decode(text)
+        if not nests_too_deep(document):
+            return document
+    except msgspec.DecodeError as error:
+        raise InvalidSchema(f"the schema is not JSON: {error}") from None
+    except RecursionError:
+        pass
+    raise InvalidSchema(f"the schema's JSON nests more than {JSON_DEPTH_MAX} deep")

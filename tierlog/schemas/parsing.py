@@ -1,0 +1,60 @@
+"""Parse a schema of any format."""
+
+import hashlib
+from collections.abc import Mapping
+
+import msgspec
+from msgspec.structs import replace
+
+from tierlog.schemas.avro.schema import AvroSchema
+from tierlog.schemas.errors import InvalidSchema, excerpt
+from tierlog.schemas.json_schema.schema import JsonSchema
+from tierlog.schemas.limits import SCHEMA_BYTES_MAX
+from tierlog.schemas.protobuf.files import compile_file
+from tierlog.schemas.protobuf.schema import ProtobufSchema
+from tierlog.schemas.source import Source, find_imports
+
+Schema = AvroSchema | JsonSchema | ProtobufSchema
+_FORMATS: dict[str, type[Schema]] = {
+    "AVRO": AvroSchema,
+    "JSON": JsonSchema,
+    "PROTOBUF": ProtobufSchema,
+}
+_PROBLEMS_MAX = 10
+
+
+def prepare(source: Source, sources: Mapping[int, Source]) -> Source:
+    """Make a schema that a user has sent ready to parse and to store."""
+    if len(source.text.encode()) > SCHEMA_BYTES_MAX:
+        raise InvalidSchema(f"a schema may have at most {SCHEMA_BYTES_MAX} bytes")
+    if source.type != "PROTOBUF":
+        return source
+    return replace(source, descriptor=compile_file(source.text, find_imports(source, sources)))
+
+
+def parse(source: Source, sources: Mapping[int, Source]) -> Schema:
+    imports = find_imports(source, sources)
+    try:
+        return _FORMATS[source.type](source, imports)
+    except RecursionError:
+        raise InvalidSchema("the schema nests too deep") from None
+    except (TypeError, ValueError, AttributeError, LookupError) as error:
+        # The parsers assume that each keyword has a value of the right type.
+        raise InvalidSchema(f"the {source.type} schema is malformed: {excerpt(error)}") from None
+
+
+def fingerprint(source: Source, schema: Schema) -> str:
+    references = sorted(map(msgspec.json.encode, source.references))
+    identity = msgspec.json.encode([source.type, schema.canonical, references])
+    return hashlib.sha256(identity).hexdigest()[:32]
+
+
+def why_unreadable(reader: Schema, writer: Schema) -> list[str]:
+    """Empty if a reader with the one schema can read all that was written with the other."""
+    if type(reader) is not type(writer):
+        return ["the two schemas are of different formats"]
+    try:
+        problems = reader.cannot_read(writer)  # type: ignore[arg-type]
+    except (RecursionError, InvalidSchema):
+        return ["the two schemas are too intricate to compare"]
+    return [excerpt(problem) for problem in problems[:_PROBLEMS_MAX]]

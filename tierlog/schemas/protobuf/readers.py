@@ -1,0 +1,156 @@
+"""Turn a message type into its shape, and a function that takes the values out of a message."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import msgspec
+from google.protobuf import json_format, message_factory
+from google.protobuf.descriptor import FieldDescriptor as Proto
+
+from tierlog.schemas import shapes
+from tierlog.schemas.errors import Misfit
+from tierlog.schemas.limits import Cells, Steps
+from tierlog.schemas.parsed import checked_micros, exact_decimal, unscaled_decimal
+from tierlog.schemas.protobuf.builtin import builtin_files
+from tierlog.schemas.shapes import Shape
+
+Read = Callable[[Any, Cells], Any]
+_DEFAULT_DECIMAL = shapes.decimal_of(38, 18)
+
+
+class Reader(NamedTuple):
+    shape: Shape
+    read: Read
+
+
+def _same(value: Any, _: Cells) -> Any:
+    return value
+
+
+def _text(value: str | bytes, _: Cells) -> str:
+    # proto2 does not check its strings, and hands back those that are not UTF-8 as bytes.
+    if isinstance(value, bytes):
+        raise Misfit("a string is not UTF-8")
+    return value
+
+
+def _timestamp(message: Any, _: Cells) -> int:
+    return checked_micros(message.seconds * 1_000_000 + message.nanos // 1000)
+
+
+def _json(message: Any, _: Cells) -> str:
+    try:
+        document = json_format.MessageToDict(
+            message, preserving_proto_field_name=True, descriptor_pool=message.DESCRIPTOR.file.pool
+        )
+        return msgspec.json.encode(document, order="sorted").decode()
+    except (json_format.Error, TypeError, ValueError) as error:
+        raise Misfit(f"the message has no JSON form: {error}") from None
+
+
+_SCALARS = {
+    Proto.CPPTYPE_BOOL: Reader(shapes.BOOLEAN, _same),
+    Proto.CPPTYPE_INT32: Reader(shapes.INT, _same),
+    Proto.CPPTYPE_UINT32: Reader(shapes.LONG, _same),
+    Proto.CPPTYPE_INT64: Reader(shapes.LONG, _same),
+    Proto.CPPTYPE_UINT64: Reader(shapes.decimal_of(20, 0), lambda value, _: Decimal(value)),
+    Proto.CPPTYPE_FLOAT: Reader(shapes.FLOAT, _same),
+    Proto.CPPTYPE_DOUBLE: Reader(shapes.DOUBLE, _same),
+    Proto.CPPTYPE_STRING: Reader(shapes.STRING, _text),
+}
+
+
+class Readers:
+    def __init__(self) -> None:
+        self._steps = Steps()
+
+    def message(self, message: Any, enclosing: tuple[str, ...] = ()) -> Reader:
+        enclosing = (*enclosing, message.full_name)
+        members = [(field, self._field(field, enclosing)) for field in message.fields]
+        reads = [(field.name, field.has_presence, member.read) for field, member in members]
+
+        def read_message(value: Any, cells: Cells) -> dict[str, Any]:
+            cells.take(len(reads))
+            # Not getattr: a field may have the name of a method.
+            present = {field.name: item for field, item in value.ListFields()}
+            record = {}
+            for name, has_presence, read in reads:
+                try:
+                    if name in present:
+                        record[name] = read(present[name], cells)
+                    elif not has_presence:
+                        record[name] = read(defaults[name], cells)
+                except Misfit as misfit:
+                    raise misfit.inside(name) from None
+            return record
+
+        defaults = {field.name: _default(field) for field in message.fields}
+        return Reader(shapes.struct_of((f.name, m.shape) for f, m in members), read_message)
+
+    def _field(self, field: Any, enclosing: tuple[str, ...]) -> Reader:
+        self._steps.take(len(enclosing))
+        if not field.is_repeated:
+            return self._single(field, enclosing)
+        if not is_map(field):
+            element, read = self._single(field, enclosing)
+            return Reader(shapes.list_of(element), lambda items, c: [read(i, c) for i in items])
+        parts = field.message_type.fields_by_name
+        key, read_key = self._single(parts["key"], enclosing)
+        value, read = self._single(parts["value"], enclosing)
+
+        def read_map(items: Any, cells: Cells) -> dict[Any, Any]:
+            return {read_key(k, cells): read(items[k], cells) for k in sorted(items, key=str)}
+
+        # A key cannot be widened later, so it is wide from the start.
+        return Reader(shapes.map_of(shapes.LONG if key == shapes.INT else key, value), read_map)
+
+    def _single(self, field: Any, enclosing: tuple[str, ...]) -> Reader:
+        if field.type == Proto.TYPE_BYTES:
+            return Reader(shapes.BINARY, _same)
+        if field.enum_type is not None:
+            names = {value.number: value.name for value in reversed(field.enum_type.values)}
+            return Reader(shapes.STRING, lambda number, _: names.get(number) or str(number))
+        message = field.message_type
+        if message is None:
+            return _SCALARS[field.cpp_type]
+        if message.full_name in enclosing:
+            return Reader(shapes.JSON, _json)
+        match message.file.name:
+            case "google/protobuf/timestamp.proto":
+                return Reader(shapes.TIMESTAMP, _timestamp)
+            case "google/protobuf/struct.proto":
+                return Reader(shapes.JSON, _json)
+            case "google/protobuf/wrappers.proto":
+                shape, read = self._single(message.fields[0], enclosing)
+                return Reader(shape, lambda wrapper, cells: read(wrapper.value, cells))
+            case "confluent/type/decimal.proto":
+                shape = _decimal_shape(field)
+                return Reader(
+                    shape, lambda d, _: exact_decimal(unscaled_decimal(d.value, d.scale), shape)
+                )
+        return self.message(message, enclosing)
+
+
+def is_map(field: Any) -> bool:
+    return field.message_type is not None and field.message_type.GetOptions().map_entry
+
+
+def _default(field: Any) -> Any:
+    return () if field.is_repeated else field.default_value
+
+
+def _decimal_shape(field: Any) -> Shape:
+    """Confluent's tools give the precision and scale in the option `confluent.field_meta`."""
+    try:
+        meta = field.file.pool.FindExtensionByName("confluent.field_meta")
+        if meta.file.name not in builtin_files():
+            return _DEFAULT_DECIMAL
+        options: Any = message_factory.GetMessageClass(meta.containing_type)()
+        options.ParseFromString(field.GetOptions().SerializeToString())
+        params = dict(options.Extensions[meta].params)
+        precision, scale = int(params.get("precision", 38)), int(params["scale"])
+    except (KeyError, ValueError):
+        return _DEFAULT_DECIMAL
+    valid = 0 <= scale <= precision <= shapes.DECIMAL_DIGITS_MAX and precision > 0
+    return shapes.decimal_of(precision, scale) if valid else _DEFAULT_DECIMAL

@@ -1,0 +1,64 @@
+"""A topic's typed columns, and the one object in the bucket that describes them."""
+
+import msgspec
+import pyarrow as pa
+
+from tierlog import formats
+from tierlog.cold.documents import decode_document, encode_document
+from tierlog.cold.layout import topic_prefix
+from tierlog.schemas.shapes import STRING, Field, Shape, arrow_field
+from tierlog.schemas.source import Source
+
+DATA, DATA_TYPE, DATA_ERROR = "data", "data_type", "data_error"
+_FIRST_FIELD_ID = 100
+_FIRST_MEMBER_ID = 1000
+
+
+class Columns(formats.Stored, frozen=True, kw_only=True):
+    """What a topic's schemas have been merged into. Version 0 is a topic without a schema."""
+
+    version: int = 0
+    history_version: int = 0
+    """Files written under an earlier version are to be rewritten."""
+    next_field_id: int = _FIRST_MEMBER_ID
+    data: Shape = Shape("struct")
+    schema_ids: tuple[int, ...] = ()
+    plain_id: int = 0
+    """The JSON Schema of the values that name no schema, or 0."""
+    left_out: dict[int, str] = msgspec.field(default_factory=dict)
+    """Why each of these schemas could not be merged."""
+
+    @property
+    def top_fields(self) -> list[Field]:
+        shapes = {DATA: self.data, DATA_TYPE: STRING, DATA_ERROR: STRING}
+        return [
+            Field(name, shape, field_id)
+            for field_id, (name, shape) in enumerate(shapes.items(), _FIRST_FIELD_ID)
+        ]
+
+
+class TopicSchema(formats.Stored, frozen=True, kw_only=True):
+    """All that a reader needs to read a topic's files and to convert its values."""
+
+    columns: Columns
+    sources: tuple[Source, ...]
+    """The merged schemas, and those that they refer to."""
+
+    @classmethod
+    def decode(cls, data: bytes | memoryview, what: str) -> "TopicSchema":
+        return decode_document(bytes(data), cls, what)
+
+    def encode(self) -> bytes:
+        return encode_document(self)
+
+    @property
+    def version(self) -> int:
+        return self.columns.version
+
+    def fields(self, version: int | None = None) -> list[pa.Field]:
+        """The typed columns. With a file's `version`, numbers are as wide as that file has them."""
+        return [arrow_field(field, version or None) for field in self.columns.top_fields]
+
+
+def schema_key(namespace: str, topic_id: str) -> str:
+    return topic_prefix(namespace, topic_id) + "schema"
