@@ -1,0 +1,37 @@
+"""The registry's refusals, under the numbers that Confluent's clients know."""
+
+from enum import IntEnum
+
+from tierlog.errors import Invalid
+
+
+class Code(IntEnum):
+    """The first three digits are the HTTP status."""
+
+    BAD_REQUEST = 400
+    INCOMPATIBLE = 409
+    NO_SUBJECT = 40401
+    NO_VERSION = 40402
+    NO_SCHEMA = 40403
+    SUBJECT_ALREADY_DELETED = 40404
+    SUBJECT_NOT_DELETED = 40405
+    VERSION_ALREADY_DELETED = 40406
+    VERSION_NOT_DELETED = 40407
+    NO_SUBJECT_LEVEL = 40408
+    INVALID_SCHEMA = 42201
+    INVALID_VERSION = 42202
+    INVALID_LEVEL = 42203
+    NOT_PERMITTED = 42205
+    REFERENCED = 42206
+    INVALID_SUBJECT = 42208
+    STORE_FAILED = 50001
+
+    @property
+    def status(self) -> int:
+        return int(str(self.value)[:3])
+
+
+class Refusal(Invalid):
+    def __init__(self, number: Code, message: str) -> None:
+        super().__init__(message)
+        self.number = number

@@ -1,0 +1,216 @@
+"""The registry's routes, as Confluent's clients call them."""
+
+from collections.abc import Awaitable, Callable
+from typing import TypeVar, cast, get_args
+
+import msgspec
+
+from brokers.http.route import Call
+from brokers.registry import subjects
+from brokers.registry.errors import Code, Refusal
+from brokers.registry.messages import Config, Proposal, describe_source, describe_version
+from metadata.schemas import Level, Registry, Version
+from tierlog.schemas.source import SchemaType, Source
+
+T = TypeVar("T")
+_LEVELS = get_args(Level)
+
+
+class RegistryCall(Call):
+    @property
+    def subject(self) -> str:
+        subjects.check_subject_name(self.path("subject"))
+        return self.path("subject")
+
+    @property
+    def subject_if_any(self) -> str | None:
+        return self.subject if "subject" in self.request.match_info else None
+
+    @property
+    def version_if_any(self) -> str | None:
+        return self.request.match_info.get("version")
+
+    @property
+    def serialized(self) -> bool:
+        return self.request.query.get("format") == "serialized"
+
+    def flag(self, name: str) -> bool:
+        return self.request.query.get(name, "").lower() == "true"
+
+    def page(self, items: list[T]) -> list[T]:
+        try:
+            offset = max(int(self.request.query.get("offset", 0)), 0)
+            limit = int(self.request.query.get("limit", -1))
+        except ValueError:
+            raise Refusal(Code.BAD_REQUEST, "offset and limit are whole numbers") from None
+        return items[offset:] if limit < 0 else items[offset : offset + limit]
+
+    async def message(self, kind: type[T]) -> T:
+        """Confluent's clients use several media types, all of them JSON."""
+        try:
+            return msgspec.json.decode(await self.raw_body(), type=kind)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise Refusal(Code.BAD_REQUEST, f"bad body: {error}") from None
+
+    async def registry(self) -> Registry:
+        return await self.broker.schemas.registries.load(self.namespace)
+
+    async def source(self, schema_id: int) -> Source:
+        found = await self.broker.schemas.registries.sources(self.namespace, [schema_id])
+        return found[schema_id]
+
+    async def version(self) -> Version:
+        registry, wanted = await self.registry(), self.path("version")
+        return subjects.find_version(registry, self.subject, wanted, self.flag("deleted"))
+
+    async def holders(self) -> list[tuple[str, Version]]:
+        """The versions, deleted or not, that have the schema id in the path."""
+        wanted = self.path("id")
+        versions = (await self.registry()).all_versions()
+        if found := [(name, version) for name, version in versions if str(version.id) == wanted]:
+            return found
+        raise Refusal(Code.NO_SCHEMA, f"there is no schema {wanted[:20]}")
+
+    def shows(self, version: Version) -> bool:
+        return version.deleted_ms is None or self.flag("deleted")
+
+
+async def list_types(_: RegistryCall) -> object:
+    return get_args(SchemaType)
+
+
+async def get_schema(call: RegistryCall) -> dict[str, object]:
+    _, version = (await call.holders())[0]
+    return describe_source(await call.source(version.id), call.serialized)
+
+
+async def get_schema_text(call: RegistryCall) -> object:
+    return (await get_schema(call))["schema"]
+
+
+async def list_schema_subjects(call: RegistryCall) -> object:
+    return call.page(sorted({name for name, v in await call.holders() if call.shows(v)}))
+
+
+async def list_schema_versions(call: RegistryCall) -> object:
+    holders = await call.holders()
+    return call.page(
+        [{"subject": name, "version": v.number} for name, v in holders if call.shows(v)]
+    )
+
+
+async def list_subjects(call: RegistryCall) -> object:
+    prefix = call.request.query.get("subjectPrefix", "").removeprefix(":*:")
+    names = [
+        name
+        for name, subject in (await call.registry()).subjects.items()
+        if name.startswith(prefix) and any(map(call.shows, subject.versions))
+        if not (call.flag("deletedOnly") and subject.live)
+    ]
+    return call.page(names)
+
+
+async def list_versions(call: RegistryCall) -> object:
+    versions = subjects.versions_of(await call.registry(), call.subject, call.flag("deleted"))
+    return call.page([version.number for version in versions])
+
+
+async def get_version(call: RegistryCall) -> dict[str, object]:
+    version = await call.version()
+    return describe_version(call.subject, version, await call.source(version.id), call.serialized)
+
+
+async def get_version_text(call: RegistryCall) -> object:
+    return (await get_version(call))["schema"]
+
+
+async def list_users(call: RegistryCall) -> object:
+    number = (await call.version()).number
+    return call.page(subjects.users_of(await call.registry(), call.subject, number))
+
+
+async def register(call: RegistryCall) -> object:
+    proposal = await call.message(Proposal)
+    return {
+        "id": await call.broker.schemas.registrar.register(call.namespace, call.subject, proposal)
+    }
+
+
+async def look_up(call: RegistryCall) -> object:
+    version = await call.broker.schemas.registrar.look_up(
+        call.namespace, call.subject, await call.message(Proposal), call.flag("deleted")
+    )
+    return describe_version(call.subject, version, await call.source(version.id), call.serialized)
+
+
+async def delete(call: RegistryCall) -> object:
+    numbers = await call.broker.schemas.registrar.delete(
+        call.namespace, call.subject, call.version_if_any, call.flag("permanent")
+    )
+    return numbers if call.version_if_any is None else numbers[0]
+
+
+async def check_compatibility(call: RegistryCall) -> object:
+    conflicts = await call.broker.schemas.registrar.conflicts(
+        call.namespace, call.subject, await call.message(Proposal), call.version_if_any
+    )
+    return {"is_compatible": not conflicts, "messages": conflicts}
+
+
+async def get_config(call: RegistryCall) -> object:
+    registry, name = await call.registry(), call.subject_if_any
+    level = registry.subject(name).compatibility if name else registry.head.compatibility
+    if level is None and not call.flag("defaultToGlobal"):
+        raise Refusal(Code.NO_SUBJECT_LEVEL, f"subject {name!r} has no level of its own")
+    return {"compatibilityLevel": level or registry.head.compatibility}
+
+
+async def set_config(call: RegistryCall) -> object:
+    level = (await call.message(Config)).compatibility.upper()
+    if level not in _LEVELS:
+        raise Refusal(Code.INVALID_LEVEL, f"compatibility is one of {', '.join(_LEVELS)}")
+    registrar = call.broker.schemas.registrar
+    await registrar.set_level(call.namespace, call.subject_if_any, cast(Level, level))
+    return Config(level)
+
+
+async def delete_config(call: RegistryCall) -> object:
+    before = await call.broker.schemas.registrar.set_level(
+        call.namespace, call.subject_if_any, None
+    )
+    return {"compatibilityLevel": before}
+
+
+async def get_mode(_: RegistryCall) -> object:
+    return {"mode": "READWRITE"}
+
+
+Handler = Callable[[RegistryCall], Awaitable[object]]
+_SUBJECT = "/subjects/{subject}"
+_VERSION = _SUBJECT + "/versions/{version}"
+
+ROUTES: list[tuple[str, str, Handler]] = [
+    ("GET", "/schemas/types", list_types),
+    ("GET", "/schemas/ids/{id}", get_schema),
+    ("GET", "/schemas/ids/{id}/schema", get_schema_text),
+    ("GET", "/schemas/ids/{id}/subjects", list_schema_subjects),
+    ("GET", "/schemas/ids/{id}/versions", list_schema_versions),
+    ("GET", "/subjects", list_subjects),
+    ("POST", _SUBJECT, look_up),
+    ("DELETE", _SUBJECT, delete),
+    ("GET", _SUBJECT + "/versions", list_versions),
+    ("POST", _SUBJECT + "/versions", register),
+    ("GET", _VERSION, get_version),
+    ("DELETE", _VERSION, delete),
+    ("GET", _VERSION + "/schema", get_version_text),
+    ("GET", _VERSION + "/referencedby", list_users),
+    ("POST", f"/compatibility{_SUBJECT}/versions", check_compatibility),
+    ("POST", f"/compatibility{_VERSION}", check_compatibility),
+    *(
+        (method, path, handler)
+        for path in ("/config", "/config/{subject}")
+        for method, handler in (("GET", get_config), ("PUT", set_config), ("DELETE", delete_config))
+    ),
+    ("GET", "/mode", get_mode),
+    ("GET", "/mode/{subject}", get_mode),
+]

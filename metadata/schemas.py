@@ -1,0 +1,171 @@
+"""The schema registry's records. Each namespace has its own subjects and its own ids.
+
+Every change also rewrites the namespace's head. That puts the changes in one order, and lets one
+read tell whether a cached registry is current.
+"""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from metadata.store import Delete, Item, Operation, Put, Store, Unchanged, scan
+from tierlog import formats
+from tierlog.errors import Corrupt
+from tierlog.schemas.source import SchemaType, Source
+
+HEADS = "registries/"
+SUBJECTS = "subjects/"
+SOURCES = "schemas/"
+_CACHED_NAMESPACES_MAX = 256
+_CACHED_SOURCE_BYTES_MAX = 64 << 20
+
+Level = Literal[
+    "NONE", "BACKWARD", "BACKWARD_TRANSITIVE", "FORWARD", "FORWARD_TRANSITIVE", "FULL",
+    "FULL_TRANSITIVE",
+]  # fmt: skip
+DEFAULT_LEVEL: Level = "BACKWARD"
+
+
+class Head(formats.Stored, frozen=True, kw_only=True):
+    sequence: int = 0
+    next_id: int = 1
+    compatibility: Level = DEFAULT_LEVEL
+
+
+class Version(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    number: int
+    id: int
+    type: SchemaType
+    fingerprint: str
+    topic: str = ""
+    """The topic whose values the subject's name says that it describes."""
+    uses: tuple[tuple[str, int], ...] = ()
+    """The subject and version of each reference."""
+    deleted_ms: int | None = None
+
+
+class Subject(formats.Stored, frozen=True, kw_only=True):
+    name: str
+    versions: tuple[Version, ...] = ()
+    compatibility: Level | None = None
+
+    @property
+    def live(self) -> list[Version]:
+        return [version for version in self.versions if version.deleted_ms is None]
+
+
+class Registry(NamedTuple):
+    namespace: str
+    head: Head
+    revision: int
+    """Of the head. 0 for a namespace that has never had a schema."""
+    subjects: dict[str, Subject]
+
+    def subject(self, name: str) -> Subject:
+        return self.subjects.get(name) or Subject(name=name)
+
+    def all_versions(self) -> list[tuple[str, Version]]:
+        return [(name, v) for name, subject in self.subjects.items() for v in subject.versions]
+
+
+def head_key(namespace: str) -> str:
+    return HEADS + namespace
+
+
+def subject_key(namespace: str, name: str) -> str:
+    return f"{SUBJECTS}{namespace}/{name}"
+
+
+def source_key(namespace: str, schema_id: int) -> str:
+    return f"{SOURCES}{namespace}/{schema_id}"
+
+
+class Registries:
+    """Reads are linearizable. What has not changed comes from memory."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._registries: dict[str, Registry] = {}
+        self._sources: dict[str, Source] = {}
+        self._source_bytes = 0
+
+    async def load(self, namespace: str) -> Registry:
+        return await self.as_of(namespace, await self._store.get(head_key(namespace)))
+
+    async def as_of(self, namespace: str, head: Item | None) -> Registry:
+        """The registry, no older than this reading of its head."""
+        if head is None:
+            return Registry(namespace, Head(), 0, {})
+        known = self._registries.get(namespace)
+        if known and known.revision >= head.revision:
+            return known
+        # The subjects may be newer than the head. A change based on the two then fails its swap.
+        subjects = [
+            formats.decode(item.value, Subject, item.key)
+            async for page in scan(self._store, subject_key(namespace, ""))
+            for item in page.items
+        ]
+        decoded = formats.decode(head.value, Head, head.key)
+        registry = Registry(namespace, decoded, head.revision, {s.name: s for s in subjects})
+        self._remember(registry)
+        return registry
+
+    async def sources(self, namespace: str, ids: Iterable[int]) -> dict[int, Source]:
+        """These schemas, and all that they refer to."""
+        found: dict[int, Source] = {}
+        wanted = list(ids)
+        for schema_id in wanted:
+            if schema_id not in found:
+                found[schema_id] = await self._source(source_key(namespace, schema_id))
+                wanted.extend(reference.id for reference in found[schema_id].references)
+        return found
+
+    async def commit(
+        self,
+        old: Registry,
+        subject: Subject | None = None,
+        source: Source | None = None,
+        compatibility: Level | None = None,
+    ) -> bool:
+        """False if the registry is no longer `old`. A new `source` has the head's next id."""
+        namespace, subjects = old.namespace, dict(old.subjects)
+        head = replace(
+            old.head,
+            sequence=old.head.sequence + 1,
+            next_id=source.id + 1 if source else old.head.next_id,
+            compatibility=compatibility or old.head.compatibility,
+        )
+        writes: list[Operation] = [Put(head_key(namespace), formats.encode(head))]
+        if source:
+            writes.append(Put(source_key(namespace, source.id), formats.encode(source)))
+        if subject and (subject.versions or subject.compatibility):
+            writes.append(Put(subject_key(namespace, subject.name), formats.encode(subject)))
+            subjects[subject.name] = subject
+        elif subject:
+            writes.append(Delete(subject_key(namespace, subject.name)))
+            subjects.pop(subject.name, None)
+        revision = await self._store.transact(
+            [Unchanged(head_key(namespace), old.revision)], writes
+        )
+        if revision is not None:
+            self._remember(Registry(namespace, head, revision, dict(sorted(subjects.items()))))
+        return revision is not None
+
+    def _remember(self, registry: Registry) -> None:
+        known = self._registries.pop(registry.namespace, registry)
+        self._registries[registry.namespace] = max(known, registry, key=lambda r: r.revision)
+        if len(self._registries) > _CACHED_NAMESPACES_MAX:
+            del self._registries[next(iter(self._registries))]
+
+    async def _source(self, key: str) -> Source:
+        if key not in self._sources:
+            item = await self._store.get(key)
+            if item is None:
+                raise Corrupt(f"{key} is missing from the metadata store")
+            if self._source_bytes > _CACHED_SOURCE_BYTES_MAX:
+                self._sources, self._source_bytes = {}, 0
+            self._sources[key] = formats.decode(item.value, Source, key)
+            self._source_bytes += len(item.value)
+        return self._sources[key]
