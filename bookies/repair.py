@@ -18,19 +18,19 @@ from tierlog.errors import TierlogError
 from tierlog.names import PartitionId
 
 
-def is_sound(replica: Replica, nodes: Nodes) -> bool:
-    """Live, staying, and with no damage since it got the replica."""
+def is_whole(replica: Replica, nodes: Nodes) -> bool:
+    """On a live bookie that has found no damage since it got the replica."""
     node = nodes.live_bookies.get(replica.bookie)
-    staying = nodes.bookie_state(replica.bookie) == "active"
-    return node is not None and staying and replica.boot > node.damaged_through
+    lost = nodes.bookie_state(replica.bookie) == "lost"
+    return node is not None and not lost and replica.boot > node.damaged_through
 
 
 def needs_repair(segment: Segment, nodes: Nodes) -> bool:
     """Also true on a full bookie, where it is eviction that helps."""
-    if not segment.replicas:
-        return False
     return len(segment.replicas) < segment.copies or not all(
-        is_sound(replica, nodes) and not nodes.live_bookies[replica.bookie].read_only
+        is_whole(replica, nodes)
+        and nodes.bookie_state(replica.bookie) == "active"
+        and not nodes.live_bookies[replica.bookie].read_only
         for replica in segment.replicas
     )
 

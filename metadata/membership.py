@@ -40,7 +40,8 @@ class Membership(Generic[formats.S]):
         self._key = key
         self._lease_seconds = lease_seconds
         self._lost = lost
-        self._created = 0
+        self.created = 0
+        """The revision that created the key."""
         self._granted = 0
         self._published: formats.S | None = None
         self._trusted_until = 0.0
@@ -95,7 +96,7 @@ class Membership(Generic[formats.S]):
         self._trust_from(asked_at)
         if (record := self.record) != self._published:
             put = Put(self._key, formats.encode(record), self.lease)
-            if not await self._store.transact([CreatedAt(self._key, self._created)], [put]):
+            if not await self._store.transact([CreatedAt(self._key, self.created)], [put]):
                 raise LeaseExpired(f"{self._key} was removed")
             self._published = record
 
@@ -109,7 +110,7 @@ class Membership(Generic[formats.S]):
         created = await self._store.transact([Unchanged(self._key, 0)], [put])
         if not created:
             raise Unavailable(f"another process is registered as {self._key}")
-        self.lease, self._created, self._published = lease, created, record
+        self.lease, self.created, self._published = lease, created, record
         self._trust_from(asked_at)
 
     def _trust_from(self, asked_at: float) -> None:

@@ -60,9 +60,12 @@ class Mirror(Generic[T]):
 
     async def reach(self, revision: int) -> None:
         """Wait for the change that was made under the prefix at `revision`."""
+        await self.until(lambda: self.revision >= revision, REACH_SECONDS_MAX)
+
+    async def until(self, holds: Callable[[], bool], seconds: float) -> None:
         try:
-            async with asyncio.timeout(REACH_SECONDS_MAX):
-                while self.revision < revision:
+            async with asyncio.timeout(seconds):
+                while not holds():
                     await self._advanced.wait()
         except TimeoutError:
             raise Unavailable("this node's view of the metadata lags behind") from None

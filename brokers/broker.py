@@ -1,0 +1,165 @@
+"""A broker: it owns partitions, and has no disk. The protocol adapters sit on top of it."""
+
+import asyncio
+import contextlib
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from bookies.pool import BookiePool
+from bookies.writer import Sender
+from brokers.budget import MemoryBudget, tail_cache_bytes
+from brokers.catalog import Catalog
+from brokers.log.context import LogContext
+from brokers.log.tail import TailCache
+from brokers.operations import DRAIN
+from brokers.owners import Owners
+from brokers.registry.service import Schemas
+from brokers.routing import Logs
+from brokers.steward import Steward
+from brokers.vigil import Vigil
+from metadata.cluster import join_cluster
+from metadata.membership import Membership
+from metadata.nodes import BROKERS, BrokerNode, Nodes, stable_hash
+from metadata.store import Store
+from tierlog.cold.reader import ColdReader
+from tierlog.errors import Unavailable
+from tierlog.runtime import Runtime
+from tierlog.runtime.network import join_address
+from tierlog.runtime.rpc import RpcClient, RpcServer
+from tierlog.runtime.tasks import Tasks, gather
+
+STOP_SECONDS_MAX = 10.0
+_REPORT_SECONDS = 1.0
+_ANNOUNCE_SECONDS_MAX = 1.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class BrokerConfig:
+    host: str = "127.0.0.1"
+    advertise: str = ""
+    rpc_port: int = 0
+    zone: str = ""
+    lease_seconds: int = 4
+    copies: int = 3
+    memory_bytes: int = 512 << 20
+    auto_create_topics: bool = True
+    default_partitions: int = 1
+
+
+class Broker:
+    """The attributes that are only declared here are set by `start`."""
+
+    id: int
+    cluster_id: str
+    owners: Owners
+    logs: Logs
+    membership: Membership[BrokerNode]
+
+    def __init__(
+        self, runtime: Runtime, store: Store, cold: ColdReader, config: BrokerConfig
+    ) -> None:
+        self.runtime = runtime
+        self.store = store
+        self.cold = cold
+        self.config = config
+        self.ready = False
+        self.tasks = Tasks()
+        self.rpc = RpcServer(runtime, self.tasks)
+        self.peers = RpcClient(runtime, self.tasks)
+        self.nodes = Nodes(store)
+        self.budget = MemoryBudget(config.memory_bytes)
+        self.topics = Catalog(runtime, store, config.copies)
+        self.schemas = Schemas(runtime, store)
+        self._steward: Steward | None = None
+
+    async def start(self, kafka_address: str, http_url: str) -> None:
+        """The adapters have bound their ports, so no other process has this broker's id."""
+        config, runtime, store, tasks = self.config, self.runtime, self.store, self.tasks
+        self.id = stable_hash(kafka_address) % (2**31 - 1)
+        self.cluster_id = (await join_cluster(store, runtime)).id
+        await gather([self.nodes.start(tasks), self.topics.mirror.start(tasks)])
+        port = await self.rpc.listen(config.host, config.rpc_port)
+        node = BrokerNode(
+            id=self.id,
+            zone=config.zone,
+            rpc_address=join_address(config.advertise or config.host, port),
+            kafka_address=kafka_address,
+            http_url=http_url,
+        )
+        self.membership = Membership(
+            runtime, store, tasks, f"{BROKERS}{self.id}", node, config.lease_seconds, self._lost
+        )
+        context = self._log_context()
+        self.owners = Owners(context, self.membership, self.topics)
+        self.logs = Logs(context, self.id, self.owners, self.rpc, self.peers)
+        self._steward = Steward(context, self.id, self.topics, self.owners)
+        self.topics.fence_deleted = self._steward.fence_deleted
+        await self._steward.start()
+        Vigil(store, tasks, self.peers, self.nodes, self.membership).start(self.rpc)
+        await self.membership.join()
+        await self.nodes.broker_mirror.reach(self.membership.created)
+        self.rpc.handle(DRAIN, self._drain)
+        self.nodes.broker_mirror.listeners.append(self._broker_changed)
+        tasks.every(_REPORT_SECONDS, self._report)
+        self.ready = True
+
+    async def stop(self) -> None:
+        """Safe after a failed start."""
+        if self._steward:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(STOP_SECONDS_MAX):
+                    await self._announce_leaving()
+                    await self._steward.hand_over_all()
+            self.owners.close_all("")
+            await self.membership.leave()
+        self.ready = False
+        self.rpc.close()
+        self.peers.close()
+        await self.tasks.cancel()
+
+    def _log_context(self) -> LogContext:
+        pool = BookiePool(self.runtime, self.tasks, self.peers, self.nodes)
+        return LogContext(
+            runtime=self.runtime,
+            tasks=self.tasks,
+            store=self.store,
+            pool=pool,
+            sender=Sender(pool),
+            cold=self.cold,
+            tails=TailCache(tail_cache_bytes(self.config.memory_bytes)),
+            budget=self.budget,
+            copies=self.config.copies,
+            lease_is_sure=lambda: self.membership.sure,
+        )
+
+    async def _announce_leaving(self) -> None:
+        """The others must know before the first handover, or they would send its clients back."""
+        self.membership.publish(replace(self.membership.record, draining=True))
+        mirror = self.nodes.broker_mirror
+        with contextlib.suppress(Unavailable):
+            await mirror.until(
+                lambda: (node := mirror.values.get(str(self.id))) is None or node.draining,
+                _ANNOUNCE_SECONDS_MAX,
+            )
+
+    async def _drain(self, draining: bool) -> int:
+        """Returns how many partitions are still here."""
+        self.membership.publish(replace(self.membership.record, draining=draining))
+        return len(self.owners.all_owned())
+
+    def _lost(self) -> None:
+        self.owners.close_all("the broker's lease is gone")
+
+    def _broker_changed(self, name: str, old: BrokerNode | None, new: BrokerNode | None) -> None:
+        if name == str(self.id) and new is None:
+            self.membership.check()
+
+    async def _report(self) -> None:
+        problems = [str(failure.error) for failure in self.owners.failures.values()]
+        problems += [
+            partition.problem for partition in self.owners.all_owned() if partition.problem
+        ]
+        more = f" (and {len(problems) - 1} more partitions)" if len(problems) > 1 else ""
+        problem = problems[0] + more if problems else ""
+        self.membership.publish(replace(self.membership.record, problem=problem))

@@ -1,0 +1,55 @@
+"""A broker's one memory budget, and its shares."""
+
+import asyncio
+
+UNACKNOWLEDGED_BYTES_MAX = 64 << 20
+"""Below the RPC's limit on unsent bytes, so that only a bookie that lags the quorum meets that."""
+
+
+def cold_cache_bytes(memory_bytes: int) -> int:
+    return memory_bytes // 4
+
+
+def tail_cache_bytes(memory_bytes: int) -> int:
+    return memory_bytes // 4
+
+
+class MemoryBudget:
+    """The half that is not cache: requests, replies, and entries that wait for their quorum.
+
+    Taking never fails, since the bytes are there already. Who sees `exhausted` stops reading.
+    """
+
+    def __init__(self, memory_bytes: int) -> None:
+        self.limit_bytes = memory_bytes // 2
+        self.used_bytes = 0
+        self._unacknowledged_bytes = 0
+        self._freed = asyncio.Event()
+
+    @property
+    def exhausted(self) -> bool:
+        return (
+            self.used_bytes >= self.limit_bytes
+            or self._unacknowledged_bytes >= UNACKNOWLEDGED_BYTES_MAX
+        )
+
+    def take(self, size_bytes: int) -> None:
+        self.used_bytes += size_bytes
+
+    def give(self, size_bytes: int) -> None:
+        self.used_bytes -= size_bytes
+        if not self.exhausted:
+            self._freed.set()
+
+    def take_entry(self, size_bytes: int) -> None:
+        self._unacknowledged_bytes += size_bytes
+        self.take(size_bytes)
+
+    def give_entry(self, size_bytes: int) -> None:
+        self._unacknowledged_bytes -= size_bytes
+        self.give(size_bytes)
+
+    async def room(self) -> None:
+        while self.exhausted:
+            self._freed.clear()
+            await self._freed.wait()

@@ -1,0 +1,124 @@
+"""Giving batches their offsets, and acknowledging them in order."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from brokers.log.context import LogContext
+from brokers.log.producers import Producers
+from metadata.partitions import PartitionRecord
+from tierlog.errors import OutcomeUnknown, require
+from tierlog.records.batch import Batch, BatchHeader, is_commit
+from tierlog.records.entry import Aborted, Entry, Kind, build_entry
+
+CHECKPOINT_BYTES = 1 << 20
+"""About how much a takeover reads to learn the producers' state."""
+_ENTRY_COST_BYTES = 512
+_LOG_BYTES_PER_SNAPSHOT_BYTE = 32
+
+
+class Appended(NamedTuple):
+    offset: int
+    append_time_ms: int
+    """-1 unless the topic has LogAppendTime."""
+
+
+class _Pending(NamedTuple):
+    entry: Entry
+    header: BatchHeader
+    waiters: list[tuple[asyncio.Future[Appended], Appended]]
+
+
+class Appender:
+    """Entries stay here until they are acknowledged, whichever segments they are sent to."""
+
+    def __init__(
+        self, context: LogContext, record: PartitionRecord, acknowledged: Callable[[Entry], None]
+    ) -> None:
+        self.end_offset = record.next_offset
+        """Of what is acknowledged."""
+        self.accepted = Producers(record.producers)
+        """The producers after every entry, pending ones too."""
+        self.settled = Producers(record.producers)
+        """The producers at `end_offset`."""
+        self._budget = context.budget
+        self._acknowledged = acknowledged
+        self._next_offset = record.next_offset
+        self._pending: deque[_Pending] = deque()
+        self._until_checkpoint_bytes = CHECKPOINT_BYTES
+
+    @property
+    def busy(self) -> bool:
+        return bool(self._pending)
+
+    def pending_entries(self) -> Iterator[Entry]:
+        return (pending.entry for pending in self._pending)
+
+    def add(self, batch: Batch, now_ms: int) -> Entry:
+        header, offset = batch.header, self._next_offset
+        kind, note = self._note_for(batch)
+        entry = build_entry(
+            [(batch.data, header.span)],
+            first_offset=offset,
+            arrival_ms=now_ms,
+            max_timestamp_ms=batch.max_timestamp_ms,
+            kind=kind,
+            note=note,
+        )
+        self.accepted.apply(header, offset, now_ms)
+        self._next_offset = entry.end_offset
+        self._until_checkpoint_bytes -= len(batch.data) + _ENTRY_COST_BYTES
+        self._budget.take_entry(len(entry.encoded))
+        self._pending.append(_Pending(entry, header, []))
+        return entry
+
+    def outcome(self, appended: Appended) -> asyncio.Future[Appended]:
+        """Resolves once the entry at that offset is acknowledged."""
+        future: asyncio.Future[Appended] = asyncio.get_running_loop().create_future()
+        if appended.offset < self.end_offset:
+            future.set_result(appended)
+        elif not self._pending:
+            future.set_exception(OutcomeUnknown("the partition has closed"))
+        else:
+            self._pending[-1].waiters.append((future, appended))
+        return future
+
+    async def drained(self) -> None:
+        await self.outcome(Appended(self._next_offset - 1, -1))
+
+    def acknowledge(self, end_offset: int) -> None:
+        while self.end_offset < end_offset:
+            entry, header, waiters = self._pending.popleft()
+            require(entry.first_offset == self.end_offset, "entries are acknowledged in order")
+            self.end_offset = entry.end_offset
+            self.settled.apply(header, entry.first_offset, entry.arrival_ms)
+            self._budget.give_entry(len(entry.encoded))
+            self._acknowledged(entry)
+            for future, appended in waiters:
+                if not future.done():
+                    future.set_result(appended)
+
+    def abandon(self, reason: str) -> None:
+        """A pending entry may be on a bookie, where the next owner may find it."""
+        while self._pending:
+            entry, _, waiters = self._pending.popleft()
+            self._budget.give_entry(len(entry.encoded))
+            for future, _ in waiters:
+                if not future.done():
+                    future.set_exception(
+                        OutcomeUnknown(f"the write may be stored or not: {reason}")
+                    )
+
+    def _note_for(self, batch: Batch) -> tuple[Kind, bytes]:
+        if batch.header.control and not is_commit(batch.data):
+            begun = self.accepted.transactions.get(batch.header.producer_id)
+            if begun:
+                aborted = Aborted(begun.producer_id, begun.first_offset, self._next_offset)
+                return Kind.ABORT, aborted.to_note()
+        if self._until_checkpoint_bytes > 0:
+            return Kind.DATA, b""
+        snapshot = self.accepted.snapshot()
+        spacing_bytes = len(snapshot) * _LOG_BYTES_PER_SNAPSHOT_BYTE
+        self._until_checkpoint_bytes = max(CHECKPOINT_BYTES, spacing_bytes)
+        return Kind.CHECKPOINT, snapshot

@@ -1,0 +1,27 @@
+"""What all the partitions of one broker share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from bookies.pool import BookiePool
+from bookies.writer import Sender
+from brokers.budget import MemoryBudget
+from brokers.log.tail import TailCache
+from metadata.store import Store
+from tierlog.cold.reader import ColdReader
+from tierlog.runtime import Runtime
+from tierlog.runtime.tasks import Tasks
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class LogContext:
+    runtime: Runtime
+    tasks: Tasks
+    store: Store
+    pool: BookiePool
+    sender: Sender
+    cold: ColdReader
+    tails: TailCache
+    budget: MemoryBudget
+    copies: int
+    lease_is_sure: Callable[[], bool]

@@ -1,0 +1,23 @@
+"""Why a partition refuses a batch. Nothing of a refused batch is stored."""
+
+from tierlog.errors import Invalid
+
+
+class TooLarge(Invalid):
+    code = "too_large"
+
+
+class OutOfOrderSequence(Invalid):
+    code = "out_of_order_sequence"
+
+
+class UnknownProducer(OutOfOrderSequence):
+    code = "unknown_producer"
+
+
+class StaleProducerEpoch(Invalid):
+    code = "stale_producer_epoch"
+
+
+class TransactionOpen(Invalid):
+    code = "transaction_open"

@@ -1,0 +1,231 @@
+"""One partition, as its owner serves it."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from brokers.log.appender import Appended, Appender
+from brokers.log.context import LogContext
+from brokers.log.errors import TooLarge
+from brokers.log.producers import OpenTransaction
+from brokers.log.reading import Offsets, Read, Reading
+from brokers.log.roller import Roller
+from brokers.log.tenure import Tenure
+from metadata.partitions import PartitionRecord
+from metadata.topics import Topic, is_internal
+from tierlog.errors import Fenced, NotOwner, OffsetOutOfRange, TierlogError
+from tierlog.records.batch import Batch, marker_batch, read_header, stamp_append_time
+from tierlog.records.entry import Entry
+
+__all__ = ["Appended", "Offsets", "OpenTransaction", "Partition", "Read"]
+
+HANDOVER_SECONDS_MAX = 1.0
+"""How long a handover waits for pending writes."""
+T = TypeVar("T")
+log = logging.getLogger(__name__)
+
+
+class Partition:
+    def __init__(self, context: LogContext, topic: Topic, tenure: Tenure) -> None:
+        self.id = tenure.partition
+        self.topic = topic
+        self.epoch = tenure.epoch
+        self.tenure = tenure
+        self.closed = False
+        self.leaving = False
+        """It takes no more writes."""
+        self._context = context
+        self._clock = context.runtime.clock
+        self._read_at = self._clock.monotonic()
+        self._appender = Appender(context, tenure.record, self._acknowledged)
+        self._reading = Reading(context, tenure, self._appender, topic.namespace)
+        self._roller = Roller(
+            context, tenure, self._appender, topic.settings, self._progressed, self.close
+        )
+        self._watchers: dict[Callable[[], None], None] = {}
+        self._close_callbacks: list[Callable[[], None]] = []
+        tenure.changed = self._reading.record_changed
+        tenure.ended = lambda: self.close("it has a later owner")
+
+    @property
+    def offsets(self) -> Offsets:
+        """As known here. A deposed owner that has not noticed yet knows too little."""
+        return self._reading.offsets
+
+    @property
+    def problem(self) -> str:
+        return self._roller.problem
+
+    @property
+    def idle_seconds(self) -> float:
+        if self._watchers or self._roller.writer or self._appender.accepted.transactions:
+            return 0.0
+        return self._clock.monotonic() - max(self._read_at, self._roller.written_at)
+
+    def append(self, batch: Batch) -> asyncio.Future[Appended]:
+        """The order of calls is the order in the log. A retry gets the offset of its first try."""
+        self._check_writable()
+        header, settings, now_ms = batch.header, self._roller.settings, self._clock.now_ms()
+        if header.size > settings.max_message_bytes:
+            raise TooLarge(
+                f"a batch of {header.size} bytes exceeds max.message.bytes, which is "
+                f"{settings.max_message_bytes} for topic {self.topic.name!r}"
+            )
+        append_time_ms = now_ms if settings.timestamp_type == "LogAppendTime" else -1
+        if header.producer_id >= 0:
+            offset = self._appender.accepted.check(header, self.topic.producer_floor)
+            if offset is not None:
+                return self._appender.outcome(Appended(offset, append_time_ms))
+        if append_time_ms >= 0:
+            batch = Batch(header, stamp_append_time(batch.data, now_ms), now_ms)
+        return self._write(batch, now_ms, append_time_ms)
+
+    def append_marker(
+        self, producer_id: int, producer_epoch: int, commit: bool
+    ) -> asyncio.Future[Appended]:
+        self._check_writable()
+        self._appender.accepted.check_epoch(producer_id, producer_epoch)
+        now_ms = self._clock.now_ms()
+        marker = marker_batch(producer_id, producer_epoch, commit, now_ms)
+        return self._write(Batch(read_header(marker), marker, -1), now_ms, -1)
+
+    def open_transactions(self) -> list[OpenTransaction]:
+        """Counting the batches and markers that are still pending."""
+        return list(self._appender.accepted.transactions.values())
+
+    def in_transaction(self, producer_id: int, producer_epoch: int) -> bool:
+        begun = self._appender.accepted.transactions.get(producer_id)
+        return begun is not None and begun.producer_epoch == producer_epoch
+
+    def sure_offsets(self) -> Offsets | None:
+        return self.offsets if not self.closed and self._context.lease_is_sure() else None
+
+    async def confirmed_offsets(self) -> Offsets:
+        """Never behind anything that any owner had acknowledged when this was called."""
+        self._check_open()
+        self._read_at = self._clock.monotonic()
+        writer = self._roller.writer
+        if writer is None or not await writer.confirm():
+            await self._as_owner(self.tenure.refresh())
+        return self.offsets
+
+    def read_memory(self, offset: int, bytes_max: int, committed_only: bool) -> Read | None:
+        """What `read` would give, if that takes no waiting."""
+        if self.closed or not self._context.lease_is_sure():
+            return None
+        self._read_at = self._clock.monotonic()
+        return self._reading.from_memory(offset, bytes_max, committed_only)
+
+    async def read(self, offset: int, bytes_max: int, committed_only: bool = False) -> Read:
+        """From the batch that holds `offset`, which comes whole whatever its size."""
+        self._check_open()
+        self._read_at = self._clock.monotonic()
+        # A consumer that is told "out of range" gives up its position, so that must be true.
+        if offset > self.offsets.end or not self._context.lease_is_sure():
+            await self.confirmed_offsets()
+        return await self._as_owner(self._reading.read(offset, bytes_max, committed_only))
+
+    async def find_time(self, timestamp_ms: int) -> tuple[int, int] | None:
+        """The offset and time of the first record with that time or a later one."""
+        await self.confirmed_offsets()
+        return await self._as_owner(self._reading.find_time(timestamp_ms))
+
+    async def seal(self) -> int:
+        """The offset up to which the log now lies in sealed segments."""
+        self._check_writable()
+        await self._as_owner(asyncio.shield(self._context.tasks.attempt(self._roller.seal(True))))
+        return self.tenure.record.next_offset
+
+    async def trim(self, offset: int) -> None:
+        """Make `offset` the start of the log. The offloader then removes the earlier records."""
+        if not 0 <= offset <= (end := (await self.confirmed_offsets()).end):
+            raise OffsetOutOfRange(f"offset {offset} is outside the log, which ends at {end}")
+        if offset > self.tenure.record.next_offset:
+            await self.seal()
+
+        def trimmed(record: PartitionRecord) -> PartitionRecord:
+            if is_internal(self.id):
+                needed = (
+                    s for s in record.segments if s.end_offset is None or s.end_offset > offset
+                )
+                record = replace(record, segments=tuple(needed))
+            return replace(record, start_offset=max(offset, record.start_offset))
+
+        await self._as_owner(self.tenure.update(trimmed))
+
+    def watch(self, callback: Callable[[], None]) -> None:
+        """Until `unwatch`, call back when the end moves, or the partition closes."""
+        self._watchers[callback] = None
+
+    def unwatch(self, callback: Callable[[], None]) -> None:
+        self._watchers.pop(callback, None)
+
+    def on_close(self, callback: Callable[[], None]) -> None:
+        self._close_callbacks.append(callback)
+
+    def configure(self, topic: Topic) -> None:
+        self.topic = topic
+        self._roller.settings = topic.settings
+
+    def review(self) -> None:
+        """Time has passed, or the bookies have changed."""
+        self._roller.review()
+
+    async def hand_over(self) -> None:
+        """Finish the pending writes and close the segment, so the next owner recovers nothing."""
+        self.leaving = True
+        with contextlib.suppress(TierlogError, TimeoutError):
+            async with asyncio.timeout(HANDOVER_SECONDS_MAX):
+                await self._appender.drained()
+            await self._roller.seal(reopen=False)
+        self.close("")
+
+    def close(self, reason: str) -> None:
+        if self.closed:
+            return
+        if reason:
+            log.warning("giving up partition %d of %r: %s", self.id.number, self.topic.name, reason)
+        self.closed = self.leaving = True
+        self._roller.stop()
+        self._appender.abandon(reason or "the partition has moved")
+        self._reading.close()
+        for callback in (*self._close_callbacks, *self._watchers):
+            callback()
+
+    def _write(self, batch: Batch, now_ms: int, append_time_ms: int) -> asyncio.Future[Appended]:
+        self._roller.check_writable()
+        entry = self._appender.add(batch, now_ms)
+        outcome = self._appender.outcome(Appended(entry.first_offset, append_time_ms))
+        self._roller.send(entry)
+        return outcome
+
+    def _progressed(self, end_offset: int) -> None:
+        self._appender.acknowledge(end_offset)
+        for callback in list(self._watchers):
+            callback()
+
+    def _acknowledged(self, entry: Entry) -> None:
+        self._reading.add(entry)
+        self._roller.count(entry)
+
+    async def _as_owner(self, work: Awaitable[T]) -> T:
+        with contextlib.suppress(Fenced):
+            result = await work
+            if not self.closed:
+                return result
+        raise self._moved()
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise self._moved()
+
+    def _check_writable(self) -> None:
+        if self.leaving:
+            raise self._moved()
+
+    def _moved(self) -> NotOwner:
+        return NotOwner(f"partition {self.id.number} of {self.topic.name!r} has left this broker")

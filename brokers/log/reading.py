@@ -1,0 +1,156 @@
+"""Reading a partition from wherever an offset lies: memory, bookies or the bucket."""
+
+from collections.abc import Awaitable, Callable
+from typing import NamedTuple, TypeVar
+
+from msgspec.structs import replace
+
+from bookies.reader import find_entry, read_entries
+from brokers.log.aborts import Aborts
+from brokers.log.appender import Appender
+from brokers.log.context import LogContext
+from brokers.log.tail import Tail
+from brokers.log.tenure import Tenure
+from metadata.partitions import PartitionRecord, Segment
+from tierlog.cold.layout import ColdPartition
+from tierlog.errors import Corrupt, OffsetOutOfRange, Unavailable
+from tierlog.records.batch import empty_batch
+from tierlog.records.entry import Aborted, Entry, Kind
+from tierlog.records.seek import first_at_or_after
+from tierlog.runtime.network import Buffer
+
+T = TypeVar("T")
+_ATTEMPTS_MAX = 4
+
+
+class Offsets(NamedTuple):
+    start: int
+    stable: int
+    """No transaction before it is still open."""
+    end: int
+
+
+class Read(NamedTuple):
+    batches: list[Buffer]
+    offsets: Offsets
+    aborted: list[Aborted]
+    """Only for a read of committed records."""
+    entries: list[Entry]
+    """The same batches with their arrival times, if they come from the hot tier."""
+
+
+class Reading:
+    def __init__(
+        self, context: LogContext, tenure: Tenure, appender: Appender, namespace: str
+    ) -> None:
+        self._context = context
+        self._tenure = tenure
+        self._appender = appender
+        self._cold = ColdPartition(namespace, *tenure.partition)
+        self._tail = Tail(context.tails)
+        self._aborts = Aborts(context.pool, tenure)
+        context.cold.forget(self._cold)
+
+    @property
+    def offsets(self) -> Offsets:
+        start, end = self._tenure.record.start_offset, self._appender.end_offset
+        return Offsets(start, max(start, self._appender.settled.stable_offset(end)), end)
+
+    def add(self, entry: Entry) -> None:
+        self._tail.add(entry)
+        if entry.kind == Kind.ABORT:
+            self._aborts.add(Aborted.from_note(entry.note))
+
+    def record_changed(self, old: PartitionRecord) -> None:
+        """What is evicted may be rewritten in the bucket, so no copy of it stays in memory."""
+        new = self._tenure.record
+        if (new.hot_offset, new.start_offset) != (old.hot_offset, old.start_offset):
+            self._tail.drop_before(new.hot_offset)
+            self._aborts.drop_before(new.hot_offset)
+            self._context.cold.forget(self._cold)
+
+    def close(self) -> None:
+        self._tail.drop_before(self._appender.end_offset)
+        self._context.cold.forget(self._cold)
+
+    def from_memory(self, offset: int, bytes_max: int, committed_only: bool) -> Read | None:
+        offsets = self.offsets
+        if not offsets.start <= offset <= offsets.end:
+            return None
+        limit = offsets.stable if committed_only else offsets.end
+        if offset >= limit:
+            return Read([], offsets, [], [])
+        entries = self._tail.read(offset, limit, bytes_max)
+        return self._hot_read(entries, committed_only) if entries else None
+
+    async def read(self, offset: int, bytes_max: int, committed_only: bool) -> Read:
+        return await self._despite_eviction(lambda: self._read(offset, bytes_max, committed_only))
+
+    async def find_time(self, timestamp_ms: int) -> tuple[int, int] | None:
+        return await self._despite_eviction(lambda: self._find_time(timestamp_ms))
+
+    async def _despite_eviction(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        """A segment may be dropped or moved during a read. Then the record says where to look."""
+        for _ in range(_ATTEMPTS_MAX - 1):
+            record = self._tenure.record
+            try:
+                return await attempt()
+            except (Corrupt, Unavailable):
+                await self._tenure.refresh()
+                if self._tenure.record.segments == record.segments:
+                    raise
+        return await attempt()
+
+    async def _read(self, offset: int, bytes_max: int, committed_only: bool) -> Read:
+        if read := self.from_memory(offset, bytes_max, committed_only):
+            return read
+        offsets = self.offsets
+        if not offsets.start <= offset <= offsets.end:
+            raise OffsetOutOfRange(
+                f"offset {offset} is outside the log, which has {offsets.start} to {offsets.end}"
+            )
+        segment = next((s for s in self._segments() if offset < s.sealed_end), None)
+        if segment is None or offset < segment.first_offset:
+            batches = await self._context.cold.read(self._cold, offset, bytes_max)
+            return Read(batches, self.offsets, [], [])
+        if not segment.replicas:
+            return Read([empty_batch(offset, segment.sealed_end)], offsets, [], [])
+        if committed_only:
+            await self._aborts.learn_from(offset)
+        partition, limit = self._tenure.partition, offsets.stable if committed_only else offsets.end
+        entries = await read_entries(self._context.pool, partition, segment, offset, bytes_max)
+        if offset < self._tenure.record.hot_offset:
+            raise Unavailable("the segment was evicted during the read, and its aborts with it")
+        return self._hot_read([e for e in entries if e.first_offset < limit], committed_only)
+
+    def _hot_read(self, entries: list[Entry], committed_only: bool) -> Read:
+        span = (entries[0].first_offset, entries[-1].end_offset)
+        aborted = self._aborts.overlapping(*span) if committed_only else []
+        return Read([entry.batches for entry in entries], self.offsets, aborted, entries)
+
+    async def _find_time(self, timestamp_ms: int) -> tuple[int, int] | None:
+        context, partition, record = self._context, self._tenure.partition, self._tenure.record
+        start, segments = record.start_offset, self._segments()
+        if start < record.hot_offset:
+            found = await context.cold.find_time(self._cold, timestamp_ms, start, record.hot_offset)
+            if found:
+                return found
+        for segment in segments:
+            offset = max(start, segment.first_offset)
+            while segment.replicas and offset < segment.sealed_end:
+                offset = await find_entry(context.pool, partition, segment, offset, timestamp_ms)
+                if offset < segment.sealed_end:
+                    entry, *_ = await read_entries(context.pool, partition, segment, offset, 0)
+                    search = (entry.batches, timestamp_ms, start)
+                    if found := await context.runtime.blocking(first_at_or_after, *search):
+                        return found
+                    offset = entry.end_offset
+        return None
+
+    def _segments(self) -> list[Segment]:
+        """The open one ends at what is acknowledged: no reader sees more."""
+        record = self._tenure.record
+        segments = list(record.sealed_segments)
+        if record.open_segment:
+            segments.append(replace(record.open_segment, end_offset=self._appender.end_offset))
+        return segments

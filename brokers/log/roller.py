@@ -1,0 +1,254 @@
+"""The open segment: when to end it, and the compare-and-swap that does."""
+
+import asyncio
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from bookies.placement import NotEnoughBookies, can_improve, check_enough, has_left, place
+from bookies.writer import SegmentWriter
+from brokers.log.appender import Appender
+from brokers.log.context import LogContext
+from brokers.log.tenure import Roll, Tenure
+from metadata.partitions import Segment
+from metadata.settings import UNLIMITED, TopicSettings
+from tierlog.errors import TierlogError, Unavailable
+from tierlog.records.entry import Entry, Kind
+
+SEGMENTS_SOFT_MAX = 256
+"""From here on, only a failure ends a segment. That bounds etcd's use while S3 is down."""
+SEGMENTS_MAX = 512
+SEGMENT_ENTRIES_MAX = 200_000
+ACTIVE_SECONDS = 10.0
+"""A partition that was written this recently gets its next segment at once."""
+STALL_SECONDS_MAX = 20.0
+_PAUSE_SECONDS_MIN, _PAUSE_SECONDS_MAX = 0.02, 0.5
+log = logging.getLogger(__name__)
+
+
+@dataclass(slots=True)
+class _Contents:
+    """What is acknowledged in the open segment."""
+
+    size_bytes: int = 0
+    entries: int = 0
+    has_aborts: bool = False
+    first_at: float = 0.0
+
+
+class Roller:
+    def __init__(
+        self,
+        context: LogContext,
+        tenure: Tenure,
+        appender: Appender,
+        settings: TopicSettings,
+        progressed: Callable[[int], None],
+        give_up: Callable[[str], None],
+    ) -> None:
+        self.settings = settings
+        self.writer: SegmentWriter | None = None
+        self.problem = ""
+        self.written_at = -ACTIVE_SECONDS
+        self._context = context
+        self._now = context.runtime.clock.monotonic
+        self._tenure = tenure
+        self._appender = appender
+        self._progressed = progressed
+        self._give_up = give_up
+        self._contents = _Contents()
+        self._unresolved: Roll | None = None
+        self._one_at_a_time = asyncio.Lock()
+        self._rolling = False
+        self._stopped = False
+        self._age_timer: asyncio.TimerHandle | None = None
+
+    @property
+    def ack_quorum(self) -> int:
+        return max(self.settings.min_insync_replicas, self._context.copies // 2 + 1)
+
+    @property
+    def crowded(self) -> bool:
+        return len(self._tenure.record.segments) >= SEGMENTS_SOFT_MAX
+
+    def check_writable(self) -> None:
+        """Refuse a batch before it has an offset, if it could only wait."""
+        if self.writer is None:
+            check_enough(self._context.pool.nodes, self.ack_quorum)
+            self._check_room(len(self._tenure.record.sealed_segments))
+
+    def send(self, entry: Entry) -> None:
+        self.written_at = self._now()
+        if self.writer:
+            self.writer.send(entry)
+        else:
+            self.review()
+
+    def count(self, entry: Entry) -> None:
+        contents = self._contents
+        if not contents.entries:
+            contents.first_at = self._now()
+            loop = asyncio.get_running_loop()
+            self._age_timer = loop.call_later(self._age_seconds_max + 0.001, self.review)
+        contents.entries += 1
+        contents.size_bytes += len(entry.encoded)
+        contents.has_aborts |= entry.kind == Kind.ABORT
+        if self._is_full and not self.crowded:
+            self.review()
+
+    def review(self) -> None:
+        """Roll in the background, if there is a reason."""
+        if self.writer and self.writer.fenced:
+            self._give_up("a later owner has fenced it")
+        elif not self._rolling and self._has_reason():
+            self._rolling = True
+            self._context.tasks.spawn(self._roll_while_needed())
+
+    async def seal(self, reopen: bool) -> None:
+        """End the segment now, so that all that is acknowledged lies in sealed ones."""
+        try:
+            async with self._one_at_a_time:
+                await self._resolve()
+                await self._tenure.refresh()
+                if self._contents.entries or not reopen:
+                    await self._roll(reopen, insist=True)
+        finally:
+            self.review()
+
+    def stop(self) -> None:
+        self._stopped = True
+        self._end_writing()
+
+    @property
+    def _age_seconds_max(self) -> float:
+        settings = self.settings
+        expires = settings.expires and settings.retention_ms != UNLIMITED
+        retention_ms = max(settings.retention_ms, 1000) if expires else settings.segment_ms
+        return min(settings.segment_ms, retention_ms, 2**40) / 1000
+
+    @property
+    def _is_full(self) -> bool:
+        contents = self._contents
+        too_many = contents.entries >= SEGMENT_ENTRIES_MAX
+        return too_many or contents.size_bytes >= self.settings.segment_bytes
+
+    @property
+    def _is_active(self) -> bool:
+        return self._appender.busy or self._now() - self.written_at < ACTIVE_SECONDS
+
+    def _has_reason(self) -> bool:
+        writer, pool = self.writer, self._context.pool
+        if self._stopped:
+            return False
+        if writer is None:
+            return self._unresolved is not None or self._appender.busy
+        segment = writer.segment
+        if any(writer.quorum.failed) or any(has_left(pool.nodes, r) for r in segment.replicas):
+            return True
+        if segment.ack_quorum < self.ack_quorum:
+            return True
+        if self.crowded:
+            return False
+        if not self._contents.entries:
+            return not self._is_active or can_improve(pool, segment)
+        too_old = self._now() - self._contents.first_at >= self._age_seconds_max
+        return too_old or self._is_full or can_improve(pool, segment)
+
+    async def _roll_while_needed(self) -> None:
+        pause, stalled_since, stalled_at = 0.0, self._now(), self._appender.end_offset
+        while self._has_reason():
+            try:
+                async with self._one_at_a_time:
+                    await self._roll_once()
+                self.problem = ""
+            except TierlogError as error:
+                if not self.problem and not self._stopped:
+                    log.warning("partition %s cannot roll: %s", self._tenure.partition, error)
+                self.problem = str(error)
+            if self._appender.end_offset > stalled_at or not self._appender.busy:
+                stalled_since, stalled_at = self._now(), self._appender.end_offset
+            elif self._now() - stalled_since > STALL_SECONDS_MAX:
+                self._give_up(self.problem or "no bookies take its writes")
+            await asyncio.sleep(pause)
+            pause = min(max(2 * pause, _PAUSE_SECONDS_MIN), _PAUSE_SECONDS_MAX)
+        self._rolling, self.problem = False, ""
+
+    async def _roll_once(self) -> None:
+        await self._resolve()
+        if self.writer and self.writer.quorum.reachable and self._has_reason():
+            # Sending the swap ends the segment, so first make sure that etcd is there to take it.
+            await self._tenure.refresh()
+        if self._has_reason():
+            await self._roll(reopen=True, insist=False)
+
+    async def _roll(self, reopen: bool, insist: bool) -> None:
+        if self._stopped:
+            raise Unavailable(f"partition {self._tenure.partition} is closed")
+        writer, opened = self.writer, None
+        try:
+            if reopen and self._is_active:
+                opened = self._new_segment()
+        except Unavailable:
+            # A segment that takes no writes is closed anyway: its offload may be what frees space.
+            if not insist and (writer is None or writer.quorum.reachable):
+                raise
+        if writer or opened:
+            closed = self._closed(writer) if writer else None
+            self._end_writing()
+            appender = self._appender
+            self._unresolved = Roll.at(appender.end_offset, appender.settled, closed, opened)
+            await self._resolve()
+
+    async def _resolve(self) -> None:
+        """Nothing is acknowledged until the outcome of a swap that was sent is known."""
+        if (roll := self._unresolved) is None:
+            return
+        await self._tenure.update(roll.apply)
+        self._unresolved = None
+        if roll.opened and not self._stopped:
+            sender, tenure = self._context.sender, self._tenure
+            self.writer = SegmentWriter(
+                sender, tenure.partition, roll.opened, tenure.epoch, self._progressed, self.review
+            )
+            for entry in self._appender.pending_entries():
+                self.writer.send(entry)
+
+    def _end_writing(self) -> None:
+        if self.writer:
+            self.writer.stop()
+        if self._age_timer:
+            self._age_timer.cancel()
+        self.writer, self._contents = None, _Contents()
+
+    def _closed(self, writer: SegmentWriter) -> Segment:
+        return replace(
+            writer.segment,
+            end_offset=self._appender.end_offset,
+            replicas=writer.quorum.holders(),
+            sealed_ms=self._context.runtime.clock.now_ms(),
+            size_bytes=self._contents.size_bytes,
+            has_aborts=self._contents.has_aborts,
+        )
+
+    def _new_segment(self) -> Segment:
+        context = self._context
+        self._check_room(len(self._tenure.record.segments))
+        if self.ack_quorum > context.copies:
+            raise NotEnoughBookies(f"min.insync.replicas exceeds the {context.copies} copies")
+        return Segment(
+            id=context.runtime.new_id(),
+            first_offset=self._appender.end_offset,
+            ack_quorum=self.ack_quorum,
+            copies=context.copies,
+            replicas=place(context.pool, context.copies, self.ack_quorum),
+            opened_ms=context.runtime.clock.now_ms(),
+        )
+
+    def _check_room(self, segments: int) -> None:
+        if segments >= SEGMENTS_MAX:
+            raise Unavailable(
+                f"partition {self._tenure.partition} has {SEGMENTS_MAX} segments that wait for "
+                "the offloader, and takes no more"
+            )

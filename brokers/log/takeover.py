@@ -1,0 +1,101 @@
+"""Taking a partition over: raise its epoch, recover its open segment, and close that."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from bookies.protocol import READ_BYTES_MAX
+from bookies.reader import read_entries
+from bookies.recovery import Recovered, recover
+from brokers.log.context import LogContext
+from brokers.log.producers import Producers
+from brokers.log.salvage import with_gap_at_end
+from brokers.log.tenure import Roll, Tenure
+from metadata.partitions import Owner, decode_partition, owner_key, partition_key, swap_partition
+from metadata.store import Put, Store, Unchanged
+from metadata.topics import Topic, UnknownTopic, decode_topic, is_internal, topic_key
+from tierlog import formats
+from tierlog.errors import NotOwner, Unavailable
+from tierlog.names import PartitionId
+from tierlog.records.batch import split
+from tierlog.records.entry import Kind
+
+_ATTEMPTS_MAX = 4
+
+
+class Claimant(NamedTuple):
+    broker: int
+    lease: int
+
+
+async def claim(store: Store, partition: PartitionId, topic: Topic, claimant: Claimant) -> Tenure:
+    """In one transaction: put the owner key under the lease, and raise the epoch.
+
+    The topic must still exist, or a broker with an old view could bring back a purged partition.
+    """
+    keys = [partition_key(partition), owner_key(partition), topic_key(topic.namespace, topic.name)]
+    for _ in range(_ATTEMPTS_MAX):
+        item, owner, named = await store.get_many(keys)
+        if not is_internal(partition) and (named is None or decode_topic(named).id != topic.id):
+            raise UnknownTopic.named(topic.name)
+        if owner and owner.lease != claimant.lease:
+            raise NotOwner(f"another broker owns partition {partition}")
+        old = decode_partition(item)
+        new = replace(old.record, epoch=old.record.epoch + 1)
+        unchanged = [
+            Unchanged(key, found.revision if found else 0)
+            for key, found in zip(keys[1:], (owner, named), strict=True)
+        ]
+        owned = formats.encode(Owner(broker=claimant.broker, epoch=new.epoch))
+        put = Put(keys[1], owned, claimant.lease)
+        if swapped := await swap_partition(store, partition, old, new, unchanged, [put]):
+            return Tenure(store, partition, swapped)
+    raise Unavailable(f"the record of partition {partition} keeps changing")
+
+
+async def retire(context: LogContext, partition: PartitionId) -> None:
+    """Fence whoever owns a deleted topic's partition, and close its segment. Nobody follows."""
+    for _ in range(_ATTEMPTS_MAX):
+        old = decode_partition(await context.store.get(partition_key(partition)))
+        if not old.revision:
+            return
+        new = replace(old.record, epoch=old.record.epoch + 1)
+        if swapped := await swap_partition(context.store, partition, old, new):
+            await close_open_segment(context, Tenure(context.store, partition, swapped))
+            return
+    raise Unavailable(f"the record of partition {partition} keeps changing")
+
+
+async def close_open_segment(context: LogContext, tenure: Tenure, salvage: bool = False) -> None:
+    """The partition may be served once this has returned, and no earlier."""
+    segment = tenure.record.open_segment
+    if segment is None:
+        return
+    recovered = await recover(context.pool, tenure.partition, segment, tenure.epoch, salvage)
+    producers = await _replay_producers(context, tenure, recovered)
+    roll = Roll.at(recovered.segment.sealed_end, producers, recovered.segment, None)
+    if recovered.certain:
+        await tenure.update(roll.apply)
+    else:
+        gap_id, now_ms = context.runtime.new_id(), context.runtime.clock.now_ms()
+        await tenure.update(
+            lambda old: (
+                with_gap_at_end(roll.apply(old), gap_id, now_ms) if old.open_segment else old
+            )
+        )
+
+
+async def _replay_producers(context: LogContext, tenure: Tenure, recovered: Recovered) -> Producers:
+    segment = recovered.segment
+    producers = Producers(tenure.record.producers)
+    offset = recovered.checkpoint_offset or segment.first_offset
+    while offset < segment.sealed_end:
+        for entry in await read_entries(
+            context.pool, tenure.partition, segment, offset, READ_BYTES_MAX
+        ):
+            if entry.kind == Kind.CHECKPOINT:
+                producers = Producers(entry.note)
+            for header, _ in split(entry.batches):
+                producers.apply(header, header.base_offset, entry.arrival_ms)
+            offset = entry.end_offset
+    return producers

@@ -1,0 +1,178 @@
+"""Who owns which partition, and this broker's taking and leaving of them."""
+
+import asyncio
+import contextlib
+import logging
+from typing import NamedTuple
+
+from bookies.recovery import NeedsOperator
+from brokers.catalog import Catalog
+from brokers.log.context import LogContext
+from brokers.log.partition import Partition
+from brokers.log.takeover import Claimant, claim, close_open_segment
+from metadata.membership import Membership
+from metadata.mirror import Mirror, stored
+from metadata.nodes import BrokerNode, choose
+from metadata.partitions import OWNERS, Loaded, Owner, owner_key
+from metadata.store import Delete, Item, Unchanged
+from metadata.topics import Topic, is_internal
+from tierlog.errors import Fenced, NotFound, NotOwner, OutcomeUnknown, TierlogError, Unavailable
+from tierlog.names import PartitionId
+
+TAKEOVERS_AT_ONCE_MAX = 128
+_RETRY_SECONDS = 0.25
+_OPERATOR_RETRY_SECONDS = 10.0
+log = logging.getLogger(__name__)
+
+
+class Held(NamedTuple):
+    owner: Owner
+    revision: int
+
+
+class Failure(NamedTuple):
+    error: TierlogError
+    retry_at: float
+
+
+class Owners:
+    def __init__(
+        self, context: LogContext, membership: Membership[BrokerNode], topics: Catalog
+    ) -> None:
+        self.mirror = Mirror(context.store, OWNERS, _decode_held)
+        self.failures: dict[PartitionId, Failure] = {}
+        """Of the latest takeovers that failed."""
+        self.stopping = False
+        self._context = context
+        self._membership = membership
+        self._topics = topics
+        self._id = membership.record.id
+        self._brokers = context.pool.nodes.brokers
+        self._owned: dict[PartitionId, Partition] = {}
+        self._taking: dict[PartitionId, asyncio.Future[Partition]] = {}
+        self._missed: dict[PartitionId, Loaded] = {}
+        """The latest record that the watch brought during a takeover."""
+        self._turns = asyncio.Semaphore(TAKEOVERS_AT_ONCE_MAX)
+
+    def owned(self, partition: PartitionId) -> Partition | None:
+        return self._owned.get(partition)
+
+    def all_owned(self) -> list[Partition]:
+        return list(self._owned.values())
+
+    def is_here(self, partition: PartitionId) -> bool:
+        return partition in self._owned or partition in self._taking
+
+    def leader(self, partition: PartitionId) -> BrokerNode | None:
+        """The owner, or the broker that will take the partition on first use."""
+        if (here := self._owned.get(partition)) and not here.leaving:
+            return self._membership.record
+        held = self.mirror.values.get(str(partition))
+        if held and held.owner.broker != self._id:
+            return self._brokers.get(str(held.owner.broker)) or self.default_owner(partition)
+        return self.default_owner(partition)
+
+    def default_owner(self, partition: PartitionId) -> BrokerNode | None:
+        staying = [name for name, node in self._brokers.items() if not node.draining]
+        names = staying or list(self._brokers)
+        name = names[0] if len(names) == 1 else choose(str(partition), names)
+        return self._brokers[name] if name else None
+
+    async def take(self, topic: Topic, number: int) -> Partition:
+        """The partition, if it is this broker's. Callers share one takeover."""
+        partition_id = topic.partition(number)
+        partition = self._owned.get(partition_id)
+        if partition is None:
+            partition = await asyncio.shield(self.start_taking(topic, partition_id))
+        if partition.leaving:
+            raise NotOwner(f"partition {number} of {topic.name!r} is moving to another broker")
+        if is_internal(partition_id) and partition.topic is not topic:
+            partition.configure(topic)
+        return partition
+
+    def start_taking(
+        self, topic: Topic, partition: PartitionId, salvage: bool = False
+    ) -> asyncio.Future[Partition]:
+        if taking := self._taking.get(partition):
+            return taking
+        leader = self.leader(partition)
+        if self.stopping or leader is None or leader.id != self._id:
+            raise NotOwner(f"partition {partition.number} of {topic.name!r} is another broker's")
+        failure = self.failures.get(partition)
+        if failure and not salvage and self._now() < failure.retry_at:
+            raise type(failure.error)(str(failure.error))
+        taking = self._context.tasks.attempt(self._take(topic, partition, salvage))
+        self._taking[partition] = taking
+        return taking
+
+    async def hand_over(self, partition: Partition) -> None:
+        async with self._turns:
+            await partition.hand_over()
+            with contextlib.suppress(TierlogError):
+                item = await self._context.store.get(owner_key(partition.id))
+                if item and (held := _decode_held(item)).owner.epoch == partition.epoch:
+                    await self.release(partition.id, held)
+
+    async def release(self, partition: PartitionId, held: Held) -> None:
+        key = owner_key(partition)
+        await self._context.store.transact([Unchanged(key, held.revision)], [Delete(key)])
+
+    def record_changed(self, partition: PartitionId, loaded: Loaded) -> None:
+        if partition in self._owned:
+            self._owned[partition].tenure.observe(*loaded)
+        elif partition in self._taking:
+            self._missed[partition] = loaded
+
+    def close_all(self, reason: str) -> None:
+        for partition in self.all_owned():
+            partition.close(reason)
+
+    async def _take(self, topic: Topic, partition_id: PartitionId, salvage: bool) -> Partition:
+        try:
+            async with self._turns:
+                partition = await self._take_over(topic, partition_id, salvage)
+        except (Fenced, NotOwner, NotFound) as error:
+            self.failures.pop(partition_id, None)
+            raise (NotOwner(str(error)) if isinstance(error, Fenced) else error) from None
+        except TierlogError as error:
+            raise self._failed(partition_id, error) from error
+        finally:
+            del self._taking[partition_id]
+            missed = self._missed.pop(partition_id, None)
+        self.failures.pop(partition_id, None)
+        self._owned[partition_id] = partition
+        partition.on_close(lambda: self._forget(partition_id))
+        if missed:
+            partition.tenure.observe(*missed)
+        return partition
+
+    async def _take_over(self, topic: Topic, partition: PartitionId, salvage: bool) -> Partition:
+        context, lease = self._context, self._membership.lease
+        if not lease:
+            raise NotOwner("this broker is waiting for a new lease")
+        tenure = await claim(context.store, partition, topic, Claimant(self._id, lease))
+        await close_open_segment(context, tenure, salvage)
+        if self._membership.lease != lease or self.stopping:
+            raise NotOwner("this broker lost its lease during the takeover")
+        return Partition(context, self._topics.by_id.get(topic.id, topic), tenure)
+
+    def _failed(self, partition: PartitionId, error: TierlogError) -> TierlogError:
+        if isinstance(error, OutcomeUnknown):
+            # Whatever became of the takeover, the caller's own request has changed nothing.
+            error = Unavailable(str(error))
+        before = self.failures.get(partition)
+        if before is None or type(before.error) is not type(error):
+            log.warning("cannot take partition %s: %s", partition, error)
+        seconds = _OPERATOR_RETRY_SECONDS if isinstance(error, NeedsOperator) else _RETRY_SECONDS
+        self.failures[partition] = Failure(error, self._now() + seconds)
+        return error
+
+    def _forget(self, partition: PartitionId) -> None:
+        del self._owned[partition]
+
+    def _now(self) -> float:
+        return self._context.runtime.clock.monotonic()
+
+
+def _decode_held(item: Item) -> Held:
+    return Held(stored(Owner)(item), item.revision)

@@ -1,0 +1,214 @@
+"""Any partition from any broker: each operation goes to the owner, and follows it as it moves."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+import msgspec
+
+from brokers.log.context import LogContext
+from brokers.log.partition import Appended, Offsets, Partition, Read
+from brokers.log.salvage import give_up_unreadable
+from brokers.owners import Owners
+from metadata.topics import Topic
+from tierlog.errors import NotOwner, OutcomeUnknown, Unavailable
+from tierlog.records.batch import Batch, read_header
+from tierlog.records.entry import Aborted, parse_entries
+from tierlog.runtime.network import Buffer
+from tierlog.runtime.rpc import Method, RpcClient, RpcServer
+
+RETRY_SECONDS_MAX = 10.0
+READ_BYTES_MAX = 16 << 20
+_CALL_SECONDS = 30.0
+_PAUSE_SECONDS_MIN, _PAUSE_SECONDS_MAX = 0.01, 0.25
+
+
+class _About(msgspec.Struct, frozen=True):
+    topic: Topic
+    number: int
+
+
+class _At(_About, frozen=True):
+    value: int
+    """An offset or a time."""
+
+
+class _Fetch(_At, frozen=True):
+    bytes_max: int
+    committed_only: bool
+    wait_seconds: float
+
+
+class _Fetched(msgspec.Struct, frozen=True):
+    offsets: Offsets
+    aborted: list[Aborted]
+    hot: bool
+    parts: list[memoryview]
+    """Entries if hot, and else batches."""
+
+
+Request = TypeVar("Request", bound=_About)
+Reply = TypeVar("Reply")
+
+_APPEND = Method("log.append", _At, Appended)
+_READ = Method("log.read", _Fetch, _Fetched)
+_OFFSETS = Method("log.offsets", _About, Offsets)
+_FIND_TIME = Method("log.find_time", _At, list[int])
+_SEAL = Method("log.seal", _About, int)
+_TRIM = Method("log.trim", _At, int)
+_SALVAGE = Method("log.salvage", _About, list[tuple[int, int]])
+
+
+class Logs:
+    def __init__(
+        self,
+        context: LogContext,
+        broker_id: int,
+        owners: Owners,
+        server: RpcServer,
+        peers: RpcClient,
+    ) -> None:
+        self._context = context
+        self._id = broker_id
+        self._owners = owners
+        self._peers = peers
+        server.handle_bulk(_APPEND, self._append)
+        server.handle(_READ, self._read)
+        server.handle(_OFFSETS, self._offsets)
+        server.handle(_FIND_TIME, self._find_time)
+        server.handle(_SEAL, self._seal)
+        server.handle(_TRIM, self._trim)
+        server.handle(_SALVAGE, self._salvage)
+
+    async def append(self, topic: Topic, number: int, batch: Batch) -> Appended:
+        """After an unknown outcome it tries again only if the batch has a producer id."""
+        request, here = (
+            _At(topic, number, batch.max_timestamp_ms),
+            partial(self._append, data=batch.data),
+        )
+        repeatable = batch.header.producer_id >= 0
+        return await self._route(_APPEND, here, request, [batch.data], repeatable)
+
+    async def read(
+        self,
+        topic: Topic,
+        number: int,
+        offset: int,
+        bytes_max: int,
+        committed_only: bool = False,
+        wait_seconds: float = 0,
+    ) -> Read:
+        bytes_max = min(bytes_max, READ_BYTES_MAX)
+        request = _Fetch(topic, number, offset, bytes_max, committed_only, wait_seconds)
+        found = await self._route(_READ, self._read, request, seconds=wait_seconds)
+        if not found.hot:
+            return Read(list(found.parts), found.offsets, found.aborted, [])
+        entries = [entry for part in found.parts for entry in parse_entries(part)]
+        return Read([entry.batches for entry in entries], found.offsets, found.aborted, entries)
+
+    async def offsets(self, topic: Topic, number: int) -> Offsets:
+        return await self._route(_OFFSETS, self._offsets, _About(topic, number))
+
+    async def find_time(
+        self, topic: Topic, number: int, timestamp_ms: int
+    ) -> tuple[int, int] | None:
+        found = await self._route(_FIND_TIME, self._find_time, _At(topic, number, timestamp_ms))
+        return (found[0], found[1]) if found else None
+
+    async def seal(self, topic: Topic, number: int) -> int:
+        return await self._route(_SEAL, self._seal, _About(topic, number))
+
+    async def trim(self, topic: Topic, number: int, offset: int) -> int:
+        """Returns the new start of the log."""
+        return await self._route(_TRIM, self._trim, _At(topic, number, offset))
+
+    async def salvage(self, topic: Topic, number: int) -> list[tuple[int, int]]:
+        """Give up what is lost. Returns the hot tier's gaps, as (first offset, end offset)."""
+        return await self._route(_SALVAGE, self._salvage, _About(topic, number))
+
+    async def _route(
+        self,
+        method: Method[Request, Reply],
+        here: Callable[[Request], Awaitable[Reply]],
+        request: Request,
+        payload: Sequence[Buffer] = (),
+        repeatable: bool = True,
+        seconds: float = 0,
+    ) -> Reply:
+        partition, now = (
+            request.topic.partition(request.number),
+            self._context.runtime.clock.monotonic,
+        )
+        deadline, pause = now() + RETRY_SECONDS_MAX, _PAUSE_SECONDS_MIN
+        unknown: OutcomeUnknown | None = None
+        while True:
+            try:
+                if (leader := self._owners.leader(partition)) is None:
+                    raise NotOwner("no broker is alive")
+                if leader.id == self._id:
+                    return await here(request)
+                call = (leader.rpc_address, method, request, _CALL_SECONDS + seconds, payload)
+                return await self._peers.call(*call)
+            except OutcomeUnknown as error:
+                if not repeatable or now() > deadline:
+                    raise
+                unknown = error
+            except Unavailable as error:
+                if now() > deadline:
+                    raise (unknown or error) from None
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _PAUSE_SECONDS_MAX)
+
+    async def _partition(self, request: _About) -> Partition:
+        return await self._owners.take(request.topic, request.number)
+
+    async def _append(self, request: _At, data: Buffer) -> Appended:
+        batch = Batch(read_header(data), data, request.value)
+        await self._context.budget.room()
+        return await (await self._partition(request)).append(batch)
+
+    async def _read(self, request: _Fetch) -> _Fetched:
+        partition = await self._partition(request)
+        moved = asyncio.Event()
+        partition.watch(moved.set)
+        query = (request.value, request.bytes_max, request.committed_only)
+        try:
+            read = await partition.read(*query)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(request.wait_seconds):
+                    while request.wait_seconds and not read.batches:
+                        await moved.wait()
+                        moved.clear()
+                        read = await partition.read(*query)
+        finally:
+            partition.unwatch(moved.set)
+        parts = [entry.encoded for entry in read.entries] or [memoryview(b) for b in read.batches]
+        return _Fetched(read.offsets, read.aborted, bool(read.entries), parts)
+
+    async def _offsets(self, request: _About) -> Offsets:
+        return await (await self._partition(request)).confirmed_offsets()
+
+    async def _find_time(self, request: _At) -> list[int]:
+        return list(await (await self._partition(request)).find_time(request.value) or ())
+
+    async def _seal(self, request: _About) -> int:
+        return await (await self._partition(request)).seal()
+
+    async def _trim(self, request: _At) -> int:
+        partition = await self._partition(request)
+        await partition.trim(request.value)
+        return partition.offsets.start
+
+    async def _salvage(self, request: _About) -> list[tuple[int, int]]:
+        partition_id = request.topic.partition(request.number)
+        if self._owners.is_here(partition_id) and not self._owners.owned(partition_id):
+            raise Unavailable("a takeover of the partition is under way")
+        partition = self._owners.owned(partition_id) or await asyncio.shield(
+            self._owners.start_taking(request.topic, partition_id, salvage=True)
+        )
+        await partition.seal()
+        await give_up_unreadable(self._context, partition.tenure)
+        sealed = partition.tenure.record.sealed_segments
+        return [(gap.first_offset, gap.sealed_end) for gap in sealed if not gap.replicas]
