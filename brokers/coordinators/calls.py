@@ -1,0 +1,88 @@
+"""What coordinators and the owners of partitions ask of one another, and how a call finds them."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from types import NoneType
+from typing import Any, NamedTuple
+
+from brokers.broker import Broker
+from brokers.coordinators.transactions import Producer, Target, Verdict
+from cursor.changes import GroupKey, Position
+from cursor.views import GroupView
+from tierlog.errors import Unavailable
+from tierlog.names import PartitionId
+from tierlog.runtime.rpc import Method, Reply, Request
+
+PATIENCE_SECONDS = 8.0
+"""Longer than a broker's lease, so that a call outlasts a failover."""
+_RETRY_SECONDS = 0.1
+
+
+class Claim(NamedTuple):
+    producer: Producer
+    target: Target
+
+
+class Marker(NamedTuple):
+    producer: Producer
+    target: Target
+    commit: bool
+
+
+class Ruling(NamedTuple):
+    verdict: Verdict | None
+
+
+class Listing(NamedTuple):
+    namespace: str
+    log: int
+
+
+class Reset(NamedTuple):
+    group: GroupKey
+    positions: list[Position]
+
+
+VERIFY = Method("transaction.verify", Claim, NoneType)
+VERDICT = Method("transaction.verdict", Claim, Ruling)
+MARK = Method("transaction.mark", Marker, NoneType)
+LIST_GROUPS = Method("group.list", Listing, list[GroupView])
+DESCRIBE_GROUP = Method("group.describe", GroupKey, GroupView)
+RESET_GROUP = Method("group.reset", Reset, NoneType)
+DELETE_GROUP = Method("group.delete", GroupKey, NoneType)
+
+
+class Calls:
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._local: dict[bytes, Callable[[Any], Awaitable[Any]]] = {}
+
+    def serve(
+        self, method: Method[Request, Reply], handler: Callable[[Request], Awaitable[Reply]]
+    ) -> None:
+        self._local[method.name] = handler
+        self._broker.rpc.handle(method, handler)
+
+    async def ask_owner(
+        self, partition: PartitionId, method: Method[Request, Reply], request: Request
+    ) -> Reply:
+        clock = self._broker.runtime.clock
+        deadline = clock.monotonic() + PATIENCE_SECONDS
+        while True:
+            try:
+                return await self._ask_once(partition, method, request)
+            except Unavailable:
+                if clock.monotonic() >= deadline:
+                    raise
+            await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _ask_once(
+        self, partition: PartitionId, method: Method[Request, Reply], request: Request
+    ) -> Reply:
+        leader = self._broker.owners.leader(partition)
+        if leader is None:
+            raise Unavailable(f"no broker is ready to own partition {partition}")
+        if leader.id != self._broker.id or method.name not in self._local:
+            return await self._broker.peers.call(leader.rpc_address, method, request)
+        reply: Reply = await self._local[method.name](request)
+        return reply

@@ -1,0 +1,139 @@
+"""A broker's coordinators, wired together."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from brokers.broker import Broker
+from brokers.coordinators import calls
+from brokers.coordinators.calls import Calls, Claim, Listing, Marker, Reset, Ruling
+from brokers.coordinators.group_shard import GroupShard
+from brokers.coordinators.logs import GROUP_LOGS, TRANSACTION_LOGS, log_of, log_of_producer
+from brokers.coordinators.markers import Markers
+from brokers.coordinators.participants import (
+    GroupParticipant,
+    Participant,
+    PartitionParticipant,
+    live_topic,
+)
+from brokers.coordinators.producer_ids import ProducerIds
+from brokers.coordinators.seeds import seeded_logs
+from brokers.coordinators.shards import Shards
+from brokers.coordinators.state_log import StateLog
+from brokers.coordinators.transaction_shard import TransactionShard
+from brokers.coordinators.transactions import Producer, Target, TransactionKey
+from brokers.log.partition import Appended, Partition
+from cursor.changes import GroupKey, Position
+from cursor.members import Caller
+from cursor.views import GroupView
+from tierlog.names import PartitionId
+from tierlog.records.batch import Batch
+from tierlog.runtime.tasks import gather
+
+SWEEP_SECONDS = 30.0
+
+
+class Coordinators:
+    def __init__(self, broker: Broker) -> None:
+        self.broker = broker
+        self.calls = Calls(broker)
+        self.producer_ids = ProducerIds(broker.store)
+        self.groups = Shards(broker, GROUP_LOGS, self._load_groups)
+        self.transactions = Shards(broker, TRANSACTION_LOGS, self._load_transactions)
+        self.markers = Markers(self.calls, broker.tasks)
+
+    async def start(self) -> None:
+        """Call it before the broker starts. It stops with the broker's tasks."""
+        self.calls.serve(calls.VERIFY, self._verify)
+        self.calls.serve(calls.VERDICT, self._verdict)
+        self.calls.serve(calls.MARK, self._mark)
+        self.calls.serve(calls.LIST_GROUPS, self._list_groups)
+        self.calls.serve(calls.DESCRIBE_GROUP, self._describe_group)
+        self.calls.serve(calls.RESET_GROUP, self._reset_group)
+        self.calls.serve(calls.DELETE_GROUP, self._delete_group)
+        self.groups.wanted = dict.fromkeys(await seeded_logs(self.broker.store))
+        await self.groups.start()
+        await self.transactions.start()
+        self.broker.tasks.every(SWEEP_SECONDS, self.sweep)
+
+    async def of_group(self, key: GroupKey) -> GroupShard:
+        return await self.groups.get(log_of(*key))
+
+    async def of_transaction(self, key: TransactionKey) -> TransactionShard:
+        return await self.transactions.get(log_of(*key))
+
+    def append(self, partition: Partition, batch: Batch) -> asyncio.Future[Appended]:
+        """Every transactional batch must come this way, and not straight to the partition."""
+        return self.markers.append(partition, batch)
+
+    async def stage(
+        self, key: GroupKey, caller: Caller, producer: Producer, positions: Sequence[Position]
+    ) -> None:
+        """Commit positions as part of the producer's transaction."""
+        shard = await self.of_group(key)
+        await self.markers.admit(GroupParticipant(shard, key), producer)
+        await shard.stage(key, caller, producer, positions)
+
+    async def sweep(self) -> None:
+        """End the open transactions that no coordinator will send a marker for.
+
+        That happens when a topic is deleted during a transaction and then brought back, or when a
+        transaction log is lost. Left open, they would hold up readers and the offload for good.
+        """
+        owned = self.broker.owners.all_owned()
+        participants: list[Participant] = [PartitionParticipant(partition) for partition in owned]
+        for shard in self.groups.loaded():
+            staged = (key for key, group in shard.groups.by_key.items() if group.positions.stages)
+            participants += (GroupParticipant(shard, key) for key in staged)
+        await gather(self._sweep(each) for each in participants if each.open_transactions())
+
+    async def _sweep(self, participant: Participant) -> None:
+        for found in participant.open_transactions():
+            await self.markers.resolve(participant, found)
+
+    async def _load_groups(self, log: StateLog[Any]) -> GroupShard:
+        return await GroupShard.load(log, self.broker.runtime, self.broker.store)
+
+    async def _load_transactions(self, log: StateLog[Any]) -> TransactionShard:
+        clock, tasks = self.broker.runtime.clock, self.broker.tasks
+        return await TransactionShard(
+            log, clock, tasks, self.producer_ids, self._send_marker
+        ).load()
+
+    async def _send_marker(self, target: Target, producer: Producer, commit: bool) -> None:
+        if target.topic_id:
+            partition = PartitionId(target.topic_id, target.partition)
+        else:
+            partition = GROUP_LOGS.partition(log_of(target.namespace, target.name))
+        await self.calls.ask_owner(partition, calls.MARK, Marker(producer, target, commit))
+
+    async def _mark(self, marker: Marker) -> None:
+        namespace, name, topic_id, number = marker.target
+        participant: Participant
+        if not topic_id:
+            key = GroupKey(namespace, name)
+            participant = GroupParticipant(await self.of_group(key), key)
+        elif topic := await live_topic(self.broker, namespace, name, topic_id):
+            participant = PartitionParticipant(await self.broker.owners.take(topic, number))
+        else:
+            return
+        await self.markers.end(participant, marker.producer, marker.commit)
+
+    async def _verify(self, claim: Claim) -> None:
+        await (await self.transactions.get(log_of_producer(claim.producer.id))).verify(*claim)
+
+    async def _verdict(self, claim: Claim) -> Ruling:
+        shard = await self.transactions.get(log_of_producer(claim.producer.id))
+        return Ruling(await shard.verdict(*claim))
+
+    async def _list_groups(self, listing: Listing) -> list[GroupView]:
+        return await (await self.groups.get(listing.log)).overview(listing.namespace)
+
+    async def _describe_group(self, key: GroupKey) -> GroupView:
+        return await (await self.of_group(key)).describe(key)
+
+    async def _reset_group(self, reset: Reset) -> None:
+        await (await self.of_group(reset.group)).reset(*reset)
+
+    async def _delete_group(self, key: GroupKey) -> None:
+        await (await self.of_group(key)).delete(key)

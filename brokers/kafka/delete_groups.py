@@ -1,0 +1,29 @@
+"""DeleteGroups: forget groups that have no members."""
+
+from kafka.protocol.admin import DeleteGroupsResponse
+
+from brokers.kafka.call import Call, Message
+from brokers.kafka.codes import Code
+from brokers.kafka.coordinating import coordinator_code
+from cursor.changes import GroupKey
+from tierlog.errors import TierlogError
+
+
+async def handle(call: Call, request: Message) -> Message:
+    return DeleteGroupsResponse(
+        results=[
+            DeleteGroupsResponse.DeletableGroupResult(
+                group_id=name, error_code=await _delete(call, name)
+            )
+            for name in dict.fromkeys(request.groups_names)
+        ]
+    )
+
+
+async def _delete(call: Call, name: str) -> int:
+    key = GroupKey(call.namespace, name)
+    try:
+        await (await call.coordinators.of_group(key)).delete(key)
+    except TierlogError as error:
+        return coordinator_code(error)
+    return Code.NONE

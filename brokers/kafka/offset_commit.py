@@ -1,0 +1,22 @@
+"""OffsetCommit: answered once the offsets are on the bookies."""
+
+from kafka.protocol.consumer import OffsetCommitResponse
+
+from brokers.kafka.call import Call, Message
+from brokers.kafka.coordinating import commit_offsets
+from cursor.changes import GroupKey, Position
+from cursor.members import Caller
+
+_Topic = OffsetCommitResponse.OffsetCommitResponseTopic
+
+
+async def handle(call: Call, request: Message) -> Message:
+    key = GroupKey(call.namespace, request.group_id)
+    caller = Caller(
+        request.member_id, request.generation_id_or_member_epoch, request.group_instance_id
+    )
+
+    async def commit(positions: list[Position]) -> None:
+        await (await call.coordinators.of_group(key)).commit(key, caller, positions)
+
+    return OffsetCommitResponse(topics=await commit_offsets(call, request.topics, commit, _Topic))

@@ -1,0 +1,31 @@
+"""OffsetDelete: forget a group's offsets in topics that it no longer reads."""
+
+from kafka.protocol.consumer import OffsetDeleteResponse
+
+from brokers.kafka.call import Call, Message
+from brokers.kafka.codes import Code
+from brokers.kafka.coordinating import coordinator_code, find_topic, partition_codes
+from cursor.changes import GroupKey, Slot
+from tierlog.errors import TierlogError
+
+_Topic = OffsetDeleteResponse.OffsetDeleteResponseTopic
+
+
+async def handle(call: Call, request: Message) -> Message:
+    key = GroupKey(call.namespace, request.group_id)
+    slots: list[Slot] = []
+    refused: dict[Slot, int] = {}
+    try:
+        for asked in request.topics:
+            topic = await find_topic(call, asked.name)
+            for slot in (Slot(asked.name, each.partition_index) for each in asked.partitions):
+                if topic and 0 <= slot.partition < topic.partitions:
+                    slots.append(slot)
+                else:
+                    refused[slot] = Code.UNKNOWN_TOPIC_OR_PARTITION
+        in_use = await (await call.coordinators.of_group(key)).forget(key, slots)
+    except TierlogError as error:
+        return OffsetDeleteResponse(error_code=coordinator_code(error), topics=[])
+    refused |= dict.fromkeys(in_use, Code.GROUP_SUBSCRIBED_TO_TOPIC)
+    topics = partition_codes(_Topic, request.topics, refused, Code.NONE)
+    return OffsetDeleteResponse(error_code=Code.NONE, topics=topics)
