@@ -25,23 +25,23 @@ _CALL_SECONDS = 30.0
 _PAUSE_SECONDS_MIN, _PAUSE_SECONDS_MAX = 0.01, 0.25
 
 
-class _About(msgspec.Struct, frozen=True):
+class About(msgspec.Struct, frozen=True):
     topic: Topic
     number: int
 
 
-class _At(_About, frozen=True):
+class At(About, frozen=True):
     value: int
     """An offset or a time."""
 
 
-class _Fetch(_At, frozen=True):
+class Fetch(At, frozen=True):
     bytes_max: int
     committed_only: bool
     wait_seconds: float
 
 
-class _Fetched(msgspec.Struct, frozen=True):
+class Fetched(msgspec.Struct, frozen=True):
     offsets: Offsets
     aborted: list[Aborted]
     hot: bool
@@ -49,16 +49,16 @@ class _Fetched(msgspec.Struct, frozen=True):
     """Entries if hot, and else batches."""
 
 
-Request = TypeVar("Request", bound=_About)
+Request = TypeVar("Request", bound=About)
 Reply = TypeVar("Reply")
 
-_APPEND = Method("log.append", _At, Appended)
-_READ = Method("log.read", _Fetch, _Fetched)
-_OFFSETS = Method("log.offsets", _About, Offsets)
-_FIND_TIME = Method("log.find_time", _At, list[int])
-_SEAL = Method("log.seal", _About, int)
-_TRIM = Method("log.trim", _At, int)
-_SALVAGE = Method("log.salvage", _About, list[tuple[int, int]])
+APPEND = Method("log.append", At, Appended)
+READ = Method("log.read", Fetch, Fetched)
+OFFSETS = Method("log.offsets", About, Offsets)
+FIND_TIME = Method("log.find_time", At, list[int])
+SEAL = Method("log.seal", About, int)
+TRIM = Method("log.trim", At, int)
+SALVAGE = Method("log.salvage", About, list[tuple[int, int]])
 
 
 class Logs:
@@ -74,22 +74,22 @@ class Logs:
         self._id = broker_id
         self._owners = owners
         self._peers = peers
-        server.handle_bulk(_APPEND, self._append)
-        server.handle(_READ, self._read)
-        server.handle(_OFFSETS, self._offsets)
-        server.handle(_FIND_TIME, self._find_time)
-        server.handle(_SEAL, self._seal)
-        server.handle(_TRIM, self._trim)
-        server.handle(_SALVAGE, self._salvage)
+        server.handle_bulk(APPEND, self._append)
+        server.handle(READ, self._read)
+        server.handle(OFFSETS, self._offsets)
+        server.handle(FIND_TIME, self._find_time)
+        server.handle(SEAL, self._seal)
+        server.handle(TRIM, self._trim)
+        server.handle(SALVAGE, self._salvage)
 
     async def append(self, topic: Topic, number: int, batch: Batch) -> Appended:
         """After an unknown outcome it tries again only if the batch has a producer id."""
         request, here = (
-            _At(topic, number, batch.max_timestamp_ms),
+            At(topic, number, batch.max_timestamp_ms),
             partial(self._append, data=batch.data),
         )
         repeatable = batch.header.producer_id >= 0
-        return await self._route(_APPEND, here, request, [batch.data], repeatable)
+        return await self._route(APPEND, here, request, [batch.data], repeatable)
 
     async def read(
         self,
@@ -101,32 +101,32 @@ class Logs:
         wait_seconds: float = 0,
     ) -> Read:
         bytes_max = min(bytes_max, READ_BYTES_MAX)
-        request = _Fetch(topic, number, offset, bytes_max, committed_only, wait_seconds)
-        found = await self._route(_READ, self._read, request, seconds=wait_seconds)
+        request = Fetch(topic, number, offset, bytes_max, committed_only, wait_seconds)
+        found = await self._route(READ, self._read, request, seconds=wait_seconds)
         if not found.hot:
             return Read(list(found.parts), found.offsets, found.aborted, [])
         entries = [entry for part in found.parts for entry in parse_entries(part)]
         return Read([entry.batches for entry in entries], found.offsets, found.aborted, entries)
 
     async def offsets(self, topic: Topic, number: int) -> Offsets:
-        return await self._route(_OFFSETS, self._offsets, _About(topic, number))
+        return await self._route(OFFSETS, self._offsets, About(topic, number))
 
     async def find_time(
         self, topic: Topic, number: int, timestamp_ms: int
     ) -> tuple[int, int] | None:
-        found = await self._route(_FIND_TIME, self._find_time, _At(topic, number, timestamp_ms))
+        found = await self._route(FIND_TIME, self._find_time, At(topic, number, timestamp_ms))
         return (found[0], found[1]) if found else None
 
     async def seal(self, topic: Topic, number: int) -> int:
-        return await self._route(_SEAL, self._seal, _About(topic, number))
+        return await self._route(SEAL, self._seal, About(topic, number))
 
     async def trim(self, topic: Topic, number: int, offset: int) -> int:
         """Returns the new start of the log."""
-        return await self._route(_TRIM, self._trim, _At(topic, number, offset))
+        return await self._route(TRIM, self._trim, At(topic, number, offset))
 
     async def salvage(self, topic: Topic, number: int) -> list[tuple[int, int]]:
         """Give up what is lost. Returns the hot tier's gaps, as (first offset, end offset)."""
-        return await self._route(_SALVAGE, self._salvage, _About(topic, number))
+        return await self._route(SALVAGE, self._salvage, About(topic, number))
 
     async def _route(
         self,
@@ -161,15 +161,15 @@ class Logs:
             await asyncio.sleep(pause)
             pause = min(2 * pause, _PAUSE_SECONDS_MAX)
 
-    async def _partition(self, request: _About) -> Partition:
+    async def _partition(self, request: About) -> Partition:
         return await self._owners.take(request.topic, request.number)
 
-    async def _append(self, request: _At, data: Buffer) -> Appended:
+    async def _append(self, request: At, data: Buffer) -> Appended:
         batch = Batch(read_header(data), data, request.value)
         await self._context.budget.room()
         return await (await self._partition(request)).append(batch)
 
-    async def _read(self, request: _Fetch) -> _Fetched:
+    async def _read(self, request: Fetch) -> Fetched:
         partition = await self._partition(request)
         moved = asyncio.Event()
         partition.watch(moved.set)
@@ -185,23 +185,23 @@ class Logs:
         finally:
             partition.unwatch(moved.set)
         parts = [entry.encoded for entry in read.entries] or [memoryview(b) for b in read.batches]
-        return _Fetched(read.offsets, read.aborted, bool(read.entries), parts)
+        return Fetched(read.offsets, read.aborted, bool(read.entries), parts)
 
-    async def _offsets(self, request: _About) -> Offsets:
+    async def _offsets(self, request: About) -> Offsets:
         return await (await self._partition(request)).confirmed_offsets()
 
-    async def _find_time(self, request: _At) -> list[int]:
+    async def _find_time(self, request: At) -> list[int]:
         return list(await (await self._partition(request)).find_time(request.value) or ())
 
-    async def _seal(self, request: _About) -> int:
+    async def _seal(self, request: About) -> int:
         return await (await self._partition(request)).seal()
 
-    async def _trim(self, request: _At) -> int:
+    async def _trim(self, request: At) -> int:
         partition = await self._partition(request)
         await partition.trim(request.value)
         return partition.offsets.start
 
-    async def _salvage(self, request: _About) -> list[tuple[int, int]]:
+    async def _salvage(self, request: About) -> list[tuple[int, int]]:
         partition_id = request.topic.partition(request.number)
         if self._owners.is_here(partition_id) and not self._owners.owned(partition_id):
             raise Unavailable("a takeover of the partition is under way")

@@ -1,0 +1,39 @@
+"""What a seed does. A scenario is `async def scenario(world)`, and raises if a check fails."""
+
+import asyncio
+from dataclasses import replace
+
+from tests.simulator.faults import Faults
+from tests.simulator.log_workload import LogWorkload
+
+FAULT_SECONDS = 12
+
+
+async def log(world):
+    """Writes, reads, rolls, takeovers, repair and offload, under every kind of fault."""
+    random = world.random
+    memory_bytes = random.choice((64 << 10, 64 << 20))
+    world.broker_config = replace(world.broker_config, memory_bytes=memory_bytes)
+    world.bookie_config = replace(world.bookie_config, capacity_bytes=random.choice((0, 2 << 20)))
+    offloaders = random.choice((0, 1, 1, 2))
+    await world.start(random.choice((3, 3, 4, 5)), random.choice((2, 2, 3)), offloaders)
+    config = {
+        "segment.bytes": random.choice((8000, 30_000, 1 << 30)),
+        "segment.ms": random.choice((3000, 300_000, 300_000)),
+        "local.retention.ms": random.choice((0, 60_000)),
+    }
+    topic = await world.create_topic("events", random.choice((1, 1, 1, 2)), config)
+    workloads = [LogWorkload(world, topic, number) for number in range(topic.partitions)]
+    for workload in workloads:
+        workload.start()
+    faults = Faults(world, topic.partition_ids())
+    await faults.inject(FAULT_SECONDS)
+    if not offloaders:
+        world.add_offloader()
+    await faults.heal()
+    await asyncio.gather(*(workload.finish() for workload in workloads))
+
+
+SCENARIOS = {
+    "log": log,
+}
