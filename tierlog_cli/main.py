@@ -18,8 +18,11 @@ COMMANDS = {
     "topic": ("topic:topic", "Create, show, change, offload and delete topics."),
     "produce": ("produce:produce", "Write lines, JSON Lines or CSV to a topic."),
     "consume": ("consume:consume", "Print a topic's records."),
+    "group": ("group:group", "List, show, reset and delete consumer groups."),
     "status": ("status:status", "Show the servers, and what needs attention."),
     "node": ("node:node", "Drain a server, or declare a bookie lost."),
+    "verify": ("verify:verify", "Check the cold tier's manifests, files and checksums."),
+    "restore": ("restore:restore", "Build a new cluster from the cold tier alone."),
 }
 
 

@@ -32,3 +32,7 @@ def human_bytes(size_bytes: float) -> str:
             return f"{size_bytes:.{unit != 'B':d}f} {unit}"
         size_bytes /= 1024
     return f"{size_bytes:.1f} TiB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

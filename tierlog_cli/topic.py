@@ -4,18 +4,19 @@ from collections.abc import Iterable
 
 import click
 
-from tierlog.client.connection import Connection, topic_path
+from tierlog.client.connection import Connection, partition_path, topic_path
 from tierlog.client.messages import (
     JOB_SECONDS_MAX,
     NewTopic,
     Offload,
+    Salvaged,
     TopicChange,
     TopicDetail,
     TopicPage,
     TopicSummary,
 )
 from tierlog_cli.options import client_options, json_option
-from tierlog_cli.output import print_json, print_table
+from tierlog_cli.output import counted, print_json, print_table, printable
 
 _REPLY_MARGIN_SECONDS = 60
 
@@ -48,9 +49,7 @@ def create(connection: Connection, name: str, partitions: int | None, config: li
     """Create a topic."""
     new = NewTopic(name=name, partitions=partitions, config=_pairs(config))
     created = connection.call("POST", "/v1/topics", TopicSummary, body=new)
-    click.echo(
-        f"Created {name} with {created.partitions} partition{'s' * (created.partitions > 1)}"
-    )
+    click.echo(f"Created {name} with {counted(created.partitions, 'partition')}")
 
 
 @topic.command("list")
@@ -81,7 +80,7 @@ def describe(connection: Connection, name: str, as_json: bool) -> None:
         print_json(detail)
         return
     print_table(("name", "id", "settings"), [(detail.name, detail.id, _settings(detail))])
-    click.echo()
+    click.echo(f"\nIceberg table: {printable(detail.iceberg)}\n")
     print_table(
         ("partition", "owner", "start", "hot from", "end", "hot segments"),
         (
@@ -152,6 +151,21 @@ def compact(connection: Connection, name: str, timeout_seconds: int) -> None:
     """Offload, merge and compact now, and return when that is done."""
     request_offload(connection, name, Offload(compact=True, timeout_seconds=timeout_seconds))
     click.echo(f"Compacted {name}")
+
+
+@topic.command()
+@click.argument("name")
+@click.option("--partition", type=click.IntRange(0), required=True)
+@click.confirmation_option(prompt="Acknowledged records may be lost for good. Go on?")
+@client_options
+def salvage(connection: Connection, name: str, partition: int) -> None:
+    """Give up the records that no bookie can supply, so that a stopped partition goes on."""
+    path = f"{partition_path(name, partition)}/salvage"
+    lost = connection.call("POST", path, Salvaged).given_up
+    for span in lost:
+        click.echo(f"Gave up offsets {span.first_offset} to {span.end_offset - 1}")
+    if not lost:
+        click.echo("No offsets had to be given up")
 
 
 def request_offload(connection: Connection, name: str, wanted: Offload) -> None:

@@ -48,6 +48,10 @@ class Failure(Struct, frozen=True):
     error: Problem
 
 
+class Drain(Request, frozen=True, kw_only=True):
+    cancel: bool = False
+
+
 class NewTopic(Request, frozen=True, kw_only=True):
     name: str
     partitions: Int32 | None = None
@@ -88,6 +92,9 @@ class PartitionState(Struct, frozen=True, kw_only=True):
 
 
 class TopicDetail(TopicSummary, frozen=True, kw_only=True):
+    """`iceberg` is where the topic's table lies, once it has one."""
+
+    iceberg: str
     partition_states: list[PartitionState]
 
 
@@ -97,6 +104,15 @@ class Offload(Request, frozen=True, kw_only=True):
     evict: bool = False
     compact: bool = False
     timeout_seconds: Annotated[float, Meta(gt=0, le=JOB_SECONDS_MAX)] = 3600
+
+
+class OffsetRange(Struct, frozen=True):
+    first_offset: int
+    end_offset: int
+
+
+class Salvaged(Struct, frozen=True):
+    given_up: list[OffsetRange]
 
 
 class Header(Struct, frozen=True, forbid_unknown_fields=True):

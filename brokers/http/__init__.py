@@ -1,0 +1,1 @@
+"""The HTTP adapter: health checks and the API under /v1."""

@@ -1,0 +1,121 @@
+"""Routes that read records and offsets."""
+
+from collections.abc import Iterator
+from typing import Annotated
+
+from msgspec import Meta
+
+from brokers.http.route import PARTITION, Call, Route
+from brokers.log.partition import Read
+from tierlog.client.messages import (
+    RECORDS_PER_REQUEST_MAX,
+    Header,
+    Int64,
+    PartitionOffsets,
+    RecordPage,
+    Request,
+    StoredRecord,
+    to_data,
+)
+from tierlog.records.batch import NO_TIMESTAMP, BatchHeader, split
+from tierlog.records.plain import Record, decode_batches
+
+WAIT_MS_MAX = 30_000
+PAGE_BYTES = 1 << 20
+"""A page ends once its records have this much. It always has room for one."""
+
+
+class RecordQuery(Request, frozen=True, kw_only=True):
+    offset: Int64 | None = None
+    limit: Annotated[int, Meta(ge=1, le=RECORDS_PER_REQUEST_MAX)] = 1000
+    wait_ms: Annotated[int, Meta(ge=0, le=WAIT_MS_MAX)] = 0
+
+
+class OffsetQuery(Request, frozen=True, kw_only=True):
+    time_ms: Int64 | None = None
+
+
+async def read_records(call: Call) -> RecordPage:
+    broker, query = call.broker, call.query(RecordQuery)
+    topic, number = await call.partition()
+    offset = query.offset
+    if offset is None:
+        offset = (await broker.logs.offsets(topic, number)).start
+    await call.room()
+    read = await broker.logs.read(topic, number, offset, PAGE_BYTES, True, query.wait_ms / 1000)
+    call.hold(sum(map(len, read.batches)))
+    return await broker.runtime.blocking(_page, read, number, offset, query.limit)
+
+
+async def read_offsets(call: Call) -> PartitionOffsets:
+    logs, time_ms = call.broker.logs, call.query(OffsetQuery).time_ms
+    topic, number = await call.partition()
+    found = None if time_ms is None else await logs.find_time(topic, number, time_ms)
+    start, stable, end = await logs.offsets(topic, number)
+    return PartitionOffsets(start=start, stable=stable, end=end, at_time=found and found[0])
+
+
+def _page(read: Read, partition: int, offset: int, limit: int) -> RecordPage:
+    records: list[StoredRecord] = []
+    size_bytes = 0
+    for header, batch in _batches(read):
+        for record in () if _is_aborted(read, header) else decode_batches(batch):
+            if record.offset < offset:
+                continue
+            records.append(_stored(record, partition))
+            size_bytes += _size_bytes(record)
+            offset = record.offset + 1
+            if len(records) >= limit or size_bytes >= PAGE_BYTES:
+                return RecordPage(
+                    records=records, next_offset=offset, end_offset=read.offsets.stable
+                )
+        offset = max(offset, header.base_offset + header.span)
+    return RecordPage(records=records, next_offset=offset, end_offset=read.offsets.stable)
+
+
+def _batches(read: Read) -> Iterator[tuple[BatchHeader, memoryview]]:
+    for data in read.batches:
+        yield from split(data)
+
+
+def _is_aborted(read: Read, header: BatchHeader) -> bool:
+    return header.transactional and any(
+        producer_id == header.producer_id and first_offset <= header.base_offset < marker_offset
+        for producer_id, first_offset, marker_offset in read.aborted
+    )
+
+
+def _size_bytes(record: Record) -> int:
+    headers = sum(len(key) + len(value or b"") + 1 for key, value in record.headers)
+    return len(record.key or b"") + len(record.value or b"") + headers
+
+
+def _stored(record: Record, partition: int) -> StoredRecord:
+    return StoredRecord(
+        partition=partition,
+        offset=record.offset,
+        timestamp_ms=None if record.timestamp == NO_TIMESTAMP else record.timestamp,
+        key=to_data(record.key),
+        value=to_data(record.value),
+        headers=[Header(key, to_data(value)) for key, value in record.headers],
+    )
+
+
+ROUTES = [
+    Route(
+        "GET",
+        PARTITION + "/records",
+        read_records,
+        "Read committed records, from either tier",
+        RecordPage,
+        query=RecordQuery,
+    ),
+    Route(
+        "GET",
+        PARTITION + "/offsets",
+        read_offsets,
+        "Show a partition's offsets, or find one by time",
+        PartitionOffsets,
+        query=OffsetQuery,
+    ),
+]

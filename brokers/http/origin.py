@@ -1,0 +1,49 @@
+"""Keeps web pages of other sites from using a visitor's browser to drive the broker."""
+
+import ipaddress
+
+from aiohttp import web
+from aiohttp.typedefs import Handler, Middleware
+from yarl import URL
+
+from brokers.http.errors import Forbidden
+
+
+def origin_guard(listen_host: str, advertised_host: str) -> Middleware:
+    """A site can also point its own DNS name at the broker, and so pass for the same origin.
+
+    Browsers must therefore use a name of the broker's. On loopback everybody must, because a
+    browser's reads look like those of any other client.
+    """
+    names = {"localhost", listen_host.lower(), advertised_host.lower()}
+    address = _ip_address(listen_host)
+    on_loopback = address.is_loopback if address else listen_host == "localhost"
+
+    @web.middleware
+    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        origin, host = request.headers.get("Origin"), request.headers.get("Host", "localhost")
+        if origin is not None and origin.lower().partition("://")[2] != host.lower():
+            raise Forbidden("requests from a web page of another origin are refused")
+        if origin is not None or on_loopback:
+            name = _host_name(host)
+            if name not in names and not _ip_address(name):
+                raise Forbidden(
+                    f"this broker is not known as {name!r}: use its address, or --advertise"
+                )
+        return await handler(request)
+
+    return guard
+
+
+def _host_name(host: str) -> str:
+    try:
+        return URL(f"//{host}").host or host
+    except ValueError:
+        return host
+
+
+def _ip_address(text: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        return ipaddress.ip_address(text)
+    except ValueError:
+        return None

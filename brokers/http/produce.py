@@ -1,0 +1,108 @@
+"""Routes that write records."""
+
+from collections import defaultdict
+
+from brokers.http.route import TOPIC, Call, Route
+from brokers.log.errors import TooLarge
+from metadata.cluster import allocate_producer_ids
+from metadata.topics import Topic
+from tierlog.client.messages import (
+    NewRecord,
+    Position,
+    Produce,
+    Produced,
+    Producer,
+    ProducerId,
+    from_data,
+)
+from tierlog.client.partitioner import partition_for
+from tierlog.errors import Invalid, OutcomeUnknown, TierlogError
+from tierlog.records.batch import Batch
+from tierlog.records.plain import Record, encode_batch
+from tierlog.runtime.tasks import outcomes
+
+
+async def new_producer(call: Call) -> ProducerId:
+    return ProducerId((await allocate_producer_ids(call.broker.store, 1))[0])
+
+
+async def produce(call: Call) -> Produced:
+    broker, request, topic = call.broker, await call.body(Produce), await call.topic()
+    if request.partition is not None:
+        topic.partition(request.partition)
+    elif request.producer:
+        raise Invalid("`producer` needs `partition`, since sequences count within one")
+    keyless = broker.runtime.random.randrange(topic.partitions)
+    numbers, batches = await broker.runtime.blocking(
+        _encode, request, topic, keyless, broker.runtime.clock.now_ms()
+    )
+    # All that can refuse a record comes first, so that a refusal stores nothing.
+    for batch in batches.values():
+        call.hold(len(batch.data))
+        _check_size(topic, batch)
+        if topic.settings.validates_values:
+            await broker.schemas.check(topic, batch)
+    next_offsets = await _append(call, topic, batches)
+    positions = []
+    for number in numbers:
+        positions.append(Position(number, next_offsets[number]))
+        next_offsets[number] += 1
+    return Produced(positions)
+
+
+def _encode(
+    request: Produce, topic: Topic, keyless: int, now_ms: int
+) -> tuple[list[int], dict[int, Batch]]:
+    """Each record's partition, and each partition's batch."""
+    numbers, groups = [], defaultdict(list)
+    for new in request.records:
+        record, number = _record(new, now_ms), request.partition
+        if number is None:
+            number = keyless if record.key is None else partition_for(record.key, topic.partitions)
+        numbers.append(number)
+        groups[number].append(record)
+    return numbers, {number: _batch(group, request.producer) for number, group in groups.items()}
+
+
+def _batch(records: list[Record], producer: Producer | None) -> Batch:
+    if producer is None:
+        return encode_batch(records)
+    return encode_batch(
+        records, producer_id=producer.id, producer_epoch=0, base_sequence=producer.sequence
+    )
+
+
+def _record(new: NewRecord, now_ms: int) -> Record:
+    headers = [(header.key, from_data(header.value)) for header in new.headers]
+    timestamp = now_ms if new.timestamp_ms is None else new.timestamp_ms
+    return Record(from_data(new.key), from_data(new.value), headers, timestamp)
+
+
+def _check_size(topic: Topic, batch: Batch) -> None:
+    if len(batch.data) > topic.settings.max_message_bytes:
+        raise TooLarge(
+            f"{len(batch.data)} bytes for one partition are over the topic's max.message.bytes "
+            f"of {topic.settings.max_message_bytes}"
+        )
+
+
+async def _append(call: Call, topic: Topic, batches: dict[int, Batch]) -> dict[int, int]:
+    """Each batch's first offset. A failure is definite only if no partition took its batch."""
+    results = await outcomes(call.broker.logs.append(topic, *each) for each in batches.items())
+    offsets, failures = {}, []
+    for number, result in zip(batches, results, strict=True):
+        if isinstance(result, TierlogError):
+            failures.append(result)
+        else:
+            offsets[number] = result.offset
+    if not failures:
+        return offsets
+    if offsets or any(isinstance(failure, OutcomeUnknown) for failure in failures):
+        raise OutcomeUnknown(f"some of the records may be stored: {failures[0]}")
+    raise failures[0]
+
+
+ROUTES = [
+    Route("POST", "/v1/producers", new_producer, "Get an id for safe retries", ProducerId),
+    Route("POST", TOPIC + "/records", produce, "Write records", Produced, Produce),
+]

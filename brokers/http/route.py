@@ -1,0 +1,122 @@
+"""What a route is, and what its handler gets."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import msgspec
+from aiohttp import web
+
+from brokers.broker import Broker
+from brokers.http.errors import RequestTimeout, RequestTooLarge, UnsupportedMediaType
+from metadata.topics import Topic, UnknownTopic
+from tierlog.errors import Invalid, Unavailable
+from tierlog.names import DEFAULT_NAMESPACE, check_name, check_namespace
+
+T = TypeVar("T")
+
+JSON = "application/json"
+TOPIC = "/v1/topics/{topic}"
+PARTITION = TOPIC + "/partitions/{partition}"
+BODY_BYTES_MAX = 32 << 20
+BODY_SECONDS_MAX = 60
+ROOM_SECONDS_MAX = 20
+
+
+class Call:
+    """One request. What it takes from the broker's memory budget goes back on `release`."""
+
+    def __init__(self, broker: Broker, request: web.Request) -> None:
+        self.broker = broker
+        self.request = request
+        self.namespace = request.query.get("namespace", DEFAULT_NAMESPACE)
+        check_namespace(self.namespace)
+        self._held_bytes = 0
+
+    def path(self, name: str) -> str:
+        return self.request.match_info[name]
+
+    @property
+    def topic_name(self) -> str:
+        check_name(self.path("topic"))
+        return self.path("topic")
+
+    async def topic(self) -> Topic:
+        return await self.broker.topics.find(self.namespace, self.topic_name)
+
+    async def partition(self) -> tuple[Topic, int]:
+        topic, text = await self.topic(), self.path("partition")
+        if not re.fullmatch(r"[0-9]{1,9}", text):
+            raise UnknownTopic(f"topic {topic.name!r} has no partition {text[:20]!r}")
+        return topic, topic.partition(int(text)).number
+
+    def query(self, kind: type[T]) -> T:
+        given = {name: text for name, text in self.request.query.items() if name != "namespace"}
+        try:
+            return msgspec.convert(given, kind, strict=False)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise Invalid(f"bad query: {error}") from None
+
+    async def body(self, kind: type[T]) -> T:
+        """No body at all counts as `{}`."""
+        if self.request.body_exists and self.request.content_type != JSON:
+            raise UnsupportedMediaType(f"send the body with the header Content-Type: {JSON}")
+        try:
+            return msgspec.json.decode(await self.raw_body() or b"{}", type=kind)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise Invalid(f"bad body: {error}") from None
+
+    async def raw_body(self) -> bytes:
+        _check_size(self.request.content_length or 0)
+        await self.room()
+        chunks, size_bytes = [], 0
+        try:
+            async with asyncio.timeout(BODY_SECONDS_MAX):
+                async for chunk in self.request.content.iter_any():
+                    chunks.append(chunk)
+                    size_bytes += len(chunk)
+                    self.hold(len(chunk))
+                    _check_size(size_bytes)
+        except TimeoutError:
+            raise RequestTimeout(f"the body took over {BODY_SECONDS_MAX} s to arrive") from None
+        except (web.RequestPayloadError, ConnectionError):
+            raise Invalid("the body is cut short or badly encoded") from None
+        return b"".join(chunks)
+
+    async def room(self) -> None:
+        try:
+            async with asyncio.timeout(ROOM_SECONDS_MAX):
+                await self.broker.budget.room()
+        except TimeoutError:
+            raise Unavailable("the broker is at its memory limit") from None
+
+    def hold(self, size_bytes: int) -> None:
+        self.broker.budget.take(size_bytes)
+        self._held_bytes += size_bytes
+
+    def release(self) -> None:
+        self.broker.budget.give(self._held_bytes)
+        self._held_bytes = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """`reply` and `body` are each a type that goes as JSON, a media type, or None for nothing.
+
+    The handler returns that type, bytes, None, or a response of its own.
+    """
+
+    method: str
+    path: str
+    handler: Callable[[Call], Awaitable[Any]]
+    summary: str
+    reply: Any = None
+    body: Any = None
+    query: type[msgspec.Struct] | None = None
+
+
+def _check_size(size_bytes: int) -> None:
+    if size_bytes > BODY_BYTES_MAX:
+        raise RequestTooLarge(f"a request body may have {BODY_BYTES_MAX >> 20} MiB at most")

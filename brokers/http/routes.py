@@ -1,0 +1,13 @@
+"""Every route of the API."""
+
+from brokers.http import cluster, consume, groups, produce, topics
+from brokers.registry import topic_routes
+
+ROUTES = [
+    *cluster.ROUTES,
+    *topics.ROUTES,
+    *groups.ROUTES,
+    *produce.ROUTES,
+    *consume.ROUTES,
+    *topic_routes.ROUTES,
+]

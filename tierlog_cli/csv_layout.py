@@ -1,0 +1,136 @@
+"""Finds a CSV file's delimiter and header from its first lines, or says why it cannot."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tierlog_cli.text_input import BadLine
+
+DELIMITERS = ",;\t|"
+_NUMBER = re.compile(r"[-+]?[0-9][0-9.,:/ T-]*Z?")
+
+
+class Layout(NamedTuple):
+    delimiter: str
+    header_line: int
+
+
+class _Row(NamedTuple):
+    line: int
+    cells: list[str]
+    after_blank: bool
+
+    @property
+    def used(self) -> int:
+        """Its width without the empty cells that a spreadsheet pads it with."""
+        return max(index for index, cell in enumerate(self.cells, 1) if cell.strip())
+
+
+class _Table(NamedTuple):
+    """The first lines as one delimiter reads them."""
+
+    delimiter: str
+    titles: list[_Row]
+    rows: list[_Row]
+    """From the header on."""
+    regular_rows: int
+
+
+def find_layout(
+    sample: Sequence[str], delimiter: str | None, header_line: int | None
+) -> Layout | None:
+    """None if the sample is blank."""
+    if hint := re.fullmatch(r'"?sep=(.)"?', sample[0] if sample else "", re.IGNORECASE):
+        delimiter, sample = delimiter or hint[1], ["", *sample[1:]]
+    if header_line:
+        sample = [line if number >= header_line else "" for number, line in enumerate(sample, 1)]
+    readings = {each: _rows(sample, each) for each in delimiter or DELIMITERS}
+    if not all(readings.values()):
+        return None
+    tables = [table for each, rows in readings.items() if (table := _table(each, rows))]
+    if tables:
+        table = _best(tables)
+    else:
+        single = delimiter or ","
+        table = _Table(single, [], readings[single], 0)
+    if not header_line:
+        _check_header(table)
+    return Layout(table.delimiter, header_line or table.rows[0].line)
+
+
+def _rows(sample: Sequence[str], delimiter: str) -> list[_Row]:
+    reader = csv.reader(sample, delimiter=delimiter, skipinitialspace=True)
+    rows, line, after_blank = [], 1, False
+    try:
+        for cells in reader:
+            blank = not "".join(cells).strip()
+            if not blank:
+                rows.append(_Row(line, cells, after_blank))
+            line, after_blank = reader.line_num + 1, blank
+    except csv.Error as error:
+        if not rows:
+            raise BadLine(line, f"this is not CSV: {error}") from None
+    return rows
+
+
+def _table(delimiter: str, rows: list[_Row]) -> _Table | None:
+    """None unless the delimiter gives most rows the same number of columns."""
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    if not widths:
+        return None
+    width, count = widths.most_common(1)[0]
+    used = max(row.used for row in rows if len(row.cells) == width)
+    start = next(index for index, row in enumerate(rows) if row.used >= used)
+    if start and (count == 1 or 2 * count <= len(rows) - start):
+        return None
+    return _Table(delimiter, rows[:start], rows[start:], count)
+
+
+def _best(tables: list[_Table]) -> _Table:
+    best, *others = sorted(tables, key=lambda table: -table.regular_rows)
+    for other in others:
+        plausible = other.regular_rows > 1 and other.rows[0].line < best.rows[0].line
+        if plausible or other.regular_rows == best.regular_rows:
+            raise BadLine(
+                best.rows[0].line,
+                f"both {best.delimiter!r} and {other.delimiter!r} could separate the columns: "
+                "name one with --delimiter",
+            )
+    return best
+
+
+def _check_header(table: _Table) -> None:
+    """A wrong header would silently lose a record and misname every field."""
+    header, *body = table.rows
+    for cell in header.cells:
+        if _is_number(cell):
+            raise BadLine(
+                header.line,
+                f"{cell.strip()[:40]!r} looks like data, not a column's name: add a header, or "
+                "name its line with --header-line",
+            )
+    wide = [title for title in table.titles if title.used > 1 and title.cells[0][:1] != "#"]
+    if wide and not any(row.after_blank for row in (*table.titles, header) if row > wide[-1]):
+        raise _two_headers(wide[-1], header)
+    if len(body) > 1 and body[0].after_blank and not body[1].after_blank and _heads(body):
+        raise _two_headers(header, body[0])
+
+
+def _heads(rows: list[_Row]) -> bool:
+    """Whether the first row could be the header of the others."""
+    first, *others = rows
+    if any(map(_is_number, first.cells)):
+        return False
+    return len(first.cells) == 1 or any(_is_number(cell) for row in others for cell in row.cells)
+
+
+def _two_headers(first: _Row, second: _Row) -> BadLine:
+    return BadLine(
+        first.line, f"this or line {second.line} could be the header: name it with --header-line"
+    )
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(cell.strip()))

@@ -1,0 +1,104 @@
+"""Starts etcd and the servers as processes on this machine."""
+
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from tierlog.errors import Invalid, Unavailable
+from tierlog_cli.children import PYTHON, Child, Children, free_ports
+from tierlog_cli.data_folder import ETCD_FOLDER
+
+COPIES_MAX = 3
+
+
+class Endpoint(NamedTuple):
+    child: Child
+    kafka_address: str
+    http_url: str
+
+
+class LocalCluster(NamedTuple):
+    metadata_url: str
+    brokers: list[Endpoint]
+
+
+def start_server(children: Children, name: str, flags: Mapping[str, object]) -> Child:
+    """`name` is the command, with a number after a dash if there are several."""
+    arguments = [f"--{flag.replace('_', '-')}={value}" for flag, value in flags.items()]
+    return children.start(name, [*PYTHON, "tierlog_cli", name.partition("-")[0], *arguments])
+
+
+def endpoint_of(child: Child) -> Endpoint:
+    """Waits until the broker is ready."""
+    kafka_address, http_url = re.findall(r" at ([^ ,]+)", child.ready_line())[:2]
+    return Endpoint(child, kafka_address, http_url)
+
+
+def find_etcd() -> str:
+    program = shutil.which("etcd")
+    if program is None:
+        raise Unavailable(
+            "etcd is not on the PATH. On Debian: apt-get install etcd-server. "
+            "On macOS: brew install etcd"
+        )
+    return program
+
+
+def start_cluster(
+    children: Children,
+    folder: Path,
+    store: str,
+    *,
+    brokers: int = 2,
+    bookies: int = 3,
+    kafka_port: int = 0,
+    http_port: int = 0,
+    grace_seconds: int = 86_400,
+    lease_seconds: int = 4,
+    log_level: str = "info",
+) -> LocalCluster:
+    if (folder / f"bookie-{bookies}").exists():
+        raise Invalid(f"{folder} holds the data of more than {bookies} bookies: raise --bookies")
+    metadata_url = _start_etcd(children, folder / ETCD_FOLDER)
+    shared = {"metadata": metadata_url, "lease_seconds": lease_seconds, "log_level": log_level}
+    others = [
+        start_server(
+            children, f"bookie-{n}", {**shared, "data_dir": folder / f"bookie-{n}", "port": 0}
+        )
+        for n in range(bookies)
+    ]
+    shared["store"] = store
+    others.append(start_server(children, "offloader", {**shared, "grace_seconds": grace_seconds}))
+    shared["copies"] = min(bookies, COPIES_MAX)
+    ports = {"kafka_port": kafka_port, "http_port": http_port}
+    started = [
+        start_server(
+            children,
+            f"broker-{n}",
+            {**shared, **{flag: first and first + n for flag, first in ports.items()}},
+        )
+        for n in range(brokers)
+    ]
+    for child in others:
+        child.ready_line()
+    return LocalCluster(metadata_url, [endpoint_of(child) for child in started])
+
+
+def _start_etcd(children: Children, folder: Path) -> str:
+    client_port, peer_port = free_ports(2)
+    client_url, peer_url = (f"http://127.0.0.1:{port}" for port in (client_port, peer_port))
+    command = [
+        find_etcd(),
+        "--name=local",
+        f"--data-dir={folder}",
+        f"--listen-client-urls={client_url}",
+        f"--advertise-client-urls={client_url}",
+        f"--listen-peer-urls={peer_url}",
+        f"--initial-advertise-peer-urls={peer_url}",
+        f"--initial-cluster=local={peer_url}",
+    ]
+    etcd = children.start("etcd", command)
+    etcd.wait_until(lambda: any("ready to serve client" in line for line in etcd.lines()))
+    return f"etcd://127.0.0.1:{client_port}"

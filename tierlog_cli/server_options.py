@@ -1,0 +1,128 @@
+"""The servers' flags. Each is also a TIERLOG_* variable and a key in the --config-file."""
+
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from tierlog_cli.options import F, setting
+
+_KEYS = {"metadata", "store"}
+"""Those of every server, so that one file can serve them all."""
+_PORT = click.IntRange(0, 65535)
+
+
+def _flag(flag: str, **attributes: Any) -> Callable[[F], F]:
+    _KEYS.add(flag.partition("/")[0].removeprefix("--").replace("-", "_"))
+    return setting(flag, **attributes)
+
+
+def _load_config(context: click.Context, _: click.Parameter, path: Path | None) -> None:
+    if path is None:
+        return
+    try:
+        table = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise click.ClickException(f"cannot read {path}: {error}") from None
+    context.default_map = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if name not in _KEYS:
+            raise click.ClickException(f"{path}: no server has the setting {key!r}")
+        if not isinstance(value, str | int | float):
+            raise click.ClickException(f"{path}: {key} takes one value, as its flag does")
+        context.default_map[name] = str(value)
+
+
+def combine(*options: Callable[[F], F]) -> Callable[[F], F]:
+    def apply(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+common = combine(
+    setting(
+        "--config-file",
+        type=click.Path(path_type=Path),
+        is_eager=True,
+        expose_value=False,
+        callback=_load_config,
+        help="A TOML file of flags. Flags and variables override it.",
+    ),
+    _flag(
+        "--log-level",
+        type=click.Choice(["debug", "info", "warning", "error"]),
+        default="info",
+        help="The log goes to standard error.",
+    ),
+)
+data_dir = _flag(
+    "--data-dir", type=click.Path(path_type=Path), required=True, help="Where the data is kept."
+)
+local_store = _flag(
+    "--store",
+    metavar="URL",
+    help="The cold tier: s3://bucket/prefix or a folder.  [default: DATA_DIR/cold]",
+)
+addresses = combine(
+    _flag("--host", default="127.0.0.1", help="The address to listen on."),
+    _flag("--advertise", default="", help="The host that others connect to, if not --host."),
+)
+zone = _flag("--zone", default="", help="Its failure domain. Copies spread over zones.")
+lease_seconds = _flag(
+    "--lease-seconds",
+    type=click.IntRange(2, 3600),
+    default=4,
+    help="How long it may be silent before others take over.",
+)
+client_ports = combine(
+    _flag("--kafka-port", type=_PORT, default=9092, help="0 takes a free port."),
+    _flag("--http-port", type=_PORT, default=8080, help="0 takes a free port."),
+)
+rpc_port = _flag(
+    "--rpc-port", type=_PORT, default=0, help="For other brokers. 0 takes a free port."
+)
+bookie_port = _flag("--port", type=_PORT, default=3181, help="0 takes a free port.")
+capacity_bytes = _flag(
+    "--capacity-bytes",
+    type=click.IntRange(0),
+    default=0,
+    help="The most that the hot tier may fill of the disk. 0 for all of it.",
+)
+copies = _flag(
+    "--copies", type=click.IntRange(1, 9), default=3, help="How many bookies hold each segment."
+)
+broker_limits = combine(
+    _flag(
+        "--memory-bytes",
+        type=click.IntRange(32 << 20),
+        default=512 << 20,
+        help="The broker's budget for records in memory.",
+    ),
+    _flag(
+        "--auto-create-topics/--no-auto-create-topics",
+        default=True,
+        help="Create a topic when a Kafka client first asks for it.",
+    ),
+    _flag(
+        "--default-partitions",
+        type=click.IntRange(1, 10_000),
+        default=1,
+        help="For a topic that is created without a count.",
+    ),
+)
+grace_seconds = _flag(
+    "--grace-seconds",
+    type=click.IntRange(0),
+    default=86_400,
+    help="How long replaced files and deleted topics are kept.",
+)
+cluster_size = combine(
+    _flag("--brokers", type=click.IntRange(1, 32), default=2, help="Their ports count upward."),
+    _flag("--bookies", type=click.IntRange(1, 32), default=3, help="Up to three hold a segment."),
+)
