@@ -2,7 +2,7 @@
 
 import functools
 import io
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Protocol
 
 import pyarrow as pa
@@ -31,7 +31,8 @@ class TypedColumns(Protocol):
     @property
     def fields(self) -> Sequence[pa.Field]: ...
 
-    def add_columns(self, rows: pa.RecordBatch, /) -> pa.RecordBatch: ...
+    def typed_pieces(self, rows: pa.RecordBatch, /) -> Iterable[pa.RecordBatch]:
+        """The rows with the columns added, in pieces of a bounded size."""
 
 
 class FileEncoder:
@@ -55,6 +56,10 @@ class FileEncoder:
     def ready_bytes(self) -> int:
         return self._sink.ready_bytes
 
+    @property
+    def size_bytes(self) -> int:
+        return self._sink.tell()
+
     def take(self) -> bytes:
         """The bytes made since the last call."""
         return self._sink.take()
@@ -65,15 +70,8 @@ class FileEncoder:
             return
         if self.first_offset is None:
             self.first_offset = rows["offset"][0].as_py()
-        row_bytes = -(-rows.nbytes // rows.num_rows)
-        while rows.num_rows:
-            room = self._row_group_bytes - self._waiting_bytes
-            part = rows.slice(0, -(-room // row_bytes))
-            rows = rows.slice(part.num_rows)
-            self._waiting.append(part)
-            self._waiting_bytes += part.num_rows * row_bytes
-            if self._waiting_bytes >= self._row_group_bytes:
-                self._write_group()
+        for piece in self._typed.typed_pieces(rows) if self._typed else [rows]:
+            self._add_piece(piece)
 
     def finish(self, name: str) -> ColdFile:
         """End a file that has rows. `take` then gives the rest of it."""
@@ -104,12 +102,21 @@ class FileEncoder:
             schema_version=self._typed.version if self._typed else 0,
         )
 
+    def _add_piece(self, rows: pa.RecordBatch) -> None:
+        row_bytes = -(-rows.nbytes // rows.num_rows)
+        while rows.num_rows:
+            room = self._row_group_bytes - self._waiting_bytes
+            part = rows.slice(0, -(-room // row_bytes))
+            rows = rows.slice(part.num_rows)
+            self._waiting.append(part)
+            self._waiting_bytes += part.num_rows * row_bytes
+            if self._waiting_bytes >= self._row_group_bytes:
+                self._write_group()
+
     def _write_group(self) -> None:
         parts, self._waiting, self._waiting_bytes = self._waiting, [], 0
-        row_bytes = sum(part.nbytes for part in parts)
-        if self._typed:
-            parts = [self._typed.add_columns(part) for part in parts]
         rows = pa.Table.from_batches(parts, self._schema)
+        row_bytes = rows.select(SCHEMA.names).nbytes
         first, end = rows["offset"][0].as_py(), rows["offset"][-1].as_py() + 1
         require(not self._groups or self._groups[-1].end_offset <= first, "rows are in order")
         position = self._sink.start_span()

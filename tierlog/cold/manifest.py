@@ -76,16 +76,14 @@ class Manifest(formats.Stored, frozen=True, kw_only=True):
     """Whatever was acknowledged before this time lies before `end_offset`. See also `Progress`."""
     deleted: bool = False
     """The tombstone of a deleted topic."""
+    compacted_offset: int = 0
+    """No key is twice in the rows before it."""
     compactions: tuple[Compaction, ...] = ()
+    """Those that left tombstones which are still there."""
     gaps: tuple[Gap, ...] = ()
     files: tuple[ColdFile, ...] = ()
     """In order, without overlap, and wholly inside the range."""
     replaced: tuple[Replaced, ...] = ()
-
-    @property
-    def compacted_offset(self) -> int:
-        """No key is twice in the rows before it."""
-        return self.compactions[-1].end_offset if self.compactions else 0
 
     def seek(self, offset: int) -> int:
         """The index of the first file with a row at or after `offset`, or the number of files."""

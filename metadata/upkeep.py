@@ -1,0 +1,25 @@
+"""The offloaders' deadlines. Kept here, so that an idle partition costs no request to the store."""
+
+from tierlog import formats
+
+UPKEEP = "upkeep/"
+SWEEPS = "sweeps/"
+BARRIER_KEY = "barrier"
+"""An offloader writes it, and knows its view to be current once it sees that write."""
+
+
+class Upkeep(formats.Stored, frozen=True, kw_only=True, gc=False):
+    """What a partition's last retention, merge and compaction saw. They are due if it changes."""
+
+    topic_revision: int
+    start_offset: int
+    end_offset: int
+    due_ms: int | None
+    """When they are due even if nothing changes."""
+
+
+class Sweep(formats.Stored, frozen=True, kw_only=True, gc=False):
+    """There while the partition's folder may hold something that has to be deleted."""
+
+    namespace: str
+    due_ms: int

@@ -1,0 +1,34 @@
+"""An offloader's settings."""
+
+from dataclasses import dataclass
+
+from tierlog.cold.encoder import ROW_GROUP_BYTES
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class OffloaderConfig:
+    grace_seconds: float = 86_400
+    """How long a deleted topic or a replaced file is kept."""
+    lease_seconds: int = 4
+    progress_seconds: float = 15
+    """How often the bucket is told up to what time it is complete."""
+    history_seconds: float = 120
+    """How much of the metadata store's history is kept, at least."""
+    offloads_max: int = 4
+    rewrites_max: int = 2
+    read_bytes: int = 4 << 20
+    """Asked of a bookie at once."""
+    row_group_bytes: int = ROW_GROUP_BYTES
+    part_bytes: int = 8 << 20
+    """Of an upload. S3 takes no less than 5 MiB."""
+    file_bytes: int = 64 << 20
+    """What merging aims at. A file under a quarter of it is small."""
+    merge_files_min: int = 8
+    key_index_bytes: int = 32 << 20
+    """The keys that one pass of compaction holds."""
+    compaction_lag_seconds: float = 86_400
+    """Until then, compaction waits for half of a partition to be new."""
+
+    @property
+    def grace_ms(self) -> int:
+        return int(self.grace_seconds * 1000)

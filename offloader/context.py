@@ -1,0 +1,53 @@
+"""What all of an offloader's work shares."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+
+from metadata.store import Store
+from offloader.config import OffloaderConfig
+from offloader.seams import Tables, Typing
+from tierlog.cold.objects import ObjectStore
+from tierlog.errors import Unavailable
+from tierlog.names import PartitionId
+from tierlog.runtime import Runtime
+
+
+class Superseded(Unavailable):
+    """What the work was planned on has changed. Plan again."""
+
+
+class PartitionLocks:
+    """They spare wasted work inside one offloader. Safety never rests on them."""
+
+    def __init__(self) -> None:
+        self._locks: dict[PartitionId, tuple[asyncio.Lock, int]] = {}
+
+    @contextlib.asynccontextmanager
+    async def hold(self, partition: PartitionId) -> AsyncIterator[None]:
+        lock, users = self._locks.get(partition) or (asyncio.Lock(), 0)
+        self._locks[partition] = lock, users + 1
+        try:
+            async with lock:
+                yield
+        finally:
+            _, users = self._locks.pop(partition)
+            if users > 1:
+                self._locks[partition] = lock, users - 1
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    runtime: Runtime
+    store: Store
+    objects: ObjectStore
+    config: OffloaderConfig
+    cluster_id: str
+    typing: Typing | None = None
+    tables: Tables | None = None
+    offloading: PartitionLocks = field(default_factory=PartitionLocks)
+    rewriting: PartitionLocks = field(default_factory=PartitionLocks)
+
+    def now_ms(self) -> int:
+        return self.runtime.clock.now_ms()

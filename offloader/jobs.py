@@ -1,0 +1,84 @@
+"""Doing the jobs that brokers ask for."""
+
+import contextlib
+
+from msgspec.structs import replace
+
+from metadata.jobs import JOBS, Job, job_partition
+from metadata.store import Delete, Put, Unchanged
+from metadata.topics import UnknownTopic
+from offloader.agenda import NOW, is_passing
+from offloader.context import Context
+from offloader.mover import Mover
+from offloader.offload import evict
+from offloader.publisher import Publisher
+from offloader.upkeep import tend
+from offloader.view import View
+from tierlog import formats
+from tierlog.errors import TierlogError
+from tierlog.names import PartitionId
+
+_WAIT_MS = 250
+_OPEN_TRANSACTION = "a transaction is still open, or its end is not sealed yet"
+
+
+class JobRunner:
+    def __init__(self, context: Context, view: View, mover: Mover, publisher: Publisher) -> None:
+        self._context = context
+        self._view = view
+        self._mover = mover
+        self._publisher = publisher
+
+    async def visit(self, name: str) -> int | None:
+        """Do one step of the job, so that a long one shares the workers."""
+        store, key = self._context.store, JOBS + name
+        item = await store.get(key)
+        if item is None:
+            return None
+        job = formats.decode(item.value, Job, key)
+
+        async def report(problem: str, error_code: str = "") -> None:
+            new = replace(job, problem=problem, error_code=error_code)
+            if new != job:
+                with contextlib.suppress(TierlogError):
+                    put = Put(key, formats.encode(new))
+                    await store.transact([Unchanged(key, item.revision)], [put])
+
+        due_ms = None
+        if job.expires_ms > self._context.now_ms():
+            if job.error_code:
+                return job.expires_ms
+            try:
+                await self._view.reach(item.revision)
+                due_ms = await self._step(job, job_partition(name))
+            except TierlogError as error:
+                await report(str(error), "" if is_passing(error) else error.code)
+                raise
+        if due_ms is None:
+            await store.transact([], [Delete(key)])
+        elif due_ms != NOW:
+            await report(_OPEN_TRANSACTION)
+        return due_ms
+
+    async def _step(self, job: Job, partition: PartitionId) -> int | None:
+        context, mover = self._context, self._mover
+        live = self._view.topics.get(partition.topic_id)
+        if live is None:
+            raise UnknownTopic("the topic has been deleted")
+        if job.kind == "publish":
+            await self._publisher.publish(live.topic.namespace)
+            # A log's own offloader reports its trouble, which is none of this topic's.
+            with contextlib.suppress(TierlogError):
+                await mover.copy_group_logs()
+            return None
+        if mover.end_offset(partition) < job.end_offset:
+            more = await mover.visit(partition) == NOW
+            if mover.end_offset(partition) < job.end_offset:
+                return NOW if more else context.now_ms() + _WAIT_MS
+        if job.evict:
+            await evict(context.store, partition, mover.end_offset(partition))
+        if job.kind == "compact" and job.end_offset:
+            return (
+                NOW if await tend(context, self._view, partition, job.end_offset) == NOW else None
+            )
+        return None

@@ -1,0 +1,109 @@
+"""The offloader: the server that writes the cold tier, and keeps it tidy."""
+
+import asyncio
+from functools import partial
+
+from bookies.pool import BookiePool
+from metadata.bucket import attach_bucket, is_attached
+from metadata.cluster import join_cluster
+from metadata.membership import Membership
+from metadata.nodes import OFFLOADERS, Nodes, OffloaderNode
+from metadata.store import Store
+from offloader.config import OffloaderConfig
+from offloader.context import Context
+from offloader.planner import Planner
+from offloader.seams import Tables, Typing
+from tierlog.cold.claim import check_conditional_writes
+from tierlog.cold.objects import ObjectStore
+from tierlog.errors import OutcomeUnknown, Unavailable
+from tierlog.runtime import Runtime
+from tierlog.runtime.rpc import RpcClient
+from tierlog.runtime.tasks import Tasks
+
+__all__ = ["Offloader", "OffloaderConfig"]
+
+_PROBLEM_CHARS_MAX = 1000
+_REPORT_SECONDS = 0.5
+_RECHECK_SECONDS = 2
+
+
+class Offloader:
+    def __init__(
+        self,
+        runtime: Runtime,
+        store: Store,
+        objects: ObjectStore,
+        config: OffloaderConfig,
+        typing: Typing | None = None,
+        tables: Tables | None = None,
+    ) -> None:
+        self.id = runtime.new_id()
+        self.tasks = Tasks()
+        self._runtime = runtime
+        self._store = store
+        self._objects = objects
+        self._config = config
+        self._typing = typing
+        self._tables = tables
+        self._store_problem = ""
+        self._rpc = RpcClient(runtime, self.tasks)
+        node = OffloaderNode(id=self.id)
+        self._membership = Membership(
+            runtime, store, self.tasks, OFFLOADERS + self.id, node, config.lease_seconds
+        )
+
+    async def start(self) -> None:
+        """Raises UnusableStore if the bucket is another cluster's, or has no conditional writes."""
+        cluster = await join_cluster(self._store, self._runtime)
+        context = Context(
+            self._runtime,
+            self._store,
+            self._objects,
+            self._config,
+            cluster.id,
+            self._typing,
+            self._tables,
+        )
+        nodes = Nodes(self._store)
+        planner = Planner(context, BookiePool(self._runtime, self.tasks, self._rpc, nodes), self.id)
+        try:
+            await self._check_store(cluster.id)
+        except (Unavailable, OutcomeUnknown) as error:
+            # Repair must go on while a store that has worked before is down.
+            if not await is_attached(self._store):
+                raise
+            self._store_problem = str(error)
+        await nodes.start(self.tasks)
+        await self._membership.join()
+        await planner.start(self.tasks)
+        self.tasks.spawn(self._use_store(planner, cluster.id))
+        self.tasks.every(_REPORT_SECONDS, partial(self._report, planner))
+
+    async def stop(self) -> None:
+        """Work in progress is dropped. Whoever comes next does it again."""
+        await self.tasks.cancel()
+        self._rpc.close()
+        await self._membership.leave()
+
+    async def _check_store(self, cluster_id: str) -> None:
+        await attach_bucket(self._store, self._objects, cluster_id)
+        await check_conditional_writes(self._objects, cluster_id)
+
+    async def _use_store(self, planner: Planner, cluster_id: str) -> None:
+        while self._store_problem:
+            await asyncio.sleep(_RECHECK_SECONDS)
+            try:
+                await self._check_store(cluster_id)
+                self._store_problem = ""
+            except (Unavailable, OutcomeUnknown) as error:
+                self._store_problem = str(error)
+        planner.start_cold_work(self.tasks)
+
+    async def _report(self, planner: Planner) -> None:
+        problems = [self._store_problem] if self._store_problem else planner.problems()
+        self._membership.publish(OffloaderNode(id=self.id, problem=_sum_up(problems)))
+
+
+def _sum_up(problems: list[str]) -> str:
+    more = f" (and {len(problems) - 1} more)" if len(problems) > 1 else ""
+    return problems[0][:_PROBLEM_CHARS_MAX] + more if problems else ""

@@ -1,0 +1,74 @@
+"""Purging a deleted topic once its grace period is over. Any step may be repeated."""
+
+from msgspec.structs import replace
+
+from metadata.partitions import Loaded, decode_partition, partition_key
+from metadata.store import OPERATIONS_MAX, Delete, Put, Unchanged
+from metadata.topics import DeletedTopic, Topic, deleted_key
+from metadata.upkeep import SWEEPS, UPKEEP
+from offloader.context import Context, Superseded
+from offloader.editor import fetch_own, swap_manifest
+from offloader.names import publish_name
+from offloader.sweep import sweep
+from tierlog import formats
+from tierlog.cold.claim import check_claim
+from tierlog.cold.layout import MANIFEST_NAME, ColdPartition, topic_prefix
+from tierlog.cold.manifest import Manifest
+from tierlog.errors import Unavailable
+
+
+async def purge_if_due(context: Context, topic: Topic) -> int | None:
+    """Returns when it is due, if that is later."""
+    store, objects, key = context.store, context.objects, deleted_key(topic)
+    item = await store.get(key)
+    if item is None:
+        return None
+    deleted = formats.decode(item.value, DeletedTopic, key)
+    due_ms = deleted.deleted_ms + context.config.grace_ms
+    if not deleted.purging and due_ms > context.now_ms():
+        return due_ms
+    await check_claim(objects, context.cluster_id)
+    mark = Put(key, formats.encode(replace(deleted, purging=True)))
+    if not deleted.purging and not await store.transact([Unchanged(key, item.revision)], [mark]):
+        raise Superseded("the topic was brought back")
+    topic = deleted.topic
+    # First, so that a restore never offers a topic of which only a part is left.
+    await publish_name(context, topic.namespace, topic.name)
+    if context.tables:
+        await context.tables.remove(topic)
+    if context.typing:
+        await context.typing.forget(topic)
+    partitions = topic.partition_ids()
+    for start in range(0, len(partitions), OPERATIONS_MAX):
+        some = partitions[start : start + OPERATIONS_MAX]
+        items = await store.get_many([partition_key(partition) for partition in some])
+        for partition, used in zip(some, items, strict=True):
+            if used:
+                cold = ColdPartition(topic.namespace, *partition)
+                await _purge_partition(context, cold, decode_partition(used))
+    rest = await objects.list_keys(topic_prefix(topic.namespace, topic.id))
+    await objects.delete([key for key in rest if not key.endswith(f"/{MANIFEST_NAME}")])
+    await store.transact([], [Delete(key)])
+    return None
+
+
+async def _purge_partition(context: Context, partition: ColdPartition, loaded: Loaded) -> None:
+    if loaded.record.open_segment:
+        raise Unavailable(f"no broker has closed the open segment of partition {partition.number}")
+    old = await fetch_own(context, partition)
+    if old is None or not old.document.deleted:
+        end_offset = loaded.record.next_offset
+        tombstone = Manifest(
+            cluster_id=context.cluster_id,
+            sweeps=old.document.sweeps if old else 0,
+            start_offset=end_offset,
+            end_offset=end_offset,
+            deleted=True,
+        )
+        if not await swap_manifest(context, partition, old, tombstone):
+            raise Superseded("the manifest changed under the purge")
+    await sweep(context, partition, None)
+    key = partition_key(partition.id)
+    deletes = [Delete(key), Delete(f"{UPKEEP}{partition.id}"), Delete(f"{SWEEPS}{partition.id}")]
+    if not await context.store.transact([Unchanged(key, loaded.revision)], deletes):
+        raise Superseded("the partition changed under the purge")

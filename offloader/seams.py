@@ -1,0 +1,32 @@
+"""Where typed columns and Iceberg tables join the offloader. It runs without either."""
+
+from typing import Protocol
+
+from metadata.topics import Topic
+from tierlog.cold.encoder import TypedColumns
+from tierlog.cold.manifest import Manifest
+
+
+class Conversion(TypedColumns, Protocol):
+    @property
+    def history_version(self) -> int:
+        """A file with a lower schema version is to be written again."""
+
+
+class Typing(Protocol):
+    async def converter(self, topic: Topic) -> Conversion | None:
+        """Called for each write of files, after its inputs are chosen."""
+
+    async def forget(self, topic: Topic) -> None:
+        """The topic is being purged."""
+
+
+class Tables(Protocol):
+    def changed(self, topic: Topic, number: int) -> None:
+        """The partition's files may have changed."""
+
+    async def release(self, topic: Topic, number: int, manifest: Manifest) -> None:
+        """Name no file of the partition that `manifest` does not. An error stops the sweep."""
+
+    async def remove(self, topic: Topic) -> None:
+        """The topic is being purged, and its files are about to go."""

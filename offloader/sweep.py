@@ -1,0 +1,98 @@
+"""The sweep: the only deleter of a partition's files.
+
+1. List the objects and the unfinished uploads.
+2. Raise the manifest's version and sweep counter. Whoever began an upload earlier can now no longer
+   commit it, and whoever begins later uses a name that is not in the list.
+3. Read the metadata, and stop if the manifest does not lead up to the hot tier.
+4. Delete what was listed and the manifest does not name.
+"""
+
+from msgspec.structs import replace
+
+from metadata.partitions import load_partition
+from metadata.store import Delete, Operation, Put, Unchanged
+from metadata.topics import Topic
+from metadata.upkeep import SWEEPS, Sweep
+from offloader.context import Context, Superseded
+from offloader.editor import fetch_own, swap_manifest
+from offloader.view import View
+from tierlog import formats
+from tierlog.cold.claim import check_claim
+from tierlog.cold.documents import Fetched
+from tierlog.cold.layout import MANIFEST_NAME, ColdPartition
+from tierlog.cold.manifest import Manifest
+from tierlog.errors import Corrupt
+from tierlog.names import PartitionId
+
+_SWEEPS_PER_GRACE_MAX = 24
+
+
+async def sweep_if_due(context: Context, view: View, partition: PartitionId) -> int | None:
+    """Returns when the next sweep is due."""
+    key, grace_ms = f"{SWEEPS}{partition}", context.config.grace_ms
+    async with context.rewriting.hold(partition), context.offloading.hold(partition):
+        item = await context.store.get(key)
+        if item is None:
+            return None
+        planned = formats.decode(item.value, Sweep, key)
+        if planned.due_ms > context.now_ms():
+            return planned.due_ms
+        cold = ColdPartition(planned.namespace, *partition)
+        manifest = await sweep(context, cold, view.topic(partition.topic_id))
+    due_ms = None
+    if manifest.replaced:
+        oldest_ms = min(file.replaced_ms for file in manifest.replaced)
+        due_ms = max(oldest_ms + grace_ms, context.now_ms() + grace_ms // _SWEEPS_PER_GRACE_MAX)
+    operation: Operation = (
+        Delete(key) if due_ms is None else Put(key, formats.encode(replace(planned, due_ms=due_ms)))
+    )
+    done = await context.store.transact([Unchanged(key, item.revision)], [operation])
+    return due_ms if done else context.now_ms() + grace_ms // _SWEEPS_PER_GRACE_MAX
+
+
+async def sweep(context: Context, partition: ColdPartition, topic: Topic | None) -> Manifest:
+    """Returns the manifest as it was raised. `topic` is None once its purge has begun."""
+    objects = context.objects
+    await check_claim(objects, context.cluster_id)
+    keys = await objects.list_keys(partition.prefix)
+    uploads = await objects.list_uploads(partition.prefix)
+    old = await fetch_own(context, partition)
+    if old is None:
+        raise Corrupt(f"{objects.url_of(partition.manifest_key)} is missing")
+    if topic is None and not old.document.deleted:
+        raise Superseded("its topic is unknown, or is being purged")
+    manifest = await raise_version(context, partition, old)
+    await _check_against_metadata(context, partition, manifest)
+    named = {MANIFEST_NAME, *(f.name for f in manifest.files), *(f.name for f in manifest.replaced)}
+    garbage = [key for key in keys if key.removeprefix(partition.prefix) not in named]
+    if garbage:
+        if context.tables and topic:
+            await context.tables.release(topic, partition.number, manifest)
+        await objects.delete(garbage)
+    for upload in uploads:
+        await objects.abort_upload(upload)
+    return manifest
+
+
+async def raise_version(
+    context: Context, partition: ColdPartition, old: Fetched[Manifest]
+) -> Manifest:
+    """Also forgets the replaced files whose grace period is over. Returns only if it is sure."""
+    over_ms = context.now_ms() - context.config.grace_ms
+    waiting = tuple(file for file in old.document.replaced if file.replaced_ms > over_ms)
+    new = replace(old.document, sweeps=old.document.sweeps + 1, replaced=waiting)
+    raised = await swap_manifest(context, partition, old, new)
+    if raised is None:
+        raise Superseded("the manifest changed under the sweep")
+    return raised.document
+
+
+async def _check_against_metadata(
+    context: Context, partition: ColdPartition, manifest: Manifest
+) -> None:
+    record = (await load_partition(context.store, partition.id)).record
+    if not manifest.deleted and not record.hot_offset <= manifest.end_offset <= record.next_offset:
+        raise Superseded(
+            f"{context.objects.url_of(partition.manifest_key)} ends at {manifest.end_offset}, and "
+            f"the hot tier holds {record.hot_offset} to {record.next_offset}: nothing is deleted"
+        )

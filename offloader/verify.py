@@ -1,0 +1,146 @@
+"""Checking a store: its records, its manifests, and every byte of every file. It only reads."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+
+from metadata.partitions import load_partition
+from metadata.store import Store
+from offloader.pacing import in_parallel
+from tierlog.cold.backend import MissingObject, UnusableStore
+from tierlog.cold.catalog import NamesRecord
+from tierlog.cold.claim import Claim
+from tierlog.cold.documents import fetch_document
+from tierlog.cold.files import SCAN_BYTES, open_file
+from tierlog.cold.layout import (
+    CLAIM_KEY,
+    LOGS_PREFIX,
+    ColdPartition,
+    names_key,
+    progress_key,
+    topic_prefix,
+)
+from tierlog.cold.log_copy import LogCopy
+from tierlog.cold.manifest import ColdFile, fetch_manifest
+from tierlog.cold.objects import ObjectStore
+from tierlog.cold.progress import Progress
+from tierlog.cold.survey import find_manifest, list_names, list_namespaces
+from tierlog.errors import Corrupt, NewerFormat, NotFound
+from tierlog.names import check_name, check_namespace
+from tierlog.records.entry import checksum
+from tierlog.runtime import Blocking
+
+
+class Verifier:
+    """Survey first, which finds the files, and then check them.
+
+    With `store`, each manifest must also reach the partition's hot tier.
+    """
+
+    def __init__(self, objects: ObjectStore, blocking: Blocking, store: Store | None) -> None:
+        self.problems: list[str] = []
+        self.partitions = 0
+        self.files: list[tuple[ColdPartition, ColdFile]] = []
+        self._objects = objects
+        self._blocking = blocking
+        self._store = store
+        self._named: set[str] = set()
+
+    async def survey_store(self) -> None:
+        objects = self._objects
+        namespaces = await list_namespaces(objects)
+        with self._noting():
+            if await fetch_document(objects, CLAIM_KEY, Claim) is None:
+                if not namespaces:
+                    raise UnusableStore(f"{objects.url} holds no cluster")
+                raise MissingObject(f"{objects.url_of(CLAIM_KEY)} is missing")
+        for key in await objects.list_keys(LOGS_PREFIX):
+            with self._noting():
+                await fetch_document(objects, key, LogCopy)
+        for namespace in namespaces:
+            await self._survey_namespace(namespace)
+
+    async def survey_topics(self, namespace: str, names: Sequence[str]) -> None:
+        check_namespace(namespace)
+        for name in names:
+            check_name(name)
+            if await self._objects.get(names_key(namespace, name)) is None:
+                raise NotFound(f"{self._objects.url} has no topic {name!r} in {namespace}")
+        await in_parallel(self._survey_name(namespace, name) for name in names)
+
+    async def check_files(self, advanced: Callable[[int], None] = lambda _: None) -> None:
+        """`advanced(size_bytes)` follows each file."""
+
+        async def check(partition: ColdPartition, file: ColdFile) -> None:
+            with self._noting():
+                try:
+                    await self._check_file(partition, file)
+                except MissingObject:
+                    now = await fetch_manifest(self._objects, self._blocking, partition)
+                    if now is None or file in now.document.files:
+                        raise
+            advanced(file.size_bytes)
+
+        await in_parallel(check(*each) for each in self.files)
+
+    async def _survey_namespace(self, namespace: str) -> None:
+        objects = self._objects
+        folders = await objects.list_folders(f"{namespace}/")
+        with self._noting():
+            await fetch_document(objects, progress_key(namespace), Progress)
+        names = await list_names(objects, namespace)
+        await in_parallel(self._survey_name(namespace, name) for name in names)
+        for folder in folders:
+            if folder not in ("names", "schemas") and folder not in self._named:
+                prefix = topic_prefix(namespace, folder)
+                if any(key.endswith(".parquet") for key in await objects.list_keys(prefix)):
+                    self.problems.append(f"{objects.url_of(prefix)} has files, and no name")
+
+    async def _survey_name(self, namespace: str, name: str) -> None:
+        with self._noting():
+            found = await fetch_document(self._objects, names_key(namespace, name), NamesRecord)
+            topics = (found.document.topic, *found.document.deleted) if found else ()
+            for topic in filter(None, topics):
+                self._named.add(topic.id)
+                await in_parallel(map(self._survey_partition, topic.cold_partitions(namespace)))
+
+    async def _survey_partition(self, partition: ColdPartition) -> None:
+        self.partitions += 1
+        url = self._objects.url_of(partition.manifest_key)
+        with self._noting():
+            hot = await load_partition(self._store, partition.id) if self._store else None
+            found = await find_manifest(self._objects, self._blocking, partition)
+            manifest = found.document if found else None
+            if manifest:
+                self.files += [(partition, file) for file in manifest.files]
+                if not manifest.is_ordered():
+                    raise Corrupt(f"{url} lists files that overlap, or lie outside its range")
+            if hot and (manifest.end_offset if manifest else 0) < hot.record.hot_offset:
+                state = f"ends at {manifest.end_offset}" if manifest else "is missing"
+                raise Corrupt(f"{url} {state}, but the hot tier starts at {hot.record.hot_offset}")
+
+    async def _check_file(self, partition: ColdPartition, file: ColdFile) -> None:
+        key = partition.file_key(file.name)
+        url, size_bytes, crc32c = self._objects.url_of(key), 0, 0
+        # One byte past the stated end shows a file that has grown.
+        for position in range(0, file.size_bytes + 1, SCAN_BYTES):
+            data = await self._objects.get_range(key, position, SCAN_BYTES)
+            size_bytes, crc32c = size_bytes + len(data), checksum(data, crc32c)
+        if size_bytes != file.size_bytes:
+            raise Corrupt(f"{url} is damaged: it does not have its {file.size_bytes} bytes")
+        if crc32c != file.crc32c:
+            raise Corrupt(f"{url} is damaged: it fails its checksum")
+        footer = (await open_file(self._objects, self._blocking, partition, file)).footer
+        found = (
+            footer.groups[0].first_offset,
+            footer.groups[-1].end_offset,
+            footer.metadata.num_rows,
+        )
+        if found != (file.first_offset, file.end_offset, file.rows):
+            raise Corrupt(f"{url} does not hold the rows that its manifest states")
+
+    @contextlib.contextmanager
+    def _noting(self) -> Iterator[None]:
+        try:
+            yield
+        except (Corrupt, NewerFormat) as error:
+            self.problems.append(str(error))

@@ -1,0 +1,137 @@
+"""The offloader's copy of the metadata. One watch feeds it, so it always shows one moment.
+
+It may lag. It says where to look: whatever destroys data first reads the store itself.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
+
+from metadata.jobs import JOBS, Job
+from metadata.mirror import Mirror
+from metadata.partitions import PARTITIONS, PartitionRecord
+from metadata.store import Item, Put, Store
+from metadata.topics import DELETED, TOPICS, DeletedTopic, LoadedTopic, Topic
+from metadata.upkeep import BARRIER_KEY, SWEEPS, UPKEEP, Sweep, Upkeep
+from tierlog import formats
+from tierlog.errors import TierlogError
+from tierlog.names import PartitionId
+from tierlog.runtime.tasks import Tasks
+
+_KINDS: dict[str, type[formats.Stored]] = {
+    TOPICS: Topic,
+    DELETED: DeletedTopic,
+    PARTITIONS: PartitionRecord,
+    UPKEEP: Upkeep,
+    SWEEPS: Sweep,
+    JOBS: Job,
+}
+
+
+class _Seen(NamedTuple):
+    record: Any
+    """A TierlogError if it cannot be decoded."""
+    revision: int
+
+
+class View:
+    """`changed(prefix, name, record, revision)` follows each put. `name` is the rest of the key."""
+
+    def __init__(self, store: Store, changed: Callable[[str, str, Any, int], None]) -> None:
+        self.topics: dict[str, LoadedTopic] = {}
+        self.deleted: dict[str, DeletedTopic] = {}
+        self.hot: dict[PartitionId, PartitionRecord] = {}
+        """The partitions that have segments."""
+        self.unreadable: dict[str, str] = {}
+        self._store = store
+        self._changed = changed
+        self._started = False
+        self._mirror = Mirror(store, "", _decode, self._apply)
+
+    @property
+    def revision(self) -> int:
+        return self._mirror.revision
+
+    async def start(self, tasks: Tasks) -> None:
+        await self._mirror.start(tasks)
+        self._started = True
+
+    async def reach(self, revision: int) -> None:
+        await self._mirror.reach(revision)
+
+    async def catch_up(self) -> int:
+        """Wait until all that was written before the call is here. Returns that revision."""
+        put = Put(BARRIER_KEY, formats.encode(formats.Stored()))
+        revision = await self._store.transact([], [put]) or 0
+        await self.reach(revision)
+        return revision
+
+    def keys(self) -> list[str]:
+        return [key for key, seen in self._mirror.values.items() if seen]
+
+    def announce(self, key: str) -> None:
+        """Report the key's record as if it had just been put."""
+        seen = self._mirror.values.get(key)
+        if seen and key not in self.unreadable:
+            prefix, name = _split(key)
+            self._changed(prefix, name, seen.record, seen.revision)
+
+    def topic(self, topic_id: str) -> Topic | None:
+        """Deleted or not, unless its purge has begun."""
+        if live := self.topics.get(topic_id):
+            return live.topic
+        deleted = self.deleted.get(topic_id)
+        return deleted.topic if deleted and not deleted.purging else None
+
+    def partition(self, partition: PartitionId) -> PartitionRecord | None:
+        """Without its producers."""
+        return self._record(f"{PARTITIONS}{partition}", PartitionRecord)
+
+    def upkeep(self, partition: PartitionId) -> Upkeep | None:
+        return self._record(f"{UPKEEP}{partition}", Upkeep)
+
+    def _record(self, key: str, kind: type[formats.S]) -> formats.S | None:
+        seen = self._mirror.values.get(key)
+        return seen.record if seen and isinstance(seen.record, kind) else None
+
+    def _apply(self, key: str, old: _Seen | None, new: _Seen | None) -> None:
+        self.unreadable.pop(key, None)
+        match old.record if old else None:
+            case Topic(id=topic_id):
+                self.topics.pop(topic_id, None)
+            case DeletedTopic(topic=topic):
+                self.deleted.pop(topic.id, None)
+            case PartitionRecord():
+                self.hot.pop(PartitionId.parse(_split(key)[1]), None)
+        if new is None:
+            return
+        match record := new.record:
+            case TierlogError():
+                self.unreadable[key] = str(record)
+            case Topic():
+                self.topics[record.id] = LoadedTopic(record, new.revision)
+            case DeletedTopic():
+                self.deleted[record.topic.id] = record
+            case PartitionRecord() if record.segments:
+                self.hot[PartitionId.parse(_split(key)[1])] = record
+        if self._started:
+            self.announce(key)
+
+
+def _split(key: str) -> tuple[str, str]:
+    kind, _, name = key.partition("/")
+    return f"{kind}/", name
+
+
+def _decode(item: Item) -> _Seen | None:
+    kind = _KINDS.get(_split(item.key)[0])
+    if kind is None:
+        return None
+    try:
+        record = formats.decode(item.value, kind, item.key)
+    except TierlogError as error:
+        return _Seen(error, item.revision)
+    if isinstance(record, PartitionRecord):
+        record = replace(record, producers=b"")
+    return _Seen(record, item.revision)

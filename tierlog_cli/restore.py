@@ -1,0 +1,79 @@
+"""`tierlog restore`."""
+
+import contextlib
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+import click
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn
+
+from brokers.coordinators.seeds import seed_positions
+from metadata.connect import open_metadata
+from offloader.restore import Restored, Restorer
+from tierlog.cold.objects import open_objects
+from tierlog.runtime.system import system_runtime
+from tierlog_cli.options import json_option, metadata_option, run, store_option
+from tierlog_cli.output import counted, print_json, print_table
+
+
+@click.command()
+@metadata_option
+@store_option
+@json_option
+def restore(metadata: str, store: str, as_json: bool) -> None:
+    """Build a new cluster from the bucket alone, after etcd and the bookies are lost.
+
+    Give it an empty metadata store, and start the servers afterwards, the bookies with empty
+    folders. The old cluster can never use the bucket again. If it is interrupted, run it again.
+    """
+    console = Console(stderr=True)
+    columns = SpinnerColumn(), "Restoring partitions", MofNCompleteColumn()
+    with Progress(
+        *columns, console=console, transient=True, disable=not console.is_terminal
+    ) as bar:
+        task = bar.add_task("", total=None)
+        restored = run(_restore(metadata, store, lambda: bar.advance(task)))
+    if as_json:
+        partitions = [each._asdict() for each in restored.partitions]
+        print_json({**restored._asdict(), "partitions": partitions})
+    else:
+        _print(restored)
+
+
+async def _restore(metadata_url: str, store_url: str, advanced: Callable[[], None]) -> Restored:
+    runtime, objects = system_runtime(), open_objects(store_url)
+    store = await open_metadata(metadata_url, runtime)
+    async with contextlib.AsyncExitStack() as stack:
+        stack.push_async_callback(store.close)
+        return await Restorer(runtime, store, objects, advanced).run(seed_positions)
+
+
+def _print(restored: Restored) -> None:
+    print_table(
+        ("namespace", "topic", "partition", "start", "restored end", "resumes at", "complete to"),
+        (
+            (
+                each.namespace,
+                each.topic + (" (deleted)" if each.deleted else ""),
+                each.partition,
+                each.start_offset,
+                each.end_offset,
+                each.next_offset,
+                _time(each.complete_ms),
+            )
+            for each in restored.partitions
+        ),
+    )
+    as_of = f", as of {_time(restored.positions_ms)}" if restored.positions_ms else ""
+    click.echo(
+        f"\nRestored {counted(len(restored.partitions), 'partition')} and the positions of "
+        f"{counted(restored.groups, 'group')}{as_of}."
+    )
+    click.echo(f"The new cluster is {restored.cluster_id}. Start its bookies with empty folders.")
+
+
+def _time(time_ms: int) -> str | None:
+    if not time_ms:
+        return None
+    return datetime.fromtimestamp(time_ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
