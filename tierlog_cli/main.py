@@ -19,6 +19,7 @@ COMMANDS = {
     "produce": ("produce:produce", "Write lines, JSON Lines or CSV to a topic."),
     "consume": ("consume:consume", "Print a topic's records."),
     "group": ("group:group", "List, show, reset and delete consumer groups."),
+    "sql": ("sql:sql", "Run Spark SQL with topics as tables."),
     "status": ("status:status", "Show the servers, and what needs attention."),
     "node": ("node:node", "Drain a server, or declare a bookie lost."),
     "verify": ("verify:verify", "Check the cold tier's manifests, files and checksums."),

@@ -1,0 +1,147 @@
+"""Bulk routes for Spark's executors: rows out as Arrow, and Kafka batches in."""
+
+from collections.abc import Sequence
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import Struct
+
+from brokers.http.errors import UnsupportedMediaType
+from brokers.http.route import PARTITION, TOPIC, Call, Route
+from metadata.topics import Topic, UnknownTopic, load_topic
+from tierlog.client.messages import Int64, Position, Request
+from tierlog.errors import Invalid
+from tierlog.records.arrow import entries_to_arrow
+from tierlog.records.batch import split
+from tierlog.records.entry import Aborted, Entry, Kind
+from tierlog.records.row import SCHEMA
+from tierlog.records.validate import validate
+from tierlog.runtime.network import Buffer
+from tierlog.runtime.tasks import gather
+
+ARROW = "application/vnd.apache.arrow.stream"
+BATCH = "application/octet-stream"
+READ_BYTES_MAX = 4 << 20
+PAGE_BYTES = 8 << 20
+"""A page ends with the chunk of rows that takes it past this."""
+WAIT_SECONDS = 5
+_PARTITIONS_AT_ONCE_MAX = 64
+# Batches rebuilt from the cold tier do not tell when they arrived.
+_PAGE_SCHEMA = SCHEMA.remove(SCHEMA.get_field_index("arrival"))
+
+
+class StableRange(Struct, frozen=True):
+    start: int
+    stable: int
+
+
+class TopicOffsets(Struct, frozen=True):
+    """For each partition in order, its first offset and the end of its committed records."""
+
+    topic_id: str
+    partitions: list[StableRange]
+
+
+class SameTopic(Request, frozen=True, kw_only=True):
+    """With `topic_id`, the request fails if the name has come to stand for another topic."""
+
+    topic_id: str | None = None
+
+
+class PageQuery(SameTopic, frozen=True, kw_only=True):
+    start: Int64
+    end: Int64
+
+
+async def topic_offsets(call: Call) -> TopicOffsets:
+    # From the store: this broker's copy may not know of partitions added through another.
+    topic = (await load_topic(call.broker.store, call.namespace, call.topic_name)).topic
+    numbers, ranges = range(topic.partitions), []
+    for first in numbers[::_PARTITIONS_AT_ONCE_MAX]:
+        group = numbers[first : first + _PARTITIONS_AT_ONCE_MAX]
+        found = await gather(call.broker.logs.offsets(topic, number) for number in group)
+        ranges += [StableRange(offsets.start, offsets.stable) for offsets in found]
+    return TopicOffsets(topic.id, ranges)
+
+
+async def read_page(call: Call) -> bytes:
+    wanted = call.query(PageQuery)
+    topic, number = await _partition(call, wanted)
+    if wanted.start >= wanted.end:
+        raise Invalid(f"start {wanted.start} does not lie before end {wanted.end}")
+    await call.room()
+    read = await call.broker.logs.read(
+        topic, number, wanted.start, READ_BYTES_MAX, committed_only=True, wait_seconds=WAIT_SECONDS
+    )
+    # Taken before the rows inflate, so that other requests wait for room meanwhile.
+    call.hold(2 * PAGE_BYTES)
+    offsets = range(wanted.start, wanted.end)
+    page = await call.broker.runtime.blocking(to_page, read.batches, read.aborted, number, offsets)
+    call.hold(max(0, len(page) - 2 * PAGE_BYTES))
+    return page
+
+
+def to_page(
+    batches: Sequence[Buffer], aborted: Sequence[Aborted], number: int, offsets: range
+) -> bytes:
+    """An Arrow stream of the first rows among `offsets`. Its metadata says where to go on."""
+    next_offset, entries = offsets.start, []
+    for header, batch in (found for data in batches for found in split(data)):
+        if header.base_offset < offsets.stop:
+            next_offset = header.base_offset + header.span
+            entries.append(Entry(Kind.DATA, header.base_offset, next_offset, 0, 0, 0, 0, batch))
+    chunks, size_bytes = [], 0
+    for chunk in entries_to_arrow(entries, number, aborted):
+        if rows := _cut(chunk, offsets):
+            chunks.append(rows.select(_PAGE_SCHEMA.names))
+            size_bytes += rows.nbytes
+            if size_bytes >= PAGE_BYTES:
+                next_offset = rows["offset"][-1].as_py() + 1
+                break
+    schema = _PAGE_SCHEMA.with_metadata({"next_offset": str(min(next_offset, offsets.stop))})
+    sink = pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, schema) as writer:
+        for rows in chunks:
+            writer.write_batch(rows)
+    return bytes(sink.getvalue())
+
+
+def _cut(rows: pa.RecordBatch, offsets: range) -> pa.RecordBatch:
+    first, end = (
+        pc.less(rows["offset"], bound).true_count for bound in (offsets.start, offsets.stop)
+    )
+    return rows.slice(first, end - first)
+
+
+async def append_batch(call: Call) -> Position:
+    topic, number = await _partition(call, call.query(SameTopic))
+    if call.request.content_type != BATCH:
+        raise UnsupportedMediaType(f"send the batch with the header Content-Type: {BATCH}")
+    batch = await call.broker.runtime.blocking(validate, await call.raw_body())
+    if batch.header.transactional:
+        raise Invalid("transactions need the Kafka protocol")
+    if topic.settings.validates_values:
+        await call.broker.schemas.check(topic, batch)
+    return Position(number, (await call.broker.logs.append(topic, number, batch)).offset)
+
+
+async def _partition(call: Call, expected: SameTopic) -> tuple[Topic, int]:
+    topic, number = await call.partition()
+    if expected.topic_id not in (None, topic.id):
+        raise UnknownTopic(f"topic {topic.name!r} was deleted and made anew since this job began")
+    return topic, number
+
+
+ROUTES = [
+    Route("GET", TOPIC + "/offsets", topic_offsets, "Show all committed ranges", TopicOffsets),
+    Route("GET", PARTITION + "/arrow", read_page, "Read rows as Arrow", ARROW, query=PageQuery),
+    Route(
+        "POST",
+        PARTITION + "/batches",
+        append_batch,
+        "Write one Kafka record batch",
+        Position,
+        BATCH,
+        SameTopic,
+    ),
+]
