@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from brokers.log.appender import Appended, Appender
 from brokers.log.context import LogContext
-from brokers.log.errors import TooLarge
+from brokers.log.errors import OutOfOrderSequence, TooLarge, TransactionOpen
 from brokers.log.producers import OpenTransaction
 from brokers.log.reading import Offsets, Read, Reading
 from brokers.log.roller import Roller
@@ -77,7 +77,10 @@ class Partition:
             )
         append_time_ms = now_ms if settings.timestamp_type == "LogAppendTime" else -1
         if header.producer_id >= 0:
-            offset = self._appender.accepted.check(header, self.topic.producer_floor)
+            try:
+                offset = self._appender.accepted.check(header, self.topic.producer_floor)
+            except (OutOfOrderSequence, TransactionOpen) as refusal:
+                return self._context.tasks.attempt(self._refuse(refusal))
             if offset is not None:
                 return self._appender.outcome(Appended(offset, append_time_ms))
         if append_time_ms >= 0:
@@ -202,6 +205,11 @@ class Partition:
         outcome = self._appender.outcome(Appended(entry.first_offset, append_time_ms))
         self._roller.send(entry)
         return outcome
+
+    async def _refuse(self, refusal: TierlogError) -> Appended:
+        """To a producer this is fatal, and a deposed owner may just have missed its batches."""
+        await self.confirmed_offsets()
+        raise refusal
 
     def _progressed(self, end_offset: int) -> None:
         self._appender.acknowledge(end_offset)

@@ -143,7 +143,7 @@ class _End:
     def _lose(self, reason):
         self._closed = True
         del self._wires.ends[self]
-        self._process.later(0, self.receiver.link_lost, reason)
+        self._process.later(0, lambda: self.receiver.link_lost(reason))
 
 
 class _Listener:
