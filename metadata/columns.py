@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from metadata.schemas import Registries, Registry, head_key
 from metadata.store import Delete, Put, Store, Unchanged
-from metadata.topics import Topic
+from metadata.topics import Topic, topic_key
 from tierlog import formats
 from tierlog.errors import NotFound, OutcomeUnknown, Unavailable
 from tierlog.runtime import Blocking
@@ -78,7 +78,7 @@ class TopicSchemas:
                 schema = await self._with_sources(topic, old) if item else None
                 self._remember(topic, state, schema)
                 return Resolved(registry, schema, revision)
-            await self._swap(key, revision, new)
+            await self._swap(topic, revision, old, new)
         raise Unavailable(f"the schemas of topic {topic.name!r} keep changing; try again")
 
     async def apply_to_history(self, topic: Topic) -> None:
@@ -90,7 +90,7 @@ class TopicSchemas:
             if schema.columns.history_version == schema.version:
                 return
             applied = replace(schema.columns, history_version=schema.version)
-            await self._swap(columns_key(topic.id), revision, applied)
+            await self._swap(topic, revision, schema.columns, applied)
         raise Unavailable(f"the schemas of topic {topic.name!r} keep changing; try again")
 
     async def forget(self, topic: Topic) -> None:
@@ -109,12 +109,18 @@ class TopicSchemas:
             columns, await self.registries.sources(topic.namespace, columns.schema_ids)
         )
 
-    async def _swap(self, key: str, revision: int, columns: Columns) -> None:
+    async def _swap(self, topic: Topic, revision: int, old: Columns, new: Columns) -> None:
         """The caller reads again to learn what came of it."""
+        key = columns_key(topic.id)
+        conditions, writes = [Unchanged(key, revision)], [Put(key, formats.encode(new))]
+        if new.history_version > old.history_version:
+            # The offloader looks over a topic's files when the topic's record changes.
+            record = await self._store.get(topic_key(topic.namespace, topic.name))
+            if record:
+                conditions.append(Unchanged(record.key, record.revision))
+                writes.append(Put(record.key, record.value))
         with contextlib.suppress(OutcomeUnknown):
-            await self._store.transact(
-                [Unchanged(key, revision)], [Put(key, formats.encode(columns))]
-            )
+            await self._store.transact(conditions, writes)
 
     def _remember(self, topic: Topic, state: object, schema: TopicSchema | None) -> None:
         self._known.pop(topic.id, None)

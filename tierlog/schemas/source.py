@@ -29,6 +29,15 @@ class Source(formats.Stored, frozen=True, kw_only=True):
     """For Protobuf, the compiled file, so that only registration needs the compiler."""
 
 
+class NewSchema(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    type: SchemaType
+    text: str
+
+
+class AddedSchema(msgspec.Struct, frozen=True):
+    id: int
+
+
 Imports = list[tuple[str, Source]]
 """The schemas that one schema uses, by name, each after those that it uses itself."""
 

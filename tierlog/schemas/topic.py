@@ -62,3 +62,8 @@ class TopicSchema(formats.Stored, frozen=True, kw_only=True):
 
 def schema_key(namespace: str, topic_id: str) -> str:
     return topic_prefix(namespace, topic_id) + "schema"
+
+
+def table_key(namespace: str, topic_id: str) -> str:
+    """The folder of the topic's Iceberg table."""
+    return topic_prefix(namespace, topic_id) + "iceberg"

@@ -1,0 +1,27 @@
+"""The offloader as it is deployed: with typed columns and Iceberg tables."""
+
+from metadata.cluster import join_cluster
+from metadata.store import Store
+from offloader.iceberg import IcebergTables
+from offloader.offloader import Offloader, OffloaderConfig
+from offloader.typed import Converters
+from tierlog.cold.claim import check_claim
+from tierlog.cold.objects import ObjectStore
+from tierlog.runtime import Runtime
+
+
+class TypedOffloader(Offloader):
+    def __init__(
+        self, runtime: Runtime, store: Store, objects: ObjectStore, config: OffloaderConfig
+    ) -> None:
+        async def check_bucket() -> None:
+            await check_claim(objects, (await join_cluster(store, runtime)).id)
+
+        self._converters = Converters(runtime, store, objects, check_bucket)
+        self._iceberg = IcebergTables(runtime, objects, self._converters, check_bucket)
+        super().__init__(runtime, store, objects, config, self._converters, self._iceberg)
+
+    async def start(self) -> None:
+        await super().start()
+        await self._converters.start(self.tasks)
+        self._iceberg.start(self.tasks)

@@ -1,0 +1,72 @@
+"""A registry, a bucket and the offloader's typed parts, with files and manifests made by hand."""
+
+import json
+import os
+
+from pyiceberg.table import StaticTable
+
+from brokers.registry.messages import Proposal
+from brokers.registry.service import Schemas
+from metadata.sqlite import SqliteStore
+from metadata.topics import Topic
+from offloader.iceberg import IcebergTables
+from offloader.typed import Converters
+from tests.tierlog.cold.building import make_rows, write_file, write_manifest
+from tierlog.cold.layout import ColdPartition
+from tierlog.cold.objects import ObjectStore, open_backend
+from tierlog.runtime.system import system_runtime
+from tierlog.schemas.topic import table_key
+
+NAMESPACE = "acme/shop"
+TOPIC = Topic(id="t1", namespace=NAMESPACE, name="orders", partitions=2, config={}, created_ms=1)
+
+
+def open_table(location):
+    # Without a region PyIceberg asks AWS for it, whatever the endpoint is.
+    s3 = {"s3.endpoint": os.environ["AWS_ENDPOINT_URL"], "s3.region": os.environ["AWS_REGION"]}
+    return StaticTable.from_metadata(location, s3)
+
+
+async def claimed():
+    pass
+
+
+class Bench:
+    def __init__(self, url):
+        self.runtime = system_runtime()
+        self.store = SqliteStore(self.runtime, ":memory:")
+        self.backend = open_backend(str(url))
+        self.objects = ObjectStore(self.backend, self.runtime.blocking)
+        self.schemas = Schemas(self.runtime, self.store)
+        self.converters = self.new_converters()
+        self.tables = self.new_tables()
+        self.location = self.objects.url_of(table_key(NAMESPACE, TOPIC.id))
+        self._manifests = 0
+
+    def new_converters(self, check_claim=claimed):
+        return Converters(self.runtime, self.store, self.objects, check_claim)
+
+    def new_tables(self, check_claim=claimed):
+        return IcebergTables(self.runtime, self.objects, self.converters, check_claim)
+
+    async def register(self, schema, kind="JSON", subject="orders-value", references=None):
+        proposal = Proposal(json.dumps(schema), kind, references)
+        return await self.schemas.registrar.register(NAMESPACE, subject, proposal)
+
+    async def write(self, offsets, number=0, **columns):
+        rows, typed = make_rows(offsets, number, **columns), await self.converters.converter(TOPIC)
+        return write_file(self.backend, partition(number), rows, typed=typed)
+
+    def commit(self, files, number=0, **fields):
+        self._manifests += 1
+        return write_manifest(
+            self.backend, partition(number), files, version=self._manifests, **fields
+        )
+
+    def scan(self, column="offset"):
+        rows = open_table(self.location).scan().to_arrow()
+        return rows.sort_by("offset")[column].to_pylist()
+
+
+def partition(number):
+    return ColdPartition(NAMESPACE, TOPIC.id, number)
