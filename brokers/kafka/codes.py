@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from enum import IntEnum
 
 from metadata.settings import InvalidSetting
-from metadata.topics import InvalidPartitions, Protected, UnknownTopic
+from metadata.topics import InvalidPartitions, Protected
 from tierlog import errors
 from tierlog.names import InvalidName
 from tierlog.records import errors as records
@@ -87,6 +87,7 @@ CODES: Codes = {
     errors.Fenced: Code.NOT_LEADER_OR_FOLLOWER,
     errors.OutcomeUnknown: Code.REQUEST_TIMED_OUT,
     errors.Invalid: Code.INVALID_REQUEST,
+    errors.NotFound: Code.UNKNOWN_TOPIC_OR_PARTITION,
     errors.AlreadyExists: Code.TOPIC_ALREADY_EXISTS,
     errors.OffsetOutOfRange: Code.OFFSET_OUT_OF_RANGE,
     errors.Corrupt: Code.KAFKA_STORAGE_ERROR,
@@ -94,7 +95,6 @@ CODES: Codes = {
     InvalidSetting: Code.INVALID_CONFIG,
     InvalidPartitions: Code.INVALID_PARTITIONS,
     Protected: Code.POLICY_VIOLATION,
-    UnknownTopic: Code.UNKNOWN_TOPIC_OR_PARTITION,
     records.InvalidBatch: Code.INVALID_RECORD,
     records.DamagedBatch: Code.CORRUPT_MESSAGE,
     records.InvalidTimestamp: Code.INVALID_TIMESTAMP,

@@ -58,7 +58,8 @@ async def change_topic(
 ) -> None:
     if validate_only:
         topic, _ = await load_topic(call.broker.store, call.namespace, name)
-        check_change(topic, change(topic))
+        check_change(topic, changed := change(topic))
+        call.broker.topics.check_copies(changed)
     else:
         await call.broker.topics.update(call.namespace, name, change)
 

@@ -6,7 +6,7 @@ from brokers.kafka.call import Call, Message
 from brokers.kafka.codes import READ_CODES, Code, Refusal, error_code
 from brokers.kafka.each import each
 from metadata.topics import check_unprotected, load_topic
-from tierlog.errors import OffsetOutOfRange, TierlogError
+from tierlog.errors import TierlogError
 
 _END = -1
 
@@ -23,10 +23,7 @@ async def handle(call: Call, request: Message) -> Message:
         if not topic.settings.expires:
             raise Refusal(Code.POLICY_VIOLATION, "the topic's cleanup.policy lacks 'delete'")
         partition = await call.broker.owners.take(topic, asked.partition_index)
-        end = (await partition.confirmed_offsets()).end
-        offset = end if asked.offset == _END else asked.offset
-        if not 0 <= offset <= end:
-            raise OffsetOutOfRange(f"offset {offset} is not between 0 and the end, {end}")
+        offset = (await partition.confirmed_offsets()).end if asked.offset == _END else asked.offset
         await partition.trim(offset)
         return partition.offsets.start
 

@@ -16,6 +16,7 @@ from tierlog.errors import NotOwner, OutcomeUnknown, TierlogError, Unavailable
 from tierlog.records.batch import Batch, read_header
 from tierlog.records.errors import InflatesTooFar
 from tierlog.records.validate import validate
+from tierlog.schemas.errors import RecordDoesNotFit
 
 BATCHES_MAX = 10_000
 TIMEOUT_SECONDS_MIN = 1
@@ -28,6 +29,7 @@ INLINE_SECONDS_MAX = 0.005
 PRODUCE_CODES: Codes = {
     **CODES,
     Unavailable: Code.NOT_ENOUGH_REPLICAS,
+    RecordDoesNotFit: Code.INVALID_RECORD,
     appends.TooLarge: Code.MESSAGE_TOO_LARGE,
     appends.OutOfOrderSequence: Code.OUT_OF_ORDER_SEQUENCE_NUMBER,
     appends.StaleProducerEpoch: Code.INVALID_PRODUCER_EPOCH,

@@ -70,7 +70,9 @@ async def _find_all(call: Call, request: Message) -> dict[str, Topic | TierlogEr
     topics = call.broker.topics
     creates = request.allow_auto_topic_creation and call.broker.config.auto_create_topics
     missing = (Unavailable if creates else UnknownTopic)("the topic was not looked up")
-    found = {t.name: topics.get(call.namespace, t.name) or missing for t in request.topics}
+    found: dict[str, Topic | TierlogError] = {
+        asked.name: topics.get(call.namespace, asked.name) or missing for asked in request.topics
+    }
 
     async def look_up(name: str) -> Topic:
         check_name(name)

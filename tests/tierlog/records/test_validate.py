@@ -90,6 +90,7 @@ def test_the_max_timestamp_comes_from_the_records():
         (holding("00 00 02 01 01 00", "00 00 00 01 01 00"), InvalidBatch, "out of order"),
         (holding("00 00 00 01 01 00", "00 00 04 01 01 00"), InvalidBatch, "out of order"),
         (holding("00 00 8080808010 01 01 00"), InvalidBatch, "too long"),
+        (holding("80 00 00 01 01 00"), InvalidBatch, "record has attributes"),
         (holding("00 00 00 03 01 00"), InvalidBatch, "past its record"),
         (holding("00 00 00 01 7e 00"), InvalidBatch, "past its record"),
         (holding("00 00 00 01 01"), InvalidBatch, "cut short"),

@@ -100,7 +100,9 @@ class Records:
         if not 0 < size <= self.record_end - self.at:
             raise InvalidBatch("a record runs past its batch")
         self.record_end = self.at + size
-        self.at += 1  # The attributes, which Kafka leaves unused.
+        if self.data[self.at]:
+            raise InvalidBatch("a record has attributes, and Kafka defines none")
+        self.at += 1
         delta: Int = self.varint(64)
         if not -1 - self.base_timestamp <= delta <= _TIMESTAMP_MS_MAX - self.base_timestamp:
             raise InvalidTimestamp("a timestamp is not in the years 1970 to 9999")

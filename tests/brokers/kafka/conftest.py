@@ -1,0 +1,24 @@
+import pytest
+
+from tests.brokers.kafka.wire import connect
+from tierlog.names import DEFAULT_NAMESPACE
+from tierlog_cli.nodes import standalone
+
+
+@pytest.fixture
+def broker_config():
+    return {}
+
+
+@pytest.fixture
+async def node(tmp_path, broker_config):
+    """In this process, with the topic "t" of two partitions. Tests may hold up its loop."""
+    async with standalone(tmp_path, lease_seconds=60, **broker_config) as node:
+        await node.broker.topics.create(DEFAULT_NAMESPACE, "t", 2, {})
+        yield node
+
+
+@pytest.fixture
+async def wire(node):
+    async with connect(node.kafka_address) as wire:
+        yield wire

@@ -1,0 +1,25 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from brokers.kafka.apis import APIS
+
+
+@pytest.mark.parametrize(
+    ("seed", "batches", "frames"),
+    [(0, 3000, 1500), pytest.param(1, 50_000, 20_000, marks=pytest.mark.long)],
+)
+def test_no_input_crashes_or_hangs_the_kernel_or_the_broker(seed, batches, frames):
+    options = f"--seed {seed} --batches {batches} --frames {frames}".split()
+    done = subprocess.run(
+        [sys.executable, "-m", "tests.fuzz", *options],
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    reached = [f"answered {api.request.name}" for api in APIS.values()]
+    for outcome in ("batches accepted", "batches refused", "frames hung up on", *reached):
+        assert outcome in done.stdout
