@@ -89,7 +89,7 @@ class Markers:
             if await self.resolve(participant, found):
                 return
             if _find(participant, producer.id):
-                raise Unavailable("the producer has a transaction open that is not decided")
+                raise Unavailable("the producer has another transaction open")
         await self._mark(participant, producer, commit)
 
     async def resolve(self, participant: Participant, found: Open) -> bool:

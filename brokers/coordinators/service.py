@@ -80,7 +80,7 @@ class Coordinators:
         That happens when a topic is deleted during a transaction and then brought back, or when a
         transaction log is lost. Left open, they would hold up readers and the offload for good.
         """
-        owned = self.broker.owners.all_owned()
+        owned = self.broker.owners.all_owned() if self.broker.ready else []
         participants: list[Participant] = [PartitionParticipant(partition) for partition in owned]
         for shard in self.groups.loaded():
             staged = (key for key, group in shard.groups.by_key.items() if group.positions.stages)

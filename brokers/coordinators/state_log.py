@@ -92,7 +92,8 @@ class StateLog(Generic[C]):
 
     async def confirm(self) -> None:
         """A check of ownership that writes nothing, for answers that commit nobody to anything."""
-        await self.partition.confirmed_offsets()
+        if self.partition.sure_offsets() is None:
+            await self.partition.confirmed_offsets()
         self.check_open()
 
     def check_open(self) -> None:

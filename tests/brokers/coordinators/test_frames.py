@@ -1,0 +1,108 @@
+"""Stored bytes. A later release must read exactly these."""
+
+import pytest
+
+from brokers.coordinators.frames import FRAME_BYTES, encode_frames
+from brokers.coordinators.logs import GROUP_LOGS, TRANSACTION_LOGS, log_of, log_of_producer
+from brokers.coordinators.seeds import GROUP_FRAMES
+from brokers.coordinators.transaction_shard import TRANSACTION_FRAMES
+from brokers.coordinators.transactions import (
+    Expired,
+    Phase,
+    Producer,
+    Target,
+    Transaction,
+    TransactionKey,
+)
+from cursor import changes
+from tierlog.errors import Corrupt, NewerFormat
+
+GROUP = changes.GroupKey("a/b", "g")
+POSITIONS = (changes.Position("t", "id", 1, 2, 3, "note", 4),)
+PROFILE = changes.Profile(
+    instance_id="i",
+    client_id="c",
+    client_host="h",
+    session_timeout_ms=5,
+    rebalance_timeout_ms=6,
+    protocols=(("range", b"\0"),),
+)
+ROSTER = changes.Roster(
+    generation=7,
+    protocol_type="consumer",
+    protocol="range",
+    seats=(changes.Seat("m", PROFILE, b"\1"),),
+    settled_ms=8,
+)
+GROUP_CHANGES = [
+    changes.Settled(GROUP, ROSTER),
+    changes.Committed(GROUP, POSITIONS),
+    changes.Forgotten(GROUP, (changes.Slot("t", 1),)),
+    changes.Staged(GROUP, 9, 10, POSITIONS),
+    changes.Unstaged(GROUP, 9),
+    changes.Deleted(GROUP),
+]
+GROUP_FRAME = (
+    b'{"format":1,"changes":[{"type":"settled","group":["a/b","g"],"roster":{"generation":7,'
+    b'"protocol_type":"consumer","protocol":"range","seats":[{"member_id":"m","profile":{'
+    b'"instance_id":"i","client_id":"c","client_host":"h","session_timeout_ms":5,'
+    b'"rebalance_timeout_ms":6,"protocols":[["range","AA=="]]},"assignment":"AQ=="}],'
+    b'"settled_ms":8}},'
+    b'{"type":"committed","group":["a/b","g"],"positions":[["t","id",1,2,3,"note",4]]},'
+    b'{"type":"forgotten","group":["a/b","g"],"slots":[["t",1]]},'
+    b'{"type":"staged","group":["a/b","g"],"producer_id":9,"producer_epoch":10,'
+    b'"positions":[["t","id",1,2,3,"note",4]]},'
+    b'{"type":"unstaged","group":["a/b","g"],"producer_id":9},'
+    b'{"type":"deleted","group":["a/b","g"]}]}'
+)
+KEY = TransactionKey("a/b", "w")
+TRANSACTION_CHANGES = [
+    Transaction(
+        key=KEY,
+        producer=Producer(1, 2),
+        timeout_ms=3,
+        changed_ms=4,
+        phase=Phase.COMMITTING,
+        targets=(Target("a/b", "t", "id", 5), Target("a/b", "g")),
+        began_ms=6,
+        renewed=Producer(1, 1),
+    ),
+    Expired(KEY),
+]
+TRANSACTION_FRAME = (
+    b'{"format":1,"changes":[{"type":"transaction","key":["a/b","w"],"producer":[1,2],'
+    b'"timeout_ms":3,"changed_ms":4,"phase":"PrepareCommit",'
+    b'"targets":[["a/b","t","id",5],["a/b","g","",0]],"began_ms":6,"renewed":[1,1]},'
+    b'{"type":"expired","key":["a/b","w"]}]}'
+)
+
+
+@pytest.mark.parametrize(
+    ("reader", "stored", "frame"),
+    [
+        (GROUP_FRAMES, GROUP_CHANGES, GROUP_FRAME),
+        (TRANSACTION_FRAMES, TRANSACTION_CHANGES, TRANSACTION_FRAME),
+    ],
+    ids=["groups", "transactions"],
+)
+def test_golden_bytes(reader, stored, frame):
+    assert list(encode_frames(stored)) == [frame]
+    assert reader.read_frame(frame, "log") == stored
+    with pytest.raises(NewerFormat, match="log has format version 2"):
+        reader.read_frame(frame.replace(b'"format":1', b'"format":2'), "log")
+    with pytest.raises(Corrupt, match="log is damaged"):
+        reader.read_frame(frame.replace(b'"type":"', b'"type":"x'), "log")
+
+
+def test_names_keep_their_logs():
+    assert (GROUP_LOGS.id, TRANSACTION_LOGS.id) == ("internal-groups", "internal-transactions")
+    assert [log_of("public/default", name) for name in ["a", "orders", "größe"]] == [11, 10, 4]
+    assert log_of_producer(2**40 + 21) == 5
+
+
+def test_many_changes_are_split_between_frames_in_order():
+    stored = [changes.Unstaged(GROUP, n) for n in range(10_000)]
+    frames = list(encode_frames(stored))
+    assert len(frames) > 1
+    assert max(map(len, frames)) < FRAME_BYTES * 1.1
+    assert [each for frame in frames for each in GROUP_FRAMES.read_frame(frame, "log")] == stored
