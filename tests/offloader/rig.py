@@ -15,6 +15,8 @@ from metadata.jobs import run_jobs
 from metadata.nodes import Nodes
 from metadata.partitions import load_partition
 from metadata.sqlite import SqliteStore
+from metadata.topics import with_config
+from offloader.context import Context
 from offloader.offloader import Offloader, OffloaderConfig
 from tests.harness.waiting import soon
 from tierlog.cold.documents import read_document
@@ -91,6 +93,11 @@ class Rig:
         await offloader.start()
         return offloader
 
+    def context(self, **settings):
+        """For doing an offloader's steps by hand, beside those that run."""
+        config, cluster_id = OffloaderConfig(**settings), self.broker.cluster_id
+        return Context(self.runtime, self.store, self.objects, config, cluster_id)
+
     async def stop_offloaders(self):
         while self.offloaders:
             await self.stop_node(self.offloaders.pop())
@@ -135,7 +142,7 @@ class Rig:
         return result
 
     async def create(self, name="events", partitions=1, **settings):
-        config = {key.replace("_", "."): str(value) for key, value in settings.items()}
+        config = _config(settings)
         topic = await self.broker.topics.create(DEFAULT_NAMESPACE, name, partitions, config)
         return Log(self, topic)
 
@@ -162,6 +169,11 @@ class Log:
 
     def partition(self, number):
         return Log(self.rig, self.topic, number)
+
+    async def alter(self, **settings):
+        await self.rig.broker.topics.update(
+            self.topic.namespace, self.topic.name, lambda old: with_config(old, _config(settings))
+        )
 
     async def append(self, *records, **producer):
         """A record is a Record, a (key, value) pair or a value. Returns the first offset."""
@@ -224,6 +236,10 @@ async def becomes(look, expected):
         return True
 
     await soon(check)
+
+
+def _config(settings):
+    return {key.replace("_", "."): str(value) for key, value in settings.items()}
 
 
 def _record(record):

@@ -1,0 +1,108 @@
+import asyncio
+
+import pytest
+
+from metadata.deleted import list_deleted, undelete_topic
+from metadata.store import scan
+from metadata.topics import UnknownTopic
+from offloader.context import Superseded
+from offloader.editor import editing
+from offloader.rewrite import rewrite
+from tests.offloader.rig import DAY_MS, HOUR_MS, becomes, on_both_stores
+from tierlog.cold.catalog import read_topic
+from tierlog.cold.layout import topic_prefix
+from tierlog.errors import AlreadyExists
+from tierlog.names import DEFAULT_NAMESPACE
+
+
+async def delete(log):
+    await log.rig.broker.topics.delete(log.topic.namespace, log.topic.name)
+
+
+async def undelete(rig):
+    _, revision = await undelete_topic(rig.store, DEFAULT_NAMESPACE, "events")
+    await rig.broker.topics.mirror.reach(revision)
+
+
+async def traces(log):
+    """All that is left of the topic in the metadata and in the store."""
+    rig, prefix = log.rig, topic_prefix(log.topic.namespace, log.topic.id)
+    keys = [item.key async for page in scan(rig.store, "") for item in page.items]
+    objects = rig.backend.list_keys(prefix) + rig.backend.list_uploads(prefix)
+    return [key for key in keys if log.topic.id in key] + objects
+
+
+async def test_a_deleted_topic_comes_back_whole_within_the_grace_period(rig):
+    log = await rig.create(retention_ms=2 * DAY_MS)
+    await log.offload(b"cold", evict=True)
+    await log.append(b"hot")
+    await delete(log)
+    await becomes(lambda: read_topic(rig.backend, DEFAULT_NAMESPACE, "events"), None)
+    await rig.pass_time(DAY_MS - HOUR_MS)
+    assert [each.topic for each in await list_deleted(rig.store, DEFAULT_NAMESPACE)] == [log.topic]
+    await undelete(rig)
+    await rig.pass_time(2 * HOUR_MS)
+    await log.offload(b"later")
+    assert log.rows("value") == await log.values() == [b"cold", b"hot", b"later"]
+    assert read_topic(rig.backend, DEFAULT_NAMESPACE, "events").id == log.topic.id
+
+
+async def test_undelete_needs_a_free_name_and_takes_the_latest_topic(rig):
+    with pytest.raises(UnknownTopic):
+        await undelete(rig)
+    await delete(await rig.create())
+    second = await rig.create()
+    with pytest.raises(AlreadyExists):
+        await undelete(rig)
+    await delete(second)
+    await undelete(rig)
+    assert rig.broker.topics.get(DEFAULT_NAMESPACE, "events") == second.topic
+
+
+@on_both_stores
+async def test_nothing_is_left_after_deaths_in_an_upload_and_in_the_purge(rig):
+    old = await rig.create(partitions=3)
+    await old.offload(b"old")
+    await rig.pass_time(0, part_bytes=1, row_group_bytes=1)
+    killed = rig.trap("put_part", after=True)
+    await old.seal(b"old")
+    await killed.reached.wait()
+    await rig.stop_offloaders()
+    await delete(old)
+    new = await rig.create()
+    killed = rig.trap("delete")
+    await rig.pass_time(DAY_MS)
+    await killed.reached.wait()
+    with pytest.raises(AlreadyExists):
+        await undelete(rig)
+    assert await list_deleted(rig.store, DEFAULT_NAMESPACE) == []
+
+    await rig.pass_time(0)
+    await new.offload(b"new", evict=True)
+    assert new.rows("value") == await new.values() == [b"new"]
+    await becomes(lambda: traces(old), [old.cold.manifest_key])
+    assert old.manifest.deleted
+    assert old.manifest.files == old.manifest.replaced == ()
+
+
+async def test_an_upload_that_ends_after_the_purge_is_swept_too(rig):
+    log = await rig.create()
+    await log.offload(b"a")
+
+    async def slow_rewrite():
+        async with editing(rig.context(), log.topic, 0) as editor:
+            files = editor.manifest.files
+            await editor.replace_files(files, await rewrite(editor, files))
+
+    paused = rig.trap("put", ".parquet")
+    late = asyncio.ensure_future(slow_rewrite())
+    await paused.reached.wait()
+    await delete(log)
+    await rig.pass_time(DAY_MS)
+    await becomes(lambda: traces(log), [log.cold.manifest_key])
+    paused.released.set()
+    with pytest.raises(Superseded):
+        await late
+    assert len(log.stored_files()) == 1
+    await rig.pass_time(DAY_MS)
+    await becomes(lambda: traces(log), [log.cold.manifest_key])

@@ -1,0 +1,110 @@
+import random
+
+import pytest
+
+from metadata.store import Put
+from metadata.topics import topic_key
+from tests.harness.waiting import soon
+from tests.offloader.rig import DAY_MS, HOUR_MS, becomes
+from tierlog.errors import OffsetOutOfRange
+from tierlog.records.plain import Record
+
+
+async def test_an_idle_topic_expires_and_keeps_its_offsets_over_a_restart(rig):
+    log = await rig.create(retention_ms=200)
+    await log.append(*[b"x"] * 10)
+    await becomes(lambda: log.manifest.start_offset, 10)
+    assert log.manifest.files == ()
+    await rig.stop()
+    await rig.start()
+    assert await log.offsets() == (10, 10)
+    assert await log.append(b"next") == 10
+
+
+async def test_records_expire_by_arrival_whatever_their_date(rig):
+    log = await rig.create(retention_ms=HOUR_MS, local_retention_ms=DAY_MS)
+    await log.offload(Record(timestamp=31_536_000_000), Record(timestamp=4_102_444_800_000))
+    await rig.pass_time(HOUR_MS - 120_000)
+    await log.offload(compact=True)
+    assert await log.offsets() == (0, 2)
+    await rig.pass_time(120_000)
+    await becomes(log.offsets, (2, 2))
+    await becomes(lambda: log.rows("offset"), [])
+    assert (await log.record()).sealed_segments == ()
+    with pytest.raises(OffsetOutOfRange):
+        await log.consume(0)
+
+
+async def test_a_shorter_retention_cuts_into_a_file(rig):
+    log = await rig.create()
+    await log.offload(b"old", b"old")
+    await rig.pass_time(10 * DAY_MS)
+    await log.offload(b"new", compact=True)
+    assert len(log.manifest.files) == 1
+    await log.alter(retention_ms=DAY_MS)
+    await becomes(lambda: log.rows("offset", "value"), [(2, b"new")])
+    await becomes(log.offsets, (2, 3))
+
+
+async def test_size_retention_drops_the_oldest_and_keeps_at_least_the_limit(rig):
+    log = await rig.create(retention_bytes=50_000)
+    for number in range(12):
+        await log.offload(random.Random(number).randbytes(10_000))
+    await log.offload(compact=True)
+    sizes = [file.size_bytes for file in log.manifest.files]
+    assert sum(sizes[1:]) < 50_000 <= sum(sizes)
+    assert log.rows("offset") == list(range(12 - len(sizes), 12))
+    await becomes(log.offsets, (12 - len(sizes), 12))
+
+
+async def test_a_topic_that_only_compacts_does_not_expire(rig):
+    log = await rig.create(cleanup_policy="compact", retention_ms=HOUR_MS, retention_bytes=1)
+    await log.offload((b"k", b"v"))
+    await rig.pass_time(DAY_MS)
+    await log.offload(compact=True)
+    assert log.rows("value") == [b"v"]
+    await log.alter(cleanup_policy="compact,delete")
+    await becomes(lambda: log.rows("value"), [])
+
+
+async def test_nothing_expires_while_the_settings_cannot_be_read(rig):
+    log = await rig.create(retention_ms=HOUR_MS)
+    await log.offload(b"a", evict=True)
+    key = topic_key(log.topic.namespace, log.topic.name)
+    good = (await rig.store.get(key)).value
+    await rig.store.transact([], [Put(key, b'{"format": 2}')])
+    await rig.pass_time(2 * DAY_MS)
+    await rig.problem_with("format version 2")
+    assert log.rows("value") == [b"a"]
+    assert (await log.record()).start_offset == 0
+    await rig.store.transact([], [Put(key, good)])
+    await becomes(lambda: log.rows("value"), [])
+
+
+async def test_a_longer_retention_wins_over_an_expiry_that_is_under_way(rig):
+    log = await rig.create(retention_ms=HOUR_MS)
+    await log.offload(b"a", evict=True, compact=True)
+    await rig.stop_offloaders()
+    trap = rig.trap("get", "manifest")
+    await rig.pass_time(2 * HOUR_MS)
+    await trap.reached.wait()
+    await log.alter(retention_ms=DAY_MS)
+    trap.released.set()
+    await log.offload(compact=True)
+    assert log.rows("value") == await log.values() == [b"a"]
+
+
+@pytest.mark.parametrize("offloaded", [False, True])
+async def test_deleted_records_leave_the_files(rig, offloaded):
+    log = await rig.create(local_retention_ms=DAY_MS)
+    await log.offload(b"0", b"1")
+    await log.append(b"2", b"3", b"4")
+    if offloaded:
+        await log.offload()
+    await rig.broker.logs.trim(log.topic, 0, 3)
+    await log.offload()
+    await becomes(lambda: log.rows("value"), [b"3", b"4"])
+    assert await log.values() == [b"3", b"4"]
+    assert log.manifest.start_offset == 3
+    await rig.pass_time(DAY_MS)
+    await soon(lambda: log.stored_files() == log.listed_files())
