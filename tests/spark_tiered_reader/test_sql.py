@@ -1,0 +1,112 @@
+import csv
+import io
+import json
+
+import pytest
+from pyspark.errors import AnalysisException
+
+import spark_tiered_reader as tiered
+from spark_tiered_reader.tables import query_topics
+from tests.harness.processes import run_tierlog
+from tests.spark_tiered_reader.live import LiveTopic
+from tests.spark_tiered_reader.stores import StoredTopic
+from tierlog.errors import Invalid, NotFound
+from tierlog_cli.sql import TABLE_ROWS_MAX, print_result
+
+ODD_VALUES = r"""
+    SELECT 'a,"b"\r\e' AS text, x'ff' AS raw, binary('é') AS utf8, null AS nothing, 1.50 AS price,
+    timestamp'2026-11-01 06:30:00Z' AS at,
+    map(1, array(named_struct('day', date'2026-01-02'))) AS m,
+    double('inf') AS far
+""".replace(r"\e", "\x1b")
+
+
+@pytest.fixture
+def query(spark, tmp_path):
+    session = spark.newSession()
+    return lambda text: query_topics(
+        session, text, lambda topic: tiered.read(session, topic, store=tmp_path)
+    )
+
+
+def test_only_the_topics_that_a_query_names_are_opened(query, tmp_path):
+    StoredTopic(tmp_path, "orders").fill(range(5))
+    StoredTopic(tmp_path, "shop.refunds-eu").fill(range(3, 9))
+    joined = """
+        WITH late AS (SELECT * FROM orders WHERE offset > 0)
+        SELECT count(*) AS Orders FROM late JOIN `shop.refunds-eu` USING (key)
+    """
+    assert query(joined).collect() == [(2,)]
+    with pytest.raises(NotFound, match="no topic 'absent'"):
+        query("SELECT * FROM absent")
+    with pytest.raises(NotFound, match=r"write `shop\.refunds`"):
+        query("SELECT * FROM shop.refunds")
+    with pytest.raises(AnalysisException, match="UNRESOLVED_COLUMN"):
+        query("SELECT colour FROM orders")
+
+
+def test_topics_that_differ_only_in_case_are_not_confused(spark):
+    with pytest.raises(Invalid, match="cannot tell"):
+        query_topics(spark.newSession(), "SELECT * FROM twin, Twin", lambda _: spark.range(1))
+
+
+def test_each_format_keeps_odd_values(spark, capsys):
+    def printed(form):
+        print_result(spark.sql(ODD_VALUES), form)
+        return capsys.readouterr().out
+
+    row = {
+        "text": 'a,"b"\r\x1b',
+        "raw": {"base64": "/w=="},
+        "utf8": "é",
+        "nothing": None,
+        "price": 1.5,
+        "at": "2026-11-01T06:30:00Z",
+        "m": {"1": [{"day": "2026-01-02"}]},
+        "far": "inf",
+    }
+    assert json.loads(printed("json")) == row
+    as_text = {"raw": '{"base64":"/w=="}', "price": "1.50", "m": '{"1":[{"day":"2026-01-02"}]}'}
+    lines = csv.DictReader(io.StringIO(printed("csv"), newline=""))
+    assert list(lines) == [{**row, **as_text, "nothing": ""}]
+    assert printed("table").splitlines()[1].startswith(r'a,"b"\r\x1b  {"base64":"/w=="}  é')
+
+
+def test_a_long_table_says_that_it_is_cut(spark, capsys):
+    print_result(spark.range(TABLE_ROWS_MAX + 1), "table")
+    printed = capsys.readouterr()
+    assert len(printed.out.splitlines()) == 1 + TABLE_ROWS_MAX
+    assert "--format csv" in printed.err
+
+
+def run_sql(server, *arguments, **options):
+    return run_tierlog("sql", "--store", server.store_url, *arguments, seconds=250, **options)
+
+
+@pytest.mark.xdist_group("spark")
+def test_the_command_prints_only_the_result_and_leaves_no_files(server, tmp_path):
+    topic = LiveTopic(server)
+    topic.produce([1, 2])
+    topic.offload()
+    topic.produce([4])
+    text = f"SELECT sum(int(string(value))) AS total FROM `{topic.name}`"
+    done = run_sql(server, "--tail", topic.url, "--format", "json", text, cwd=tmp_path)
+    assert done.stdout == '{"total":7}\n'
+    assert "Exception" not in done.stderr
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("SELEC 1", "[PARSE_SYNTAX_ERROR]"),
+        ("SELECT * FROM absent", "there is no topic 'absent'"),
+        ("SELECT 1 / id FROM range(1)", "[DIVIDE_BY_ZERO]"),
+    ],
+)
+def test_a_failed_query_ends_with_one_line(server, text, cause):
+    done = run_sql(server, "--format", "json", text, check=False)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.splitlines()[-1].startswith(f"Error: {cause}")
+    assert "Traceback" not in done.stderr
