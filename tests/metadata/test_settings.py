@@ -1,0 +1,61 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from metadata.settings import IGNORED, SETTINGS, InvalidSetting, parse_settings
+
+MANUAL = (Path(__file__).parents[2] / "docs" / "topics.md").read_text()
+
+
+def test_the_manual_names_every_setting_with_its_default():
+    assert [name for name in (*SETTINGS, *IGNORED) if f"`{name}`" not in MANUAL] == []
+    stated = dict(re.findall(r"^\| `([a-z.]+)` \| `([^`]+)` \| .* \|$", MANUAL, re.MULTILINE))
+    assert len(stated) > 10
+    assert stated == {name: SETTINGS[name].default for name in stated}
+
+
+def test_harmless_kafka_settings_change_nothing():
+    config = {"compression.type": "lz4", "min.cleanable.dirty.ratio": "0.01", "preallocate": "TRUE"}
+    assert parse_settings(config) == parse_settings({})
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("retention.ms", "-2"),
+        ("retention.ms", "1e3"),
+        ("retention.ms", str(2**63)),
+        ("retention.ms", "9" * 5000),
+        ("segment.bytes", ""),
+        ("cleanup.policy", "delete,"),
+        ("min.cleanable.dirty.ratio", "nan"),
+        ("min.cleanable.dirty.ratio", "1.5"),
+        ("message.timestamp.after.max.ms", "3600000"),
+        ("remote.log.copy.disable", "true"),
+        ("no.such.setting", "1"),
+    ],
+    ids=lambda text: text[:30],
+)
+def test_a_bad_setting_is_refused_by_name(name, text):
+    with pytest.raises(InvalidSetting, match=name):
+        parse_settings({name: text})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "keeps_less"),
+    [
+        ({}, {"retention.ms": "5"}, True),
+        ({"retention.bytes": "5"}, {"retention.bytes": "4"}, True),
+        ({"retention.ms": "5"}, {"retention.ms": "-1"}, False),
+        ({}, {"cleanup.policy": "compact"}, True),
+        (
+            {"cleanup.policy": "compact", "retention.ms": "5"},
+            {"cleanup.policy": "compact,delete", "retention.ms": "5"},
+            True,
+        ),
+        ({}, {"segment.ms": "5"}, False),
+    ],
+)
+def test_which_changes_keep_less(old, new, keeps_less):
+    assert parse_settings(new).keeps_less_than(parse_settings(old)) == keeps_less
