@@ -19,6 +19,7 @@ COMMANDS = {
     "produce": ("produce:produce", "Write lines, JSON Lines or CSV to a topic."),
     "consume": ("consume:consume", "Print a topic's records."),
     "group": ("group:group", "List, show, reset and delete consumer groups."),
+    "schema": ("schema:schema", "Give a topic a schema, and apply it to its history."),
     "sql": ("sql:sql", "Run Spark SQL with topics as tables."),
     "status": ("status:status", "Show the servers, and what needs attention."),
     "node": ("node:node", "Drain a server, or declare a bookie lost."),

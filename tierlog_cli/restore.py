@@ -11,6 +11,7 @@ from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn
 from brokers.coordinators.seeds import seed_positions
 from metadata.connect import open_metadata
 from offloader.restore import Restored, Restorer
+from offloader.typed_copies import restore_schemas
 from tierlog.cold.objects import open_objects
 from tierlog.runtime.system import system_runtime
 from tierlog_cli.options import json_option, metadata_option, run, store_option
@@ -46,7 +47,9 @@ async def _restore(metadata_url: str, store_url: str, advanced: Callable[[], Non
     store = await open_metadata(metadata_url, runtime)
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(store.close)
-        return await Restorer(runtime, store, objects, advanced).run(seed_positions)
+        return await Restorer(runtime, store, objects, advanced).run(
+            seed_positions, restore_schemas
+        )
 
 
 def _print(restored: Restored) -> None:

@@ -1,7 +1,9 @@
 """A topic's schema in tierlog's own API."""
 
 from brokers.http.route import JSON, TOPIC, Call, Route
+from brokers.registry.messages import Proposal
 from metadata.columns import NoSchema
+from tierlog.schemas.source import AddedSchema, NewSchema
 
 
 async def get_topic_schema(call: Call) -> bytes:
@@ -10,6 +12,12 @@ async def get_topic_schema(call: Call) -> bytes:
     if schema is None:
         raise NoSchema.of(topic)
     return await call.broker.runtime.blocking(schema.encode)
+
+
+async def add_topic_schema(call: Call) -> AddedSchema:
+    topic, new = await call.topic(), await call.body(NewSchema)
+    registrar, proposal = call.broker.schemas.registrar, Proposal(new.text, new.type)
+    return AddedSchema(await registrar.register(topic.namespace, f"{topic.name}-value", proposal))
 
 
 async def apply_topic_schema(call: Call) -> None:
@@ -23,6 +31,14 @@ ROUTES = [
         get_topic_schema,
         "The topic's typed columns, and the schemas that they come from",
         reply=JSON,
+    ),
+    Route(
+        "POST",
+        TOPIC + "/schema",
+        add_topic_schema,
+        "Register a schema of the topic's values",
+        reply=AddedSchema,
+        body=NewSchema,
     ),
     Route(
         "POST",
