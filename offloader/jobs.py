@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from metadata.jobs import JOBS, Job, job_partition
 from metadata.store import Delete, Put, Unchanged
-from metadata.topics import UnknownTopic
+from metadata.topics import Topic, UnknownTopic
 from offloader.agenda import NOW, is_passing
 from offloader.context import Context
 from offloader.mover import Mover
@@ -66,10 +66,7 @@ class JobRunner:
         if live is None:
             raise UnknownTopic("the topic has been deleted")
         if job.kind == "publish":
-            await self._publisher.publish(live.topic.namespace)
-            # A log's own offloader reports its trouble, which is none of this topic's.
-            with contextlib.suppress(TierlogError):
-                await mover.copy_group_logs()
+            await self._publish(live.topic)
             return None
         if mover.end_offset(partition) < job.end_offset:
             more = await mover.visit(partition) == NOW
@@ -82,3 +79,16 @@ class JobRunner:
                 NOW if await tend(context, self._view, partition, job.end_offset) == NOW else None
             )
         return None
+
+    async def _publish(self, topic: Topic) -> None:
+        typing, tables = self._context.typing, self._context.tables
+        await self._publisher.publish(topic.namespace)
+        # The records are safe without these, and each reports its own trouble and is tried again.
+        with contextlib.suppress(TierlogError):
+            await self._mover.copy_group_logs()
+        with contextlib.suppress(TierlogError):
+            if typing:
+                await typing.converter(topic)
+            if tables:
+                used = filter(self._view.partition, topic.partition_ids())
+                await tables.publish(topic, [partition.number for partition in used])

@@ -99,7 +99,7 @@ class Planner:
         if prefix in (PARTITIONS, UPKEEP):
             self._plan_partition(PartitionId.parse(name))
         elif prefix == SWEEPS:
-            self._sweeps.want(PartitionId.parse(name), record.due_ms)
+            self._plan_sweep(PartitionId.parse(name), record.due_ms)
         elif prefix == JOBS:
             self._jobs.want(name)
         elif prefix == TOPICS:
@@ -120,6 +120,13 @@ class Planner:
         self._offloads.want(partition, self._mover.due_ms(partition))
         self._repairs.want(partition, self._auditor.due_ms(partition))
         self._upkeep.want(partition, upkeep_due_ms(self._view, partition))
+
+    def _plan_sweep(self, partition: PartitionId, due_ms: int) -> None:
+        self._sweeps.want(partition, due_ms)
+        # Its files changed lately, and whoever changed them may have died before the table did.
+        tables, topic = self._context.tables, self._view.topic(partition.topic_id)
+        if tables and topic and self._is_mine(partition):
+            tables.changed(topic, partition.number)
 
     async def _plan_all(self) -> None:
         for count, key in enumerate(self._view.keys(), 1):

@@ -14,6 +14,8 @@ from metadata.cluster import PRODUCER_IDS_KEY, ProducerIds, join_cluster
 from metadata.partitions import PartitionRecord, partition_key
 from metadata.store import Put, Store
 from metadata.topics import TOPICS, DeletedTopic, Topic, deleted_key, topic_key
+from metadata.upkeep import SWEEPS, Sweep
+from offloader.config import OffloaderConfig
 from offloader.context import Superseded
 from offloader.pacing import in_parallel
 from tierlog import formats
@@ -57,8 +59,9 @@ class Restored(NamedTuple):
     cluster_id: str
     partitions: list[RestoredPartition]
     groups: int
-    positions_ms: int | None
-    """When the newest copy of the consumers' positions was taken."""
+    oldest_positions_ms: int | None
+    newest_positions_ms: int | None
+    """Groups are spread over several logs, and each log was copied at a time of its own."""
 
 
 class Restorer:
@@ -78,16 +81,13 @@ class Restorer:
         self._partitions: list[RestoredPartition] = []
         self._clamps: dict[PartitionId, Callable[[int], int]] = {}
 
-    async def run(
-        self, seed_positions: SeedPositions, restore_schemas: RestoreSchemas | None = None
-    ) -> Restored:
+    async def run(self, seed_positions: SeedPositions, restore_schemas: RestoreSchemas) -> Restored:
         store, objects = self._store, self._objects
         fetched = await self._take_over()
         claim = fetched.document
         for namespace in await list_namespaces(objects):
             topics = await self._namespace(claim, namespace)
-            if restore_schemas:
-                await restore_schemas(store, objects, namespace, topics)
+            await restore_schemas(store, objects, namespace, topics)
         keys = await objects.list_keys(LOGS_PREFIX)
         found = [await fetch_document(objects, key, LogCopy) for key in keys]
         copies = [each.document for each in found if each]
@@ -97,8 +97,9 @@ class Restorer:
         await store.transact([], [Put(PRODUCER_IDS_KEY, producer_ids)])
         if not await swap_document(objects, CLAIM_KEY, fetched, replace(claim, restoring=False)):
             raise Superseded(f"another restore has taken {objects.url} over")
-        positions_ms = max((copy.as_of_ms for copy in copies), default=None)
-        return Restored(claim.cluster_id, sorted(self._partitions), groups, positions_ms)
+        times_ms = [copy.as_of_ms for copy in copies]
+        oldest_ms, newest_ms = min(times_ms, default=None), max(times_ms, default=None)
+        return Restored(claim.cluster_id, sorted(self._partitions), groups, oldest_ms, newest_ms)
 
     async def _take_over(self) -> Fetched[Claim]:
         store, objects = self._store, self._objects
@@ -164,7 +165,10 @@ class Restorer:
                 raise Superseded(f"the old cluster still writes to {self._objects.url}: stop it")
         start, end = manifest.start_offset, manifest.end_offset
         record = PartitionRecord(start_offset=start, next_offset=end, stable_offset=end)
-        await self._store.transact([], [Put(partition_key(partition.id), formats.encode(record))])
+        puts = [Put(partition_key(partition.id), formats.encode(record))]
+        if found:
+            puts.append(self._plan_sweep(partition))
+        await self._store.transact([], puts)
         self._clamps[partition.id] = replace(manifest, files=(), replaced=()).clamp
         self._partitions.append(
             RestoredPartition(
@@ -179,6 +183,12 @@ class Restorer:
             )
         )
         self._advanced()
+
+    def _plan_sweep(self, partition: ColdPartition) -> Put:
+        """The old cluster's plans are lost. The wait lets an operator save uncommitted uploads."""
+        due_ms = self._runtime.clock.now_ms() + OffloaderConfig().grace_ms
+        sweep = Sweep(namespace=partition.namespace, due_ms=due_ms)
+        return Put(f"{SWEEPS}{partition.id}", formats.encode(sweep))
 
 
 def _with_gap(manifest: Manifest, now_ms: int) -> Manifest:

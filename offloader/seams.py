@@ -1,5 +1,6 @@
 """Where typed columns and Iceberg tables join the offloader. It runs without either."""
 
+from collections.abc import Iterable
 from typing import Protocol
 
 from metadata.topics import Topic
@@ -24,6 +25,9 @@ class Typing(Protocol):
 class Tables(Protocol):
     def changed(self, topic: Topic, number: int) -> None:
         """The partition's files may have changed."""
+
+    async def publish(self, topic: Topic, numbers: Iterable[int]) -> None:
+        """Bring the table up to date with these partitions before returning."""
 
     async def release(self, topic: Topic, number: int, manifest: Manifest) -> None:
         """Name no file of the partition that `manifest` does not. An error stops the sweep."""

@@ -68,7 +68,9 @@ def _print(restored: Restored) -> None:
             for each in restored.partitions
         ),
     )
-    as_of = f", as of {_time(restored.positions_ms)}" if restored.positions_ms else ""
+    oldest, newest = _time(restored.oldest_positions_ms), _time(restored.newest_positions_ms)
+    span = newest if oldest == newest else f"between {oldest} and {newest}"
+    as_of = f", as of {span}" if newest else ""
     click.echo(
         f"\nRestored {counted(len(restored.partitions), 'partition')} and the positions of "
         f"{counted(restored.groups, 'group')}{as_of}."
@@ -76,7 +78,7 @@ def _print(restored: Restored) -> None:
     click.echo(f"The new cluster is {restored.cluster_id}. Start its bookies with empty folders.")
 
 
-def _time(time_ms: int) -> str | None:
+def _time(time_ms: int | None) -> str | None:
     if not time_ms:
         return None
     return datetime.fromtimestamp(time_ms // 1000, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
