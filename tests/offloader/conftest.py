@@ -2,6 +2,7 @@ import pytest
 
 from metadata import jobs
 from tests.offloader.rig import Rig
+from tests.tierlog.cold.memory import MemoryBackend
 from tierlog.cold import recent
 from tierlog.cold.objects import open_backend
 
@@ -9,8 +10,10 @@ from tierlog.cold.objects import open_backend
 @pytest.fixture
 def store_url(request, tmp_path):
     """A folder, or what the test's parameter names."""
-    on_s3 = getattr(request, "param", "folder") == "s3"
-    return request.getfixturevalue("s3") if on_s3 else str(tmp_path / "cold")
+    kind = getattr(request, "param", "folder")
+    if kind == "s3":
+        return request.getfixturevalue("s3")
+    return MemoryBackend.url if kind == "memory" else str(tmp_path / "cold")
 
 
 @pytest.fixture
@@ -18,7 +21,8 @@ async def bare_rig(tmp_path, store_url, monkeypatch):
     """Nothing runs yet."""
     monkeypatch.setattr(recent, "TRUSTED_SECONDS", 0)
     monkeypatch.setattr(jobs, "TRUSTED_SECONDS", 0)
-    rig = Rig(tmp_path, open_backend(store_url))
+    in_memory = store_url == MemoryBackend.url
+    rig = Rig(tmp_path, MemoryBackend() if in_memory else open_backend(store_url))
     yield rig
     await rig.stop()
     await rig.store.close()

@@ -32,6 +32,7 @@ from tierlog.runtime.system import SystemClock, system_runtime
 from tierlog.runtime.tasks import Tasks
 
 on_both_stores = pytest.mark.parametrize("store_url", ["folder", "s3"], indirect=True)
+in_memory = pytest.mark.parametrize("store_url", ["memory"], indirect=True)
 HOUR_MS = 3_600_000
 DAY_MS = 24 * HOUR_MS
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tests.offloader.rig import DAY_MS, HOUR_MS, becomes, on_both_stores
+from tests.offloader.rig import DAY_MS, HOUR_MS, becomes, in_memory, on_both_stores
 from tierlog.errors import Unavailable
 
 
@@ -73,6 +73,7 @@ async def test_a_few_new_records_wait_a_day_for_more(rig):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@in_memory
 async def test_more_keys_than_fit_in_memory_take_several_passes(rig, seed):
     await rig.pass_time(0, key_index_bytes=2000, row_group_bytes=1000, file_bytes=8000)
     log = await rig.create(delete_retention_ms=0)

@@ -11,7 +11,7 @@ from offloader.limits import FileLimits
 from offloader.merge import plan_merge
 from offloader.upkeep import tend
 from offloader.view import View
-from tests.offloader.rig import DAY_MS, becomes
+from tests.offloader.rig import DAY_MS, becomes, in_memory
 from tierlog.cold.manifest import ColdFile
 
 LIMITS = FileLimits(size_bytes=64 << 20, span_ms=sys.maxsize)
@@ -60,6 +60,7 @@ def test_a_merged_file_spans_no_more_than_a_step_of_the_retention():
     assert len(files) <= 30
 
 
+@in_memory
 async def test_200_segments_merge_although_the_first_attempt_is_killed(bare_rig):
     rig = bare_rig
     await rig.start()

@@ -1,6 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
+from brokers.log import roller
 from metadata.store import HistoryCompacted
 from tests.harness.waiting import soon
 from tests.offloader.rig import DAY_MS, becomes
@@ -40,7 +41,8 @@ async def test_the_names_record_follows_the_topic(rig):
     assert named() == (log.topic.id, 3, {"retention.ms": "5000"})
 
 
-async def test_completeness_waits_for_hot_records_and_not_for_idle_partitions(rig):
+async def test_completeness_waits_for_hot_records_and_not_for_idle_partitions(rig, monkeypatch):
+    monkeypatch.setattr(roller, "ACTIVE_SECONDS", 0.1)
     await rig.pass_time(0, progress_seconds=0.05)
     busy = await rig.create(partitions=3, local_retention_ms=DAY_MS)
     idle = await rig.create("idle", segment_ms=20, local_retention_ms=DAY_MS)

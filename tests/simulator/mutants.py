@@ -12,6 +12,8 @@ from brokers.log import takeover
 from brokers.log.partition import Partition
 from brokers.log.roller import Roller
 from metadata.partitions import load_partition, swap_partition
+from offloader import sweep
+from offloader.editor import Editor
 
 
 class Mutant(NamedTuple):
@@ -39,6 +41,10 @@ async def swap_whatever_the_epoch(tenure, change):
 _BLIND_SWAP = f"__import__('sys').modules[{__name__!r}].swap_whatever_the_epoch"
 
 MUTANTS = {
+    "raise-in-sweep": Mutant(
+        "cold", sweep.sweep, "await raise_version(context, partition, old)", "old.document"
+    ),
+    "sweep-counter": Mutant("cold", Editor.commit, "self.manifest.sweeps != self._sweeps", "False"),
     "fence": Mutant(
         "log", Service._append, "epoch < self._fences.get(segment.partition, 0)", "False"
     ),

@@ -3,8 +3,12 @@
 import asyncio
 from dataclasses import replace
 
+from tests.simulator.cold_workload import cold
 from tests.simulator.faults import Faults
+from tests.simulator.group_workload import GroupWorkload
 from tests.simulator.log_workload import LogWorkload
+from tests.simulator.producer_workload import ProducerWorkload
+from tests.simulator.transaction_workload import TransactionWorkload
 
 FAULT_SECONDS = 12
 
@@ -36,4 +40,8 @@ async def log(world):
 
 SCENARIOS = {
     "log": log,
+    "cold": cold,
+    "producers": ProducerWorkload.scenario,
+    "groups": GroupWorkload.scenario,
+    "transactions": TransactionWorkload.scenario,
 }
