@@ -23,6 +23,9 @@ def isolate_environment():
         del os.environ[name]
     os.environ.update(DUMMY_AWS)
     os.environ["AWS_ENDPOINT_URL"] = f"http://127.0.0.1:{free_port()}"
+    # Without a cache, each child process would compile every module that it imports.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
