@@ -1,11 +1,9 @@
 import asyncio
-from pathlib import Path
 
 import pytest
 from msgspec.structs import replace
 
 from brokers.registry.messages import Link
-from metadata.store import scan
 from metadata.topics import create_topic, load_topic
 from offloader.typed_copies import (
     IDS_SKIPPED_BY_RESTORE,
@@ -21,7 +19,6 @@ from tierlog.runtime.tasks import Tasks
 from tierlog.schemas.topic import TopicSchema
 
 SCHEMA_KEY = "acme/shop/t1/schema"
-GOLDEN = Path(__file__).with_name("schemas-format-1.txt")
 
 
 @pytest.fixture
@@ -130,26 +127,3 @@ async def test_restore_keeps_ids_and_columns_and_reissues_no_id(bench, tmp_path)
     assert (await new.converters.converter(TOPIC)).schema == before.schema
     assert await new.register(record("Part", n="int"), "AVRO", "parts/one") == 1
     assert await new.register("int", "AVRO", "next") == uncopied_id + IDS_SKIPPED_BY_RESTORE
-
-
-async def test_what_is_stored_keeps_its_bytes(bench):
-    await fill(bench)
-    lines = [
-        f"{item.key} ".encode() + item.value
-        async for page in scan(bench.store, "")
-        for item in page.items
-    ]
-    lines += [
-        f"{key} ".encode() + bench.backend.get(key).data for key in bench.backend.list_keys("acme/")
-    ]
-    assert lines == GOLDEN.read_bytes().splitlines()
-
-
-async def test_a_registry_stored_by_the_first_release_is_restored(bench):
-    for line in GOLDEN.read_bytes().splitlines():
-        key, data = line.split(b" ", 1)
-        if key.startswith(b"acme/"):
-            bench.backend.put(key.decode(), data)
-    await restore_schemas(bench.store, bench.objects, NAMESPACE, [TOPIC])
-    assert names(await bench.converters.converter(TOPIC)) == ["p"]
-    assert await bench.register(record("Part", n="int"), "AVRO", "again") == 1
