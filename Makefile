@@ -1,28 +1,37 @@
 PYTHON ?= python3
 WORKERS ?= 2
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
-PROJECT := pyproject.toml requirements.lock
-KERNEL := setup.py $(wildcard tierlog/records/kernel/*.py tierlog/records/kernel/*.pxd)
+PROJECT := pyproject.toml requirements.lock setup.py \
+	$(wildcard tierlog/records/kernel/*.py tierlog/records/kernel/*.pxd)
 JARS := $(patsubst scripts/jars/%.xml,.tools/jars/%.fetched,$(wildcard scripts/jars/*.xml))
 
+# PySpark comes as source, and its wheel would compress 450 MB of jars only to be unpacked again.
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python \
+	--constraints requirements.lock --build-constraints requirements.lock \
+	--config-settings-package pyspark:--build-option=--compression=stored --editable
+
 export PATH := $(PATH):$(CURDIR)/.tools/bin
+# uv compiles no bytecode. Each module is compiled on its first import, and must then be cached.
+unexport PYTHONDONTWRITEBYTECODE
 
-.NOTPARALLEL:
-.PHONY: demo cluster test test-long lint format bench simulate install dev tools lock
+# The Python packages install while the programs and jars download.
+MAKEFLAGS += --jobs=2 --no-print-directory
+# Maven's local repository takes one writer at a time.
+MAKE_IN_TURN := MAKEFLAGS= $(MAKE) --silent
 
-demo: install
-	@if java -version >/dev/null 2>&1; then $(MAKE) --no-print-directory .venv/spark.installed; fi
-	$(BIN)/tierlog demo
+.PHONY: demo cluster test test-long lint format bench simulate install dev tools minio lock
+
+demo: .venv/$(if $(shell java -version >/dev/null 2>&1 && echo found),spark,base).installed
+	$(BIN)/tierlog demo $(ARGS)
 
 cluster: install
 	@scripts/install-tools.sh etcd
 	$(BIN)/tierlog cluster --data-dir data/cluster $(ARGS)
 
-test: dev lint tools
+test: lint tools
 	$(BIN)/pytest -n $(WORKERS) $(ARGS)
 
-test-long: dev tools
+test-long: dev tools minio
 	$(BIN)/pytest -m long $(ARGS)
 
 lint: dev
@@ -35,48 +44,47 @@ format: dev
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
 
-bench: dev tools
+bench: dev tools minio
 	$(BIN)/python -m benchmarks $(ARGS)
 
 simulate: dev
 	$(BIN)/python -m tests.simulator $(ARGS)
 
-install: .venv/kernel.built
+install: .venv/base.installed
 
-dev: install .venv/dev.installed
+dev: .venv/dev.installed
 
 tools:
 	@scripts/install-tools.sh etcd kcat java mvn
-	@$(MAKE) --no-print-directory --silent $(JARS)
+	@$(MAKE_IN_TURN) $(JARS)
+
+minio:
+	@scripts/install-tools.sh minio
 
 # Keeps the pinned versions that still fit. `make lock ARGS=--upgrade` takes the newest.
-lock:
+lock: $(BIN)/uv
 	$(BIN)/uv pip compile pyproject.toml --quiet --no-config --all-extras --universal \
 		--python-version 3.11 --no-header --no-annotate --output-file requirements.lock $(ARGS)
 
-$(BIN)/pip:
+$(BIN)/uv:
 	@scripts/check-python.sh $(PYTHON)
 	$(PYTHON) -m venv .venv
+	@$(BIN)/python -m pip install --quiet --constraint requirements.lock uv
 
-.venv/base.installed: $(PROJECT) | $(BIN)/pip
+.venv/base.installed: $(PROJECT) | $(BIN)/uv
 	@echo "Installing tierlog into .venv"
-	@$(INSTALL) cython setuptools
-	@$(INSTALL) --no-build-isolation --editable .
+	@$(INSTALL) .
 	@touch $@
 
-.venv/spark.installed: .venv/base.installed
-	@echo "Installing PySpark, about 450 MB"
-	@$(INSTALL) --no-build-isolation --editable ".[spark]"
-	@touch $@
+.venv/spark.installed: $(PROJECT) | $(BIN)/uv
+	@echo "Installing tierlog and PySpark (450 MB) into .venv"
+	@$(INSTALL) ".[spark]"
+	@touch .venv/base.installed $@
 
-.venv/dev.installed: .venv/base.installed
-	@echo "Installing PySpark and the test tools"
-	@$(INSTALL) --no-build-isolation --editable ".[spark,dev]"
-	@touch $@
-
-.venv/kernel.built: .venv/base.installed $(KERNEL)
-	$(BIN)/python setup.py --quiet build_ext --inplace
-	@touch $@
+.venv/dev.installed: $(PROJECT) | $(BIN)/uv
+	@echo "Installing tierlog, PySpark (450 MB) and the test tools into .venv"
+	@$(INSTALL) ".[spark,dev]"
+	@touch .venv/base.installed .venv/spark.installed $@
 
 .tools/jars/%.fetched: scripts/jars/%.xml
 	@echo "Fetching the $* jars into .tools/jars/$*"

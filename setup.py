@@ -1,7 +1,7 @@
 """Compiles the record kernel. All else about the package is in pyproject.toml."""
 
 from Cython.Build import cythonize
-from setuptools import setup
+from setuptools import Extension, setup
 
 DIRECTIVES = {
     "language_level": 3,
@@ -11,10 +11,13 @@ DIRECTIVES = {
     "show_performance_hints": False,
 }
 
-setup(
-    ext_modules=cythonize(
-        ["tierlog/records/kernel/decode.py", "tierlog/records/kernel/encode.py"],
-        build_dir="build",
-        compiler_directives=DIRECTIVES,
+KERNEL = [
+    Extension(
+        f"tierlog.records.kernel.{name}",
+        [f"tierlog/records/kernel/{name}.py"],
+        extra_compile_args=["-g0"],  # Debug information only slows the build.
     )
-)
+    for name in ("decode", "encode")
+]
+
+setup(ext_modules=cythonize(KERNEL, build_dir="build", compiler_directives=DIRECTIVES))

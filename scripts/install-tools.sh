@@ -1,6 +1,6 @@
 #!/bin/sh
-# Installs those of the named programs (etcd, kcat, java, mvn) that are missing: from Debian if run
-# as root, or else from conda-forge into .tools. Where it can do neither, it says what to install.
+# Installs those of the named programs (etcd, kcat, java, minio, mvn) that are missing: from Debian
+# if run as root, or else from conda-forge into .tools. Failing both, it says what to install.
 set -eu
 
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
@@ -19,12 +19,13 @@ name_packages() {
         etcd) debian=etcd-server conda=etcd brew=etcd ;;
         kcat) debian=kcat conda=kafkacat brew=kcat ;;
         java) debian=default-jdk-headless conda=openjdk=17 brew=openjdk@17 ;;
+        minio) debian= conda=minio-server brew=minio ;;
         mvn) debian=maven conda=maven brew=maven ;;
     esac
 }
 
 from_debian() {
-    [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null || return 1
+    [ -n "$debian" ] && [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null || return 1
     [ -n "$lists_updated" ] || apt-get update -qq || return 1
     lists_updated=yes
     if [ "$1" = etcd ]; then
@@ -57,7 +58,8 @@ for program in "$@"; do
     name_packages "$program"
     from_debian "$program" || from_conda_forge "$program" || true
     if ! works "$program"; then
-        echo "$program is missing. On Debian: sudo apt-get install $debian. On macOS: brew install $brew" >&2
+        on_debian=${debian:+"On Debian: sudo apt-get install $debian. "}
+        echo "$program is missing. ${on_debian}On macOS: brew install $brew. On conda-forge: $conda" >&2
         status=1
     fi
 done
