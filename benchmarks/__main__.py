@@ -14,6 +14,12 @@ from tests.harness.s3 import isolate_environment
 
 BENCHMARKS: list[str] = [
     # Each is a module here with `run(bench: Bench) -> Iterator[Result]`.
+    "produce",
+    "failover",
+    "scale",
+    "offload",
+    "replay",
+    "spark",
 ]
 
 
