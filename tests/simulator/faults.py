@@ -22,6 +22,8 @@ class Faults:
     async def inject(self, seconds):
         """Each run draws its own few kinds of fault, so that rare mixtures come up."""
         kinds = self.random.sample(KINDS, self.random.randint(1, 5))
+        if self.world.only_fault:
+            kinds = [getattr(Faults, self.world.only_fault)]
         pause = self.random.choice((1.5, 3, 6))
         self.world.slow_share = self.random.choice((0, 0, 0.01, 0.05))
         running, end = [], self.world.loop.now + seconds
@@ -81,6 +83,22 @@ class Faults:
             await self._sleep(0, 5)
             await self.wipe()
 
+    async def lose_the_only_holder(self):
+        """A dead owner's last entries lie on one bookie, which is wiped after the takeover."""
+        partition = self.random.choice(self._partitions)
+        owner, victim = self._owner(partition), self._victim()
+        others = [bookie for bookie in self.world.bookies if bookie is not victim]
+        mends = [self.world.wires.cut(owner.host, bookie.host) for bookie in others]
+        await self._sleep(0.3, 1.5)
+        segment = self.world.record(partition).open_segment
+        owner.kill(power_loss=True)
+        for mend in mends:
+            mend()
+        owner.start()
+        await self._after_change(lambda: self.world.record(partition).open_segment != segment)
+        await self._sleep(0, 3)
+        await self.wipe()
+
     async def power_cut(self):
         """Every bookie at once, and maybe the brokers."""
         machines = [*self.world.bookies, *self.random.choice(([], self.world.brokers))]
@@ -135,6 +153,30 @@ class Faults:
         await self._sleep(1, 6)
         self.world.etcd.cut_off.remove(owner.host)
 
+    async def zombie_outlives_its_fences(self):
+        """An owner is replaced unawares, and the bookies restart before it hears from a client."""
+        partition = self.random.choice(self._partitions)
+        owner, segment = self._owner(partition), self.world.record(partition).open_segment
+        self.world.etcd.cut_off.append(owner.host)
+        mend = self.world.wires.cut(owner.host, "client")
+        await self._after_change(lambda: self.world.record(partition).open_segment != segment)
+        await asyncio.gather(*(self._down(bookie, False, 0.3) for bookie in self.world.bookies))
+        await self._sleep(0.1, 1)
+        mend()
+        await self._sleep(1, 4)
+        self.world.etcd.cut_off.remove(owner.host)
+
+    async def damage_in_a_bare_quorum(self):
+        """Only two bookies get the last entries. Then the owner dies, one of the two is damaged,
+        and the other is silent."""
+        owner, victim = self._owner(), self._victim()
+        left_out, silent = self.random.sample([b for b in self.world.bookies if b is not victim], 2)
+        self._cut_for(self.random.uniform(2, 8), owner.host, left_out.host)
+        await self._sleep(0.3, 2)
+        self._cut_for(self.random.uniform(3, 8), silent.host)
+        self._flip_byte(victim)
+        await asyncio.gather(self._down(victim, seconds=1), self._down(owner))
+
     async def cut_links(self):
         hosts = ["client", *(machine.host for machine in self.world.machines)]
         self._cut_for(
@@ -188,12 +230,7 @@ class Faults:
         disk.capacity_bytes = 1 << 40
 
     async def flip_byte(self):
-        bookie = self._victim()
-        journals = [name for name, data in bookie.disk.files.items() if data and "journal" in name]
-        if journals:
-            data = bookie.disk.files[name := self.random.choice([journals[-1], *journals])]
-            block = self.random.choice([len(data) - 1, self.random.randrange(len(data))]) & -4096
-            bookie.disk.flip_byte(name, min(block + self.random.randrange(260), len(data) - 1))
+        self._flip_byte(bookie := self._victim())
         if self.random.random() < 0.5:
             await asyncio.gather(self._down(bookie), self._down(self._owner()))
 
@@ -217,6 +254,13 @@ class Faults:
 
     async def clock_jump(self):
         self.random.choice(self.world.brokers).clock.skew_ms = self.random.randint(-60_000, 60_000)
+
+    def _flip_byte(self, bookie):
+        journals = [name for name, data in bookie.disk.files.items() if data and "journal" in name]
+        if journals:
+            data = bookie.disk.files[name := self.random.choice([journals[-1], *journals])]
+            block = self.random.choice([len(data) - 1, self.random.randrange(len(data))]) & -4096
+            bookie.disk.flip_byte(name, min(block + self.random.randrange(260), len(data) - 1))
 
     async def _declare_wiped_lost(self):
         try:

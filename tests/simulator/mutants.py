@@ -8,9 +8,13 @@ from typing import NamedTuple
 from bookies import recovery
 from bookies.journal import Journal
 from bookies.service import Service
+from brokers.coordinators.group_shard import GroupShard
+from brokers.coordinators.transaction_shard import TransactionShard
 from brokers.log import takeover
 from brokers.log.partition import Partition
+from brokers.log.producers import Producers
 from brokers.log.roller import Roller
+from cursor.groups import Group
 from metadata.partitions import load_partition, swap_partition
 from offloader import sweep
 from offloader.editor import Editor
@@ -21,6 +25,8 @@ class Mutant(NamedTuple):
     function: object
     old: str
     new: str
+    fault: str = ""
+    """A kind of fault that exposes it within few seeds. Only `make test` takes this short cut."""
 
 
 async def swap_whatever_the_epoch(tenure, change):
@@ -42,44 +48,80 @@ _BLIND_SWAP = f"__import__('sys').modules[{__name__!r}].swap_whatever_the_epoch"
 
 MUTANTS = {
     "raise-in-sweep": Mutant(
-        "cold", sweep.sweep, "await raise_version(context, partition, old)", "old.document"
+        "cold",
+        sweep.sweep,
+        "await raise_version(context, partition, old)",
+        # Kept where it also forgets replaced files, so that only a loss can fail the run.
+        "await raise_version(context, partition, old) if old.document.replaced else old.document",
     ),
     "sweep-counter": Mutant("cold", Editor.commit, "self.manifest.sweeps != self._sweeps", "False"),
     "fence": Mutant(
-        "log", Service._append, "epoch < self._fences.get(segment.partition, 0)", "False"
+        "log", Service._append, "epoch < self._fences.get(segment.partition, 0)", "False", "zombie"
     ),
     "boot-number": Mutant(
-        "log", Service._append, "request.boot != self._journal.state.boot", "False"
+        "log",
+        Service._append,
+        "request.boot != self._journal.state.boot",
+        "False",
+        "zombie_outlives_its_fences",
     ),
-    "answer-quorum": Mutant("log", recovery.can_choose, "count - segment.ack_quorum + 1", "1"),
-    "doubt-after-damage": Mutant("log", recovery.can_choose, "answer.doubt == Doubt.NONE", "True"),
+    "answer-quorum": Mutant(
+        "log", recovery.can_choose, "count - segment.ack_quorum + 1", "1", "damage_in_a_bare_quorum"
+    ),
+    "doubt-after-damage": Mutant(
+        "log", recovery.can_choose, "answer.doubt == Doubt.NONE", "True", "damage_in_a_bare_quorum"
+    ),
     "write-back": Mutant(
         "log",
         recovery.recover,
         "await _write_back(pool, partition, closed, present)",
         "tuple(r for r in closed.replicas if answers[r.bookie].end_offset == longest.end_offset)",
+        "lose_the_only_holder",
     ),
     "sync-before-acknowledging": Mutant(
-        "log", Journal._write_and_sync, "self._file.sync()", "pass"
+        "log", Journal._write_and_sync, "self._file.sync()", "pass", "power_cut"
     ),
     "epoch-in-roll": Mutant(
-        "log", Roller._resolve, "self._tenure.update(", f"{_BLIND_SWAP}(self._tenure, "
+        "log",
+        Roller._resolve,
+        "self._tenure.update(",
+        f"{_BLIND_SWAP}(self._tenure, ",
+        "freeze_in_takeover",
     ),
     "epoch-in-takeover": Mutant(
         "log",
         takeover.close_open_segment,
         "tenure.update(roll.apply)",
         f"{_BLIND_SWAP}(tenure, roll.apply)",
+        "freeze_in_takeover",
+    ),
+    "known-retry": Mutant("producers", Producers.check, "return written.offset", "return None"),
+    "next-sequence": Mutant("producers", Producers.check, "sequence != expected", "False"),
+    "member-commits": Mutant(
+        "groups", Group.commit, "self.rebalancer.authenticate(caller, now)", "pass"
+    ),
+    "durable-commit": Mutant(
+        "groups", GroupShard.commit, "async with self.log.answering()", "if 1"
+    ),
+    "resumed-markers": Mutant(
+        "transactions", TransactionShard.load, "self._follow(transaction)", "pass"
+    ),
+    "member-stages": Mutant(
+        "transactions", Group.stage, "self.rebalancer.authenticate(caller, now)", "pass"
     ),
     "confirmed-end": Mutant(
-        "log", Partition.confirmed_offsets, "writer is None or not await writer.confirm()", "False"
+        "log",
+        Partition.confirmed_offsets,
+        "writer is None or not await writer.confirm()",
+        "False",
+        "zombie",
     ),
 }
 
 
 @contextlib.contextmanager
 def without(rule):
-    _, function, old, new = MUTANTS[rule]
+    _, function, old, new, _ = MUTANTS[rule]
     source = textwrap.dedent(inspect.getsource(function))
     assert source.count(old) == 1, f"{function.__qualname__} no longer has {old!r} once"
     edited = {}

@@ -205,6 +205,8 @@ class World:
         self.broker_parts = []
         """Each is awaited with (machine, broker) before the broker starts."""
         self.slow_share = 0.0
+        self.only_fault = ""
+        """The one kind of fault to inject, in place of a drawn few."""
         self.notes = []
         self.trace = 0
         """A checksum of every frame and its time."""

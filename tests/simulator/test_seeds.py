@@ -1,0 +1,38 @@
+"""The random scenarios: they pass, they repeat exactly, and they fail when a rule is taken out."""
+
+import pytest
+
+from tests.simulator.mutants import MUTANTS, without
+from tests.simulator.runner import require_success, simulate
+from tests.simulator.scenarios import SCENARIOS
+
+SEEDS = 240
+SEEDS_PER_TEST = 10
+SEARCHED_SEEDS_MAX = 300
+
+
+@pytest.mark.parametrize("first", range(0, SEEDS, SEEDS_PER_TEST))
+def test_the_guarantees_hold(first):
+    scenarios = list(SCENARIOS.values())
+    for seed in range(first, first + SEEDS_PER_TEST):
+        require_success(scenarios[seed % len(scenarios)], seed)
+
+
+@pytest.mark.parametrize("name", SCENARIOS)
+def test_one_seed_gives_one_trace(name):
+    first, again, other = (simulate(SCENARIOS[name], seed) for seed in (1, 1, 2))
+    assert first == again
+    assert first.trace != other.trace
+
+
+@pytest.mark.parametrize("rule", MUTANTS)
+def test_taking_a_safety_rule_out_is_noticed(rule):
+    async def scenario(world):
+        world.only_fault = MUTANTS[rule].fault
+        await SCENARIOS[MUTANTS[rule].scenario](world)
+
+    with without(rule):
+        failing = (seed for seed in range(SEARCHED_SEEDS_MAX) if simulate(scenario, seed).failure)
+        seed = next(failing, None)
+    assert seed is not None
+    require_success(scenario, seed)
