@@ -47,6 +47,16 @@ class Disk(Protocol):
     def close(self) -> None: ...
 
 
+def read_unless_bad(disk: Disk, name: str, position: int, length: int) -> bytes | None:
+    """None for a bad sector."""
+    try:
+        return disk.read(name, [(position, length)])[0]
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        return None
+
+
 def whole_blocks(length: int) -> int:
     return -(-length // BLOCK_BYTES) * BLOCK_BYTES
 

@@ -111,10 +111,14 @@ class Journal:
             entries = await self._blocking(read_places, self._disk, places)
         except OSError as error:
             raise Unavailable(f"cannot read the journal: {error}") from error
-        if len(entries) < len(places) and self.index.of(segment).remove(places[len(entries)]):
+        stopped_at = places[len(entries)] if len(entries) < len(places) else None
+        damaged = stopped_at is not None and self.index.of(segment).remove(stopped_at)
+        if damaged:
             log.error("journal file %s is damaged", file_name(places[len(entries)].file))
             self.corrupt_through = self.state.boot
             self.start_new_boot("it has found damage")
+        if not entries and not damaged:
+            raise Unavailable(f"offset {places[0].first_offset} has moved in the journal")
         if not entries:
             raise Corrupt(f"offset {places[0].first_offset} is unreadable on this bookie")
         return entries

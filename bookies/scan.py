@@ -1,12 +1,11 @@
 """A bookie's start: read the whole journal, rebuild the index, and take note of any damage."""
 
-import errno
 import logging
 
 from msgspec.structs import replace
 
 from bookies.commits import file_name, file_number, read_commits
-from bookies.disk import BLOCK_BYTES, Disk
+from bookies.disk import BLOCK_BYTES, Disk, read_unless_bad
 from bookies.index import Index
 from bookies.protocol import Doubt
 from bookies.state import JournalFile, State
@@ -60,19 +59,10 @@ def _remove_unlisted(disk: Disk, state: State, sizes: dict[str, int]) -> None:
 
 def _read_file(disk: Disk, name: str, size: int) -> bytes:
     disk.settle(name)
-    if (data := _read_span(disk, name, 0, size)) is not None:
+    if (data := read_unless_bad(disk, name, 0, size)) is not None:
         return data
-    blocks = (_read_span(disk, name, at, BLOCK_BYTES) for at in range(0, size, BLOCK_BYTES))
+    blocks = (read_unless_bad(disk, name, at, BLOCK_BYTES) for at in range(0, size, BLOCK_BYTES))
     return b"".join(block or bytes(BLOCK_BYTES) for block in blocks)
-
-
-def _read_span(disk: Disk, name: str, position: int, length: int) -> bytes | None:
-    try:
-        return disk.read(name, [(position, length)])[0]
-    except OSError as error:
-        if error.errno != errno.EIO:
-            raise
-        return None
 
 
 def _index_file(

@@ -11,7 +11,7 @@ import struct
 import msgspec
 from msgspec.structs import replace
 
-from bookies.disk import BLOCK_BYTES, Disk
+from bookies.disk import BLOCK_BYTES, Disk, read_unless_bad
 from tierlog import formats
 from tierlog.records.entry import checksum
 
@@ -70,7 +70,7 @@ class StateFile:
 
     def _read(self, name: str, size: int) -> State | None:
         self._disk.settle(name)
-        (data,) = self._disk.read(name, [(0, size)])
+        data = read_unless_bad(self._disk, name, 0, size) or b""
         if len(data) < _HEADER.size:
             return None
         expected, length = _HEADER.unpack_from(data)

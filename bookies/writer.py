@@ -25,6 +25,7 @@ class Quorum:
     def __init__(self, segment: Segment) -> None:
         self.acknowledged_end = segment.first_offset
         self.failed = [False] * len(segment.replicas)
+        self.stopped = False
         self._synced_ends = [segment.first_offset] * len(segment.replicas)
         self._segment = segment
 
@@ -37,22 +38,23 @@ class Quorum:
         earlier entries."""
         self._synced_ends[replica] = max(end_offset, self._synced_ends[replica])
         before = self.acknowledged_end
-        self.acknowledged_end = sorted(self._synced_ends)[-self._segment.ack_quorum]
+        if not self.stopped:
+            self.acknowledged_end = sorted(self._synced_ends)[-self._segment.ack_quorum]
         return self.acknowledged_end > before
+
+    def is_short(self, replica: int) -> bool:
+        """It lacks acknowledged entries, and is not going to get them."""
+        return self.failed[replica] and self._synced_ends[replica] < self.acknowledged_end
 
     def holders(self) -> tuple[Replica, ...]:
         """Those that hold all that is acknowledged, and those that are still catching up."""
-        return tuple(
-            replica
-            for replica, end, failed in zip(
-                self._segment.replicas, self._synced_ends, self.failed, strict=True
-            )
-            if end >= self.acknowledged_end or not failed
-        )
+        replicas = enumerate(self._segment.replicas)
+        return tuple(replica for number, replica in replicas if not self.is_short(number))
 
 
 class SegmentWriter:
-    """Calls `progressed` when the acknowledged end moves, and `troubled` when a replica fails."""
+    """Calls `progressed` when the acknowledged end moves, and `troubled` when a replica fails,
+    which may be after `stop`."""
 
     def __init__(
         self,
@@ -61,12 +63,11 @@ class SegmentWriter:
         segment: Segment,
         epoch: int,
         progressed: Callable[[int], None],
-        troubled: Callable[[], None],
+        troubled: Callable[["SegmentWriter"], None],
     ) -> None:
         self.segment = segment
         self.quorum = Quorum(segment)
         self.fenced = False
-        self.stopped = False
         self.write = (SegmentRef.of(partition, segment), epoch)
         self._sender = sender
         self._progressed = progressed
@@ -79,15 +80,15 @@ class SegmentWriter:
 
     def stop(self) -> None:
         """Acknowledge nothing more, whatever answers are on their way."""
-        self.stopped = True
+        self.quorum.stopped = True
 
     def answered(self, replica: int, end_offset: int, verdict: Verdict) -> None:
-        if self.stopped or self.quorum.failed[replica]:
+        if self.quorum.failed[replica]:
             return
         if verdict != Verdict.SYNCED:
             self.quorum.failed[replica] = True
             self.fenced |= verdict == Verdict.FENCED
-            self._troubled()
+            self._troubled(self)
         elif self.quorum.synced(replica, end_offset):
             self._progressed(self.quorum.acknowledged_end)
 
@@ -104,7 +105,7 @@ class SegmentWriter:
         for answer in asyncio.as_completed([pool.tasks.attempt(_agrees(call)) for call in calls]):
             agreed += await answer
             if agreed >= self.segment.ack_quorum:
-                return not self.stopped
+                return not self.quorum.stopped
         return False
 
 

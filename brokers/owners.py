@@ -20,6 +20,9 @@ from tierlog.errors import Fenced, NotFound, NotOwner, OutcomeUnknown, TierlogEr
 from tierlog.names import PartitionId
 
 TAKEOVERS_AT_ONCE_MAX = 128
+HANDOVERS_AT_ONCE_MAX = 8
+"""Few, since a partition pauses from its turn's start to its end. The rest go on meanwhile."""
+_RELEASE_SECONDS_MAX = 0.25
 _RETRY_SECONDS = 0.25
 _OPERATOR_RETRY_SECONDS = 10.0
 log = logging.getLogger(__name__)
@@ -53,6 +56,7 @@ class Owners:
         self._missed: dict[PartitionId, Loaded] = {}
         """The latest record that the watch brought during a takeover."""
         self._turns = asyncio.Semaphore(TAKEOVERS_AT_ONCE_MAX)
+        self._handover_turns = asyncio.Semaphore(HANDOVERS_AT_ONCE_MAX)
 
     def owned(self, partition: PartitionId) -> Partition | None:
         return self._owned.get(partition)
@@ -82,6 +86,13 @@ class Owners:
         """The partition, if it is this broker's. Callers share one takeover."""
         partition_id = topic.partition(number)
         partition = self._owned.get(partition_id)
+        if partition is None and self._is_on_its_way(partition_id):
+            # Sent back to the old owner, a client would pause for longer than the handover takes.
+            with contextlib.suppress(Unavailable):
+                await self.mirror.until(
+                    lambda: not self._is_on_its_way(partition_id), _RELEASE_SECONDS_MAX
+                )
+            partition = self._owned.get(partition_id)
         if partition is None:
             partition = await asyncio.shield(self.start_taking(topic, partition_id))
         if partition.leaving:
@@ -106,11 +117,11 @@ class Owners:
         return taking
 
     async def hand_over(self, partition: Partition) -> None:
-        async with self._turns:
+        async with self._handover_turns:
             await partition.hand_over()
-            with contextlib.suppress(TierlogError):
-                item = await self._context.store.get(owner_key(partition.id))
-                if item and (held := _decode_held(item)).owner.epoch == partition.epoch:
+            held = self.mirror.values.get(str(partition.id))
+            if held and held.owner.epoch == partition.epoch:
+                with contextlib.suppress(TierlogError):
                     await self.release(partition.id, held)
 
     async def release(self, partition: PartitionId, held: Held) -> None:
@@ -166,6 +177,13 @@ class Owners:
         seconds = _OPERATOR_RETRY_SECONDS if isinstance(error, NeedsOperator) else _RETRY_SECONDS
         self.failures[partition] = Failure(error, self._now() + seconds)
         return error
+
+    def _is_on_its_way(self, partition: PartitionId) -> bool:
+        held = self.mirror.values.get(str(partition))
+        if held is None or held.owner.broker == self._id:
+            return False
+        default = self.default_owner(partition)
+        return default is not None and default.id == self._id
 
     def _forget(self, partition: PartitionId) -> None:
         del self._owned[partition]

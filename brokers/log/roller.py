@@ -11,7 +11,7 @@ from bookies.placement import NotEnoughBookies, can_improve, check_enough, has_l
 from bookies.writer import SegmentWriter
 from brokers.log.appender import Appender
 from brokers.log.context import LogContext
-from brokers.log.tenure import Roll, Tenure
+from brokers.log.tenure import Roll, Tenure, unlisted
 from metadata.partitions import Segment
 from metadata.settings import UNLIMITED, TopicSettings
 from tierlog.errors import TierlogError, Unavailable
@@ -210,10 +210,28 @@ class Roller:
         if roll.opened and not self._stopped:
             sender, tenure = self._context.sender, self._tenure
             self.writer = SegmentWriter(
-                sender, tenure.partition, roll.opened, tenure.epoch, self._progressed, self.review
+                sender,
+                tenure.partition,
+                roll.opened,
+                tenure.epoch,
+                self._progressed,
+                self._troubled,
             )
             for entry in self._appender.pending_entries():
                 self.writer.send(entry)
+
+    def _troubled(self, writer: SegmentWriter) -> None:
+        if writer is self.writer:
+            self.review()
+        elif len(writer.quorum.holders()) < len(writer.segment.replicas):
+            self._context.tasks.attempt(self._unlist_short_replicas(writer))
+
+    async def _unlist_short_replicas(self, writer: SegmentWriter) -> None:
+        """One that was still catching up at the roll has failed. Unlisted, it gets repaired."""
+        short = set(writer.segment.replicas) - set(writer.quorum.holders())
+        async with self._one_at_a_time:
+            await self._resolve()
+            await self._tenure.update(lambda old: unlisted(old, writer.segment.id, short))
 
     def _end_writing(self) -> None:
         if self.writer:

@@ -6,7 +6,14 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from brokers.log.producers import Producers
-from metadata.partitions import Loaded, PartitionRecord, Segment, load_partition, update_partition
+from metadata.partitions import (
+    Loaded,
+    PartitionRecord,
+    Replica,
+    Segment,
+    load_partition,
+    update_partition,
+)
 from metadata.store import Store
 from tierlog.errors import Fenced
 from tierlog.names import PartitionId
@@ -41,6 +48,18 @@ class Roll(NamedTuple):
             stable_offset=self.stable_offset,
             producers=self.producers,
         )
+
+
+def unlisted(record: PartitionRecord, segment_id: str, short: set[Replica]) -> PartitionRecord:
+    """Without those replicas of a sealed segment, unless repair has since made it rely on them."""
+
+    def edited(segment: Segment) -> Segment:
+        if segment.id != segment_id or segment.end_offset is None:
+            return segment
+        kept = tuple(replica for replica in segment.replicas if replica not in short)
+        return replace(segment, replicas=kept) if len(kept) >= segment.ack_quorum else segment
+
+    return replace(record, segments=tuple(map(edited, record.segments)))
 
 
 def _id(segment: Segment | None) -> str | None:
