@@ -91,7 +91,8 @@ def _table(delimiter: str, rows: list[_Row]) -> _Table | None:
 def _best(tables: list[_Table]) -> _Table:
     best, *others = sorted(tables, key=lambda table: -table.regular_rows)
     for other in others:
-        plausible = other.regular_rows > 1 and other.rows[0].line < best.rows[0].line
+        mostly_regular = other.regular_rows > max(1, len(other.rows) // 2)
+        plausible = mostly_regular and other.rows[0].line < best.rows[0].line
         if plausible or other.regular_rows == best.regular_rows:
             raise BadLine(
                 best.rows[0].line,

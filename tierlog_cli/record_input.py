@@ -42,7 +42,10 @@ def read_json_lines(lines: Lines, key_field: str | None) -> Iterator[InputRecord
             _any_json.decode(value)
             key = None if key_field is None else _json_key(value, key_field, lines.number)
         except (msgspec.DecodeError, RecursionError) as error:
-            raise BadLine(lines.number, f"it is not one whole JSON value ({error})") from None
+            cause = f"it is not one whole JSON value ({error})"
+            if value.startswith(b"["):
+                cause += ". To make lines of an array, pipe it through jq -c '.[]'"
+            raise BadLine(lines.number, cause) from None
         yield InputRecord(lines.number, key, value)
 
 

@@ -1,13 +1,15 @@
 """The servers' flags. Each is also a TIERLOG_* variable and a key in the --config-file."""
 
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from tierlog.errors import Invalid
+from tierlog_cli.config_file import read_config
 from tierlog_cli.options import F, setting
+from tierlog_cli.output import printable
 
 _KEYS = {"metadata", "store"}
 """Those of every server, so that one file can serve them all."""
@@ -23,17 +25,21 @@ def _load_config(context: click.Context, _: click.Parameter, path: Path | None) 
     if path is None:
         return
     try:
-        table = tomllib.loads(path.read_text("utf-8-sig"))
-    except (OSError, ValueError) as error:
-        raise click.ClickException(f"cannot read {path}: {error}") from None
-    context.default_map = {}
-    for key, value in table.items():
-        name = key.replace("-", "_")
-        if name not in _KEYS:
-            raise click.ClickException(f"{path}: no server has the setting {key!r}")
-        if not isinstance(value, str | int | float):
-            raise click.ClickException(f"{path}: {key} takes one value, as its flag does")
-        context.default_map[name] = str(value)
+        settings = read_config(path, _KEYS)
+        for option in context.command.params:
+            if option.name in settings:
+                _check(context, option, settings[option.name])
+    except Invalid as error:
+        raise click.ClickException(printable(f"{path}: {error}")) from None
+    context.default_map = settings
+
+
+def _check(context: click.Context, option: click.Parameter, text: str) -> None:
+    """Left to click, the error would blame a flag that nobody gave."""
+    try:
+        option.type.convert(text, option, context)
+    except click.BadParameter as error:
+        raise Invalid(f"{option.name}: {error.message}") from None
 
 
 def combine(*options: Callable[[F], F]) -> Callable[[F], F]:
@@ -56,7 +62,7 @@ common = combine(
     ),
     _flag(
         "--log-level",
-        type=click.Choice(["debug", "info", "warning", "error"]),
+        type=click.Choice(["debug", "info", "warning", "error"], case_sensitive=False),
         default="info",
         help="The log goes to standard error.",
     ),

@@ -66,7 +66,11 @@ class Lines:
         line = self._ready.popleft()
         if self.raw:
             return line
-        if _UNDECODABLE in line or "\0" in line:
+        if "\0" in line:
+            raise BadLine(
+                self.number, "it holds a NUL character: remove that, or name the right --encoding"
+            )
+        if _UNDECODABLE in line:
             raise BadLine(
                 self.number,
                 f"this is not {self._encoding} text: name its encoding, as in --encoding cp1252",

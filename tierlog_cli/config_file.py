@@ -1,0 +1,48 @@
+"""Reads a server's TOML file of flags."""
+
+import codecs
+import tomllib
+from collections.abc import Collection
+from pathlib import Path
+
+from tierlog.errors import Invalid
+
+_BYTES_MAX = 1 << 20
+
+
+def read_config(path: Path, known: Collection[str]) -> dict[str, str]:
+    """Each value as it would be written after its flag."""
+    try:
+        table = tomllib.loads(_text(path))
+    except OSError as error:
+        raise Invalid(f"cannot read it: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise Invalid(f"it is not TOML: {error}") from None
+    settings = {}
+    for key, value in table.items():
+        name = key.replace("-", "_")
+        if isinstance(value, dict):
+            raise Invalid(f"[{key}] is a table: write all settings at the top level")
+        if name not in known:
+            raise Invalid(f"no server has the setting {key!r}")
+        if name in settings:
+            raise Invalid(f"{name} is set twice")
+        if not isinstance(value, str | int | float):
+            raise Invalid(f"{key} takes one value, as its flag does")
+        settings[name] = str(value)
+    return settings
+
+
+def _text(path: Path) -> str:
+    with path.open("rb") as file:
+        data = file.read(_BYTES_MAX + 1)
+    if len(data) > _BYTES_MAX:
+        raise Invalid(f"it is larger than {_BYTES_MAX >> 20} MiB")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Invalid(f"line {line} is not UTF-8: save the file as UTF-8") from None
+    # The last line ending lets an error on the last line name its number too.
+    return text.replace("\r\n", "\n").replace("\r", "\n") + "\n"
