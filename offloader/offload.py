@@ -43,14 +43,20 @@ async def offload_next(editor: Editor, pool: BookiePool) -> bool:
         raise Corrupt(f"{url} ends at {first_offset}, where no segment starts")
     segments = _one_file(ready, file_limits(editor.topic.settings, editor.context.config))
     files = await write_files(editor, _read(editor, pool, segments))
+    start_offset, end_offset = editor.record.start_offset, segments[-1].sealed_end
 
     def extend(manifest: Manifest) -> Manifest:
         if manifest.end_offset != first_offset:
             raise Superseded("the segments were offloaded in the meantime")
+        if start_offset > first_offset:
+            # Deleted rows were left out. The earlier ones must go with them, or a reader of the
+            # files would find a hole, and take a key's old value for its last.
+            emptied = manifest.with_files(manifest.files, (), editor.context.now_ms())
+            manifest = replace(emptied, start_offset=min(start_offset, end_offset))
         return replace(
             manifest,
             files=(*manifest.files, *files),
-            end_offset=segments[-1].sealed_end,
+            end_offset=end_offset,
             complete_ms=max(manifest.complete_ms, segments[-1].sealed_ms),
         )
 

@@ -2,8 +2,11 @@ import random
 
 import pytest
 
+from bookies.pool import BookiePool
 from metadata.store import Put
 from metadata.topics import topic_key
+from offloader.editor import editing
+from offloader.offload import offload_next
 from tests.harness.waiting import soon
 from tests.offloader.rig import DAY_MS, HOUR_MS, becomes
 from tierlog.errors import OffsetOutOfRange
@@ -108,3 +111,17 @@ async def test_deleted_records_leave_the_files(rig, offloaded):
     assert log.manifest.start_offset == 3
     await rig.pass_time(DAY_MS)
     await soon(lambda: log.stored_files() == log.listed_files())
+
+
+async def test_an_offload_that_skips_deleted_records_drops_the_files_before_them(rig):
+    log = await rig.create()
+    await log.offload((b"a", b"old"))
+    await rig.stop_offloaders()
+    await log.seal((b"a", b"new"), (b"b", b"kept"))
+    await rig.broker.logs.trim(log.topic, 0, 2)
+    broker = rig.broker
+    async with editing(rig.context(), log.topic, 0) as editor:
+        await offload_next(
+            editor, BookiePool(rig.runtime, broker.tasks, broker.peers, broker.nodes)
+        )
+    assert (log.manifest.start_offset, log.rows("value")) == (2, [b"kept"])
