@@ -30,7 +30,7 @@ _NEVER_SENT = (
 class S3Backend:
     def __init__(self, url: str, connections_max: int) -> None:
         self.url = url.rstrip("/")
-        self._bucket, _, prefix = self.url.removeprefix("s3://").partition("/")
+        self._bucket, _, prefix = url.removeprefix("s3://").rstrip("/").partition("/")
         self._root = f"{prefix}/" if prefix else ""
         if not self._bucket:
             raise UnusableStore(f"{url!r} names no bucket: write s3://bucket/prefix")
@@ -109,15 +109,24 @@ class S3Backend:
                     raise
 
     def list_uploads(self, prefix: str) -> list[Upload]:
-        found = self._list("list_multipart_uploads", "Uploads", prefix)
-        return [Upload(item["Key"].removeprefix(self._root), item["UploadId"]) for item in found]
+        wanted = self._root + prefix
+        pages = self._pages("list_multipart_uploads", wanted)
+        if pages[0]["ResponseMetadata"]["HTTPHeaders"].get("server") == "MinIO":
+            # It takes a prefix for one whole key, and lists the bucket's uploads only without one.
+            pages = self._pages("list_multipart_uploads", "")
+        return [
+            Upload(item["Key"].removeprefix(self._root), item["UploadId"])
+            for page in pages
+            for item in page.get("Uploads", ())
+            if item["Key"].startswith(wanted)
+        ]
 
     def list_keys(self, prefix: str) -> list[str]:
-        found = self._list("list_objects_v2", "Contents", prefix)
+        found = self._list("Contents", prefix)
         return [item["Key"].removeprefix(self._root) for item in found]
 
     def list_folders(self, prefix: str) -> list[str]:
-        found = self._list("list_objects_v2", "CommonPrefixes", prefix, Delimiter="/")
+        found = self._list("CommonPrefixes", prefix, Delimiter="/")
         return sorted(item["Prefix"][len(self._root + prefix) : -1] for item in found)
 
     def delete(self, keys: Sequence[str]) -> None:
@@ -138,13 +147,14 @@ class S3Backend:
     def _of(self, upload: Upload) -> dict[str, str]:
         return {**self._at(upload.key), "UploadId": upload.id}
 
-    def _list(self, call: str, field: str, prefix: str, **options: str) -> Iterator[Any]:
-        with self._errors("list", prefix):
-            pages = self._s3.get_paginator(call).paginate(
-                Bucket=self._bucket, Prefix=self._root + prefix, **options
-            )
-            for page in pages:
-                yield from page.get(field, ())
+    def _list(self, field: str, prefix: str, **options: str) -> Iterator[Any]:
+        for page in self._pages("list_objects_v2", self._root + prefix, **options):
+            yield from page.get(field, ())
+
+    def _pages(self, call: str, whole_prefix: str, **options: str) -> list[Any]:
+        with self._errors("list", whole_prefix.removeprefix(self._root)):
+            paginator = self._s3.get_paginator(call)
+            return list(paginator.paginate(Bucket=self._bucket, Prefix=whole_prefix, **options))
 
     @contextlib.contextmanager
     def _errors(self, action: str, key: str, *, changes: bool = False) -> Iterator[None]:
