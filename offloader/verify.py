@@ -3,11 +3,14 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 
+from metadata.cluster import load_cluster
 from metadata.partitions import load_partition
-from metadata.store import Store
+from metadata.store import Store, scan
+from metadata.topics import TOPICS, decode_topic
 from offloader.pacing import in_parallel
+from offloader.typed_copies import RegistryCopy, registry_copy_key, source_copy_key
 from tierlog.cold.backend import MissingObject, UnusableStore
-from tierlog.cold.catalog import NamesRecord
+from tierlog.cold.catalog import ColdTopic, NamesRecord
 from tierlog.cold.claim import Claim
 from tierlog.cold.documents import fetch_document
 from tierlog.cold.files import SCAN_BYTES, open_file
@@ -28,6 +31,8 @@ from tierlog.errors import Corrupt, NewerFormat, NotFound
 from tierlog.names import check_name, check_namespace
 from tierlog.records.entry import checksum
 from tierlog.runtime import Blocking
+from tierlog.schemas.source import Source
+from tierlog.schemas.topic import TopicSchema, schema_key
 
 
 class Verifier:
@@ -44,20 +49,21 @@ class Verifier:
         self._blocking = blocking
         self._store = store
         self._named: set[str] = set()
+        self._typed: set[str] = set()
 
     async def survey_store(self) -> None:
         objects = self._objects
         namespaces = await list_namespaces(objects)
-        with self._noting():
-            if await fetch_document(objects, CLAIM_KEY, Claim) is None:
-                if not namespaces:
-                    raise UnusableStore(f"{objects.url} holds no cluster")
-                raise MissingObject(f"{objects.url_of(CLAIM_KEY)} is missing")
+        if not namespaces and await objects.get(CLAIM_KEY) is None:
+            raise UnusableStore(f"{objects.url} holds no cluster")
+        await self._survey_claim()
         for key in await objects.list_keys(LOGS_PREFIX):
             with self._noting():
                 await fetch_document(objects, key, LogCopy)
         for namespace in namespaces:
             await self._survey_namespace(namespace)
+        if self._store:
+            await self._survey_unnamed(self._store)
 
     async def survey_topics(self, namespace: str, names: Sequence[str]) -> None:
         check_namespace(namespace)
@@ -65,7 +71,8 @@ class Verifier:
             check_name(name)
             if await self._objects.get(names_key(namespace, name)) is None:
                 raise NotFound(f"{self._objects.url} has no topic {name!r} in {namespace}")
-        await in_parallel(self._survey_name(namespace, name) for name in names)
+        await self._survey_claim()
+        await in_parallel(self._survey_name(namespace, name) for name in dict.fromkeys(names))
 
     async def check_files(self, advanced: Callable[[int], None] = lambda _: None) -> None:
         """`advanced(size_bytes)` follows each file."""
@@ -82,11 +89,45 @@ class Verifier:
 
         await in_parallel(check(*each) for each in self.files)
 
+    async def _survey_claim(self) -> None:
+        objects = self._objects
+        with self._noting():
+            claim = await fetch_document(objects, CLAIM_KEY, Claim)
+            if claim is None:
+                raise MissingObject(f"{objects.url_of(CLAIM_KEY)} is missing")
+            if self._store:
+                # Any other metadata knows no hot tier, so every manifest would seem to reach it.
+                cluster = await load_cluster(self._store)
+                if cluster is None or cluster.id != claim.document.cluster_id:
+                    raise UnusableStore(f"{objects.url} is not the store of that metadata")
+
+    async def _survey_unnamed(self, store: Store) -> None:
+        """A topic that was lost whole leaves no trace in the bucket."""
+        async for page in scan(store, TOPICS):
+            await in_parallel(
+                self._survey_partition(ColdPartition(topic.namespace, *partition))
+                for topic in map(decode_topic, page.items)
+                if topic.id not in self._named
+                for partition in topic.partition_ids()
+            )
+
+    async def _survey_registry(self, namespace: str) -> None:
+        with self._noting():
+            found = await fetch_document(self._objects, registry_copy_key(namespace), RegistryCopy)
+            ids = found.document.schema_ids() if found else ()
+            await in_parallel(self._survey_source(source_copy_key(namespace, n)) for n in ids)
+
+    async def _survey_source(self, key: str) -> None:
+        with self._noting():
+            if await fetch_document(self._objects, key, Source) is None:
+                raise MissingObject(f"{self._objects.url_of(key)} is missing")
+
     async def _survey_namespace(self, namespace: str) -> None:
         objects = self._objects
         folders = await objects.list_folders(f"{namespace}/")
         with self._noting():
             await fetch_document(objects, progress_key(namespace), Progress)
+        await self._survey_registry(namespace)
         names = await list_names(objects, namespace)
         await in_parallel(self._survey_name(namespace, name) for name in names)
         for folder in folders:
@@ -101,7 +142,15 @@ class Verifier:
             topics = (found.document.topic, *found.document.deleted) if found else ()
             for topic in filter(None, topics):
                 self._named.add(topic.id)
-                await in_parallel(map(self._survey_partition, topic.cold_partitions(namespace)))
+                await self._survey_topic(namespace, topic)
+
+    async def _survey_topic(self, namespace: str, topic: ColdTopic) -> None:
+        await in_parallel(map(self._survey_partition, topic.cold_partitions(namespace)))
+        key = schema_key(namespace, topic.id)
+        with self._noting():
+            schema = await fetch_document(self._objects, key, TopicSchema)
+            if schema is None and topic.id in self._typed:
+                raise MissingObject(f"{self._objects.url_of(key)} is missing")
 
     async def _survey_partition(self, partition: ColdPartition) -> None:
         self.partitions += 1
@@ -112,6 +161,8 @@ class Verifier:
             manifest = found.document if found else None
             if manifest:
                 self.files += [(partition, file) for file in manifest.files]
+                if any(file.schema_version for file in manifest.files):
+                    self._typed.add(partition.topic_id)
                 if not manifest.is_ordered():
                     raise Corrupt(f"{url} lists files that overlap, or lie outside its range")
             if hot and (manifest.end_offset if manifest else 0) < hot.record.hot_offset:

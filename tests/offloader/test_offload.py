@@ -2,6 +2,7 @@ import random
 
 import pytest
 
+from brokers.log import roller
 from metadata.jobs import JOBS
 from metadata.topics import internal_topic
 from tests.harness.waiting import soon
@@ -30,7 +31,8 @@ async def test_records_read_the_same_before_and_after_the_seam(rig):
     assert log.rows("offset", "key", "value") == [(r.offset, r.key, r.value) for r in before]
 
 
-async def test_an_idle_topic_is_offloaded_and_evicted_unaided(rig):
+async def test_an_idle_topic_is_offloaded_and_evicted_unaided(rig, monkeypatch):
+    monkeypatch.setattr(roller, "ACTIVE_SECONDS", 0.1)
     log = await rig.create(segment_ms=50, local_retention_ms=50)
     await log.append(b"a", b"b")
 
