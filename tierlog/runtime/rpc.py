@@ -54,6 +54,11 @@ def _head(call_id: int, name: bytes, body: bytes) -> bytes:
     return _HEADER.pack(call_id, VERSION, len(name), len(body)) + name
 
 
+def _fits(name: bytes, size_bytes: int) -> bool:
+    """The other side answers a longer frame by closing the link, with every call on it."""
+    return _HEADER.size + len(name) + size_bytes <= FRAME_BYTES_MAX
+
+
 def _parse(frame: memoryview) -> _Message | None:
     if len(frame) < _HEADER.size:
         return None
@@ -144,13 +149,18 @@ class _Served:
             self._reply(call_id, outcome.result())
         elif isinstance(error, TierlogError):
             self._reply(call_id, error)
+        else:
+            self._tasks.fail(error)
 
     def _reply(self, call_id: int, reply: object) -> None:
         if isinstance(reply, TierlogError):
             name, body = reply.code.encode(), str(reply).encode(errors="replace")
         else:
             name, body = b"", _encode(reply)
-        self._link.send([_head(call_id, name, body), body])
+        if _fits(name, len(body)):
+            self._link.send([_head(call_id, name, body), body])
+        else:
+            self._reply(call_id, OutcomeUnknown(f"a reply exceeds {FRAME_BYTES_MAX} bytes"))
 
 
 class RpcClient:
@@ -200,6 +210,8 @@ class _Peer:
         self.closed = False
         self._link: Link | None = None
         self._unsent: list[Sequence[Buffer]] = []
+        """Until the link is made."""
+        self._unsent_bytes = 0
         self._calls: dict[int, _Call] = {}
         self._last_id = 0
         self._replies = 0
@@ -209,19 +221,24 @@ class _Peer:
     ) -> asyncio.Future[Any]:
         loop = asyncio.get_running_loop()
         outcome: asyncio.Future[Any] = loop.create_future()
-        backlog_bytes = self._link.unsent_bytes if self._link else 0
+        backlog_bytes = self._link.unsent_bytes if self._link else self._unsent_bytes
         if len(self._calls) >= CALLS_PER_LINK_MAX or backlog_bytes > UNSENT_BYTES_MAX:
             outcome.set_exception(Unavailable(f"{self.address} is too far behind"))
+            return outcome
+        body = _encode(request)
+        size_bytes = len(body) + sum(map(len, payload))
+        if not _fits(method.name, size_bytes):
+            outcome.set_exception(Invalid(f"a call exceeds {FRAME_BYTES_MAX} bytes"))
             return outcome
         call_id = self._last_id = (self._last_id + 1) & 0xFFFF_FFFF
         timer = loop.call_later(seconds, self._expired, call_id, self._replies)
         self._calls[call_id] = _Call(outcome, method.decode_reply, timer)
-        body = _encode(request)
         parts = [_head(call_id, method.name, body), body, *payload]
         if self._link:
             self._link.send(parts)
         else:
             self._unsent.append(parts)
+            self._unsent_bytes += size_bytes
         return outcome
 
     def connected(self, link: Link) -> "_Peer":
