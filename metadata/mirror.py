@@ -90,17 +90,20 @@ class Mirror(Generic[T]):
     def _apply(self, key: str, item: Item | None) -> None:
         name = key.removeprefix(self._prefix)
         old, new = self.values.get(name), None
-        if item is None:
-            self.values.pop(name, None)
-        else:
+        if item is not None:
             try:
-                new = self.values[name] = self._decode(item)
+                new = self._decode(item)
             except TierlogError as error:
                 log.error("%s", error)
                 return
-        if new != old:
-            for listener in self.listeners:
-                listener(name, old, new)
+        if new == old:
+            return  # Listeners may hold the old object, and a new listing must not double them all.
+        if new is None:
+            del self.values[name]
+        else:
+            self.values[name] = new
+        for listener in self.listeners:
+            listener(name, old, new)
 
     def _advance(self, revision: int) -> None:
         self.revision = revision

@@ -1,0 +1,11 @@
+import contextlib
+
+import pytest
+
+from bookies.disk import FolderDisk
+
+
+@pytest.fixture
+def disk(tmp_path):
+    with contextlib.closing(FolderDisk(tmp_path)) as disk:
+        yield disk

@@ -1,0 +1,64 @@
+import contextlib
+import errno
+import os
+import sys
+from random import Random
+
+import pytest
+
+from bookies.disk import BLOCK_BYTES, FolderDisk, whole_blocks
+from tests.harness.processes import Process
+from tierlog.errors import Unavailable
+
+HOLD = """
+import signal, sys
+from bookies.disk import FolderDisk
+FolderDisk(sys.argv[1])
+print("held")
+signal.pause()
+"""
+
+
+def test_a_folder_serves_one_process_and_a_kill_frees_it(tmp_path):
+    folder = tmp_path / "new" / "data"
+    with Process([sys.executable, "-uc", HOLD, folder], tmp_path / "log") as holder:
+        holder.wait_until(lambda: "held" in holder.log)
+        with pytest.raises(Unavailable, match=f"^the data folder {folder} is in use"):
+            FolderDisk(folder)
+    for _ in range(2):
+        FolderDisk(folder).close()
+
+
+def test_a_folder_that_cannot_be_made_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(Unavailable, match=r"cannot use the data folder .*file/data: Not a dir"):
+        FolderDisk(tmp_path / "file" / "data")
+
+
+@pytest.mark.parametrize("sizes", [[1], [4096], [3, 0, 4094], [2 << 20], [5, 2 << 20, 5 << 20, 1]])
+def test_a_write_fills_its_last_block_with_zeros(disk, sizes):
+    parts = [Random(size).randbytes(size) for size in sizes]
+    with contextlib.closing(disk.open("file")) as file:
+        file.write(0, [b"\xff" * BLOCK_BYTES])
+        file.write(BLOCK_BYTES, parts)
+        file.sync()
+    expected = b"".join(parts).ljust(whole_blocks(sum(sizes)), b"\0")
+    assert disk.read("file", [(1, 2), (BLOCK_BYTES, 16 << 20)]) == [b"\xff\xff", expected]
+
+
+def test_a_file_system_that_refuses_direct_writes_gets_buffered_ones(disk, monkeypatch):
+    def refuse(*_):
+        monkeypatch.undo()
+        raise OSError(errno.EINVAL, "")
+
+    with contextlib.closing(disk.open("file")) as file:
+        monkeypatch.setattr(os, "pwrite", refuse)
+        file.write(0, [b"data"])
+    assert disk.read("file", [(0, 4)]) == [b"data"]
+
+
+def test_a_short_write_is_a_full_disk(disk, monkeypatch):
+    with contextlib.closing(disk.open("file")) as file:
+        monkeypatch.setattr(os, "pwrite", lambda *_: BLOCK_BYTES)
+        with pytest.raises(OSError, match="No space left"):
+            file.write(0, [bytes(2 * BLOCK_BYTES)])
