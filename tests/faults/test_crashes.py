@@ -1,0 +1,82 @@
+"""Servers are killed and frozen under load, and every acknowledged record must still be there."""
+
+import contextlib
+from random import Random
+
+import pytest
+
+from metadata.nodes import BROKERS, LIVE_BOOKIES, OFFLOADERS
+from tests.faults.ledger import SECONDS
+from tests.faults.watching import healthy, keys
+from tests.harness.waiting import eventually
+
+LEASE_KEYS = {"broker": BROKERS, "bookie": LIVE_BOOKIES, "offloader": OFFLOADERS}
+ROLES = (*LEASE_KEYS, "etcd")
+PARTITIONS = 4
+BUSY_TIERS = {"segment_bytes": 64 << 10, "local_retention_ms": 0}
+"""Segments roll, are offloaded and are evicted while the faults strike."""
+
+
+def victim_of(cluster, ledger, role, random):
+    if role == "broker":
+        return cluster.owner(ledger.topic, random.randrange(PARTITIONS))
+    if role == "etcd":
+        return cluster.etcd.leader()
+    return random.choice(cluster.bookies if role == "bookie" else cluster.offloaders)
+
+
+@contextlib.contextmanager
+def killed(cluster, role, node):
+    node.kill()
+    yield
+    node.start()
+
+
+@contextlib.contextmanager
+def frozen(cluster, role, node):
+    """For longer than its lease, so that it wakes up deposed."""
+    node.pause()
+    yield
+    if role in LEASE_KEYS:
+        count = len(getattr(cluster, f"{role}s"))
+        eventually(lambda: len(keys(cluster, LEASE_KEYS[role])) < count, SECONDS)
+    node.resume()
+
+
+def strike(cluster, ledger, random, faults):
+    """One server of each role at most, which the cluster must write through."""
+    victims = [(fault, role, victim_of(cluster, ledger, role, random)) for fault, role in faults]
+    with contextlib.ExitStack() as stack:
+        for fault, role, node in victims:
+            stack.enter_context(fault(cluster, role, node))
+        ledger.wait_for_writes()
+    for _, _, node in victims:
+        node.wait_ready()
+    ledger.wait_for_writes()
+
+
+def test_each_kind_of_server_is_killed_and_frozen(start_cluster, start_load, s3):
+    random = Random(1)
+    cluster = start_cluster(store_url=s3, etcd_members=3)
+    ledger = start_load(cluster, PARTITIONS, **BUSY_TIERS)
+    for fault in (killed, frozen):
+        strike(cluster, ledger, random, [(fault, role) for role in random.sample(ROLES, 4)])
+        healthy(cluster)
+    ledger.verify()
+
+
+@pytest.mark.long
+@pytest.mark.timeout(1200)
+@pytest.mark.parametrize("seed", [2, 3])
+def test_random_faults_and_then_the_death_of_everything(start_cluster, start_load, s3, seed):
+    random = Random(seed)
+    cluster = start_cluster(store_url=s3, etcd_members=3, bookies=random.choice([3, 4]))
+    ledger = start_load(cluster, PARTITIONS, seed, **BUSY_TIERS)
+    for _ in range(10):
+        roles = random.sample(ROLES, random.randint(1, 3))
+        strike(cluster, ledger, random, [(random.choice([killed, frozen]), r) for r in roles])
+        healthy(cluster)
+    cluster.kill()
+    cluster.start()
+    ledger.verify()
+    healthy(cluster)

@@ -1,0 +1,47 @@
+"""What the tests ask of a running cluster."""
+
+import asyncio
+
+from metadata.store import scan
+from tests.faults.ledger import SECONDS
+from tests.harness.waiting import eventually
+from tierlog_cli.nodes import metadata_store
+
+
+def status_when(cluster, holds):
+    def check():
+        status = cluster.get("/v1/status")
+        assert holds(status), status
+        return status
+
+    return eventually(check, SECONDS, ignoring=(AssertionError, OSError))
+
+
+def healthy(cluster):
+    """Every server that runs is in the cluster, and no problem is left."""
+
+    def holds(status):
+        alive = (status["brokers"], [b for b in status["bookies"] if b["alive"]])
+        running = [sum(n.running for n in nodes) for nodes in (cluster.brokers, cluster.bookies)]
+        return [len(nodes) for nodes in alive] == running and not status["problems"]
+
+    return status_when(cluster, holds)
+
+
+def bookie_status(status, bookie):
+    return next(each for each in status["bookies"] if each["address"] == bookie.address)
+
+
+def keys(cluster, prefix):
+    """The items in etcd, by key."""
+
+    async def read():
+        async with metadata_store(cluster.etcd.url) as store:
+            return {item.key: item async for page in scan(store, prefix) for item in page.items}
+
+    return asyncio.run(read())
+
+
+def assert_no_server_failed(cluster):
+    for node in cluster.nodes:
+        assert "Traceback" not in node.log, node.log[-4000:]
