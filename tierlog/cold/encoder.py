@@ -19,6 +19,8 @@ from tierlog.runtime.network import Buffer
 
 ROW_GROUP_BYTES = 4 << 20
 """In memory. Replay decodes a row group at a time."""
+_PAGE_BYTES = 256 << 10
+"""Stays in the processor's cache, which saves more time than the smaller window costs bytes."""
 _RARELY_REPEATED = ("offset", "value")
 
 
@@ -153,6 +155,7 @@ def _open_writer(sink: "_Sink", schema: pa.Schema) -> pq.ParquetWriter:
         compression="zstd",
         compression_level=1,
         data_page_version="1.0",
+        data_page_size=_PAGE_BYTES,
         use_dictionary=[path for path in leaves if path not in _RARELY_REPEATED],
         write_statistics=[path for path in leaves if path != "value"],
         write_page_checksum=True,
