@@ -186,7 +186,9 @@ async def get_mode(_: RegistryCall) -> object:
 
 
 Handler = Callable[[RegistryCall], Awaitable[object]]
-_SUBJECT = "/subjects/{subject}"
+_NAME = "/{subject:[^/]+}"
+"""aiohttp's own pattern leaves out names with braces."""
+_SUBJECT = "/subjects" + _NAME
 _VERSION = _SUBJECT + "/versions/{version}"
 
 ROUTES: list[tuple[str, str, Handler]] = [
@@ -208,9 +210,9 @@ ROUTES: list[tuple[str, str, Handler]] = [
     ("POST", f"/compatibility{_VERSION}", check_compatibility),
     *(
         (method, path, handler)
-        for path in ("/config", "/config/{subject}")
+        for path in ("/config", "/config" + _NAME)
         for method, handler in (("GET", get_config), ("PUT", set_config), ("DELETE", delete_config))
     ),
     ("GET", "/mode", get_mode),
-    ("GET", "/mode/{subject}", get_mode),
+    ("GET", "/mode" + _NAME, get_mode),
 ]

@@ -1,5 +1,6 @@
 """Bounds on schemas and values, which are users' input."""
 
+import re
 from typing import Any
 
 import msgspec
@@ -70,7 +71,15 @@ def load_schema_json(text: str) -> Any:
         if not nests_too_deep(document):
             return document
     except msgspec.DecodeError as error:
-        raise InvalidSchema(f"the schema is not JSON: {error}") from None
+        raise InvalidSchema(f"the schema is not JSON: {_with_line(error, text)}") from None
     except RecursionError:
         pass
     raise InvalidSchema(f"the schema's JSON nests more than {JSON_DEPTH_MAX} deep")
+
+
+def _with_line(error: msgspec.DecodeError, text: str) -> str:
+    def line(found: re.Match[str]) -> str:
+        before = text.encode()[: int(found[1]) + 1]
+        return f"(line {len(before.splitlines())})"
+
+    return re.sub(r"\(byte ([0-9]+)\)", line, str(error))

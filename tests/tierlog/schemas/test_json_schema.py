@@ -145,7 +145,9 @@ def test_nested_unevaluated_properties_cannot_hang(typed):
 @pytest.mark.parametrize(
     ("schema", "message"),
     [
-        ({"type": "whole"}, "not a JSON Schema"),
+        (json_object(n="whole"), "not a JSON Schema: properties.n.type cannot be 'whole'"),
+        ({"minimum": "1"}, "minimum cannot be '1': .* not of type .number"),
+        ('{\r\n"title": "é",\r\n// no comments\r\n}', r"not JSON: .*\(line 3\)"),
         ({"properties": 7}, "malformed"),
         ({"$ref": "#/title", "title": "t"}, "where a schema should"),
         ([], "is an object"),

@@ -117,6 +117,17 @@ def test_a_syntax_error_names_its_line(typed):
         typed.define("PROTOBUF", 'syntax = "proto3";\nmessage A { int32 a; }')
 
 
+def test_any_line_end_closes_a_comment(typed):
+    typed.add("PROTOBUF", 'syntax = "proto3"; // a\rmessage A { // b\r\nint32 n = 1; }')
+    assert list(typed.types()) == ["n"]
+
+
+@pytest.mark.parametrize("text", ["", 'syntax = "proto3"; // message A {}'])
+def test_a_file_that_defines_nothing_is_refused(typed, text):
+    with pytest.raises(InvalidSchema, match="defines nothing"):
+        typed.define("PROTOBUF", text)
+
+
 @pytest.mark.parametrize(
     ("reader", "problem"),
     [

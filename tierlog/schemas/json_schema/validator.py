@@ -63,8 +63,7 @@ class Validator:
                 pattern_options=jsonschema_rs.RegexOptions(size_limit=_PATTERN_BYTES_MAX),
             )
         except jsonschema_rs.ValidationError as error:
-            hint = " (patterns cannot look around or refer back)" * ("regex" in error.message)
-            raise InvalidSchema(f"not a JSON Schema: {excerpt(error.message)}{hint}") from None
+            raise InvalidSchema(f"not a JSON Schema: {_flaw(error)}") from None
 
     def check(self, value: Any, size_bytes: int) -> None:
         if size_bytes > 2 * JSON_DEPTH_MAX and nests_too_deep(value):
@@ -88,3 +87,13 @@ class Validator:
                     misfit.inside(str(step))
                 return misfit
         return Misfit("the value breaks its schema")
+
+
+def _flaw(error: jsonschema_rs.ValidationError) -> str:
+    # The path starts with definitions/N/then, which `Validator` puts around each target.
+    place = ".".join(map(str, error.instance_path[3:]))
+    if "regex" in error.message:
+        why = "patterns cannot look around or refer back"
+    else:
+        why = "no such type" if place.rpartition(".")[2] == "type" else excerpt(error.message)
+    return f"{excerpt(place) or 'a keyword'} cannot be {excerpt(repr(error.instance))}: {why}"

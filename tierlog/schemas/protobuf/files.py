@@ -27,6 +27,8 @@ def compile_file(text: str, imports: Imports) -> bytes:
         file = FileDescriptorProto.FromString(base64.b64decode(text, validate=True))
     except (ValueError, DecodeError):
         file = _run_compiler(text, imports)
+    if not any((file.message_type, file.enum_type, file.service, file.extension, file.dependency)):
+        raise InvalidSchema("not a Protobuf schema: it defines nothing")
     # Drop what differs between the two spellings of one schema.
     file.ClearField("source_code_info")
     file.name = _MAIN
@@ -75,7 +77,9 @@ def _run_compiler(text: str, imports: Imports) -> FileDescriptorProto:
     with tempfile.TemporaryDirectory(prefix="tierlog-proto-") as name:
         folder = Path(name)
         (folder / "source").mkdir()
-        (folder / "source" / _MAIN).write_text(text, encoding="utf-8")
+        # The compiler ends a comment only at a line feed.
+        lines = text.replace("\r\n", "\n").replace("\r", "\n")
+        (folder / "source" / _MAIN).write_text(lines, encoding="utf-8")
         known = FileDescriptorSet(file=_importable(imports).values())
         (folder / "known").write_bytes(known.SerializeToString())
         arguments = ["-Isource", "--descriptor_set_in=known", "--descriptor_set_out=out", _MAIN]
