@@ -28,7 +28,6 @@ from tierlog.runtime.tasks import Tasks
 
 HELD_BATCHES_MAX = 256
 """For one producer and partition, while the first is being verified."""
-_ATTEMPTS_MAX = 4
 
 
 class _Held(NamedTuple):
@@ -66,22 +65,22 @@ class Markers:
 
     async def admit(self, participant: Participant, producer: Producer) -> None:
         """Returns when the producer may write. The caller must do so before it next suspends."""
+        if (found := _find(participant, producer.id)) and found.producer == producer:
+            return
         key = (participant.target, producer.id)
-        for _ in range(_ATTEMPTS_MAX):
-            if (found := _find(participant, producer.id)) and found.producer == producer:
-                return
-            # A marker that passes the answer on its way here would leave the write open forever.
-            self._checks.setdefault(key, []).append(check := _Check())
-            try:
-                claim = Claim(producer, participant.target)
-                await self._calls.ask_owner(_coordinator(producer), VERIFY, claim)
-            finally:
-                self._checks[key].remove(check)
-                if not self._checks[key]:
-                    del self._checks[key]
-            if not check.overtaken:
-                return
-        raise Unavailable("the producer's transactions keep ending; try again")
+        self._checks.setdefault(key, []).append(check := _Check())
+        try:
+            claim = Claim(producer, participant.target)
+            await self._calls.ask_owner(_coordinator(producer), VERIFY, claim)
+        finally:
+            self._checks[key].remove(check)
+            if not self._checks[key]:
+                del self._checks[key]
+        # A marker that passes the answer on its way here would leave the write open forever.
+        # Only the producer may try again: it may have given this request up, and a second check
+        # could let it into the producer's next transaction.
+        if check.overtaken:
+            raise Unavailable("a transaction of this producer ended while its write was checked")
 
     async def end(self, participant: Participant, producer: Producer, commit: bool) -> None:
         """Returns once nothing of the transaction that the marker was sent for can be open."""
@@ -130,7 +129,7 @@ class Markers:
         except Invalid:
             raise
         except TierlogError as error:
-            raise Unavailable(f"the transaction's coordinator did not answer: {error}") from error
+            raise Unavailable(f"the transaction could not be verified: {error}") from error
 
 
 def _producer_of(batch: Batch) -> Producer:

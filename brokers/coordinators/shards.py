@@ -11,7 +11,14 @@ from metadata.mirror import Mirror
 from metadata.nodes import BrokerNode
 from metadata.partitions import PARTITIONS
 from metadata.topics import Topic
-from tierlog.errors import Corrupt, NewerFormat, NotOwner, TierlogError, Unavailable
+from tierlog.errors import (
+    Corrupt,
+    NewerFormat,
+    NotOwner,
+    OffsetOutOfRange,
+    TierlogError,
+    Unavailable,
+)
 from tierlog.runtime.tasks import gather
 
 TEND_SECONDS = 1.0
@@ -84,6 +91,8 @@ class Shards(Generic[S]):
         except (Corrupt, NewerFormat) as error:
             # A client must wait for the operator, and never take this for an empty log.
             raise Unavailable(str(error)) from error
+        except OffsetOutOfRange as error:
+            raise Unavailable("the log was compacted while it was replayed") from error
         finally:
             del self._loading[number]
         self._shards[number] = shard

@@ -55,8 +55,9 @@ async def test_pipelined_batches_keep_their_order_while_the_first_is_verified(be
 
 @pytest.mark.parametrize("what", ["batch", "offsets"])
 async def test_a_write_that_its_marker_overtakes_is_refused(bench, producer, monkeypatch, what):
+    """It must not stay open, and must not slip into the next transaction either."""
     answer = HeldAnswer(monkeypatch, bench, calls.VERIFY)
-    write = asyncio.create_task(
+    late = asyncio.create_task(
         bench.write(producer, b"late")
         if what == "batch"
         else bench.coordinators.stage(GROUP, Caller(), producer, bench.at(5))
@@ -64,9 +65,12 @@ async def test_a_write_that_its_marker_overtakes_is_refused(bench, producer, mon
     await answer.arrived.wait()
     await bench.end(producer, False)
     await bench.ended()
-    answer.released.set()
     with pytest.raises(InvalidTransactionState):
-        await write
+        await bench.coordinators.stage(GROUP, Caller(), producer, bench.at(5))
+    await bench.begin(producer)
+    answer.released.set()
+    with pytest.raises(Unavailable, match="ended while its write was checked"):
+        await late
     assert (await bench.partition()).open_transactions() == []
     assert (await (await bench.groups()).fetch(GROUP)).undecided == set()
 
