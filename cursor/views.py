@@ -2,7 +2,7 @@
 
 import msgspec
 
-from cursor.changes import Position
+from cursor.changes import Position, Slot
 from cursor.groups import Group
 from cursor.rebalance import Phase
 
@@ -24,6 +24,11 @@ class GroupView(msgspec.Struct, frozen=True):
     member_count: int
     members: list[MemberView] = []
     positions: list[Position] = []
+
+
+class PositionsView(msgspec.Struct, frozen=True):
+    committed: list[Position] = []
+    undecided: list[Slot] = []
 
 
 def view_group(group: Group, detailed: bool = False) -> GroupView:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from brokers.broker import Broker
 from brokers.coordinators.transactions import Producer, Target, Verdict
 from cursor.changes import GroupKey, Position
-from cursor.views import GroupView
-from tierlog.errors import Unavailable
+from cursor.views import GroupView, PositionsView
+from tierlog.errors import OutcomeUnknown, Unavailable
 from tierlog.names import PartitionId
 from tierlog.runtime.rpc import Method, Reply, Request
 
@@ -48,8 +48,11 @@ VERDICT = Method("transaction.verdict", Claim, Ruling)
 MARK = Method("transaction.mark", Marker, NoneType)
 LIST_GROUPS = Method("group.list", Listing, list[GroupView])
 DESCRIBE_GROUP = Method("group.describe", GroupKey, GroupView)
+FETCH_POSITIONS = Method("group.positions", GroupKey, PositionsView)
 RESET_GROUP = Method("group.reset", Reset, NoneType)
 DELETE_GROUP = Method("group.delete", GroupKey, NoneType)
+_READS = {read.name for read in (VERIFY, VERDICT, LIST_GROUPS, DESCRIBE_GROUP, FETCH_POSITIONS)}
+"""They change nothing, so they are asked again even if their outcome is unknown."""
 
 
 class Calls:
@@ -68,10 +71,11 @@ class Calls:
     ) -> Reply:
         clock = self._broker.runtime.clock
         deadline = clock.monotonic() + PATIENCE_SECONDS
+        retried = (Unavailable, OutcomeUnknown) if method.name in _READS else (Unavailable,)
         while True:
             try:
                 return await self._ask_once(partition, method, request)
-            except Unavailable:
+            except retried:
                 if clock.monotonic() >= deadline:
                     raise
             await asyncio.sleep(_RETRY_SECONDS)

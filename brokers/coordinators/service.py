@@ -25,7 +25,7 @@ from brokers.coordinators.transactions import Producer, Target, TransactionKey
 from brokers.log.partition import Appended, Partition
 from cursor.changes import GroupKey, Position
 from cursor.members import Caller
-from cursor.views import GroupView
+from cursor.views import GroupView, PositionsView
 from tierlog.names import PartitionId
 from tierlog.records.batch import Batch
 from tierlog.runtime.tasks import gather
@@ -49,6 +49,7 @@ class Coordinators:
         self.calls.serve(calls.MARK, self._mark)
         self.calls.serve(calls.LIST_GROUPS, self._list_groups)
         self.calls.serve(calls.DESCRIBE_GROUP, self._describe_group)
+        self.calls.serve(calls.FETCH_POSITIONS, self._fetch_positions)
         self.calls.serve(calls.RESET_GROUP, self._reset_group)
         self.calls.serve(calls.DELETE_GROUP, self._delete_group)
         self.groups.wanted = dict.fromkeys(await seeded_logs(self.broker.store))
@@ -61,6 +62,11 @@ class Coordinators:
 
     async def of_transaction(self, key: TransactionKey) -> TransactionShard:
         return await self.transactions.get(log_of(*key))
+
+    async def positions(self, key: GroupKey) -> PositionsView:
+        """From the group's coordinator, whichever broker that is."""
+        log = GROUP_LOGS.partition(log_of(*key))
+        return await self.calls.ask_owner(log, calls.FETCH_POSITIONS, key)
 
     def append(self, partition: Partition, batch: Batch) -> asyncio.Future[Appended]:
         """Every transactional batch must come this way, and not straight to the partition."""
@@ -131,6 +137,10 @@ class Coordinators:
 
     async def _describe_group(self, key: GroupKey) -> GroupView:
         return await (await self.of_group(key)).describe(key)
+
+    async def _fetch_positions(self, key: GroupKey) -> PositionsView:
+        committed, undecided = await (await self.of_group(key)).fetch(key)
+        return PositionsView(list(committed.values()), sorted(undecided))
 
     async def _reset_group(self, reset: Reset) -> None:
         await (await self.of_group(reset.group)).reset(*reset)

@@ -1,4 +1,8 @@
-"""OffsetFetch: a group's committed offsets."""
+"""OffsetFetch: a group's committed offsets.
+
+Any broker answers it, and waits out a failover to do so, since librdkafka's admin client crashes
+its process when this request is answered with NOT_COORDINATOR.
+"""
 
 from kafka.protocol.consumer import OffsetFetchResponse
 
@@ -21,7 +25,8 @@ async def handle(call: Call, request: Message) -> Message:
         )
     )
     try:
-        committed, undecided = await (await call.coordinators.of_group(key)).fetch(key)
+        view = await call.coordinators.positions(key)
+        committed = {position.slot: position for position in view.committed}
         wanted = committed if request.topics is None else slots
         live = await of_live_topics(
             call.broker, call.namespace, [committed[slot] for slot in wanted if slot in committed]
@@ -33,7 +38,7 @@ async def handle(call: Call, request: Message) -> Message:
     answers = {slot: _no_offset(slot, Code.NONE) for slot in slots}
     answers |= {position.slot: _offset(position) for position in live}
     if request.require_stable:
-        for slot in undecided.intersection(answers):
+        for slot in answers.keys() & view.undecided:
             answers[slot] = _no_offset(slot, Code.UNSTABLE_OFFSET_COMMIT)
     return _respond(Code.NONE, answers)
 
