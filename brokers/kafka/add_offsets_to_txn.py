@@ -2,11 +2,7 @@
 
 from kafka.protocol.producer import AddOffsetsToTxnResponse
 
-from brokers.coordinators.transactions import (
-    Producer,
-    Target,
-    TransactionKey,
-)
+from brokers.coordinators.transactions import Producer, Target, TransactionKey
 from brokers.kafka.call import Call, Message
 from brokers.kafka.codes import Code
 from brokers.kafka.coordinating import coordinator_code
@@ -19,6 +15,7 @@ _FENCED_FROM = 2
 async def handle(call: Call, request: Message) -> Message:
     key = TransactionKey(call.namespace, request.transactional_id)
     producer = Producer(request.producer_id, request.producer_epoch)
+    call.stragglers.check(call.connection_number, producer)
     try:
         check_group_id(request.group_id)
         shard = await call.coordinators.of_transaction(key)

@@ -2,11 +2,7 @@
 
 from kafka.protocol.producer import AddPartitionsToTxnResponse
 
-from brokers.coordinators.transactions import (
-    Producer,
-    Target,
-    TransactionKey,
-)
+from brokers.coordinators.transactions import Producer, Target, TransactionKey
 from brokers.kafka.call import Call, Message
 from brokers.kafka.codes import Code
 from brokers.kafka.coordinating import coordinator_code, find_topic
@@ -21,6 +17,7 @@ _Partition = _Topic.fields["results_by_partition"].data_class
 async def handle(call: Call, request: Message) -> Message:
     key = TransactionKey(call.namespace, request.v3_and_below_transactional_id)
     producer = Producer(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch)
+    call.stragglers.check(call.connection_number, producer)
     targets: list[Target] = []
     unknown: dict[Slot, int] = {}
     code: int = Code.OPERATION_NOT_ATTEMPTED

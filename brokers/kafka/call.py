@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from brokers.coordinators.service import Coordinators
     from brokers.kafka.lanes import Lanes
     from brokers.kafka.slow_reads import SlowReads
+    from brokers.kafka.stragglers import Stragglers
     from brokers.kafka.unsent import Unsent
 
 Message = Any
@@ -28,6 +29,8 @@ class Call:
     unsent: "Unsent"
     lanes: "Lanes"
     slow_reads: "SlowReads"
+    stragglers: "Stragglers"
+    connection_number: int
     version: int = 0
     client_id: str = ""
 

@@ -2,10 +2,7 @@
 
 from kafka.protocol.producer import InitProducerIdResponse
 
-from brokers.coordinators.transactions import (
-    Producer,
-    TransactionKey,
-)
+from brokers.coordinators.transactions import Producer, TransactionKey
 from brokers.kafka.call import Call, Message
 from brokers.kafka.codes import Code
 from brokers.kafka.coordinating import coordinator_code

@@ -1,6 +1,7 @@
 """The Kafka listener of a broker."""
 
 import asyncio
+import itertools
 
 from brokers.broker import Broker
 from brokers.coordinators.service import Coordinators
@@ -8,6 +9,7 @@ from brokers.kafka.call import Call
 from brokers.kafka.connection import Connection
 from brokers.kafka.lanes import Lanes
 from brokers.kafka.slow_reads import SlowReads
+from brokers.kafka.stragglers import Stragglers
 from brokers.kafka.unsent import Unsent
 from tierlog.names import DEFAULT_NAMESPACE
 from tierlog.runtime.network import Link, Listener
@@ -27,6 +29,8 @@ class KafkaServer:
         self._coordinators = coordinators
         self._inflating = asyncio.Semaphore(INFLATING_MAX)
         self._unsent = Unsent(broker.budget)
+        self._stragglers = Stragglers()
+        self._numbers = itertools.count()
         self._connections: dict[Connection, None] = {}
         self._listener: Listener | None = None
         self._reaper: asyncio.Task[None] | None = None
@@ -54,6 +58,8 @@ class KafkaServer:
             self._unsent,
             Lanes(broker.tasks),
             SlowReads(broker.tasks),
+            self._stragglers,
+            next(self._numbers),
         )
         connection = Connection(call, link, self._connections.pop)
         self._connections[connection] = None
