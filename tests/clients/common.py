@@ -1,17 +1,19 @@
-"""Steps that many client tests share, all through librdkafka."""
+"""Steps that many client tests share, mostly through librdkafka."""
 
+import itertools
 import uuid
 
 from confluent_kafka import (
     Consumer,
-    ConsumerGroupTopicPartitions,
     KafkaError,
-    KafkaException,
     Producer,
     TopicPartition,
 )
 from confluent_kafka.admin import AdminClient, NewTopic
+from kafka.protocol.consumer import OffsetFetchRequest
+from kafka.protocol.metadata import FindCoordinatorRequest
 
+from tests.clients.wire import ask
 from tests.harness.waiting import eventually
 
 SECONDS = 60
@@ -91,15 +93,23 @@ def read(address, topic, partitions=1, isolation="read_committed"):
 
 
 def committed(address, group):
-    """The group's offsets, by topic and partition."""
-    client = admin(address)
+    """The group's offsets, by topic and partition.
+
+    Not through librdkafka's admin client, which can crash the process during a failover.
+    """
+    brokers = itertools.cycle(address.split(","))
 
     def fetch():
-        request = [ConsumerGroupTopicPartitions(group)]
-        return client.list_consumer_group_offsets(request)[group].result(SECONDS)
+        broker = next(brokers)
+        ask(broker, FindCoordinatorRequest, 2, key=group)  # Kafka makes its offsets topic now.
+        reply = ask(broker, OffsetFetchRequest, 7, group_id=group, topics=None)
+        return not reply.error_code and reply
 
-    found = eventually(fetch, SECONDS, ignoring=KafkaException).topic_partitions
-    return {(each.topic, each.partition): each.offset for each in found}
+    return {
+        (topic.name, place.partition_index): place.committed_offset
+        for topic in eventually(fetch, SECONDS, ignoring=OSError).topics
+        for place in topic.partitions
+    }
 
 
 def commit(address, group, topic, *offsets):

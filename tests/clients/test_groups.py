@@ -1,7 +1,12 @@
 import contextlib
 
 import pytest
-from confluent_kafka import ConsumerGroupState, KafkaException, TopicPartition
+from confluent_kafka import (
+    ConsumerGroupState,
+    ConsumerGroupTopicPartitions,
+    KafkaException,
+    TopicPartition,
+)
 from confluent_kafka.admin import NewTopic
 
 from tests.clients.common import (
@@ -91,6 +96,8 @@ def test_a_group_is_listed_and_described_and_deleted_only_when_empty(address, jo
     member.consumer.commit(offsets=[TopicPartition(join.topic, 1, 5, "note")], asynchronous=False)
     [kept] = member.consumer.committed([TopicPartition(join.topic, 1)], SECONDS)
     assert (kept.offset, kept.metadata) == (5, "note")
+    offsets = client.list_consumer_group_offsets([ConsumerGroupTopicPartitions(group)])[group]
+    assert [each.offset for each in offsets.result(SECONDS).topic_partitions] == [5]
 
     described = client.describe_consumer_groups([group])[group].result(SECONDS)
     assert (described.state, described.partition_assignor) == (ConsumerGroupState.STABLE, "range")

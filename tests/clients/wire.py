@@ -15,7 +15,9 @@ def ask(address, request_type, version, **fields):
     with socket.create_connection(split_address(address), timeout=60) as link:
         link.sendall(request.encode(header=True, framed=True))
         with link.makefile("rb") as stream:
-            reply = stream.read(*struct.unpack(">i", stream.read(4)))
+            if not (size := stream.read(4)):
+                raise ConnectionResetError(f"{address} hung up")
+            reply = stream.read(*struct.unpack(">i", size))
     return request.header.get_response_class().decode(reply, version=version, header=True)
 
 

@@ -1,8 +1,10 @@
+from functools import partial
+
 import pytest
 
 from tests.brokers.kafka.wire import connect
 from tierlog.names import DEFAULT_NAMESPACE
-from tierlog_cli.nodes import standalone
+from tierlog_cli import nodes
 
 
 @pytest.fixture
@@ -11,9 +13,10 @@ def broker_config():
 
 
 @pytest.fixture
-async def node(tmp_path, broker_config):
+async def node(tmp_path, broker_config, monkeypatch):
     """In this process, with the topic "t" of two partitions. Tests may hold up its loop."""
-    async with standalone(tmp_path, lease_seconds=60, **broker_config) as node:
+    monkeypatch.setattr(nodes, "bookie", partial(nodes.bookie, lease_seconds=60))
+    async with nodes.standalone(tmp_path, lease_seconds=60, **broker_config) as node:
         await node.broker.topics.create(DEFAULT_NAMESPACE, "t", 2, {})
         yield node
 

@@ -1,10 +1,12 @@
 import contextlib
+import re
 import struct
 
 import pytest
 from kafka.protocol.metadata import ApiVersionsRequest, ApiVersionsResponse, MetadataRequest
 
 from brokers.kafka import server, unsent
+from brokers.kafka.apis import APIS
 from brokers.kafka.codes import Code
 from brokers.kafka.decoding import ITEMS_MAX
 from tests.brokers.kafka.steering import create, partition_of
@@ -18,6 +20,7 @@ from tests.brokers.kafka.wire import (
     shares,
     values,
 )
+from tests.harness.processes import ROOT
 from tests.harness.waiting import soon
 from tierlog.records.validate import validate
 from tierlog_cli.nodes import standalone
@@ -157,3 +160,11 @@ async def test_idle_connections_are_closed_and_waiting_ones_are_not(monkeypatch,
                 assert await idle.receive_frame() is None
             (await partition_of(node, "t")).append(validate(batch_of(b"v")))
             assert values(shares(await waiting.receive(sent))[0]) == [b"v"]
+
+
+def test_the_manual_lists_every_request_with_its_versions():
+    table = (ROOT / "docs/kafka.md").read_text().partition("## Requests")[2]
+    rows = re.findall(r"\| (\w+) \| (\d+)(?: to (\d+))? \|", table)
+    assert {(f"{name}Request", int(first), int(last or first)) for name, first, last in rows} == {
+        (api.request.name, api.first_version, api.last_version) for api in APIS.values()
+    }
