@@ -1,5 +1,7 @@
 """Compiles the record kernel. All else about the package is in pyproject.toml."""
 
+from pathlib import Path
+
 from Cython.Build import cythonize
 from setuptools import Extension, setup
 
@@ -17,7 +19,7 @@ KERNEL = [
         [f"tierlog/records/kernel/{name}.py"],
         extra_compile_args=["-g0"],  # Debug information only slows the build.
     )
-    for name in ("decode", "encode")
+    for name in sorted(path.stem for path in Path("tierlog/records/kernel").glob("*.pxd"))
 ]
 
 setup(ext_modules=cythonize(KERNEL, build_dir="build", compiler_directives=DIRECTIVES))

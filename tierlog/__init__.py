@@ -1,1 +1,62 @@
-"""tierlog: an event log that keeps its history as Parquet in S3."""
+"""tierlog: an event log that keeps its history as Parquet in S3.
+
+Each public name is imported on first use, since every server imports this package too.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tierlog.client.async_client import AsyncClient
+    from tierlog.client.client import Client
+    from tierlog.client.errors import PartlyStored
+    from tierlog.client.messages import Position
+    from tierlog.client.records import NewRecord, Record
+    from tierlog.errors import (
+        AlreadyExists,
+        Invalid,
+        NotFound,
+        OffsetOutOfRange,
+        OutcomeUnknown,
+        TierlogError,
+        Unavailable,
+    )
+
+__all__ = [
+    "AlreadyExists",
+    "AsyncClient",
+    "Client",
+    "Invalid",
+    "NewRecord",
+    "NotFound",
+    "OffsetOutOfRange",
+    "OutcomeUnknown",
+    "PartlyStored",
+    "Position",
+    "Record",
+    "TierlogError",
+    "Unavailable",
+]
+
+_HOMES = {
+    "AsyncClient": "client.async_client",
+    "Client": "client.client",
+    "NewRecord": "client.records",
+    "PartlyStored": "client.errors",
+    "Position": "client.messages",
+    "Record": "client.records",
+}
+"""Of the names that are not in `errors`."""
+
+if not TYPE_CHECKING:  # A type checker would let any misspelt name pass.
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module 'tierlog' has no attribute {name!r}")
+        home = importlib.import_module(f"tierlog.{_HOMES.get(name, 'errors')}")
+        globals()[name] = getattr(home, name)
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

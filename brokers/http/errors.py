@@ -59,7 +59,7 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
         return await handler(request)
     except TierlogError as error:
         status = next(_STATUSES[kind] for kind in type(error).__mro__ if kind in _STATUSES)
-        return _failure(status, error.code, str(error))
+        return _failure(status, error.code, str(error), getattr(error, "current_version", None))
     except web.HTTPError as error:
         if error.status not in _ROUTING_CODES:
             raise
@@ -74,7 +74,7 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
         return _failure(500, "internal", "the broker failed on this request: see its log")
 
 
-def _failure(status: int, code: str, message: str) -> web.Response:
+def _failure(status: int, code: str, message: str, version: int | None = None) -> web.Response:
     shown = message[:MESSAGE_CHARS_MAX].encode(errors="backslashreplace").decode()
-    body = msgspec.json.encode(Failure(Problem(code, shown)))
+    body = msgspec.json.encode(Failure(Problem(code, shown, version)))
     return web.Response(status=status, body=body, content_type="application/json")

@@ -46,9 +46,18 @@ def _operation(route: Route, schemas: dict[Any, Json]) -> Json:
     operation = {
         "operationId": route.handler.__name__,
         "summary": route.summary,
-        "parameters": [*_path_parameters(route), _NAMESPACE, *_query_parameters(route)],
+        "parameters": [
+            *_path_parameters(route),
+            _NAMESPACE,
+            *_query_parameters(route),
+            *_header_parameters(route),
+        ],
         "responses": {
             **({"200": done | content(route.reply)} if route.reply else {"204": done}),
+            **{
+                str(status): {"description": text, **(content(Failure) if status >= 400 else {})}
+                for status, text in route.statuses.items()
+            },
             "default": {"description": "An error", **content(Failure)},
         },
     }
@@ -64,6 +73,13 @@ def _path_parameters(route: Route) -> list[Json]:
             "schema": {"type": "integer" if name == "partition" else "string"},
         }
         for name in re.findall(r"{(\w+)}", route.path)
+    ]
+
+
+def _header_parameters(route: Route) -> list[Json]:
+    return [
+        {"name": name, "in": "header", "description": text, "schema": {"type": "string"}}
+        for name, text in route.headers.items()
     ]
 
 

@@ -2,8 +2,8 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import msgspec
@@ -115,6 +115,10 @@ class Route:
     reply: Any = None
     body: Any = None
     query: type[msgspec.Struct] | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """The request headers that it heeds, with what each means."""
+    statuses: Mapping[int, str] = field(default_factory=dict)
+    """Those that need a word of their own. From 400 up they carry an error."""
 
 
 def _check_size(size_bytes: int) -> None:

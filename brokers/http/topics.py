@@ -55,6 +55,10 @@ async def create_topic(call: Call) -> TopicSummary:
     return _summary(await call.broker.topics.create(call.namespace, new.name, count, new.config))
 
 
+async def summarize_topic(call: Call) -> TopicSummary:
+    return _summary(await _current_topic(call))
+
+
 async def describe_topic(call: Call) -> TopicDetail:
     topic = await _current_topic(call)
 
@@ -160,6 +164,7 @@ ROUTES = [
     Route("GET", "/v1/topics", list_topics, "List topics by name", TopicPage, query=TopicQuery),
     Route("POST", "/v1/topics", create_topic, "Create a topic", TopicSummary, NewTopic),
     Route("GET", TOPIC, describe_topic, "Show a topic and its partitions", TopicDetail),
+    Route("GET", TOPIC + "/summary", summarize_topic, "Show a topic alone", TopicSummary),
     Route("PATCH", TOPIC, alter_topic, "Change a topic", TopicSummary, TopicChange),
     Route("DELETE", TOPIC, delete_topic, "Delete a topic"),
     Route("POST", TOPIC + "/undelete", undelete, "Bring a deleted topic back", TopicSummary),

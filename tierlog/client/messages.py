@@ -39,9 +39,12 @@ def from_data(data: Data) -> bytes | None:
     return None if data is None else data.encode()
 
 
-class Problem(Struct, frozen=True):
+class Problem(Struct, frozen=True, omit_defaults=True):
+    """`current_version` comes with a conflict over a key's version."""
+
     code: str
     message: str
+    current_version: int | None = None
 
 
 class Failure(Struct, frozen=True):

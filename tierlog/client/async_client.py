@@ -1,0 +1,11 @@
+"""The client for asyncio. Each base class is one group of its methods."""
+
+from tierlog.client.producing import Producing
+from tierlog.client.reading import Reading
+
+
+class AsyncClient(
+    Producing,
+    Reading,
+):
+    """A client for any number of tasks on one event loop. Close it, or use `async with`."""

@@ -1,0 +1,66 @@
+"""The client for code that blocks. It runs an AsyncClient on a thread."""
+
+import functools
+import weakref
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from tierlog.client.async_client import AsyncClient
+from tierlog.client.loop_thread import LoopThread
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _blocking(
+    method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["Client", P], T]:
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._thread.run(method(self._async, *args, **kwargs))
+
+    functools.update_wrapper(call, method)
+    return call
+
+
+def _iterating(
+    method: Callable[Concatenate[AsyncClient, P], AsyncGenerator[T, None]],
+) -> Callable[Concatenate["Client", P], Generator[T, None, None]]:
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
+        yield from self._thread.iterate(method(self._async, *args, **kwargs))
+
+    functools.update_wrapper(call, method)
+    return call
+
+
+class Client:
+    """A client for any number of threads. Close it, or use `with`."""
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        namespace: str | None = None,
+        token: str | None = None,
+        ca_file: str | None = None,
+        retry_seconds: float = 60,
+    ) -> None:
+        """The arguments are those of AsyncClient."""
+        self._async = AsyncClient(
+            url, namespace=namespace, token=token, ca_file=ca_file, retry_seconds=retry_seconds
+        )
+        self._thread = LoopThread(self._async.close)
+        weakref.finalize(self, self._thread.close, wait=False)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._thread.close()
+
+    create_topic = _blocking(AsyncClient.create_topic)
+    produce = _blocking(AsyncClient.produce)
+    produce_many = _blocking(AsyncClient.produce_many)
+    read = _iterating(AsyncClient.read)
