@@ -8,11 +8,14 @@ from brokers.registry.messages import Proposal
 from metadata.sqlite import SqliteStore
 from offloader.typed_offloader import TypedOffloader
 from offloader.verify import Verifier
+from tests.harness.processes import ROOT, run_tierlog
 from tests.harness.waiting import soon
 from tests.offloader.rig import DAY_MS, becomes
 from tests.tierlog.cold.building import write_manifest
 from tierlog.cold.backend import UnusableStore
 from tierlog.errors import NotFound
+
+GOLDEN = ROOT / "tests/tierlog/cold/format-1"
 
 
 async def verify(rig, store=None):
@@ -122,3 +125,10 @@ async def test_nothing_passes_for_want_of_something_to_check(rig, log, tmp_path)
     shutil.rmtree(tmp_path / "cold")
     with pytest.raises(UnusableStore, match="holds no cluster"):
         await verify(rig)
+
+
+def test_the_command_shows_a_progress_bar_on_a_terminal():
+    done = run_tierlog("verify", "--store", GOLDEN, env={"TTY_COMPATIBLE": "1", "TERM": "xterm"})
+    assert done.stdout.startswith("Checked 8 partitions: 1 file, 3 records")
+    assert "Verifying" in done.stderr
+    assert "100%" in done.stderr
