@@ -29,6 +29,8 @@ if TYPE_CHECKING:
 
 _EVERY_INTERFACE = ("0.0.0.0", "::", "")
 _STORE_CHECK_SECONDS_MAX = 5
+_ALONE: dict[str, Any] = {"lease_seconds": 60}
+"""In one process nobody could take over, so a short stall must not end a lease."""
 log = logging.getLogger(__name__)
 
 
@@ -137,9 +139,11 @@ async def standalone(
     with hold_folder(data_dir, "standalone"):
         async with (
             metadata_store(f"sqlite://{data_dir / SQLITE_FILE}") as store,
-            bookie(store, data_dir / "bookie", port=0, capacity_bytes=capacity_bytes) as hot,
-            offloader(store, store_url, grace_seconds=grace_seconds) as cold,
-            broker(store, store_url, copies=1, **settings) as endpoint,
+            bookie(
+                store, data_dir / "bookie", port=0, capacity_bytes=capacity_bytes, **_ALONE
+            ) as hot,
+            offloader(store, store_url, grace_seconds=grace_seconds, **_ALONE) as cold,
+            broker(store, store_url, copies=1, **_ALONE | settings) as endpoint,
         ):
             yield Standalone(*endpoint, hot, cold, store, store_url)
 

@@ -7,6 +7,7 @@ from msgspec import Meta
 
 from brokers.http.route import PARTITION, Call, Route
 from brokers.log.partition import Read
+from metadata.topics import Topic
 from tierlog.client.messages import (
     RECORDS_PER_REQUEST_MAX,
     Header,
@@ -17,6 +18,7 @@ from tierlog.client.messages import (
     StoredRecord,
     to_data,
 )
+from tierlog.errors import Invalid
 from tierlog.records.batch import NO_TIMESTAMP, BatchHeader, split
 from tierlog.records.plain import Record, decode_batches
 
@@ -27,6 +29,7 @@ PAGE_BYTES = 1 << 20
 
 class RecordQuery(Request, frozen=True, kw_only=True):
     offset: Int64 | None = None
+    time_ms: Int64 | None = None
     limit: Annotated[int, Meta(ge=1, le=RECORDS_PER_REQUEST_MAX)] = 1000
     wait_ms: Annotated[int, Meta(ge=0, le=WAIT_MS_MAX)] = 0
 
@@ -36,15 +39,32 @@ class OffsetQuery(Request, frozen=True, kw_only=True):
 
 
 async def read_records(call: Call) -> RecordPage:
-    broker, query = call.broker, call.query(RecordQuery)
+    query = call.query(RecordQuery)
     topic, number = await call.partition()
     offset = query.offset
-    if offset is None:
-        offset = (await broker.logs.offsets(topic, number)).start
+    if query.time_ms is not None:
+        if offset is not None:
+            raise Invalid("give `offset` or `time_ms`, not both")
+        offset = await offset_at(call, topic, number, query.time_ms)
+    elif offset is None:
+        offset = (await call.broker.logs.offsets(topic, number)).start
+    return await committed_page(call, topic, number, offset, query.limit, query.wait_ms / 1000)
+
+
+async def offset_at(call: Call, topic: Topic, number: int, time_ms: int) -> int:
+    """Of the first record that is no older, or else the end, as it was before the search."""
+    stable = (await call.broker.logs.offsets(topic, number)).stable
+    found = await call.broker.logs.find_time(topic, number, time_ms)
+    return found[0] if found else stable
+
+
+async def committed_page(
+    call: Call, topic: Topic, number: int, offset: int, limit: int, wait_seconds: float = 0
+) -> RecordPage:
     await call.room()
-    read = await broker.logs.read(topic, number, offset, PAGE_BYTES, True, query.wait_ms / 1000)
+    read = await call.broker.logs.read(topic, number, offset, PAGE_BYTES, True, wait_seconds)
     call.hold(sum(map(len, read.batches)))
-    return await broker.runtime.blocking(_page, read, number, offset, query.limit)
+    return await call.broker.runtime.blocking(_page, read, number, offset, limit)
 
 
 async def read_offsets(call: Call) -> PartitionOffsets:

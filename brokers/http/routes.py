@@ -1,6 +1,6 @@
 """Every route of the API."""
 
-from brokers.http import arrow, cluster, consume, groups, produce, topics
+from brokers.http import arrow, cluster, consume, groups, produce, stream, topics
 from brokers.registry import topic_routes
 
 ROUTES = [
@@ -9,6 +9,7 @@ ROUTES = [
     *groups.ROUTES,
     *produce.ROUTES,
     *consume.ROUTES,
+    *stream.ROUTES,
     *arrow.ROUTES,
     *topic_routes.ROUTES,
 ]

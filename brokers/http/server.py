@@ -12,6 +12,7 @@ from brokers.http.openapi import openapi_document
 from brokers.http.origin import origin_guard
 from brokers.http.route import JSON, Call, Route
 from brokers.http.routes import ROUTES
+from brokers.http.stream import OPEN_STREAMS
 from brokers.registry.server import add_registry
 from tierlog.errors import Unavailable
 from tierlog.runtime.network import join_address
@@ -46,6 +47,7 @@ class HttpServer:
     def _application(self, host: str) -> web.Application:
         guard = origin_guard(host, self._broker.config.advertise or host)
         app = web.Application(middlewares=[errors_as_json, guard])
+        app[OPEN_STREAMS] = set()
         app.on_response_prepare.append(_forbid_sniffing)
         app.router.add_get("/healthz", _healthy)
         app.router.add_get("/readyz", self._ready)

@@ -118,6 +118,16 @@ def test_one_refused_record_stores_none(api, record, fields, error):
     assert api.ends(topic) == [0] * 4
 
 
+def test_a_page_starts_at_a_time(api):
+    topic = api.new_topic()
+    records = [{"value": text, "timestamp_ms": 1000 * n} for n, text in enumerate("abc", 1)]
+    api("POST", f"{topic}/records", {"records": records})
+    for time_ms, values in [(0, "abc"), (2000, "bc"), (3001, "")]:
+        page = api("GET", f"{topic}/partitions/0/records?time_ms={time_ms}").body
+        assert [record["value"] for record in page["records"]] == list(values)
+        assert page["next_offset"] == 3
+
+
 def test_compaction_keeps_records_without_a_key(api):
     topic = api.new_topic(1, {"cleanup.policy": "compact"})
     records = [{"key": key, "value": str(n)} for n, key in enumerate([None, "k", None, "k"])]
@@ -131,6 +141,7 @@ def test_compaction_keeps_records_without_a_key(api):
     ("path", "error"),
     [
         ("0/records?offset=1", (400, "offset_out_of_range")),
+        ("0/records?offset=0&time_ms=0", (400, "invalid")),
         ("0/records?offset=-1", (400, "invalid")),
         ("0/records?wait_ms=999999", (400, "invalid")),
         ("1/records", (404, "unknown_topic")),
