@@ -46,7 +46,8 @@ class Membership(Generic[formats.S]):
         self._published: formats.S | None = None
         self._trusted_until = 0.0
         self._wake = Signal()
-        self._keeper: asyncio.Task[None] | None = None
+        self._changed = Signal()
+        self._keepers: list[asyncio.Task[None]] = []
 
     @property
     def sure(self) -> bool:
@@ -59,46 +60,63 @@ class Membership(Generic[formats.S]):
             await self._store.revoke_lease(predecessor.lease)
         await self._register()
         pause = self._lease_seconds / _REFRESHES_PER_LEASE
-        self._keeper = self._tasks.every(pause, self._keep, self._wake)
+        # A write to a frozen member of etcd takes seconds to fail, and must not delay a refresh.
+        self._keepers = [
+            self._tasks.every(pause, self._keep, self._wake),
+            self._tasks.every(pause, self._republish, self._changed),
+        ]
 
     def publish(self, record: formats.S) -> None:
         """Have the key hold `record` soon."""
         if record != self.record:
             self.record = record
-            self.check()
+            self._changed.set()
 
     def check(self) -> None:
         """Refresh now: there is a sign that the lease is gone."""
         self._wake.set()
 
     async def leave(self) -> None:
-        if self._keeper:
-            self._keeper.cancel()
+        for keeper in self._keepers:
+            keeper.cancel()
         self.lease, self._trusted_until = 0, 0.0
         if self._granted:
             with contextlib.suppress(TierlogError):
                 await self._store.revoke_lease(self._granted)
 
     async def _keep(self) -> None:
-        if self.lease:
+        if lease := self.lease:
+            asked_at = self._clock.monotonic()
             try:
-                await self._refresh()
-                return
+                await self._store.refresh_lease(lease)
             except LeaseExpired:
-                log.warning("the lease of %s is gone; rejoining on a new one", self._key)
-                self.lease, self._trusted_until = 0, 0.0
-                self._lost()
+                self._lose(lease)
+            if self.lease:
+                self._trust_from(asked_at)
+                return
         await self._register()
 
-    async def _refresh(self) -> None:
-        asked_at = self._clock.monotonic()
-        await self._store.refresh_lease(self.lease)
-        self._trust_from(asked_at)
-        if (record := self.record) != self._published:
-            put = Put(self._key, formats.encode(record), self.lease)
-            if not await self._store.transact([CreatedAt(self._key, self.created)], [put]):
-                raise LeaseExpired(f"{self._key} was removed")
+    async def _republish(self) -> None:
+        lease, record = self.lease, self.record
+        if not lease or record == self._published:
+            return
+        self._published = None  # Without a reply, the key may hold either record.
+        put = Put(self._key, formats.encode(record), lease)
+        try:
+            done = await self._store.transact([CreatedAt(self._key, self.created)], [put])
+        except LeaseExpired:
+            done = None
+        if not done:
+            self._lose(lease)
+            self.check()
+        elif self.lease == lease:
             self._published = record
+
+    def _lose(self, lease: int) -> None:
+        if self.lease == lease:
+            log.warning("the lease of %s is gone; rejoining on a new one", self._key)
+            self.lease, self._trusted_until = 0, 0.0
+            self._lost()
 
     async def _register(self) -> None:
         if self._granted:
@@ -112,6 +130,7 @@ class Membership(Generic[formats.S]):
             raise Unavailable(f"another process is registered as {self._key}")
         self.lease, self.created, self._published = lease, created, record
         self._trust_from(asked_at)
+        self._changed.set()
 
     def _trust_from(self, asked_at: float) -> None:
         self._trusted_until = asked_at + self._lease_seconds * _TRUSTED_SHARE

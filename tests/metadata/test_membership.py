@@ -51,6 +51,15 @@ def with_joined_node(test):
     return lambda: require_success(scenario, 0)
 
 
+def lose_a_reply(node):
+    async def unanswered(*arguments):
+        node.faults.clear()
+        await node.store.transact(*arguments)
+        raise OutcomeUnknown("no reply")
+
+    node.faults["transact"] = unanswered
+
+
 async def down(*_):
     raise Unavailable("down")
 
@@ -70,6 +79,29 @@ async def test_a_change_is_published_at_once(node, member, _):
     member.publish(changed := OffloaderNode(id="a", problem="new"))
     await asyncio.sleep(0.01)
     assert (await node.get(KEY)).value == formats.encode(changed)
+
+
+@with_joined_node
+async def test_a_change_that_hangs_does_not_cost_the_lease(node, member, _):
+    async def hang(*_):
+        await asyncio.sleep(2 * LEASE_SECONDS)
+        raise OutcomeUnknown("no reply")
+
+    node.faults["transact"] = hang
+    member.publish(OffloaderNode(id="a", problem="new"))
+    await asyncio.sleep(3 * LEASE_SECONDS)
+    assert (node.losses, member.sure) == ([], True)
+
+
+@with_joined_node
+async def test_a_change_whose_reply_is_lost_can_be_taken_back(node, member, _):
+    first = member.record
+    lose_a_reply(node)
+    member.publish(OffloaderNode(id="a", problem="passing"))
+    await asyncio.sleep(0.01)
+    member.publish(first)
+    await asyncio.sleep(LEASE_SECONDS)
+    assert (await node.get(KEY)).value == formats.encode(first)
 
 
 @with_joined_node
@@ -109,12 +141,7 @@ async def test_a_removed_key_is_not_put_back_under_the_old_lease(node, member, _
 
 @with_joined_node
 async def test_a_registration_whose_reply_is_lost_does_not_block_the_next(node, member, _):
-    async def unanswered(*arguments):
-        node.faults.clear()
-        await node.store.transact(*arguments)
-        raise OutcomeUnknown("no reply")
-
-    node.faults["transact"] = unanswered
+    lose_a_reply(node)
     await node.revoke_lease(member.lease)
     await asyncio.sleep(LEASE_SECONDS / 2)
     assert not node.faults
