@@ -72,9 +72,10 @@ class Probe(Acknowledgements):
     async def _keep_writing(self, address: str) -> None:
         while True:
             with contextlib.suppress(OSError):
-                async with connect(address) as wire:
+                async with connect(address) as lenient:
+                    wire = _Strict(lenient.reader, lenient.writer)
                     while True:
-                        await self._round(_Strict(wire.reader, wire.writer), address)
+                        await self._round(wire, address)
                         await asyncio.sleep(REST_SECONDS)
             await asyncio.sleep(REST_SECONDS)
 
@@ -93,6 +94,8 @@ class Probe(Acknowledgements):
 
 
 class _Strict(Wire):
+    """Raises when the broker hangs up."""
+
     async def receive_frame(self) -> bytes:
         frame: bytes | None = await super().receive_frame()
         if frame is None:

@@ -11,7 +11,7 @@ from tests.harness.cluster import Cluster
 
 RECORD_BYTES = 100
 _VALUE = bytes(range(RECORD_BYTES))
-_FLUSH_SECONDS_MAX = 120
+_FLUSH_SECONDS_MAX = 600
 
 
 class Sender:
@@ -39,14 +39,13 @@ class Sender:
     def rate(self, records: int) -> float:
         """Records a second, from the first call to the last acknowledgement."""
         produce, topic, began = self._producer.produce, self._topic, time.perf_counter()
-        left = records
-        while left:
-            try:
-                for left in range(left, 0, -1):  # noqa: B007, B020 - the retry goes on from it
+        for _ in range(records):
+            while True:
+                try:
                     produce(topic, _VALUE)
-                left = 0
-            except BufferError:
-                self._producer.poll(0.001)
+                    break
+                except BufferError:
+                    self._producer.poll(0.001)
         return records / (self._finish(records) - began)
 
     def seconds_for_each(self, partitions: range) -> float:

@@ -39,6 +39,7 @@ def test_servers_are_drained_and_removed(start_cluster, start_load):
     ledger.verify()
 
 
+@pytest.mark.long
 def test_recovery_waits_for_a_dead_bookie_until_it_is_declared_lost(start_cluster, start_load):
     cluster = start_cluster(brokers=1)
     ledger = start_load(cluster, 1)

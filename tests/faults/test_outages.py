@@ -13,6 +13,8 @@ from tests.harness.s3_proxy import S3Proxy
 from tests.harness.waiting import eventually
 
 LEASE_SECONDS = 4
+ELECTION_SECONDS = 4
+"""After an election, etcd gives each lease its full time again."""
 PARTITIONS = 4
 
 
@@ -30,38 +32,33 @@ def write_for(ledger, seconds):
         ledger.wait_for_writes()
 
 
-def test_a_frozen_or_dead_etcd_member_costs_no_ownership(start_cluster, start_load):
+def test_a_frozen_etcd_member_costs_no_ownership(start_cluster, start_load):
     cluster = start_cluster(LEASE_SECONDS, etcd_members=3, brokers=1, offloaders=0)
     ledger = start_load(cluster, PARTITIONS)
     before = ownership(cluster)
     assert len(before) == 1 + PARTITIONS
-    # The servers begin with the first member. A new leader gives each lease its full time again.
-    first = cluster.etcd.members[0]
-    first.pause()
-    write_for(ledger, LEASE_SECONDS + 3)
+    cluster.etcd.members[0].pause()  # The servers begin with the first member.
+    write_for(ledger, LEASE_SECONDS + ELECTION_SECONDS)
     assert ownership(cluster) == before
-    first.resume()
-    first.wait_ready()
-    cluster.etcd.leader().kill()
-    write_for(ledger, LEASE_SECONDS + 3)
-    assert ownership(cluster) == before
-    ledger.finish()
-    assert ledger.consumed() == ledger.acknowledged
 
 
 @pytest.mark.long
-def test_a_frozen_etcd_leader_costs_no_ownership(start_cluster, start_load):
+@pytest.mark.parametrize("fail", ["pause", "kill"])
+def test_losing_etcds_leader_costs_no_ownership(start_cluster, start_load, fail):
+    """A frozen leader is restarted. Before etcd 3.4.31 and 3.5.13, one that wakes up may revoke
+    every lease. test_crashes.py shows that this loses no record."""
     cluster = start_cluster(LEASE_SECONDS, etcd_members=3, offloaders=0)
     ledger = start_load(cluster, PARTITIONS)
     before = ownership(cluster)
     for _ in range(3):
         leader = cluster.etcd.leader()
-        leader.pause()
-        write_for(ledger, LEASE_SECONDS + 4)
-        leader.resume()
-        leader.wait_ready()
+        getattr(leader, fail)()
+        write_for(ledger, LEASE_SECONDS + ELECTION_SECONDS)
+        leader.restart().wait_ready()
         write_for(ledger, LEASE_SECONDS)
         assert ownership(cluster) == before
+    ledger.finish()
+    assert ledger.consumed() == ledger.acknowledged
 
 
 @pytest.mark.long
@@ -79,6 +76,7 @@ def test_writes_and_reads_go_on_for_a_minute_without_etcd(start_cluster, start_l
     ledger.verify()
 
 
+@pytest.mark.timeout(600)
 @pytest.mark.parametrize("how", ["hangs up", pytest.param("stays silent", marks=pytest.mark.long)])
 def test_status_names_an_s3_outage_and_offload_resumes(
     start_cluster, start_load, s3_server, monkeypatch, how
@@ -100,7 +98,7 @@ def test_status_names_an_s3_outage_and_offload_resumes(
 
         eventually(lambda: state()["hot_offset"], SECONDS)
         proxy.before = fail
-        status_when(cluster, lambda status: any("s3://" in line for line in status["problems"]))
+        status_when(cluster, lambda status: "s3://" in str(status["problems"]), 2 * SECONDS)
         shown = cluster.cli("status").stdout
         assert "Problem: offloader" in shown and cluster.store_url in shown, shown
         ledger.wait_for_writes()

@@ -8,13 +8,13 @@ from tests.harness.waiting import eventually
 from tierlog_cli.nodes import metadata_store
 
 
-def status_when(cluster, holds):
+def status_when(cluster, holds, seconds=SECONDS):
     def check():
         status = cluster.get("/v1/status")
         assert holds(status), status
         return status
 
-    return eventually(check, SECONDS, ignoring=(AssertionError, OSError))
+    return eventually(check, seconds, ignoring=(AssertionError, OSError))
 
 
 def healthy(cluster):
