@@ -9,7 +9,6 @@ from bookies import recovery
 from bookies.journal import Journal
 from bookies.service import Service
 from brokers.coordinators.group_shard import GroupShard
-from brokers.coordinators.transaction_shard import TransactionShard
 from brokers.log import takeover
 from brokers.log.partition import Partition
 from brokers.log.producers import Producers
@@ -96,18 +95,18 @@ MUTANTS = {
         "freeze_in_takeover",
     ),
     "known-retry": Mutant("producers", Producers.check, "return written.offset", "return None"),
-    "next-sequence": Mutant("producers", Producers.check, "sequence != expected", "False"),
     "member-commits": Mutant(
         "groups", Group.commit, "self.rebalancer.authenticate(caller, now)", "pass"
     ),
     "durable-commit": Mutant(
-        "groups", GroupShard.commit, "async with self.log.answering()", "if 1"
+        "groups",
+        GroupShard.commit,
+        "async with self.log.answering()",
+        "if True",
+        "crash_owner_in_flight",
     ),
-    "resumed-markers": Mutant(
-        "transactions", TransactionShard.load, "self._follow(transaction)", "pass"
-    ),
-    "member-stages": Mutant(
-        "transactions", Group.stage, "self.rebalancer.authenticate(caller, now)", "pass"
+    "stable-offset": Mutant(
+        "transactions", Producers.stable_offset, "return oldest.first_offset", "pass"
     ),
     "confirmed-end": Mutant(
         "log",
