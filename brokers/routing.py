@@ -9,10 +9,14 @@ from typing import TypeVar
 import msgspec
 
 from brokers.log.context import LogContext
+from brokers.log.errors import NoKeyIndex
+from brokers.log.keyed import Condition, History, KeyedLog, Verdict
 from brokers.log.partition import Appended, Offsets, Partition, Read
 from brokers.log.salvage import give_up_unreadable
 from brokers.owners import Owners
 from metadata.topics import Topic
+from tierlog.client.event_messages import check_key
+from tierlog.client.partitioner import partition_for
 from tierlog.errors import NotOwner, OutcomeUnknown, Unavailable
 from tierlog.records.batch import Batch, read_header
 from tierlog.records.entry import Aborted, parse_entries
@@ -35,6 +39,24 @@ class At(About, frozen=True):
     """An offset or a time."""
 
 
+class Write(At, frozen=True):
+    request_id: bytes = b""
+
+
+class WriteIf(At, frozen=True):
+    condition: Condition
+
+
+class OfKey(About, frozen=True):
+    key: bytes
+
+
+class Recall(OfKey, frozen=True):
+    from_version: int
+    limit: int
+    latest: bool
+
+
 class Fetch(At, frozen=True):
     bytes_max: int
     committed_only: bool
@@ -52,13 +74,24 @@ class Fetched(msgspec.Struct, frozen=True):
 Request = TypeVar("Request", bound=About)
 Reply = TypeVar("Reply")
 
-APPEND = Method("log.append", At, Appended)
+APPEND = Method("log.append", Write, Appended)
+APPEND_IF = Method("log.append_if", WriteIf, Verdict)
+VERSION = Method("log.version", OfKey, int)
+HISTORY = Method("log.history", Recall, History)
 READ = Method("log.read", Fetch, Fetched)
 OFFSETS = Method("log.offsets", About, Offsets)
 FIND_TIME = Method("log.find_time", At, list[int])
 SEAL = Method("log.seal", About, int)
 TRIM = Method("log.trim", At, int)
 SALVAGE = Method("log.salvage", About, list[tuple[int, int]])
+
+
+def partition_of(topic: Topic, key: bytes) -> int:
+    """For the calls about one key."""
+    if not topic.settings.indexes_keys:
+        raise NoKeyIndex(f"topic {topic.name!r} was not created with key.index=true")
+    check_key(key)
+    return partition_for(key, topic.partitions)
 
 
 class Logs:
@@ -75,6 +108,9 @@ class Logs:
         self._owners = owners
         self._peers = peers
         server.handle_bulk(APPEND, self._append)
+        server.handle_bulk(APPEND_IF, self._append_if)
+        server.handle(VERSION, self._version)
+        server.handle(HISTORY, self._history)
         server.handle(READ, self._read)
         server.handle(OFFSETS, self._offsets)
         server.handle(FIND_TIME, self._find_time)
@@ -82,14 +118,32 @@ class Logs:
         server.handle(TRIM, self._trim)
         server.handle(SALVAGE, self._salvage)
 
-    async def append(self, topic: Topic, number: int, batch: Batch) -> Appended:
-        """After an unknown outcome it tries again only if the batch has a producer id."""
-        request, here = (
-            At(topic, number, batch.max_timestamp_ms),
-            partial(self._append, data=batch.data),
-        )
-        repeatable = batch.header.producer_id >= 0
+    async def append(
+        self, topic: Topic, number: int, batch: Batch, request_id: bytes = b""
+    ) -> Appended:
+        """After an unknown outcome it tries again only with a producer id or a request id."""
+        request = Write(topic, number, batch.max_timestamp_ms, request_id)
+        here = partial(self._append, data=batch.data)
+        repeatable = batch.header.producer_id >= 0 or bool(request_id)
         return await self._route(APPEND, here, request, [batch.data], repeatable)
+
+    async def append_if(
+        self, topic: Topic, number: int, condition: Condition, batch: Batch
+    ) -> Verdict:
+        request = WriteIf(topic, number, batch.max_timestamp_ms, condition)
+        here = partial(self._append_if, data=batch.data)
+        return await self._route(APPEND_IF, here, request, [batch.data])
+
+    async def version(self, topic: Topic, key: bytes) -> int:
+        """Raises KeyUndecided if a transaction that wrote the key stays open."""
+        request = OfKey(topic, partition_of(topic, key), key)
+        return await self._route(VERSION, self._version, request)
+
+    async def history(
+        self, topic: Topic, key: bytes, from_version: int, limit: int, latest: bool = False
+    ) -> History:
+        request = Recall(topic, partition_of(topic, key), key, from_version, limit, latest)
+        return await self._route(HISTORY, self._history, request)
 
     async def read(
         self,
@@ -164,10 +218,27 @@ class Logs:
     async def _partition(self, request: About) -> Partition:
         return await self._owners.take(request.topic, request.number)
 
-    async def _append(self, request: At, data: Buffer) -> Appended:
+    async def _keys(self, request: About) -> KeyedLog:
+        if (keys := (await self._partition(request)).keys) is None:
+            raise NoKeyIndex(f"topic {request.topic.name!r} has no key index")
+        return keys
+
+    async def _append(self, request: Write, data: Buffer) -> Appended:
         batch = Batch(read_header(data), data, request.value)
         await self._context.budget.room()
-        return await (await self._partition(request)).append(batch)
+        return await (await self._partition(request)).append(batch, request.request_id)
+
+    async def _append_if(self, request: WriteIf, data: Buffer) -> Verdict:
+        batch = Batch(read_header(data), data, request.value)
+        await self._context.budget.room()
+        return await (await self._keys(request)).append(request.condition, batch)
+
+    async def _version(self, request: OfKey) -> int:
+        return await (await self._keys(request)).version(request.key)
+
+    async def _history(self, request: Recall) -> History:
+        query = (request.key, request.from_version, request.limit, request.latest)
+        return await (await self._keys(request)).history(*query)
 
     async def _read(self, request: Fetch) -> Fetched:
         partition = await self._partition(request)
@@ -210,5 +281,7 @@ class Logs:
         )
         await partition.seal()
         await give_up_unreadable(self._context, partition.tenure)
+        if partition.keys:
+            partition.keys.forget()
         sealed = partition.tenure.record.sealed_segments
         return [(gap.first_offset, gap.sealed_end) for gap in sealed if not gap.replicas]

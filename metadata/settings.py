@@ -33,6 +33,7 @@ class TopicSettings:
     """0 leaves it to the broker."""
     timestamp_type: str
     protected: bool
+    indexes_keys: bool
     validates_values: bool
     value_subjects: tuple[str, ...]
     """Subjects of the topic's values, besides those named after it."""
@@ -109,6 +110,7 @@ SETTINGS = {
         "timestamp_type", "CreateTime", _one_of("CreateTime", "LogAppendTime")
     ),
     "deletion.protection": Setting("protected", "false", _flag),
+    "key.index": Setting("indexes_keys", "false", _flag),
     "value.schema.validation": Setting("validates_values", "false", _flag),
     "value.schema.subjects": Setting(
         "value_subjects", "", lambda text: tuple(text.replace(",", " ").split())

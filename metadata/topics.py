@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from metadata.settings import MESSAGE_BYTES_MAX, TopicSettings, parse_settings
+from metadata.settings import MESSAGE_BYTES_MAX, InvalidSetting, TopicSettings, parse_settings
 from metadata.store import Delete, Item, Put, Store, Unchanged
 from tierlog import formats
 from tierlog.errors import AlreadyExists, Invalid, NotFound, OutcomeUnknown, Unavailable
@@ -161,6 +161,12 @@ def check_change(old: Topic, new: Topic) -> None:
     check_topic(new)
     if new.partitions < old.partitions:
         raise InvalidPartitions(f"topic {old.name!r} cannot lose partitions")
+    if new.settings.indexes_keys != old.settings.indexes_keys:
+        raise InvalidSetting("key.index is set when a topic is created, and cannot be changed")
+    if new.partitions > old.partitions and old.settings.indexes_keys:
+        raise InvalidPartitions(
+            f"topic {old.name!r} has key.index=true, and more partitions would split its keys"
+        )
     if new.settings.keeps_less_than(old.settings):
         check_unprotected(old, "given a shorter retention")
 

@@ -5,7 +5,8 @@ from collections.abc import AsyncGenerator, Iterable, Iterator
 
 import pyarrow as pa
 
-from offloader.editor import Editor
+from offloader.context import Superseded
+from offloader.editor import Editor, fetch_own
 from tierlog.cold.backend import Upload
 from tierlog.cold.encoder import FileEncoder, TypedColumns
 from tierlog.cold.layout import file_name
@@ -43,8 +44,12 @@ class _Draft:
     def __init__(self, editor: Editor, typed: TypedColumns | None) -> None:
         self._context = editor.context
         self._partition = editor.partition
-        self._encoder = FileEncoder(self._context.config.row_group_bytes, typed)
+        self._encoder = FileEncoder(
+            self._context.config.row_group_bytes, typed, editor.topic.settings.indexes_keys
+        )
         self._id = self._context.runtime.new_id()
+        self._erasable = editor.topic.settings.indexes_keys
+        self._sweeps = editor.manifest.sweeps
         self._upload: Upload | None = None
         self._receipts: list[str] = []
 
@@ -71,6 +76,8 @@ class _Draft:
         objects = self._context.objects
         if self._upload is None:
             self._upload = await objects.start_upload(self._partition.file_key(self._name))
+            if self._erasable:
+                await self._check_unswept()
         number = len(self._receipts) + 1
         self._receipts.append(await objects.put_part(self._upload, number, self._encoder.take()))
 
@@ -79,12 +86,22 @@ class _Draft:
             return []
         objects = self._context.objects
         file = await self._context.runtime.blocking(self._encoder.finish, self._name)
-        if self._upload is None:
+        if self._upload is None and not self._erasable:
             await objects.put(self._partition.file_key(file.name), self._encoder.take())
         else:
             await self.send_part()
             await objects.finish_upload(self._upload, self._receipts)
         return [file]
+
+    async def _check_unswept(self) -> None:
+        """Else a writer that slept through an erasure would put the key back in the bucket.
+
+        The erasure aborts an upload that began before its raise, and any other stops here. Nothing
+        could stop a plain PUT.
+        """
+        found = await fetch_own(self._context, self._partition)
+        if found is None or found.document.deleted or found.document.sweeps != self._sweeps:
+            raise Superseded("the partition was swept while a file was being made")
 
     async def abandon(self) -> None:
         """The sweep would do it too, but only after many more attempts had piled up."""

@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tierlog.client.async_client import AsyncClient
     from tierlog.client.client import Client
+    from tierlog.client.erasure_messages import Erasure
     from tierlog.client.errors import PartlyStored
+    from tierlog.client.event_messages import NO_EVENTS, VersionConflict
     from tierlog.client.messages import Position
     from tierlog.client.records import NewRecord, Record
     from tierlog.errors import (
@@ -23,9 +25,11 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    "NO_EVENTS",
     "AlreadyExists",
     "AsyncClient",
     "Client",
+    "Erasure",
     "Invalid",
     "NewRecord",
     "NotFound",
@@ -36,15 +40,19 @@ __all__ = [
     "Record",
     "TierlogError",
     "Unavailable",
+    "VersionConflict",
 ]
 
 _HOMES = {
     "AsyncClient": "client.async_client",
     "Client": "client.client",
+    "Erasure": "client.erasure_messages",
+    "NO_EVENTS": "client.event_messages",
     "NewRecord": "client.records",
     "PartlyStored": "client.errors",
     "Position": "client.messages",
     "Record": "client.records",
+    "VersionConflict": "client.event_messages",
 }
 """Of the names that are not in `errors`."""
 

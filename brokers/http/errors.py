@@ -25,6 +25,10 @@ class Forbidden(Invalid):
     code = "forbidden"
 
 
+class PreconditionRequired(Invalid):
+    code = "precondition_required"
+
+
 class RequestTimeout(Invalid):
     code = "request_timeout"
 
@@ -46,6 +50,7 @@ _STATUSES: dict[type, int] = {
     RequestTooLarge: 413,
     TooLarge: 413,
     UnsupportedMediaType: 415,
+    PreconditionRequired: 428,
     TierlogError: 500,
     Unavailable: 503,
     OutcomeUnknown: 504,

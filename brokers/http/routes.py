@@ -1,6 +1,6 @@
 """Every route of the API."""
 
-from brokers.http import arrow, cluster, consume, groups, produce, stream, topics
+from brokers.http import arrow, cluster, consume, erasures, events, groups, produce, stream, topics
 from brokers.registry import topic_routes
 
 ROUTES = [
@@ -10,6 +10,8 @@ ROUTES = [
     *produce.ROUTES,
     *consume.ROUTES,
     *stream.ROUTES,
+    *events.ROUTES,
+    *erasures.ROUTES,
     *arrow.ROUTES,
     *topic_routes.ROUTES,
 ]

@@ -15,6 +15,7 @@ from brokers.log.partition import Appended, Partition
 from tierlog.errors import NotOwner, OutcomeUnknown, TierlogError, Unavailable
 from tierlog.records.batch import Batch, read_header
 from tierlog.records.errors import InflatesTooFar
+from tierlog.records.keys import with_key_hashes
 from tierlog.records.validate import validate
 from tierlog.schemas.errors import RecordDoesNotFit
 
@@ -85,8 +86,9 @@ class _Produce:
         batch = self._validate_inline(data)
         topic = call.broker.topics.get(call.namespace, name)
         partition = topic and call.broker.owners.owned(topic.partition(result.index))
-        checks_values = topic and topic.settings.validates_values
-        if batch and partition and not checks_values and call.lanes.is_clear(lane):
+        checks_keys = batch and batch.header.codec and partition and partition.keys
+        checks_more = checks_keys or (topic and topic.settings.validates_values)
+        if batch and partition and not checks_more and call.lanes.is_clear(lane):
             self._append(partition, batch, result)
         else:
             call.lanes.enqueue(lane, partial(self._append_later, name, data, batch, result))
@@ -111,6 +113,10 @@ class _Produce:
                 if batch is None:
                     async with call.inflating:
                         batch = await broker.runtime.blocking(validate, data)
+                if partition.keys and batch.header.codec:
+                    async with call.inflating:
+                        place = (result.index, topic.partitions)
+                        batch = await broker.runtime.blocking(with_key_hashes, batch, *place)
                 if topic.settings.validates_values:
                     await broker.schemas.check(topic, batch)
             if not self.response.done():

@@ -55,7 +55,7 @@ class Appender:
     def pending_entries(self) -> Iterator[Entry]:
         return (pending.entry for pending in self._pending)
 
-    def add(self, batch: Batch, now_ms: int) -> Entry:
+    def add(self, batch: Batch, now_ms: int, request_id: bytes = b"") -> Entry:
         header, offset = batch.header, self._next_offset
         kind, note = self._note_for(batch)
         entry = build_entry(
@@ -65,8 +65,10 @@ class Appender:
             max_timestamp_ms=batch.max_timestamp_ms,
             kind=kind,
             note=note,
+            request_id=request_id,
         )
         self.accepted.apply(header, offset, now_ms)
+        self.accepted.keep_receipt(entry)
         self._next_offset = entry.end_offset
         self._until_checkpoint_bytes -= len(batch.data) + _ENTRY_COST_BYTES
         self._budget.take_entry(len(entry.encoded))
@@ -93,6 +95,7 @@ class Appender:
             require(entry.first_offset == self.end_offset, "entries are acknowledged in order")
             self.end_offset = entry.end_offset
             self.settled.apply(header, entry.first_offset, entry.arrival_ms)
+            self.settled.keep_receipt(entry)
             self._budget.give_entry(len(entry.encoded))
             self._acknowledged(entry)
             for future, appended in waiters:

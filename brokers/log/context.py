@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 from bookies.pool import BookiePool
 from bookies.writer import Sender
 from brokers.budget import MemoryBudget
+from brokers.log.key_memory import KeyMemory
 from brokers.log.tail import TailCache
 from metadata.store import Store
 from tierlog.cold.reader import ColdReader
@@ -13,7 +15,7 @@ from tierlog.runtime import Runtime
 from tierlog.runtime.tasks import Tasks
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
+@dataclass(frozen=True, kw_only=True)
 class LogContext:
     runtime: Runtime
     tasks: Tasks
@@ -25,3 +27,7 @@ class LogContext:
     budget: MemoryBudget
     copies: int
     lease_is_sure: Callable[[], bool]
+
+    @cached_property
+    def key_memory(self) -> KeyMemory:
+        return KeyMemory(self.budget)

@@ -1,6 +1,6 @@
 """Why a partition refuses a batch. Nothing of a refused batch is stored."""
 
-from tierlog.errors import Invalid
+from tierlog.errors import Invalid, Unavailable
 
 
 class TooLarge(Invalid):
@@ -21,3 +21,11 @@ class StaleProducerEpoch(Invalid):
 
 class TransactionOpen(Invalid):
     code = "transaction_open"
+
+
+class NoKeyIndex(Invalid):
+    code = "no_key_index"
+
+
+class KeyUndecided(Unavailable):
+    code = "key_undecided"

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from brokers.log.appender import Appended, Appender
 from brokers.log.context import LogContext
 from brokers.log.errors import OutOfOrderSequence, TooLarge, TransactionOpen
+from brokers.log.keyed import KeyedLog
 from brokers.log.producers import OpenTransaction
 from brokers.log.reading import Offsets, Read, Reading
 from brokers.log.roller import Roller
@@ -20,6 +21,7 @@ from metadata.topics import Topic, is_internal
 from tierlog.errors import Fenced, NotOwner, OffsetOutOfRange, TierlogError
 from tierlog.records.batch import Batch, marker_batch, read_header, stamp_append_time
 from tierlog.records.entry import Entry
+from tierlog.records.keys import with_key_hashes
 
 __all__ = ["Appended", "Offsets", "OpenTransaction", "Partition", "Read"]
 
@@ -46,6 +48,11 @@ class Partition:
         self._roller = Roller(
             context, tenure, self._appender, topic.settings, self._progressed, self.close
         )
+        self.keys = (
+            KeyedLog(context, self._reading, self._appender, self.append, self.confirmed_offsets)
+            if topic.settings.indexes_keys
+            else None
+        )
         self._watchers: dict[Callable[[], None], None] = {}
         self._close_callbacks: list[Callable[[], None]] = []
         tenure.changed = self._reading.record_changed
@@ -66,7 +73,7 @@ class Partition:
             return 0.0
         return self._clock.monotonic() - max(self._read_at, self._roller.written_at)
 
-    def append(self, batch: Batch) -> asyncio.Future[Appended]:
+    def append(self, batch: Batch, request_id: bytes = b"") -> asyncio.Future[Appended]:
         """The order of calls is the order in the log. A retry gets the offset of its first try."""
         self._check_writable()
         header, settings, now_ms = batch.header, self._roller.settings, self._clock.now_ms()
@@ -76,6 +83,10 @@ class Partition:
                 f"{settings.max_message_bytes} for topic {self.topic.name!r}"
             )
         append_time_ms = now_ms if settings.timestamp_type == "LogAppendTime" else -1
+        if request_id and request_id in (receipts := self._appender.accepted.receipts):
+            return self._appender.outcome(Appended(receipts[request_id], append_time_ms))
+        if self.keys and batch.key_hashes is None:
+            batch = with_key_hashes(batch, self.id.number, self.topic.partitions)
         if header.producer_id >= 0:
             try:
                 offset = self._appender.accepted.check(header, self.topic.producer_floor)
@@ -84,8 +95,8 @@ class Partition:
             if offset is not None:
                 return self._appender.outcome(Appended(offset, append_time_ms))
         if append_time_ms >= 0:
-            batch = Batch(header, stamp_append_time(batch.data, now_ms), now_ms)
-        return self._write(batch, now_ms, append_time_ms)
+            batch = Batch(header, stamp_append_time(batch.data, now_ms), now_ms, batch.key_hashes)
+        return self._write(batch, now_ms, append_time_ms, request_id)
 
     def append_marker(
         self, producer_id: int, producer_epoch: int, commit: bool
@@ -196,12 +207,18 @@ class Partition:
         self._roller.stop()
         self._appender.abandon(reason or "the partition has moved")
         self._reading.close()
+        if self.keys:
+            self.keys.close()
         for callback in (*self._close_callbacks, *self._watchers):
             callback()
 
-    def _write(self, batch: Batch, now_ms: int, append_time_ms: int) -> asyncio.Future[Appended]:
+    def _write(
+        self, batch: Batch, now_ms: int, append_time_ms: int, request_id: bytes = b""
+    ) -> asyncio.Future[Appended]:
         self._roller.check_writable()
-        entry = self._appender.add(batch, now_ms)
+        entry = self._appender.add(batch, now_ms, request_id)
+        if self.keys:
+            self.keys.pages.add(batch.key_hashes)
         outcome = self._appender.outcome(Appended(entry.first_offset, append_time_ms))
         self._roller.send(entry)
         return outcome

@@ -1,4 +1,4 @@
-"""What a partition remembers of its producers: their last batches, and open transactions.
+"""What a partition remembers of its producers: last batches, open transactions, request ids.
 
 The state follows from the entries alone, so any owner arrives at the same one.
 """
@@ -16,11 +16,13 @@ from brokers.log.errors import (
 from tierlog.errors import Corrupt, Unavailable
 from tierlog.formats import check_format
 from tierlog.records.batch import BatchHeader
+from tierlog.records.entry import Entry
 from tierlog.runtime.network import Buffer
 
 PRODUCERS_FORMAT = 1
 PRODUCERS_MAX = 2000
 TRANSACTIONS_MAX = 1000
+RECEIPTS_MAX = 512
 PRODUCER_IDLE_MS_MAX = 7 * 86_400_000
 _BATCHES_KEPT = 5
 """As many as a Kafka producer may have in flight."""
@@ -51,6 +53,7 @@ class _Snapshot(msgspec.Struct, array_like=True):
     forgotten_through: int
     producers: list[_Producer]
     transactions: list[OpenTransaction]
+    receipts: dict[bytes, int] = {}
 
 
 class Producers:
@@ -62,14 +65,21 @@ class Producers:
         """The longest idle first."""
         self.transactions = {open_.producer_id: open_ for open_ in state.transactions}
         """The oldest first."""
+        self.receipts = state.receipts
+        """The latest entries with a request id, the oldest first: the id and the first offset."""
+
+    @property
+    def receipts_offset(self) -> int:
+        """From here on, every entry with a request id has its receipt."""
+        return next(iter(self.receipts.values())) if len(self.receipts) >= RECEIPTS_MAX else 0
 
     def snapshot(self) -> bytes:
-        if not self._producers:
+        if not self._producers and not self.receipts:
             return b""
-        state = _Snapshot(
-            self._forgotten_through, [*self._producers.values()], [*self.transactions.values()]
-        )
-        return bytes([PRODUCERS_FORMAT]) + msgspec.msgpack.encode(state)
+        producers, transactions = [*self._producers.values()], [*self.transactions.values()]
+        state = [self._forgotten_through, producers, transactions]
+        receipts = [self.receipts] if self.receipts else []
+        return bytes([PRODUCERS_FORMAT]) + msgspec.msgpack.encode([*state, *receipts])
 
     def stable_offset(self, end_offset: int) -> int:
         for oldest in self.transactions.values():
@@ -120,6 +130,12 @@ class Producers:
             if header.transactional and who not in self.transactions:
                 self.transactions[who] = OpenTransaction(who, epoch, offset, arrival_ms)
         self._forget_one(arrival_ms)
+
+    def keep_receipt(self, entry: Entry) -> None:
+        if request_id := entry.request_id:
+            self.receipts[bytes(request_id)] = entry.first_offset
+            if len(self.receipts) > RECEIPTS_MAX:
+                del self.receipts[next(iter(self.receipts))]
 
     def _check_transaction(self, header: BatchHeader) -> None:
         begun = self.transactions.get(header.producer_id)

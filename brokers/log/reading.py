@@ -14,7 +14,7 @@ from brokers.log.tenure import Tenure
 from metadata.partitions import PartitionRecord, Segment
 from tierlog.cold.layout import ColdPartition
 from tierlog.errors import Corrupt, OffsetOutOfRange, Unavailable
-from tierlog.records.batch import empty_batch
+from tierlog.records.batch import BatchHeader, empty_batch
 from tierlog.records.entry import Aborted, Entry, Kind
 from tierlog.records.seek import first_at_or_after
 from tierlog.runtime.network import Buffer
@@ -46,15 +46,19 @@ class Reading:
         self._context = context
         self._tenure = tenure
         self._appender = appender
-        self._cold = ColdPartition(namespace, *tenure.partition)
+        self.cold = ColdPartition(namespace, *tenure.partition)
         self._tail = Tail(context.tails)
         self._aborts = Aborts(context.pool, tenure)
-        context.cold.forget(self._cold)
+        context.cold.forget(self.cold)
 
     @property
     def offsets(self) -> Offsets:
         start, end = self._tenure.record.start_offset, self._appender.end_offset
         return Offsets(start, max(start, self._appender.settled.stable_offset(end)), end)
+
+    @property
+    def record(self) -> PartitionRecord:
+        return self._tenure.record
 
     def add(self, entry: Entry) -> None:
         self._tail.add(entry)
@@ -67,11 +71,11 @@ class Reading:
         if (new.hot_offset, new.start_offset) != (old.hot_offset, old.start_offset):
             self._tail.drop_before(new.hot_offset)
             self._aborts.drop_before(new.hot_offset)
-            self._context.cold.forget(self._cold)
+            self._context.cold.forget(self.cold)
 
     def close(self) -> None:
         self._tail.drop_before(self._appender.end_offset)
-        self._context.cold.forget(self._cold)
+        self._context.cold.forget(self.cold)
 
     def from_memory(self, offset: int, bytes_max: int, committed_only: bool) -> Read | None:
         offsets = self.offsets
@@ -84,12 +88,32 @@ class Reading:
         return self._hot_read(entries, committed_only) if entries else None
 
     async def read(self, offset: int, bytes_max: int, committed_only: bool) -> Read:
-        return await self._despite_eviction(lambda: self._read(offset, bytes_max, committed_only))
+        return await self.despite_eviction(lambda: self._read(offset, bytes_max, committed_only))
 
     async def find_time(self, timestamp_ms: int) -> tuple[int, int] | None:
-        return await self._despite_eviction(lambda: self._find_time(timestamp_ms))
+        return await self.despite_eviction(lambda: self._find_time(timestamp_ms))
 
-    async def _despite_eviction(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    def hot_segment(self, offset: int) -> Segment:
+        """`offset` is acknowledged."""
+        self._check_hot(offset)
+        return next(segment for segment in self._segments() if offset < segment.sealed_end)
+
+    async def hot_entries(self, offset: int, bytes_max: int) -> list[Entry]:
+        """From the one that holds `offset`, whatever became of their transactions."""
+        if entries := self._tail.read(offset, self._appender.end_offset, bytes_max):
+            return entries
+        segment, partition = self.hot_segment(offset), self._tenure.partition
+        return await read_entries(self._context.pool, partition, segment, offset, bytes_max)
+
+    async def is_aborted(self, header: BatchHeader) -> bool:
+        """Of a hot batch of a transaction that has ended."""
+        offset = header.base_offset
+        await self._aborts.learn_from(offset)
+        self._check_hot(offset)
+        around = self._aborts.overlapping(offset, offset + 1)
+        return any(aborted.producer_id == header.producer_id for aborted in around)
+
+    async def despite_eviction(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """A segment may be dropped or moved during a read. Then the record says where to look."""
         for _ in range(_ATTEMPTS_MAX - 1):
             record = self._tenure.record
@@ -111,7 +135,7 @@ class Reading:
             )
         segment = next((s for s in self._segments() if offset < s.sealed_end), None)
         if segment is None or offset < segment.first_offset:
-            batches = await self._context.cold.read(self._cold, offset, bytes_max)
+            batches = await self._context.cold.read(self.cold, offset, bytes_max)
             return Read(batches, self.offsets, [], [])
         if not segment.replicas:
             return Read([empty_batch(offset, segment.sealed_end)], offsets, [], [])
@@ -119,9 +143,12 @@ class Reading:
             await self._aborts.learn_from(offset)
         partition, limit = self._tenure.partition, offsets.stable if committed_only else offsets.end
         entries = await read_entries(self._context.pool, partition, segment, offset, bytes_max)
+        self._check_hot(offset)
+        return self._hot_read([e for e in entries if e.first_offset < limit], committed_only)
+
+    def _check_hot(self, offset: int) -> None:
         if offset < self._tenure.record.hot_offset:
             raise Unavailable("the segment was evicted during the read, and its aborts with it")
-        return self._hot_read([e for e in entries if e.first_offset < limit], committed_only)
 
     def _hot_read(self, entries: list[Entry], committed_only: bool) -> Read:
         span = (entries[0].first_offset, entries[-1].end_offset)
@@ -132,7 +159,7 @@ class Reading:
         context, partition, record = self._context, self._tenure.partition, self._tenure.record
         start, segments = record.start_offset, self._segments()
         if start < record.hot_offset:
-            found = await context.cold.find_time(self._cold, timestamp_ms, start, record.hot_offset)
+            found = await context.cold.find_time(self.cold, timestamp_ms, start, record.hot_offset)
             if found:
                 return found
         for segment in segments:

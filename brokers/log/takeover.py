@@ -97,5 +97,6 @@ async def _replay_producers(context: LogContext, tenure: Tenure, recovered: Reco
                 producers = Producers(entry.note)
             for header, _ in split(entry.batches):
                 producers.apply(header, header.base_offset, entry.arrival_ms)
+            producers.keep_receipt(entry)
             offset = entry.end_offset
     return producers

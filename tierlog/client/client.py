@@ -64,3 +64,7 @@ class Client:
     produce = _blocking(AsyncClient.produce)
     produce_many = _blocking(AsyncClient.produce_many)
     read = _iterating(AsyncClient.read)
+    erase = _blocking(AsyncClient.erase)
+    erasure = _blocking(AsyncClient.erasure)
+    append = _blocking(AsyncClient.append)
+    history = _iterating(AsyncClient.history)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tierlog import formats
+from tierlog.cold.key_index import ROW_GROUP_BYTES_MAX, KeyIndexBuilder
 from tierlog.cold.manifest import ColdFile
 from tierlog.cold.parquet import INDEX_KEY, FileIndex, RowGroup
 from tierlog.errors import BrokenInvariant, require
@@ -39,9 +40,15 @@ class TypedColumns(Protocol):
 
 class FileEncoder:
     def __init__(
-        self, row_group_bytes: int = ROW_GROUP_BYTES, typed: TypedColumns | None = None
+        self,
+        row_group_bytes: int = ROW_GROUP_BYTES,
+        typed: TypedColumns | None = None,
+        indexes_keys: bool = False,
     ) -> None:
         self.first_offset: int | None = None
+        self._keys = KeyIndexBuilder() if indexes_keys else None
+        if indexes_keys:
+            row_group_bytes = min(row_group_bytes, ROW_GROUP_BYTES_MAX)
         self._row_group_bytes = row_group_bytes
         self._typed = typed
         self._schema = pa.schema([*SCHEMA, *(typed.fields if typed else ())])
@@ -82,6 +89,8 @@ class FileEncoder:
         groups = self._groups
         index = formats.encode(FileIndex(groups=tuple(groups)))
         self._writer.add_key_value_metadata({INDEX_KEY: index})
+        # Parquet's footer points only backwards, so the writer need not know of these bytes.
+        key_index = self._keys.write(self._sink.write) if self._keys else None
         footer_position = self._sink.start_span()
         self._writer.close()
         # The spans are right only if the writer held back nothing of a row group.
@@ -102,6 +111,7 @@ class FileEncoder:
             footer_crc32c=self._sink.span_crc32c,
             tombstones=self._tombstones,
             schema_version=self._typed.version if self._typed else 0,
+            key_index=key_index,
         )
 
     def _add_piece(self, rows: pa.RecordBatch) -> None:
@@ -132,6 +142,8 @@ class FileEncoder:
         self._min_timestamps_ms += [] if earliest_ms is None else [earliest_ms]
         self._min_arrivals_ms.append(first_arrival_ms)
         self._rows += rows.num_rows
+        if self._keys:
+            self._keys.add_group(rows["key"])
         if rows["value"].null_count:
             self._tombstones += pc.sum(is_tombstone(rows)).as_py()
 

@@ -17,6 +17,16 @@ TRUSTED_SECONDS = 1.0
 """How long a broker replays from a manifest before it looks for a newer one."""
 
 
+class KeyIndex(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """The part of a file that `key_index.py` describes."""
+
+    size_bytes: int
+    crc32c: int
+    directory_crc32c: int
+    block_bits: int
+    group_bits: int
+
+
 class ColdFile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
     """A Parquet file. It has at least one row, and never changes."""
 
@@ -34,12 +44,13 @@ class ColdFile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc
     size_bytes: int
     crc32c: int
     footer_bytes: int
-    """All that follows the last row group."""
+    """All that follows the last row group and the key index."""
     footer_crc32c: int
     tombstones: int = 0
     """Rows with a key and a null value."""
     schema_version: int = 0
     """Of the typed columns. 0 if it has none."""
+    key_index: KeyIndex | None = None
 
 
 class Replaced(msgspec.Struct, frozen=True, gc=False):

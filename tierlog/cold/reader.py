@@ -19,6 +19,7 @@ from tierlog.cold.objects import ObjectStore
 from tierlog.cold.parquet import RowGroup, parse_group
 from tierlog.cold.recent import RecentManifests
 from tierlog.errors import Corrupt, OffsetOutOfRange
+from tierlog.names import PartitionId
 from tierlog.records.arrow import arrow_to_batches
 from tierlog.records.batch import empty_batch, read_header
 from tierlog.runtime import Runtime
@@ -67,7 +68,7 @@ class ColdReader:
     async def read(self, partition: ColdPartition, offset: int, bytes_max: int) -> list[Buffer]:
         """At least one batch, from the one that covers `offset`, which must be offloaded."""
         read = partial(self._read, partition, offset, bytes_max)
-        return await self._with_manifest(partition, offset + 1, read)
+        return await self.with_manifest(partition, offset + 1, read)
 
     async def find_time(
         self, partition: ColdPartition, timestamp_ms: int, from_offset: int, hot_offset: int
@@ -76,7 +77,7 @@ class ColdReader:
         if from_offset >= hot_offset:
             return None
         find = partial(self._find_time, partition, timestamp_ms, from_offset, hot_offset)
-        return await self._with_manifest(partition, hot_offset, find)
+        return await self.with_manifest(partition, hot_offset, find)
 
     async def manifest(self, partition: ColdPartition) -> Manifest | None:
         return await self._manifests.current(partition)
@@ -85,7 +86,33 @@ class ColdReader:
         """The manifest may have changed. Files never do, so what is cached of them stays."""
         self._manifests.distrust(partition)
 
-    async def _with_manifest(
+    async def drop(self, partition: PartitionId) -> None:
+        """Keep no byte of its files: an erasure has deleted some."""
+        folder = f"/{partition}/"
+
+        def matches(key: Hashable) -> bool:
+            return folder in str(key[0] if isinstance(key, tuple) else key)
+
+        # In this order, since each is filled from the one before.
+        for cache in (self._files, self._spans, self._batches):
+            await cache.drop(matches)
+
+    async def open(self, partition: ColdPartition, file: ColdFile) -> OpenFile:
+        return await self._files.get(*self._file_item(partition, file))
+
+    async def cached(
+        self, key: Hashable, size_bytes: int, load: Callable[[], Awaitable[bytes]]
+    ) -> bytes:
+        """For other parts of a file. `key` is a tuple that starts with the file's."""
+        return await self._spans.get(key, size_bytes, load)
+
+    async def from_group(
+        self, partition: ColdPartition, file: ColdFile, number: int, use: Callable[[pa.Table], T]
+    ) -> T:
+        """What `use` makes of that row group, away from the event loop."""
+        return await self._decode(_Group(await self.open(partition, file), number), use)
+
+    async def with_manifest(
         self, partition: ColdPartition, end_offset: int, use: Callable[[Manifest], Awaitable[T]]
     ) -> T:
         try:
@@ -113,7 +140,7 @@ class ColdReader:
         index = manifest.seek(offset)
         if index == len(manifest.files):
             return [empty_batch(offset, manifest.end_offset)]
-        file = await self._files.get(*self._file_item(partition, manifest.files[index]))
+        file = await self.open(partition, manifest.files[index])
         group = _Group(file, file.footer.seek(offset))
         self._read_ahead(partition, manifest, index, group)
         batches = await self._batches.get(*self._batches_item(group))
@@ -161,7 +188,7 @@ class ColdReader:
             return inside and latest_ms is not None and latest_ms >= timestamp_ms
 
         for listed in filter(may_hold, manifest.files):
-            file = await self._files.get(*self._file_item(partition, listed))
+            file = await self.open(partition, listed)
             for number, facts in enumerate(file.footer.groups):
                 if may_hold(facts):
                     group = _Group(file, number)
@@ -187,17 +214,18 @@ class ColdReader:
     def _batches_item(
         self, group: _Group
     ) -> tuple[Hashable, int, Callable[[], Awaitable[list[Buffer]]]]:
-        return group.key, group.facts.row_bytes, partial(self._decode, group)
+        to_batches = partial(_to_batches, group.facts)
+        return group.key, group.facts.row_bytes, partial(self._decode, group, to_batches)
 
     async def _span(self, group: _Group) -> bytes:
         key, size_bytes, load = self._span_item(group)
         return await (load() if group.file.whole else self._spans.get(key, size_bytes, load))
 
-    async def _decode(self, group: _Group) -> list[Buffer]:
+    async def _decode(self, group: _Group, use: Callable[[pa.Table], T]) -> T:
         data = await self._span(group)
         try:
             async with self._decoders:
-                return await self._blocking(_to_batches, data, group)
+                return await self._blocking(_parse, data, group, use)
         except Corrupt:
             # The damage may have happened on the way, or the operator may put the file back.
             self._spans.discard(group.key)
@@ -205,9 +233,12 @@ class ColdReader:
             raise
 
 
-def _to_batches(data: bytes, group: _Group) -> list[Buffer]:
-    rows = parse_group(data, group.file.footer, group.number, _REPLAY_COLUMNS)
-    return arrow_to_batches(rows, group.facts.first_offset, group.facts.end_offset, BATCH_BYTES)
+def _parse(data: bytes, group: _Group, use: Callable[[pa.Table], T]) -> T:
+    return use(parse_group(data, group.file.footer, group.number, _REPLAY_COLUMNS))
+
+
+def _to_batches(facts: RowGroup, rows: pa.Table) -> list[Buffer]:
+    return arrow_to_batches(rows, facts.first_offset, facts.end_offset, BATCH_BYTES)
 
 
 def _take(batches: list[Buffer], offset: int, bytes_max: int) -> list[Buffer]:

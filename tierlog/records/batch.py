@@ -82,6 +82,8 @@ class Batch(NamedTuple):
     data: Buffer
     max_timestamp_ms: int
     """Taken from the records themselves."""
+    key_hashes: memoryview | None = None
+    """Once its keys are checked for a topic with `key.index`."""
 
 
 def read_header(data: Buffer) -> BatchHeader:

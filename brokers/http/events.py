@@ -1,0 +1,171 @@
+"""Routes for one key's events: an append that depends on the key's version, and its history."""
+
+import re
+from typing import Annotated
+from urllib.parse import unquote_to_bytes
+
+import msgspec
+from aiohttp import web
+from msgspec import Meta
+
+from brokers.http import idempotency
+from brokers.http.consume import _stored as stored_record
+from brokers.http.errors import PreconditionRequired
+from brokers.http.route import JSON, TOPIC, Call, Route
+from brokers.log.keyed import Condition, History
+from brokers.routing import partition_of
+from tierlog.client.event_messages import (
+    NO_EVENTS,
+    AppendEvents,
+    EventPage,
+    EventsAppended,
+    VersionConflict,
+)
+from tierlog.client.messages import RECORDS_PER_REQUEST_MAX, Failure, Problem, Request, from_data
+from tierlog.cold.key_reader import size_of
+from tierlog.errors import Invalid
+from tierlog.records.batch import Batch
+from tierlog.records.plain import Record, encode_batch
+
+_VERSION_TAG = re.compile(r'"(-1|0|[1-9][0-9]{0,17})"')
+_REQUEST_ID_BYTES = 12
+_INLINE_BYTES_MAX, _INLINE_RECORDS_MAX = 16 << 10, 100
+"""For less, the way to a thread and back would cost more than the work."""
+
+
+class KeyQuery(Request, frozen=True, kw_only=True):
+    key: Annotated[str, Meta(description="Any bytes, percent-encoded")]
+
+
+class HistoryQuery(KeyQuery, frozen=True, kw_only=True):
+    from_version: Annotated[int, Meta(ge=NO_EVENTS, le=2**63 - 1)] = 0
+    latest: bool = False
+    limit: Annotated[int, Meta(ge=1, le=RECORDS_PER_REQUEST_MAX)] = 1000
+
+
+async def append_events(call: Call) -> web.Response:
+    call.query(KeyQuery)
+    broker, key, expected = call.broker, _key(call), _expected_version(call)
+    request, topic = await call.body(AppendEvents), await call.topic()
+    number, body = partition_of(topic, key), msgspec.json.encode(request)
+    now_ms = broker.runtime.clock.now_ms()
+    if len(body) + len(key) * len(request.events) <= _INLINE_BYTES_MAX:
+        batch = _encode(key, request, now_ms)
+    else:
+        batch = await broker.runtime.blocking(_encode, key, request, now_ms)
+    call.hold(len(batch.data))
+    if topic.settings.validates_values:
+        await broker.schemas.check(topic, batch)
+    request_id = _request_id(call, key, expected, body)
+    condition = Condition(key, expected, request_id, request.events[-1].value is None)
+    stored, version = await broker.logs.append_if(topic, number, condition, batch)
+    if stored:
+        return _reply(version, EventsAppended(number, version))
+    message = f"the key {_state(version)}, and the append expects that it {_state(expected)}"
+    return _reply(version, Failure(Problem(VersionConflict.code, message, version)), 412)
+
+
+async def read_history(call: Call) -> web.Response:
+    broker, query, key = call.broker, call.query(HistoryQuery), _key(call)
+    topic = await call.topic()
+    number = partition_of(topic, key)
+    await call.room()
+    found = await broker.logs.history(topic, key, query.from_version, query.limit, query.latest)
+    call.hold(size_bytes := sum(map(size_of, found.records)))
+    known = _VERSION_TAG.findall(call.request.headers.get("If-None-Match", ""))
+    if not found.more and str(found.version) in known:
+        return web.Response(status=304, headers=_headers(found.version))
+    if size_bytes <= _INLINE_BYTES_MAX and len(found.records) <= _INLINE_RECORDS_MAX:
+        return _reply(found.version, _page(found, number))
+    return _reply(found.version, await broker.runtime.blocking(_page, found, number))
+
+
+def _key(call: Call) -> bytes:
+    """From the query as it was sent: aiohttp would replace the bytes that are not UTF-8."""
+    pairs = (part.partition("=") for part in call.request.raw_path.partition("?")[2].split("&"))
+    given = [text for name, _, text in pairs if name == "key"]
+    if len(given) != 1:
+        raise Invalid("bad query: give `key` once")
+    return unquote_to_bytes(given[0].replace("+", " ").encode(errors="surrogateescape"))
+
+
+def _expected_version(call: Call) -> int:
+    headers = call.request.headers
+    match, none_match = headers.getall("If-Match", []), headers.getall("If-None-Match", [])
+    if len(match) == 1 and not none_match and (tag := _VERSION_TAG.fullmatch(match[0])):
+        return int(tag[1])
+    if none_match == ["*"] and not match:
+        return NO_EVENTS
+    raise (Invalid if match or none_match else PreconditionRequired)(
+        'send either If-Match with one version in quotes, as in If-Match: "41", '
+        "or If-None-Match: * for a key with no events"
+    )
+
+
+def _request_id(call: Call, key: bytes, expected: int, body: bytes) -> bytes:
+    """Without an idempotency key, only the broker's own retries are the same request."""
+    given = idempotency.request_id(call, msgspec.msgpack.encode([key, expected, body]))
+    return given or call.broker.runtime.random.randbytes(_REQUEST_ID_BYTES)
+
+
+def _encode(key: bytes, request: AppendEvents, now_ms: int) -> Batch:
+    return encode_batch(
+        Record(
+            key,
+            from_data(event.value),
+            [(header.key, from_data(header.value)) for header in event.headers],
+            now_ms if event.timestamp_ms is None else event.timestamp_ms,
+        )
+        for event in request.events
+    )
+
+
+def _page(found: History, number: int) -> EventPage:
+    records = [stored_record(record, number) for record in found.records]
+    return EventPage(records=records, version=found.version, more=found.more)
+
+
+def _state(version: int) -> str:
+    return "has no events" if version == NO_EVENTS else f"is at version {version}"
+
+
+def _reply(version: int, body: msgspec.Struct, status: int = 200) -> web.Response:
+    content = msgspec.json.encode(body)
+    return web.Response(status=status, body=content, content_type=JSON, headers=_headers(version))
+
+
+def _headers(version: int) -> dict[str, str]:
+    """A cache on the way would keep what has been erased."""
+    return {"ETag": f'"{version}"', "Cache-Control": "no-store"}
+
+
+ROUTES = [
+    Route(
+        "POST",
+        TOPIC + "/events",
+        append_events,
+        "Append events to a key that is still at a version. The reply's ETag is the new version",
+        EventsAppended,
+        AppendEvents,
+        KeyQuery,
+        headers={
+            "If-Match": "The version that the key must be at, in quotes",
+            "If-None-Match": "* if the key must have no events",
+            **idempotency.DESCRIBED,
+        },
+        statuses={
+            412: "The key is at another version, which ETag and `current_version` give",
+            428: "Neither If-Match nor If-None-Match was sent",
+        },
+    ),
+    Route(
+        "GET",
+        TOPIC + "/events",
+        read_history,
+        "Read a key's committed records, from both tiers. The reply's ETag is its `version`",
+        EventPage,
+        query=HistoryQuery,
+        headers={"If-None-Match": "A version that the caller has read up to, in quotes"},
+        statuses={304: "The key is still at that version"},
+    ),
+]

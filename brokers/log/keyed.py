@@ -1,0 +1,197 @@
+"""The keys of one partition with `key.index`: their versions, and appends that depend on them.
+
+A key's version is the offset of its last committed record. Nothing else is stored about it: what is
+known here is a cache, which the pages of the hot index prove current or not.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from brokers.log.appender import Appended, Appender
+from brokers.log.context import LogContext
+from brokers.log.errors import KeyUndecided
+from brokers.log.key_history import PAGE_BYTES, Found, KeyHistory, bytes_of
+from brokers.log.key_memory import Shelf
+from brokers.log.key_pages import KeyPages
+from brokers.log.reading import Reading
+from tierlog.client.event_messages import NO_EVENTS
+from tierlog.cold.key_reader import KeySearch
+from tierlog.errors import Fenced, NotOwner, OutcomeUnknown, Unavailable
+from tierlog.records.batch import Batch
+from tierlog.records.keys import hash_key, records_at
+from tierlog.records.plain import Record
+
+T = TypeVar("T")
+_ATTEMPTS_MAX = 8
+_KNOWN_BYTES = 400
+
+
+class Condition(NamedTuple):
+    key: bytes
+    version: int
+    request_id: bytes
+    """The same in every retry, and in no other append."""
+    ends_in_tombstone: bool
+
+
+class Verdict(NamedTuple):
+    stored: bool
+    version: int
+    """Of the append's last record if it is stored, and else the key's."""
+
+
+class History(NamedTuple):
+    records: list[Record]
+    version: int
+    """Of the last record here if there may be more, and else the key's."""
+    more: bool
+
+
+class _Known(NamedTuple):
+    version: int
+    end_offset: int
+    """The key has no later record before this offset, other than aborted ones."""
+
+
+class KeyedLog:
+    def __init__(
+        self,
+        context: LogContext,
+        reading: Reading,
+        appender: Appender,
+        write: Callable[[Batch, bytes], asyncio.Future[Appended]],
+        confirm: Callable[[], Awaitable[object]],
+    ) -> None:
+        self.pages = KeyPages(context, reading)
+        self._reading = reading
+        self._appender = appender
+        self._write = write
+        self._confirm = confirm
+        self._history = KeyHistory(context, reading, appender, self.pages)
+        self._known = Shelf[bytes, _Known](context.key_memory.versions)
+
+    async def append(self, condition: Condition, batch: Batch) -> Verdict:
+        """All of the batch's records have the condition's key."""
+        key, receipts = condition.key, self._appender.accepted.receipts
+        for _ in range(_ATTEMPTS_MAX):
+            if condition.request_id in receipts:
+                first = await self._write(batch, condition.request_id)
+                return Verdict(True, first.offset + batch.header.span - 1)
+            known = await self._read(partial(self._look_up, key))
+            if condition.request_id in receipts:
+                continue
+            if known.version != condition.version:
+                return await self._refuse(condition, batch, known)
+            # Nothing is awaited between this check and the write.
+            if self.pages.is_absent(hash_key(key), known.end_offset, self.pages.end_offset):
+                written = self._write(batch, condition.request_id)
+                known = _Known(self.pages.end_offset - 1, self.pages.end_offset)
+                self._remember(key, known, condition.ends_in_tombstone)
+                await written
+                return Verdict(True, known.version)
+            await self._acknowledged(self.pages.end_offset)
+        raise Unavailable("the key is written too often to check its version")
+
+    async def version(self, key: bytes) -> int:
+        await self._confirm()
+        known = await self._read(partial(self._look_up, key))
+        await self._acknowledged(known.end_offset)
+        return known.version
+
+    async def history(self, key: bytes, from_version: int, limit: int, latest: bool) -> History:
+        """It ends before the key's first record in a transaction that is still open."""
+        await self._confirm()
+        return await self._read(partial(self._page, key, from_version, limit, latest))
+
+    def forget(self) -> None:
+        """Records were given up."""
+        self.pages.shelf.clear()
+        self._known.clear()
+
+    def close(self) -> None:
+        self.pages.shelf.close()
+        self._known.close()
+
+    async def _page(self, key: bytes, from_version: int, limit: int, latest: bool) -> History:
+        end_offset = await self._history.undecided_offset(key, self._appender.end_offset)
+        if not latest:
+            found = await self._history.find(KeySearch(key, from_version, end_offset, limit))
+            if found:
+                more = len(found) >= limit or bytes_of(found) >= PAGE_BYTES
+                return History([each.record for each in found], found[-1].record.offset, more)
+        if last := await self._last(key, 0, end_offset):
+            wanted = [last.record] if last.record.offset >= from_version else []
+            return History(wanted, last.record.offset, False)
+        return History([], NO_EVENTS, False)
+
+    async def _look_up(self, key: bytes) -> _Known:
+        """As of what is acknowledged, or of a conditional append that is still pending."""
+        end_offset = self._appender.end_offset
+        if await self._history.undecided_offset(key, end_offset) < end_offset:
+            raise KeyUndecided("an open transaction has written the key: its version is undecided")
+        hashed, hot_offset = hash_key(key), self._reading.record.hot_offset
+        known = self._known.items.get(key)
+        # Compaction may have removed both the known record and a later tombstone.
+        if known is None or not self._is_current(hashed, known, hot_offset):
+            known = _Known(NO_EVENTS, self._reading.offsets.start)
+        last = None
+        if not self._is_current(hashed, known, end_offset):
+            last = await self._last(key, known.end_offset, end_offset)
+        version = last.record.offset if last else known.version
+        if version < self._reading.offsets.start:
+            version = NO_EVENTS
+        known = _Known(version, max(known.end_offset, end_offset))
+        self._remember(key, known, last is not None and last.record.value is None)
+        return known
+
+    async def _last(self, key: bytes, first_offset: int, end_offset: int) -> Found | None:
+        found = await self._history.find(KeySearch(key, first_offset, end_offset, 1, True))
+        last = found[0] if found else None
+        offloadable = (end_offset, self._reading.record.stable_offset)
+        if (last and last.entry) or self.pages.is_absent(hash_key(key), *offloadable):
+            return last
+        # The later record may have made compaction remove the one that was looked for.
+        raise Unavailable("the key was written while its version was looked up")
+
+    async def _refuse(self, condition: Condition, batch: Batch, known: _Known) -> Verdict:
+        """Unless this is a retry that is too old for its receipt to be left."""
+        await self._acknowledged(known.end_offset)
+        after = condition.version + 1
+        if after < min(known.version + 1, self._appender.accepted.receipts_offset):
+            search = KeySearch(condition.key, after, known.version + 1, 1)
+            for record, entry in await self._read(partial(self._history.find, search)):
+                if entry and entry.request_id == condition.request_id:
+                    return Verdict(True, entry.end_offset - 1)
+                unsure = not entry and record.offset < self._appender.accepted.receipts_offset
+                if unsure and record._replace(offset=0) == _first_record(batch):
+                    raise OutcomeUnknown("the same event is stored, too long ago to tell by whom")
+        # A deposed owner may have missed the very append that this one builds on.
+        await self._confirm()
+        return Verdict(False, known.version)
+
+    def _is_current(self, hashed: int, known: _Known, end_offset: int) -> bool:
+        return self.pages.is_absent(hashed, known.end_offset, end_offset)
+
+    def _remember(self, key: bytes, known: _Known, is_tombstone: bool) -> None:
+        """Compaction removes no key's last record but a tombstone."""
+        if not is_tombstone:
+            self._known.keep(key, known, len(key) + _KNOWN_BYTES)
+
+    async def _acknowledged(self, end_offset: int) -> None:
+        if end_offset > self._appender.end_offset:
+            try:
+                await self._appender.outcome(Appended(end_offset - 1, -1))
+            except OutcomeUnknown as error:
+                raise NotOwner("the partition has left this broker") from error
+
+    async def _read(self, attempt: Callable[[], Awaitable[T]]) -> T:
+        try:
+            return await self._reading.despite_eviction(attempt)
+        except Fenced as error:
+            raise NotOwner(str(error)) from error
+
+
+def _first_record(batch: Batch) -> Record:
+    return records_at(batch.header, memoryview(batch.data), [0])[0]

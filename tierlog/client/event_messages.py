@@ -1,0 +1,65 @@
+"""One key's events: what the clients take and raise, and the JSON bodies."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from tierlog.client.messages import (
+    RECORDS_PER_REQUEST_MAX,
+    Data,
+    Header,
+    Int64,
+    Request,
+    StoredRecord,
+)
+from tierlog.errors import Invalid
+
+NO_EVENTS = -1
+"""The version of a key that has no record."""
+KEY_BYTES_MAX = 2048
+"""Percent-encoded, it still fits the request line."""
+
+
+class VersionConflict(Invalid):
+    """The key is not at the expected version, and nothing was stored."""
+
+    code = "version_conflict"
+
+    def __init__(self, message: str, current_version: int = NO_EVENTS) -> None:
+        super().__init__(message)
+        self.current_version = current_version
+
+
+def check_key(key: bytes) -> None:
+    if len(key) > KEY_BYTES_MAX:
+        raise Invalid(f"a key may have {KEY_BYTES_MAX} bytes here, and this one has {len(key)}")
+
+
+class NewEvent(Request, frozen=True, kw_only=True):
+    """Without `timestamp_ms` the event gets the broker's time."""
+
+    value: Data
+    headers: list[Header] = []
+    timestamp_ms: Int64 | None = None
+
+
+class AppendEvents(Request, frozen=True, kw_only=True):
+    events: Annotated[list[NewEvent], Meta(min_length=1, max_length=RECORDS_PER_REQUEST_MAX)]
+
+
+class EventsAppended(Struct, frozen=True):
+    """The events have consecutive offsets, and `version` is the last one's."""
+
+    partition: int
+    version: int
+
+
+class EventPage(Struct, frozen=True, kw_only=True):
+    """If `more` is true, `version` is the last record's: ask again from the one after it.
+
+    Otherwise it is the key's version, which is -1 if the key has no record.
+    """
+
+    records: list[StoredRecord]
+    version: int
+    more: bool

@@ -1,0 +1,112 @@
+"""One key's records in the cold tier, from only the row groups that the files' indexes name."""
+
+import itertools
+from collections.abc import Iterable, Iterator
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tierlog.cold.key_index import find_groups, read_checked
+from tierlog.cold.layout import ColdPartition
+from tierlog.cold.manifest import ColdFile, Manifest
+from tierlog.cold.reader import ColdReader
+from tierlog.records.batch import NO_TIMESTAMP
+from tierlog.records.plain import Record
+from tierlog.runtime.tasks import gather
+
+T = TypeVar("T")
+FILES_AT_ONCE = 16
+GROUPS_AT_ONCE = 8
+
+
+class KeySearch(NamedTuple):
+    """For records from `first_offset` to before `end_offset`, and `limit` of them at most."""
+
+    key: bytes
+    first_offset: int
+    end_offset: int
+    limit: int
+    backwards: bool = False
+
+
+class ColdKeys:
+    def __init__(self, reader: ColdReader, partition: ColdPartition) -> None:
+        self._reader = reader
+        self._partition = partition
+
+    async def find(self, search: KeySearch, bytes_max: int) -> list[Record]:
+        """In the search's order. It also stops once the records have `bytes_max`."""
+        if search.first_offset >= search.end_offset:
+            return []
+        find = partial(self._find, search, bytes_max)
+        return await self._reader.with_manifest(self._partition, search.end_offset, find)
+
+    async def _find(self, search: KeySearch, bytes_max: int, manifest: Manifest) -> list[Record]:
+        records: list[Record] = []
+        select = partial(_select, search)
+        later = manifest.files[manifest.seek(search.first_offset) :]
+        files = [file for file in later if file.first_offset < search.end_offset]
+        for some in _in_steps(files[::-1] if search.backwards else files, FILES_AT_ONCE):
+            named = itertools.chain(*await gather(self._groups(search, file) for file in some))
+            for groups in _in_steps(named, min(search.limit, GROUPS_AT_ONCE)):
+                reads = (self._reader.from_group(self._partition, *each, select) for each in groups)
+                for record in itertools.chain(*await gather(reads)):
+                    records.append(record)
+                    bytes_max -= size_of(record)
+                    if len(records) >= search.limit or bytes_max <= 0:
+                        return records
+        return records
+
+    async def _groups(self, search: KeySearch, file: ColdFile) -> list[tuple[ColdFile, int]]:
+        reader, partition = self._reader, self._partition
+
+        async def read(position: int, size_bytes: int, crc32c: int) -> bytes:
+            span = (position, size_bytes, crc32c)
+            load = partial(read_checked, reader.objects, partition, file, *span)
+            return await reader.cached((partition.file_key(file.name), span), size_bytes, load)
+
+        numbers = await find_groups(read, file, search.key)
+        if numbers == []:
+            return []
+        groups = (await reader.open(partition, file)).footer.groups
+        return [
+            (file, number)
+            for number in sorted(numbers or range(len(groups)), reverse=search.backwards)
+            if groups[number].first_offset < search.end_offset
+            and groups[number].end_offset > search.first_offset
+        ]
+
+
+def _in_steps(items: Iterable[T], size: int) -> Iterator[list[T]]:
+    rest = iter(items)
+    while step := list(itertools.islice(rest, size)):
+        yield step
+
+
+def size_of(record: Record) -> int:
+    headers = sum(len(name) + len(value or b"") + 1 for name, value in record.headers)
+    return len(record.key or b"") + len(record.value or b"") + headers
+
+
+def _select(search: KeySearch, rows: pa.Table) -> list[Record]:
+    offsets = rows["offset"]
+    inside = pc.and_(
+        pc.greater_equal(offsets, search.first_offset), pc.less(offsets, search.end_offset)
+    )
+    rows = rows.filter(pc.and_(inside, pc.equal(rows["key"], pa.scalar(search.key, pa.binary()))))
+    rows = rows[-search.limit :] if search.backwards else rows[: search.limit]
+    times_us = rows["timestamp"].cast(pa.int64()).fill_null(NO_TIMESTAMP * 1000).to_pylist()
+    plain = rows.select(["offset", "value", "headers"]).to_pylist()
+    records = [
+        Record(
+            search.key,
+            row["value"],
+            tuple((header["key"], header["value"]) for header in row["headers"]),
+            time_us // 1000,
+            row["offset"],
+        )
+        for row, time_us in zip(plain, times_us, strict=True)
+    ]
+    return records[::-1] if search.backwards else records
