@@ -96,9 +96,11 @@ class EtcdStore:
 
     async def refresh_lease(self, lease: int) -> None:
         async def refresh(member: Member) -> int:
-            requests = [rpc.LeaseKeepAliveRequest(ID=lease)]
-            call = member.leases.LeaseKeepAlive(iter(requests), metadata=NEEDS_LEADER)
+            call = member.leases.LeaseKeepAlive(metadata=NEEDS_LEADER)
             try:
+                # On a call that has ended, the read raises the cause.
+                with contextlib.suppress(asyncio.InvalidStateError):
+                    await call.write(rpc.LeaseKeepAliveRequest(ID=lease))
                 reply = await call.read()
             finally:
                 call.cancel()

@@ -97,8 +97,9 @@ class Members:
                     await asyncio.sleep(_RETRY_SECONDS)
         finally:
             for attempt in attempts:
-                if not attempt.cancel() and not attempt.cancelled():
-                    attempt.exception()
+                # gRPC may turn the cancellation into an error, which nobody else will see.
+                attempt.cancel()
+                attempt.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
         raise Unavailable(f"cannot reach {self._name}: {'closed' if self._closed else cause}")
 
     async def write(self, call: Call) -> Any:
