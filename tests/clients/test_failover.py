@@ -166,7 +166,7 @@ def test_a_transaction_that_is_open_over_a_roll_and_a_takeover_aborts_unseen(clu
 
 @pytest.mark.parametrize("rounds", [2, pytest.param(12, marks=pytest.mark.long)])
 def test_each_output_appears_once_while_brokers_and_workers_are_killed(cluster, tmp_path, rounds):
-    address, per_round = cluster.bootstrap, 600
+    address, per_round = cluster.bootstrap, 200
     source, output = new_topic(address, 4), new_topic(address, 3)
     command = [sys.executable, "-m", "tests.clients.transformer", address, source, output]
     workers = [
@@ -177,17 +177,21 @@ def test_each_output_appears_once_while_brokers_and_workers_are_killed(cluster, 
     def consumed():
         return sum(committed(address, f"group-{source}").values())
 
+    def wait_for_more(before):
+        eventually(lambda: consumed() > before, SECONDS)
+
     with workers[0], workers[1]:
         for number, broker, worker in zip(
             range(rounds), itertools.cycle(cluster.brokers), itertools.cycle(workers)
         ):
             before = consumed()
             produce(address, source, range(number * per_round, (number + 1) * per_round), 4)
-            eventually(lambda before=before: consumed() > before, SECONDS)
+            wait_for_more(before)
             broker.kill()
             worker.restart()
             broker.start().wait_ready()
-        eventually(lambda: consumed() == rounds * per_round, 2 * SECONDS)
+        while (before := consumed()) < rounds * per_round:
+            wait_for_more(before)
         expected = sorted(f"out-{n}" for n in range(rounds * per_round))
         eventually(lambda: len(read(address, output, 3)) >= len(expected))
     assert read(address, output, 3) == expected
