@@ -4,6 +4,12 @@ from collections import defaultdict
 
 from metadata.settings import parse_settings
 from tierlog.client.connection import Connection, topic_path
+from tierlog.client.limits import (
+    BATCH_BYTES_MAX,
+    BATCH_OVERHEAD_BYTES,
+    FORGOTTEN,
+    RECORD_OVERHEAD_BYTES,
+)
 from tierlog.client.messages import (
     RECORDS_PER_REQUEST_MAX,
     NewRecord,
@@ -18,11 +24,6 @@ from tierlog.client.partitioner import partition_for
 from tierlog.errors import Invalid, NotFound, OutcomeUnknown
 from tierlog_cli.record_input import InputRecord
 from tierlog_cli.text_input import BadLine
-
-BATCH_BYTES_MAX = 1 << 20
-_BATCH_OVERHEAD_BYTES = 61
-_RECORD_OVERHEAD_BYTES = 24
-_FORGOTTEN = ("unknown_producer", "out_of_order_sequence")
 
 
 class Sender:
@@ -41,10 +42,10 @@ class Sender:
         self._next: dict[int, Producer] = {}
         self._keyless_partition = self._producer_id % self._partitions
         self._pending: list[InputRecord] = []
-        self._pending_bytes = _BATCH_OVERHEAD_BYTES
+        self._pending_bytes = BATCH_OVERHEAD_BYTES
 
     def add(self, record: InputRecord) -> None:
-        size_bytes = len(record.value) + len(record.key or b"") + _RECORD_OVERHEAD_BYTES
+        size_bytes = len(record.value) + len(record.key or b"") + RECORD_OVERHEAD_BYTES
         if (
             self._pending_bytes + size_bytes > self._batch_bytes_max
             or len(self._pending) >= RECORDS_PER_REQUEST_MAX
@@ -58,7 +59,7 @@ class Sender:
         batches = defaultdict(list)
         for record in self._pending:
             batches[self._partition_of(record)].append(record)
-        self._pending, self._pending_bytes = [], _BATCH_OVERHEAD_BYTES
+        self._pending, self._pending_bytes = [], BATCH_OVERHEAD_BYTES
         self._keyless_partition = (self._keyless_partition + 1) % self._partitions
         refusal: BadLine | None = None
         for partition, records in batches.items():
@@ -94,7 +95,7 @@ class Sender:
         try:
             self._post(partition, producer, records)
         except Invalid as error:
-            if error.code not in _FORGOTTEN:
+            if error.code not in FORGOTTEN:
                 raise
             # The partition has forgotten a long idle producer. Nothing is in doubt, so start anew.
             producer = Producer(id=self._new_producer_id(), sequence=0)

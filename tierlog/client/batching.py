@@ -5,6 +5,12 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import NamedTuple
 
+from tierlog.client.limits import (
+    BATCH_BYTES_MAX,
+    BATCH_OVERHEAD_BYTES,
+    FORGOTTEN,
+    RECORD_OVERHEAD_BYTES,
+)
 from tierlog.client.messages import (
     RECORDS_PER_REQUEST_MAX,
     NewRecord,
@@ -18,11 +24,6 @@ from tierlog.client.messages import (
 from tierlog.client.session import Session
 from tierlog.errors import Invalid, NotFound, OutcomeUnknown
 
-BATCH_BYTES_MAX = 1 << 20
-BATCH_OVERHEAD_BYTES = 61
-RECORD_OVERHEAD_BYTES = 32
-FORGOTTEN = ("unknown_producer", "out_of_order_sequence")
-"""The codes with which a partition refuses a producer that it does not remember."""
 _HEADER_OVERHEAD_BYTES = 10
 
 

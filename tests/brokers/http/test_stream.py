@@ -1,12 +1,16 @@
 """Following a topic as server-sent events."""
 
+import asyncio
 import contextlib
 import http.client
 import json
 
 import pytest
 
-from brokers.http.stream import PARTITIONS_MAX
+from brokers.http import stream
+from tests.brokers.http.api import Api
+from tests.harness.waiting import eventually, soon
+from tierlog_cli import nodes
 
 
 class Events:
@@ -102,10 +106,30 @@ def test_an_added_partition_joins_and_a_deleted_topic_ends_the_stream(api):
     )
 
 
-@pytest.mark.long
-def test_a_quiet_stream_gets_comments(api):
-    with following(api, f"{api.new_topic()}/stream") as events:
-        assert events.block() == {"": ""}
+async def test_a_reader_that_leaves_or_stalls_frees_its_place_and_memory(tmp_path, monkeypatch):
+    monkeypatch.setattr(stream, "STREAMS_MAX", 1)
+    monkeypatch.setattr(stream, "QUIET_SECONDS_MAX", 0.05)
+    monkeypatch.setattr(stream, "WRITE_SECONDS_MAX", 0.5)
+
+    def use(url):
+        api = Api(url)
+        topic = api.new_topic()
+
+        def has_room():
+            return api("GET", f"{topic}/stream", Last_Event_ID="bad").status != 503
+
+        with following(api, f"{topic}/stream") as quiet:
+            assert quiet.block() == {"": ""}
+            assert not has_room()
+        eventually(has_room)
+        with following(api, f"{topic}/stream"):
+            for _ in range(4):
+                write(api, topic, 0, "\0" * 1_000_000)  # JSON makes 6 MB of it.
+            eventually(has_room)
+
+    async with nodes.standalone(tmp_path) as node:
+        await asyncio.to_thread(use, node.http_url)
+        await soon(lambda: node.broker.budget.used_bytes == 0)
 
 
 @pytest.mark.parametrize(
@@ -120,6 +144,6 @@ def test_a_quiet_stream_gets_comments(api):
     ],
 )
 def test_a_bad_stream_is_refused_before_it_starts(api, query, last_id, error):
-    topic = api.new_topic(PARTITIONS_MAX + 1)
+    topic = api.new_topic(stream.PARTITIONS_MAX + 1)
     last_id = last_id.format(**api("GET", f"{topic}/summary").body)
     assert api("GET", f"{topic}/stream?{query}", Last_Event_ID=last_id).error == error

@@ -6,6 +6,7 @@ import pytest
 
 from tests.harness.processes import free_port
 from tests.harness.relay import Relay
+from tierlog import Client
 from tierlog.client.connection import Connection, Unreachable, topic_path
 from tierlog.client.messages import ProducerId, TopicPage
 from tierlog.errors import Invalid, NotFound, OutcomeUnknown, Unavailable
@@ -71,8 +72,16 @@ def test_the_token_goes_over_tls_to_a_server_that_the_ca_file_vouches_for(standa
         with pytest.raises(Unreachable, match="certificate verify failed"):
             list_topics(Connection(url, token="secret"))
         list_topics(Connection(url, "a/b", "secret", str(certificate)))
-    ((_, path, headers),) = relay.requests
-    assert (path, headers["Authorization"]) == ("/v1/topics?namespace=a%2Fb", "Bearer secret")
+        settings = {"namespace": "a/b", "token": "secret", "retry_seconds": 0}
+        with (
+            Client(url, **settings) as doubting,
+            pytest.raises(Unreachable, match="certificate verify failed"),
+        ):
+            doubting.create_topic("unsent")
+        with Client(url, **settings, ca_file=str(certificate)) as client:
+            client.create_topic("sent")
+    sent = [(path, headers["Authorization"]) for _, path, headers in relay.requests]
+    assert sent == [("/v1/topics?namespace=a%2Fb", "Bearer secret")] * 2
 
 
 @pytest.mark.parametrize(
