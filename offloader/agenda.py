@@ -18,6 +18,7 @@ RETRY_SECONDS_MIN = 0.1
 RETRY_SECONDS_MAX = 5
 LASTING_RETRY_SECONDS_MAX = 120
 """For damage and the like, which an operator has to mend."""
+SLOW_FAILURE_SECONDS = 10
 _SLEEP_SECONDS_MAX = 30
 """Deadlines are in wall time, which may jump."""
 log = logging.getLogger(__name__)
@@ -27,6 +28,7 @@ class _Failure(NamedTuple):
     count_in_a_row: int
     retry_at: float
     problem: str
+    is_reported: bool
 
 
 def is_passing(error: Exception) -> bool:
@@ -60,8 +62,8 @@ class Agenda(Generic[Key]):
         self._wake = Signal()
 
     def problems(self) -> list[str]:
-        """One failure alone is none: losing a race is part of the work."""
-        return [each.problem for each in self._failures.values() if each.count_in_a_row > 1]
+        """One quick failure alone is none: losing a race is part of the work."""
+        return [each.problem for each in self._failures.values() if each.is_reported]
 
     def want(self, key: Key, due_ms: int | None = NOW) -> None:
         """Have the key visited by then."""
@@ -99,23 +101,26 @@ class Agenda(Generic[Key]):
         return None
 
     async def _work(self, key: Key) -> None:
+        began = self._clock.monotonic()
         try:
             due_ms = await self._visit(key) if self._mine(key) else None
             self._failures.pop(key, None)
         except (TierlogError, pa.ArrowException) as error:
-            self._note_failure(key, error)
+            self._note_failure(key, error, self._clock.monotonic() - began)
             due_ms = NOW
         del self._running[key]
         self.want(key, self._due_ms.pop(key, None))
         self.want(key, due_ms)
         self._wake.set()
 
-    def _note_failure(self, key: Key, error: Exception) -> None:
+    def _note_failure(self, key: Key, error: Exception, took_seconds: float) -> None:
         last = self._failures.get(key)
         count = last.count_in_a_row + 1 if last else 1
         seconds_max = RETRY_SECONDS_MAX if is_passing(error) else LASTING_RETRY_SECONDS_MAX
         seconds = min(RETRY_SECONDS_MIN * 2 ** min(count - 1, 20), seconds_max)
         problem = f"{self._describe(key)}: {error}"
-        if count > 1 and count.bit_count() == 1:
+        is_reported = count > 1 or took_seconds >= SLOW_FAILURE_SECONDS
+        if is_reported and count.bit_count() == 1:
             log.warning("%s", problem)
-        self._failures[key] = _Failure(count, self._clock.monotonic() + seconds, problem)
+        retry_at = self._clock.monotonic() + seconds
+        self._failures[key] = _Failure(count, retry_at, problem, is_reported)
