@@ -7,8 +7,10 @@ from msgspec.structs import replace
 
 from bookies.collector import Collector
 from bookies.disk import Disk
+from bookies.floors import Floors
 from bookies.journal import Journal
 from bookies.scan import check_unused, scan
+from bookies.scrubber import Scrubber
 from bookies.service import Service
 from bookies.space import Space, file_bytes_max
 from bookies.state import State, StateFile
@@ -66,7 +68,11 @@ class Bookie:
         self._writing = self.tasks.spawn(journal.run())
         space = Space(self._runtime, self._disk, journal, config.capacity_bytes)
         await space.measure()
-        Service(journal, space, self._declared_lost).serve(self._server)
+        floors = Floors(self._store)
+        await floors.mirror.start(self.tasks)
+        collector = Collector(self._runtime, self._store, journal, space)
+        scrubber = Scrubber(self._runtime, self.tasks, self._disk, journal, collector, floors)
+        Service(journal, space, floors, self._declared_lost).serve(self._server, scrubber)
         port = await self._server.listen(config.host, config.port)
         self.address = join_address(config.advertise or config.host, port)
         await update_bookie(self._store, self.id, self._registered)
@@ -78,7 +84,6 @@ class Bookie:
         self.tasks.every(
             _REPORT_SECONDS, lambda: self._report(journal, space, membership), journal.changed
         )
-        collector = Collector(self._runtime, self._store, journal, space)
         self.tasks.every(config.collect_seconds, collector.collect, self._collect_now)
 
     async def stop(self) -> None:

@@ -1,5 +1,7 @@
 """Garbage collection: forget dropped segments, empty mostly dead files, and delete empty ones."""
 
+import asyncio
+
 from bookies.index import ReplicaIndex
 from bookies.journal import Journal
 from bookies.protocol import READ_BYTES_MAX
@@ -20,6 +22,8 @@ _SPARSE_SECONDS = 120
 
 class Collector:
     def __init__(self, runtime: Runtime, store: Store, journal: Journal, space: Space) -> None:
+        self.turn = asyncio.Lock()
+        """Held by whoever moves entries or deletes files."""
         self._clock = runtime.clock
         self._store = store
         self._journal = journal
@@ -27,15 +31,20 @@ class Collector:
         self._sparse_since: dict[int, float] = {}
 
     async def collect(self) -> None:
-        await self._forget_dropped()
-        self._delete_empty()
-        for file in self._due_for_copying():
-            for replica in list(self._journal.index.values()):
-                if file in replica.bytes_by_file:
-                    await self._copy_out(replica, file)
+        async with self.turn:
+            await self.forget_dropped()
             self._delete_empty()
+            for file in self._due_for_copying():
+                await self.empty(file)
+                self._delete_empty()
 
-    async def _forget_dropped(self) -> None:
+    async def empty(self, file: int) -> None:
+        """Copy the live entries out of a file that takes no more."""
+        for replica in list(self._journal.index.values()):
+            if file in replica.bytes_by_file:
+                await self._copy_out(replica, file)
+
+    async def forget_dropped(self) -> None:
         """List first, then read: a segment is in etcd before any bookie sees it, so one that is
         absent afterwards is gone for good."""
         local: dict[str, list[str]] = {}

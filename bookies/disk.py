@@ -106,6 +106,7 @@ class FolderDisk:
 
     def delete(self, name: str) -> None:
         (self._path / name).unlink(missing_ok=True)
+        _sync_folder(self._path)
 
     def free_bytes(self) -> int:
         return shutil.disk_usage(self._path).free

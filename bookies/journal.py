@@ -65,6 +65,7 @@ class Journal:
         self._queue: deque[_Queued] = deque()
         self._last: asyncio.Future[bool] | None = None
         self._doomed: Collection[int] = ()
+        self._ended_file = 0
         self._finishing = False
         self._wake = asyncio.Event()
 
@@ -99,6 +100,10 @@ class Journal:
         self.problem = problem
         self.changed.set()
         self._wake.set()
+
+    def end_file(self, number: int) -> None:
+        """No later commit goes to that file."""
+        self._ended_file = number
 
     def delete_files(self, numbers: Collection[int]) -> None:
         """Soon, and only those in which nothing is live by then."""
@@ -169,7 +174,10 @@ class Journal:
                 await self._delete_doomed()
             elif self.problem:
                 await self.boot()
-            elif self._position >= self._file_bytes_max:
+            elif (
+                self._position >= self._file_bytes_max
+                or self.state.files[-1].number == self._ended_file
+            ):
                 await self._next_file(self.state)
             else:
                 await self._commit()

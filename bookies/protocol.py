@@ -85,6 +85,11 @@ class FindTime(Range, frozen=True):
     timestamp_ms: int
 
 
+class Scrub(Request, frozen=True):
+    revision: int
+    """Of an erasure's mark."""
+
+
 APPEND = Method("bookie.append", Append, list[Verdict])
 COPY = Method("bookie.copy", About, Prefix)
 """Store the payload's entries, whatever the boot and the fence."""
@@ -97,3 +102,5 @@ READ = Method("bookie.read", Read, memoryview)
 FIND_TIME = Method("bookie.find_time", FindTime, int)
 """Where the range's first entry with a time at or after the given one starts, or else its end."""
 ABORTS = Method("bookie.aborts", Range, list[Aborted])
+SCRUB = Method("bookie.scrub", Scrub, int)
+"""Leave no byte from before any mark up to that one. Answers with the revision that is reached."""

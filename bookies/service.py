@@ -2,8 +2,10 @@
 
 import asyncio
 from collections.abc import Callable
+from functools import partial
 
 from bookies import protocol
+from bookies.floors import Floors
 from bookies.index import ReplicaIndex
 from bookies.journal import Journal
 from bookies.protocol import (
@@ -16,9 +18,11 @@ from bookies.protocol import (
     Range,
     Read,
     Request,
+    Scrub,
     SegmentRef,
     Verdict,
 )
+from bookies.scrubber import Scrubber
 from bookies.space import Space
 from tierlog.errors import Corrupt, Unavailable
 from tierlog.records.entry import Aborted, Entry, parse_entries
@@ -28,9 +32,12 @@ FENCES_MAX = 500_000
 
 
 class Service:
-    def __init__(self, journal: Journal, space: Space, declared_lost: Callable[[], bool]) -> None:
+    def __init__(
+        self, journal: Journal, space: Space, floors: Floors, declared_lost: Callable[[], bool]
+    ) -> None:
         self._journal = journal
         self._space = space
+        self._floors = floors
         self._declared_lost = declared_lost
         self._fences: dict[tuple[str, int], int] = {}
         """The lowest epoch that may append, by partition. A new boot fences all, and clears it."""
@@ -38,7 +45,7 @@ class Service:
         self._queued_ends: dict[str, int] = {}
         """Of the segments that have appends on their way to the disk."""
 
-    def serve(self, server: RpcServer) -> None:
+    def serve(self, server: RpcServer, scrubber: Scrubber) -> None:
         server.handle_bulk(protocol.APPEND, self._append)
         server.handle_bulk(protocol.COPY, self._copy)
         server.handle(protocol.FENCE, self._fence)
@@ -47,6 +54,7 @@ class Service:
         server.handle(protocol.READ, self._read)
         server.handle(protocol.FIND_TIME, self._find_time)
         server.handle(protocol.ABORTS, self._aborts)
+        server.handle(protocol.SCRUB, partial(self._scrub, scrubber))
 
     def _append(self, request: Append, payload: memoryview) -> asyncio.Future[list[Verdict]]:
         self._check(request)
@@ -62,7 +70,7 @@ class Service:
         for (segment, epoch), entry in zip(request.writes, entries, strict=True):
             if epoch < self._fences.get(segment.partition, 0):
                 verdicts.append(Verdict.FENCED)
-            elif entry.first_offset != self._next_offset(segment):
+            elif entry.first_offset != self._next_offset(segment) or self._floors.bars(segment):
                 verdicts.append(Verdict.REFUSED)
             else:
                 verdicts.append(Verdict.SYNCED)
@@ -99,6 +107,8 @@ class Service:
         self._journal.check_writable()
         if not self._space.admits_copy(len(payload)):
             raise Unavailable("the bookie's disk is full")
+        if self._floors.bars(request.segment):
+            raise Unavailable(f"an erasure has dropped segment {request.segment.id}")
         entries = [(request.segment, entry) for entry in parse_entries(payload)]
         if not await self._journal.write(entries):
             raise Unavailable(f"the write failed: {self._journal.problem}")
@@ -150,6 +160,10 @@ class Service:
 
     async def _aborts(self, request: Range) -> list[Aborted]:
         return self._whole(request).aborts(request.offset, request.end_offset)
+
+    async def _scrub(self, scrubber: Scrubber, request: Scrub) -> int:
+        self._check(request)
+        return await scrubber.scrub(request.revision)
 
     def _whole(self, request: Range) -> ReplicaIndex:
         """To say that something is absent, a replica must have no hole."""

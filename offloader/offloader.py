@@ -65,7 +65,8 @@ class Offloader:
             self._tables,
         )
         nodes = Nodes(self._store)
-        planner = Planner(context, BookiePool(self._runtime, self.tasks, self._rpc, nodes), self.id)
+        pool = BookiePool(self._runtime, self.tasks, self._rpc, nodes)
+        planner = Planner(context, pool, self._rpc, self.id)
         try:
             await self._check_store(cluster.id)
         except (Unavailable, OutcomeUnknown) as error:

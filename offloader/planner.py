@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 from bookies.pool import BookiePool
+from metadata.erasures import ERASED, ERASING, MARKS, erasure_partition
 from metadata.jobs import JOBS, job_partition
 from metadata.nodes import choose
 from metadata.partitions import PARTITIONS
@@ -18,6 +19,7 @@ from metadata.upkeep import SWEEPS, UPKEEP
 from offloader.agenda import Agenda
 from offloader.audit import Auditor, health
 from offloader.context import Context
+from offloader.eraser import Eraser, expiry_ms
 from offloader.jobs import JobRunner
 from offloader.mover import Mover
 from offloader.publisher import Publisher
@@ -26,6 +28,7 @@ from offloader.sweep import sweep_if_due
 from offloader.upkeep import tend, upkeep_due_ms
 from offloader.view import View
 from tierlog.names import PartitionId
+from tierlog.runtime.rpc import RpcClient
 from tierlog.runtime.tasks import Signal, Tasks
 
 _WORKERS_MAX = 4
@@ -34,7 +37,9 @@ _KEYS_AT_ONCE = 1000
 
 
 class Planner:
-    def __init__(self, context: Context, pool: BookiePool, offloader_id: str) -> None:
+    def __init__(
+        self, context: Context, pool: BookiePool, rpc: RpcClient, offloader_id: str
+    ) -> None:
         self._context = context
         self._nodes = pool.nodes
         self._id = offloader_id
@@ -65,6 +70,9 @@ class Planner:
         self._namespaces = Agenda[str](
             clock, self._publisher.publish, self._is_mine, "namespace {}".format, _WORKERS_MAX
         )
+        eraser = Eraser(context, view, self._mover, pool, rpc)
+        self._erasures = by_partition("erasure", eraser.visit, config.rewrites_max)
+        self._expiries = Agenda[str](clock, eraser.expire, self._is_mine, str, _WORKERS_MAX)
         self._cold_work: list[Agenda[Any]] = [
             self._offloads,
             self._upkeep,
@@ -72,6 +80,8 @@ class Planner:
             self._purges,
             self._namespaces,
             self._jobs,
+            self._erasures,
+            self._expiries,
         ]
 
     async def start(self, tasks: Tasks) -> None:
@@ -102,6 +112,10 @@ class Planner:
             self._plan_sweep(PartitionId.parse(name), record.due_ms)
         elif prefix == JOBS:
             self._jobs.want(name)
+        elif prefix == ERASING:
+            self._erasures.want(erasure_partition(name))
+        elif prefix in (ERASED, MARKS):
+            self._expiries.want(prefix + name, expiry_ms(record))
         elif prefix == TOPICS:
             self._plan_topic(record, revision)
         elif prefix == DELETED:

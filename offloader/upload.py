@@ -72,7 +72,7 @@ class _Draft:
                 return True
         return False
 
-    async def send_part(self) -> None:
+    async def send_part(self) -> Upload:
         objects = self._context.objects
         if self._upload is None:
             self._upload = await objects.start_upload(self._partition.file_key(self._name))
@@ -80,6 +80,7 @@ class _Draft:
                 await self._check_unswept()
         number = len(self._receipts) + 1
         self._receipts.append(await objects.put_part(self._upload, number, self._encoder.take()))
+        return self._upload
 
     async def finish(self) -> list[ColdFile]:
         if self._encoder.first_offset is None:
@@ -89,8 +90,7 @@ class _Draft:
         if self._upload is None and not self._erasable:
             await objects.put(self._partition.file_key(file.name), self._encoder.take())
         else:
-            await self.send_part()
-            await objects.finish_upload(self._upload, self._receipts)
+            await objects.finish_upload(await self.send_part(), self._receipts)
         return [file]
 
     async def _check_unswept(self) -> None:

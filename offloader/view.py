@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from metadata.erasures import ERASED, ERASING, MARKS, Erasure, Mark
 from metadata.jobs import JOBS, Job
 from metadata.mirror import Mirror
 from metadata.partitions import PARTITIONS, PartitionRecord
@@ -26,6 +27,9 @@ _KINDS: dict[str, type[formats.Stored]] = {
     UPKEEP: Upkeep,
     SWEEPS: Sweep,
     JOBS: Job,
+    ERASING: Erasure,
+    ERASED: Erasure,
+    MARKS: Mark,
 }
 
 

@@ -6,6 +6,7 @@ from bookies import protocol
 from bookies.protocol import About, SegmentRef
 from brokers.log.context import LogContext
 from brokers.log.tenure import Tenure
+from metadata.erasures import fail_erasures
 from metadata.partitions import PartitionRecord, Segment
 from tierlog.runtime.tasks import gather
 
@@ -49,6 +50,8 @@ async def _give_up(context: LogContext, tenure: Tenure, segment: Segment) -> Non
         rows = (parts if listed == segment else [listed] for listed in record.segments)
         return replace(record, segments=tuple(part for row in rows for part in row))
 
+    lost, now_ms = range(end, segment.sealed_end), context.runtime.clock.now_ms()
+    await fail_erasures(context.store, tenure.partition, lost, now_ms)
     await tenure.update(cut)
 
 

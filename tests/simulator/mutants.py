@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 from bookies import recovery
 from bookies.journal import Journal
+from bookies.scrubber import Scrubber
 from bookies.service import Service
 from brokers.coordinators.group_shard import GroupShard
 from brokers.log import takeover
+from brokers.log.keyed import KeyedLog
 from brokers.log.partition import Partition
 from brokers.log.producers import Producers
 from brokers.log.roller import Roller
@@ -17,6 +19,7 @@ from cursor.groups import Group
 from metadata.partitions import load_partition, swap_partition
 from offloader import sweep
 from offloader.editor import Editor
+from offloader.eraser import Eraser
 
 
 class Mutant(NamedTuple):
@@ -94,6 +97,15 @@ MUTANTS = {
         f"{_BLIND_SWAP}(tenure, roll.apply)",
         "freeze_in_takeover",
     ),
+    "every-bookie-scrubs": Mutant(
+        "erasure",
+        Eraser._clean_servers,
+        'bookie.state != "lost"',
+        "bookie.id in nodes.live_bookies",
+    ),
+    "dead-entries-in-live-files": Mutant(
+        "erasure", Scrubber._tainted_files, "any(map(self._is_erased, segments))", "False"
+    ),
     "known-retry": Mutant("producers", Producers.check, "return written.offset", "return None"),
     "member-commits": Mutant(
         "groups", Group.commit, "self.rebalancer.authenticate(caller, now)", "pass"
@@ -107,6 +119,22 @@ MUTANTS = {
     ),
     "stable-offset": Mutant(
         "transactions", Producers.stable_offset, "return oldest.first_offset", "pass"
+    ),
+    "pending-key": Mutant(
+        "events",
+        KeyedLog.append,
+        "self.pages.is_absent(hash_key(key), known.end_offset, self.pages.end_offset)",
+        "True",
+    ),
+    "confirmed-conflict": Mutant(
+        "events", KeyedLog._refuse, "await self._confirm()", "pass", "zombie"
+    ),
+    "receipts-in-takeover": Mutant(
+        "events",
+        takeover._replay_producers,
+        "producers.keep_receipt(entry)",
+        "pass",
+        "crash_owner_in_flight",
     ),
     "confirmed-end": Mutant(
         "log",

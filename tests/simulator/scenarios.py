@@ -4,6 +4,8 @@ import asyncio
 from dataclasses import replace
 
 from tests.simulator.cold_workload import cold
+from tests.simulator.erasure_workload import erasure
+from tests.simulator.event_workload import EventWorkload
 from tests.simulator.faults import Faults
 from tests.simulator.group_workload import GroupWorkload
 from tests.simulator.log_workload import LogWorkload
@@ -41,6 +43,8 @@ async def log(world):
 SCENARIOS = {
     "log": log,
     "cold": cold,
+    "events": EventWorkload.scenario,
+    "erasure": erasure,
     "producers": ProducerWorkload.scenario,
     "groups": GroupWorkload.scenario,
     "transactions": TransactionWorkload.scenario,

@@ -34,6 +34,13 @@ class Upload(NamedTuple):
     id: str
 
 
+class OldVersion(NamedTuple):
+    """What a versioned bucket keeps of a deleted object."""
+
+    key: str
+    id: str
+
+
 class Backend(Protocol):
     @property
     def url(self) -> str:
@@ -70,3 +77,9 @@ class Backend(Protocol):
 
     def delete(self, keys: Sequence[str]) -> None:
         """An absent key is no error."""
+
+    def list_deleted(self, prefix: str) -> list[OldVersion]:
+        """Every version of each deleted object, with the markers of the deletions last."""
+
+    def destroy(self, versions: Sequence[OldVersion]) -> None:
+        """For good. An absent version is no error."""

@@ -61,6 +61,16 @@ class SharedCache(Generic[T]):
         if item := self._read.pop(key, None):
             self.size_bytes -= item.size_bytes
 
+    async def drop(self, matches: Callable[[Hashable], bool]) -> None:
+        """Items that are still loading go too, once they are there."""
+        keys = [key for key in (*self._read, *self._unread) if matches(key)]
+        if loads := [self._unread[key].load for key in keys if key in self._unread]:
+            await asyncio.wait(loads)
+        for key in keys:
+            if key in self._unread and self._unread[key].load.done():
+                self._mark_read(key)
+            self.discard(key)
+
     def __contains__(self, key: Hashable) -> bool:
         return self._find(key) is not None
 

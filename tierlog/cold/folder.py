@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from tierlog.cold.backend import MissingObject, Upload, Versioned
+from tierlog.cold.backend import MissingObject, OldVersion, Upload, Versioned
 from tierlog.errors import OutcomeUnknown, TierlogError, Unavailable
 
 _DRAFT = ".~"
@@ -93,6 +93,15 @@ class FolderBackend:
         for key in keys:
             with self._errors("delete", key, OutcomeUnknown):
                 (self._root / key).unlink(missing_ok=True)
+
+    def list_deleted(self, prefix: str) -> list[OldVersion]:
+        """A folder keeps none, once it is synced: until then a power cut could bring files back."""
+        with self._errors("sync", prefix), contextlib.suppress(FileNotFoundError):
+            _sync(self._root / prefix)
+        return []
+
+    def destroy(self, versions: Sequence[OldVersion]) -> None:
+        pass
 
     def _draft_path(self, upload: Upload) -> Path:
         return (self._root / upload.key).with_name(upload.id)

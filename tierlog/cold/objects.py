@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from tierlog.cold.backend import Backend, UnusableStore, Upload, Versioned
+from tierlog.cold.backend import Backend, OldVersion, UnusableStore, Upload, Versioned
 from tierlog.cold.folder import FolderBackend
 from tierlog.runtime import Blocking
 
@@ -56,6 +56,12 @@ class ObjectStore:
 
     async def delete(self, keys: Sequence[str]) -> None:
         await self._blocking(self._backend.delete, keys)
+
+    async def list_deleted(self, prefix: str) -> list[OldVersion]:
+        return await self._blocking(self._backend.list_deleted, prefix)
+
+    async def destroy(self, versions: Sequence[OldVersion]) -> None:
+        await self._blocking(self._backend.destroy, versions)
 
 
 def open_backend(url: str) -> Backend:

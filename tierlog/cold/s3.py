@@ -1,6 +1,7 @@
 """Objects under a prefix in an S3 bucket. Endpoint and credentials come from the AWS settings."""
 
 import contextlib
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -9,7 +10,7 @@ from botocore import exceptions
 from botocore.config import Config
 from botocore.utils import calculate_md5
 
-from tierlog.cold.backend import MissingObject, UnusableStore, Upload, Versioned
+from tierlog.cold.backend import MissingObject, OldVersion, UnusableStore, Upload, Versioned
 from tierlog.errors import OutcomeUnknown, TierlogError, Unavailable
 
 CONNECT_SECONDS_MAX = 3
@@ -130,9 +131,40 @@ class S3Backend:
         return sorted(item["Prefix"][len(self._root + prefix) : -1] for item in found)
 
     def delete(self, keys: Sequence[str]) -> None:
-        for start in range(0, len(keys), _DELETE_KEYS_MAX):
-            some = [{"Key": self._root + key} for key in keys[start : start + _DELETE_KEYS_MAX]]
-            with self._errors("delete", keys[start], changes=True):
+        self._delete([{"Key": self._root + key} for key in keys])
+
+    def list_deleted(self, prefix: str) -> list[OldVersion]:
+        try:
+            pages = self._pages("list_object_versions", self._root + prefix)
+        except Unavailable as error:
+            cause = error.__cause__
+            if isinstance(cause, exceptions.ClientError) and _code(cause) == "NotImplemented":
+                return []
+            raise
+        versions = [item for page in pages for item in page.get("Versions", ())]
+        markers = [item for page in pages for item in page.get("DeleteMarkers", ())]
+        deleted = {item["Key"] for item in markers if item["IsLatest"]}
+        return [
+            OldVersion(item["Key"].removeprefix(self._root), item["VersionId"])
+            for item in (*versions, *markers)
+            if item["Key"] in deleted
+        ]
+
+    def destroy(self, versions: Sequence[OldVersion]) -> None:
+        # A marker that went before its versions would bring the object back, and one request
+        # has no order. So each takes one version of a key.
+        rounds: dict[int, list[dict[str, str]]] = defaultdict(list)
+        counts: Counter[str] = Counter()
+        for key, version in versions:
+            rounds[counts[key]].append({"Key": self._root + key, "VersionId": version})
+            counts[key] += 1
+        for items in rounds.values():
+            self._delete(items)
+
+    def _delete(self, items: Sequence[dict[str, str]]) -> None:
+        for start in range(0, len(items), _DELETE_KEYS_MAX):
+            some = items[start : start + _DELETE_KEYS_MAX]
+            with self._errors("delete", some[0]["Key"].removeprefix(self._root), changes=True):
                 reply = self._s3_once.delete_objects(
                     Bucket=self._bucket, Delete={"Objects": some, "Quiet": True}
                 )

@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 
-from tierlog.cold.backend import MissingObject, Upload, Versioned
+from tierlog.cold.backend import MissingObject, OldVersion, Upload, Versioned
 from tierlog.errors import Unavailable
 
 
@@ -13,6 +13,9 @@ class MemoryBackend:
     def __init__(self):
         self.objects = {}
         self.uploads = {}
+        self.versioned = False
+        self.deleted = {}
+        """If versioned: the last bytes of each deleted object, by its OldVersion."""
         self._ids = itertools.count()
 
     def get(self, key, known_version=""):
@@ -64,7 +67,16 @@ class MemoryBackend:
 
     def delete(self, keys):
         for key in keys:
-            self.objects.pop(key, None)
+            data = self.objects.pop(key, None)
+            if self.versioned and data is not None:
+                self.deleted[OldVersion(key, str(next(self._ids)))] = data
+
+    def list_deleted(self, prefix):
+        return [version for version in self.deleted if version.key.startswith(prefix)]
+
+    def destroy(self, versions):
+        for version in versions:
+            self.deleted.pop(version, None)
 
     def _version(self, key):
         return hashlib.sha256(self.objects[key]).hexdigest() if key in self.objects else None

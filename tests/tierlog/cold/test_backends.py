@@ -109,6 +109,31 @@ def test_listing_and_deleting(backend):
     assert backend.list_keys("") == ["@logs/x/1", "a/1/y/z", "a/10/x", "a/names/t.v-1_"]
 
 
+def test_a_store_without_versions_keeps_nothing_deleted(backend):
+    backend.put("a/file", b"data")
+    backend.delete(["a/file"])
+    assert backend.list_deleted("a/") == backend.list_deleted("none/") == []
+    backend.destroy([])
+
+
+@pytest.mark.parametrize("backend", ["moto", MINIO], indirect=True)
+def test_the_old_versions_of_deleted_objects_can_be_destroyed(backend):
+    s3, bucket = backend._s3, backend._bucket
+    backend.put("a/1/older", b"from before versioning")
+    s3.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+    for key in ("a/1/gone", "a/1/live", "a/10/gone") * 2:
+        backend.put(key, b"data")
+    backend.delete(["a/1/gone", "a/1/older", "a/10/gone"])
+    found = backend.list_deleted("a/1/")
+    assert sorted(each.key for each in found) == ["a/1/gone"] * 3 + ["a/1/older"] * 2
+    backend.destroy(found[:2])
+    assert backend.list_keys("a/") == ["a/1/live"]
+    backend.destroy(found)
+    left = s3.list_object_versions(Bucket=bucket)
+    keys = {each["Key"] for each in left["Versions"] + left["DeleteMarkers"]}
+    assert keys == {"cold/a/1/live", "cold/a/10/gone"}
+
+
 @pytest.mark.long
 def test_more_objects_than_one_request_takes(backend):
     keys = [f"a/{number:04}" for number in range(1100)]

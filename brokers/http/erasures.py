@@ -1,0 +1,36 @@
+"""Routes that erase a key, and show how far that is."""
+
+from brokers.erasing import erase_key
+from brokers.http.route import TOPIC, Call, Route
+from metadata import erasures
+from tierlog.client.erasure_messages import Erasure, NewErasure
+from tierlog.client.messages import from_data
+
+
+async def erase(call: Call) -> Erasure:
+    key = from_data((await call.body(NewErasure)).key) or b""
+    return _describe(call, *await erase_key(call.broker, await call.topic(), key))
+
+
+async def show_erasure(call: Call) -> Erasure:
+    erasure_id = call.path("erasure")
+    job = await erasures.load_erasure(call.broker.store, call.namespace, erasure_id)
+    return _describe(call, erasure_id, job)
+
+
+def _describe(call: Call, erasure_id: str, job: erasures.Erasure) -> Erasure:
+    stranded = job.ended_ms is None and not call.broker.nodes.offloaders
+    return Erasure(
+        id=erasure_id,
+        topic=job.topic,
+        state=job.stage if job.stage in ("done", "failed") else "running",
+        problem="no offloader is running: start `tierlog offloader`" if stranded else job.problem,
+        requested_ms=job.requested_ms,
+        ended_ms=job.ended_ms,
+    )
+
+
+ROUTES = [
+    Route("POST", TOPIC + "/erasures", erase, "Begin to erase a key", Erasure, NewErasure),
+    Route("GET", "/v1/erasures/{erasure}", show_erasure, "Show an erasure", Erasure),
+]
