@@ -10,6 +10,7 @@ from bookies.pool import BookiePool
 from bookies.writer import Sender
 from brokers.budget import MemoryBudget, tail_cache_bytes
 from brokers.catalog import Catalog
+from brokers.forgetter import Forgetter
 from brokers.log.context import LogContext
 from brokers.log.tail import TailCache
 from brokers.operations import DRAIN
@@ -17,6 +18,7 @@ from brokers.owners import Owners
 from brokers.registry.service import Schemas
 from brokers.routing import Logs
 from brokers.steward import Steward
+from brokers.subscriptions.service import Subscriptions
 from brokers.vigil import Vigil
 from metadata.cluster import join_cluster
 from metadata.membership import Membership
@@ -71,6 +73,7 @@ class Broker:
         self.budget = MemoryBudget(config.memory_bytes)
         self.topics = Catalog(runtime, store, config.copies)
         self.schemas = Schemas(runtime, store)
+        self.subscriptions = Subscriptions(self)
         self._steward: Steward | None = None
 
     async def start(self, kafka_address: str, http_url: str) -> None:
@@ -96,6 +99,8 @@ class Broker:
         self._steward = Steward(context, self.id, self.topics, self.owners)
         self.topics.fence_deleted = self._steward.fence_deleted
         await self._steward.start()
+        await self.subscriptions.start()
+        await Forgetter(context, self.owners).start(self.rpc)
         Vigil(store, tasks, self.peers, self.nodes, self.membership).start(self.rpc)
         await self.membership.join()
         await self.nodes.broker_mirror.reach(self.membership.created)
@@ -131,6 +136,7 @@ class Broker:
             budget=self.budget,
             copies=self.config.copies,
             lease_is_sure=lambda: self.membership.sure,
+            check_backlog=self.subscriptions.host.check_backlog,
         )
 
     async def _announce_leaving(self) -> None:

@@ -15,6 +15,7 @@ from metadata.mirror import Mirror, stored
 from metadata.nodes import BrokerNode, choose
 from metadata.partitions import OWNERS, Loaded, Owner, owner_key
 from metadata.store import Delete, Item, Unchanged
+from metadata.subscriptions import served_partition
 from metadata.topics import Topic, is_internal
 from tierlog.errors import Fenced, NotFound, NotOwner, OutcomeUnknown, TierlogError, Unavailable
 from tierlog.names import PartitionId
@@ -42,7 +43,7 @@ class Owners:
     def __init__(
         self, context: LogContext, membership: Membership[BrokerNode], topics: Catalog
     ) -> None:
-        self.mirror = Mirror(context.store, OWNERS, _decode_held)
+        self.mirror = Mirror(context.store, OWNERS, _decode_held, self._held_changed)
         self.failures: dict[PartitionId, Failure] = {}
         """Of the latest takeovers that failed."""
         self.stopping = False
@@ -55,6 +56,7 @@ class Owners:
         self._taking: dict[PartitionId, asyncio.Future[Partition]] = {}
         self._missed: dict[PartitionId, Loaded] = {}
         """The latest record that the watch brought during a takeover."""
+        self._released: dict[str, int] = {}
         self._turns = asyncio.Semaphore(TAKEOVERS_AT_ONCE_MAX)
         self._handover_turns = asyncio.Semaphore(HANDOVERS_AT_ONCE_MAX)
 
@@ -77,9 +79,11 @@ class Owners:
         return self.default_owner(partition)
 
     def default_owner(self, partition: PartitionId) -> BrokerNode | None:
+        """The log of a partition's cursors goes where that partition goes."""
+        placed_as = served_partition(partition) or partition
         staying = [name for name, node in self._brokers.items() if not node.draining]
         names = staying or list(self._brokers)
-        name = names[0] if len(names) == 1 else choose(str(partition), names)
+        name = names[0] if len(names) == 1 else choose(str(placed_as), names)
         return self._brokers[name] if name else None
 
     async def take(self, topic: Topic, number: int) -> Partition:
@@ -125,8 +129,12 @@ class Owners:
                     await self.release(partition.id, held)
 
     async def release(self, partition: PartitionId, held: Held) -> None:
-        key = owner_key(partition)
-        await self._context.store.transact([Unchanged(key, held.revision)], [Delete(key)])
+        """Once only, however long the watch takes to show it."""
+        if self._released.get(str(partition)) != held.revision:
+            key = owner_key(partition)
+            await self._context.store.transact([Unchanged(key, held.revision)], [Delete(key)])
+            if self.mirror.values.get(str(partition)) == held:
+                self._released[str(partition)] = held.revision
 
     def record_changed(self, partition: PartitionId, loaded: Loaded) -> None:
         if partition in self._owned:
@@ -184,6 +192,9 @@ class Owners:
             return False
         default = self.default_owner(partition)
         return default is not None and default.id == self._id
+
+    def _held_changed(self, name: str, old: Held | None, new: Held | None) -> None:
+        self._released.pop(name, None)
 
     def _forget(self, partition: PartitionId) -> None:
         del self._owned[partition]

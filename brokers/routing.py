@@ -9,7 +9,7 @@ from typing import TypeVar
 import msgspec
 
 from brokers.log.context import LogContext
-from brokers.log.errors import NoKeyIndex
+from brokers.log.errors import BacklogFull, NoKeyIndex
 from brokers.log.keyed import Condition, History, KeyedLog, Verdict
 from brokers.log.partition import Appended, Offsets, Partition, Read
 from brokers.log.salvage import give_up_unreadable
@@ -210,7 +210,7 @@ class Logs:
                     raise
                 unknown = error
             except Unavailable as error:
-                if now() > deadline:
+                if now() > deadline or isinstance(error, BacklogFull):
                     raise (unknown or error) from None
             await asyncio.sleep(pause)
             pause = min(2 * pause, _PAUSE_SECONDS_MAX)

@@ -13,6 +13,7 @@ from brokers.owners import Owners
 from metadata.mirror import Mirror
 from metadata.partitions import OPEN, OWNERS, PARTITIONS, decode_partition
 from metadata.store import Event, HistoryCompacted, scan
+from metadata.subscriptions import served_partition
 from metadata.topics import Topic, internal_topic_of, is_internal
 from tierlog.errors import Fenced, TierlogError, Unavailable
 from tierlog.names import PartitionId
@@ -95,6 +96,8 @@ class Steward:
         default = self._owners.default_owner(partition.id)
         if default and default.id != self._id:
             return True
+        if served := served_partition(partition.id):
+            return not self._owners.is_here(served)
         if is_internal(partition.id):
             return False
         deleted = partition.topic.id not in self._topics.by_id

@@ -37,6 +37,17 @@ class TopicSettings:
     validates_values: bool
     value_subjects: tuple[str, ...]
     """Subjects of the topic's values, besides those named after it."""
+    deletes_acknowledged: bool
+    backlog_records: int
+    overflow: str
+
+    @property
+    def drops_oldest(self) -> bool:
+        return self.backlog_records != UNLIMITED and self.overflow == "drop-oldest"
+
+    @property
+    def refuses_overflow(self) -> bool:
+        return self.backlog_records != UNLIMITED and self.overflow == "refuse"
 
     @property
     def compacts(self) -> bool:
@@ -47,6 +58,8 @@ class TopicSettings:
         return "delete" in self.cleanup_policy
 
     def keeps_less_than(self, other: "TopicSettings") -> bool:
+        if self.deletes_acknowledged and not other.deletes_acknowledged:
+            return True
         return (self.compacts and not other.compacts) or any(
             mine < theirs for mine, theirs in zip(self._limits(), other._limits(), strict=True)
         )
@@ -115,6 +128,9 @@ SETTINGS = {
     "value.schema.subjects": Setting(
         "value_subjects", "", lambda text: tuple(text.replace(",", " ").split())
     ),
+    "queue.delete.acknowledged": Setting("deletes_acknowledged", "false", _flag),
+    "queue.backlog.records": Setting("backlog_records", "-1", _number(UNLIMITED)),
+    "queue.overflow": Setting("overflow", "refuse", _one_of("refuse", "drop-oldest")),
 }
 
 _ANY_TEXT = str

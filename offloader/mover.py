@@ -5,6 +5,7 @@ from collections.abc import Callable
 from bookies.pool import BookiePool
 from bookies.repair import needs_repair
 from metadata.partitions import PartitionRecord, Segment
+from metadata.subscriptions import served_partition
 from metadata.topics import Topic
 from offloader.agenda import NOW
 from offloader.context import Context
@@ -39,7 +40,7 @@ class Mover:
             self._ends.pop(partition, None)
             return None
         end_offset = self.end_offset(partition)
-        if partition.topic_id == GROUPS_LOG:
+        if self._is_copied(partition):
             return NOW if record.next_offset > end_offset else None
         topic = self._view.topic(partition.topic_id)
         if topic is None:
@@ -56,7 +57,7 @@ class Mover:
     async def visit(self, partition: PartitionId) -> int | None:
         """Offload one file's worth, and evict what is due. Returns when to come back."""
         async with self._context.offloading.hold(partition):
-            if partition.topic_id == GROUPS_LOG:
+            if self._is_copied(partition):
                 if self.due_ms(partition) is not None:
                     self._ends[partition] = await copy_log(self._context, self._pool, partition)
             elif topic := self._view.topic(partition.topic_id):
@@ -69,9 +70,15 @@ class Mover:
     async def copy_group_logs(self) -> None:
         """Those that have changed. Otherwise a log is copied only when a segment of it seals."""
         for log, record in list(self._view.hot.items()):
-            if log.topic_id == GROUPS_LOG and (record.open_segment or self.due_ms(log) is not None):
+            if self._is_copied(log) and (record.open_segment or self.due_ms(log) is not None):
                 async with self._context.offloading.hold(log):
                     self._ends[log] = await copy_log(self._context, self._pool, log)
+
+    def _is_copied(self, log: PartitionId) -> bool:
+        """Whether it holds positions: of groups, or of a topic's subscriptions."""
+        if served := served_partition(log):
+            return self._view.topic(served.topic_id) is not None
+        return log.topic_id == GROUPS_LOG
 
     async def _offload(self, topic: Topic, partition: PartitionId) -> None:
         record = self._view.hot.get(partition)

@@ -9,6 +9,7 @@ from metadata.upkeep import SWEEPS, UPKEEP
 from offloader.context import Context, Superseded
 from offloader.editor import fetch_own, swap_manifest
 from offloader.names import publish_name
+from offloader.subscription_logs import purge_subscriptions
 from offloader.sweep import sweep
 from tierlog import formats
 from tierlog.cold.claim import check_claim
@@ -38,6 +39,7 @@ async def purge_if_due(context: Context, topic: Topic) -> int | None:
         await context.tables.remove(topic)
     if context.typing:
         await context.typing.forget(topic)
+    await purge_subscriptions(context, topic)
     partitions = topic.partition_ids()
     for start in range(0, len(partitions), OPERATIONS_MAX):
         some = partitions[start : start + OPERATIONS_MAX]

@@ -13,6 +13,7 @@ from metadata.bucket import is_attached
 from metadata.cluster import PRODUCER_IDS_KEY, ProducerIds, join_cluster
 from metadata.partitions import PartitionRecord, partition_key
 from metadata.store import Put, Store
+from metadata.subscriptions import served_partition
 from metadata.topics import TOPICS, DeletedTopic, Topic, deleted_key, topic_key
 from metadata.upkeep import SWEEPS, Sweep
 from offloader.config import OffloaderConfig
@@ -39,6 +40,7 @@ PRODUCER_ID_GAP = 2**40
 
 Clamps = Mapping[PartitionId, Callable[[int], int]]
 SeedPositions = Callable[[Store, Sequence[bytes], Clamps, int], Awaitable[int]]
+SeedSubscriptions = Callable[[Store, Mapping[PartitionId, bytes], Clamps], Awaitable[int]]
 RestoreSchemas = Callable[[Store, ObjectStore, str, Sequence[Topic]], Awaitable[object]]
 
 
@@ -62,6 +64,7 @@ class Restored(NamedTuple):
     oldest_positions_ms: int | None
     newest_positions_ms: int | None
     """Groups are spread over several logs, and each log was copied at a time of its own."""
+    subscriptions: int
 
 
 class Restorer:
@@ -81,16 +84,27 @@ class Restorer:
         self._partitions: list[RestoredPartition] = []
         self._clamps: dict[PartitionId, Callable[[int], int]] = {}
 
-    async def run(self, seed_positions: SeedPositions, restore_schemas: RestoreSchemas) -> Restored:
+    async def run(
+        self,
+        seed_positions: SeedPositions,
+        restore_schemas: RestoreSchemas,
+        seed_subscriptions: SeedSubscriptions,
+    ) -> Restored:
         store, objects = self._store, self._objects
         fetched = await self._take_over()
         claim = fetched.document
         for namespace in await list_namespaces(objects):
             topics = await self._namespace(claim, namespace)
             await restore_schemas(store, objects, namespace, topics)
-        keys = await objects.list_keys(LOGS_PREFIX)
-        found = [await fetch_document(objects, key, LogCopy) for key in keys]
-        copies = [each.document for each in found if each]
+        copies: list[LogCopy] = []
+        cursors: dict[PartitionId, bytes] = {}
+        for key in await objects.list_keys(LOGS_PREFIX):
+            if found := await fetch_document(objects, key, LogCopy):
+                if served := served_partition(PartitionId.parse(key.removeprefix(LOGS_PREFIX))):
+                    cursors[served] = found.document.batches
+                else:
+                    copies.append(found.document)
+        subscriptions = await seed_subscriptions(store, cursors, self._clamps)
         now_ms = self._runtime.clock.now_ms()
         groups = await seed_positions(store, [c.batches for c in copies], self._clamps, now_ms)
         producer_ids = formats.encode(ProducerIds(next=claim.producer_floor))
@@ -99,7 +113,9 @@ class Restorer:
             raise Superseded(f"another restore has taken {objects.url} over")
         times_ms = [copy.as_of_ms for copy in copies]
         oldest_ms, newest_ms = min(times_ms, default=None), max(times_ms, default=None)
-        return Restored(claim.cluster_id, sorted(self._partitions), groups, oldest_ms, newest_ms)
+        return Restored(
+            claim.cluster_id, sorted(self._partitions), groups, oldest_ms, newest_ms, subscriptions
+        )
 
     async def _take_over(self) -> Fetched[Claim]:
         store, objects = self._store, self._objects

@@ -8,12 +8,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from tierlog.client.async_client import AsyncClient
+    from tierlog.client.blocking_subscription import Subscription
     from tierlog.client.client import Client
     from tierlog.client.erasure_messages import Erasure
     from tierlog.client.errors import PartlyStored
     from tierlog.client.event_messages import NO_EVENTS, VersionConflict
     from tierlog.client.messages import Position
     from tierlog.client.records import NewRecord, Record
+    from tierlog.client.subscription import AsyncSubscription, Message
     from tierlog.errors import (
         AlreadyExists,
         Invalid,
@@ -28,9 +30,11 @@ __all__ = [
     "NO_EVENTS",
     "AlreadyExists",
     "AsyncClient",
+    "AsyncSubscription",
     "Client",
     "Erasure",
     "Invalid",
+    "Message",
     "NewRecord",
     "NotFound",
     "OffsetOutOfRange",
@@ -38,6 +42,7 @@ __all__ = [
     "PartlyStored",
     "Position",
     "Record",
+    "Subscription",
     "TierlogError",
     "Unavailable",
     "VersionConflict",
@@ -45,13 +50,16 @@ __all__ = [
 
 _HOMES = {
     "AsyncClient": "client.async_client",
+    "AsyncSubscription": "client.subscription",
     "Client": "client.client",
     "Erasure": "client.erasure_messages",
+    "Message": "client.subscription",
     "NO_EVENTS": "client.event_messages",
     "NewRecord": "client.records",
     "PartlyStored": "client.errors",
     "Position": "client.messages",
     "Record": "client.records",
+    "Subscription": "client.blocking_subscription",
     "VersionConflict": "client.event_messages",
 }
 """Of the names that are not in `errors`."""

@@ -23,6 +23,7 @@ COMMANDS = {
     "append": ("events:append", "Append events to a key that is still at a version."),
     "history": ("events:history", "Print one key's records."),
     "group": ("group:group", "List, show, reset and delete consumer groups."),
+    "subscription": ("subscription:subscription", "List, show, move and delete subscriptions."),
     "schema": ("schema:schema", "Give a topic a schema, and apply it to its history."),
     "sql": ("sql:sql", "Run Spark SQL with topics as tables."),
     "status": ("status:status", "Show the servers, and what needs attention."),

@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, SpinnerColumn
 
 from brokers.coordinators.seeds import seed_positions
+from brokers.subscriptions.seeds import seed_subscriptions
 from metadata.connect import open_metadata
 from offloader.restore import Restored, Restorer
 from offloader.typed_copies import restore_schemas
@@ -48,7 +49,7 @@ async def _restore(metadata_url: str, store_url: str, advanced: Callable[[], Non
     async with contextlib.AsyncExitStack() as stack:
         stack.push_async_callback(store.close)
         return await Restorer(runtime, store, objects, advanced).run(
-            seed_positions, restore_schemas
+            seed_positions, restore_schemas, seed_subscriptions
         )
 
 
@@ -75,6 +76,8 @@ def _print(restored: Restored) -> None:
         f"\nRestored {counted(len(restored.partitions), 'partition')} and the positions of "
         f"{counted(restored.groups, 'group')}{as_of}."
     )
+    if restored.subscriptions:
+        click.echo(f"Restored {counted(restored.subscriptions, 'subscription')}.")
     click.echo(f"The new cluster is {restored.cluster_id}. Start its bookies with empty folders.")
 
 

@@ -1,17 +1,19 @@
 """What coordinators and the owners of partitions ask of one another, and how a call finds them."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Container
 from types import NoneType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from brokers.broker import Broker
 from brokers.coordinators.transactions import Producer, Target, Verdict
 from cursor.changes import GroupKey, Position
 from cursor.views import GroupView, PositionsView
 from tierlog.errors import OutcomeUnknown, Unavailable
 from tierlog.names import PartitionId
 from tierlog.runtime.rpc import Method, Reply, Request
+
+if TYPE_CHECKING:
+    from brokers.broker import Broker
 
 PATIENCE_SECONDS = 8.0
 """Longer than a broker's lease, so that a call outlasts a failover."""
@@ -56,8 +58,9 @@ _READS = {read.name for read in (VERIFY, VERDICT, LIST_GROUPS, DESCRIBE_GROUP, F
 
 
 class Calls:
-    def __init__(self, broker: Broker) -> None:
+    def __init__(self, broker: "Broker", repeatable: Container[bytes] = _READS) -> None:
         self._broker = broker
+        self._repeatable = repeatable
         self._local: dict[bytes, Callable[[Any], Awaitable[Any]]] = {}
 
     def serve(
@@ -71,16 +74,17 @@ class Calls:
     ) -> Reply:
         clock = self._broker.runtime.clock
         deadline = clock.monotonic() + PATIENCE_SECONDS
-        retried = (Unavailable, OutcomeUnknown) if method.name in _READS else (Unavailable,)
+        repeatable = method.name in self._repeatable
+        retried = (Unavailable, OutcomeUnknown) if repeatable else (Unavailable,)
         while True:
             try:
-                return await self._ask_once(partition, method, request)
+                return await self.ask_once(partition, method, request)
             except retried:
                 if clock.monotonic() >= deadline:
                     raise
             await asyncio.sleep(_RETRY_SECONDS)
 
-    async def _ask_once(
+    async def ask_once(
         self, partition: PartitionId, method: Method[Request, Reply], request: Request
     ) -> Reply:
         leader = self._broker.owners.leader(partition)

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Self, TypeVar
 
-from brokers.coordinators.seeds import GROUP_FRAMES, load_seed, remove_seed
+from brokers.coordinators.seeds import GROUP_FRAMES, SEEDS, adopt_seed
 from brokers.coordinators.state_log import StateLog
 from cursor import errors
 from cursor.changes import Change, GroupKey, Position, Profile, Slot
@@ -41,15 +41,12 @@ class GroupShard:
     @classmethod
     async def load(cls, log: StateLog[Change], runtime: Runtime, store: Store) -> Self:
         shard = cls(log, runtime)
-        await log.replay(GROUP_FRAMES, lambda change: shard.groups.apply(change, shard.now))
-        if seed := await load_seed(store, log.partition.id.number):
-            for item in seed:
-                for change in GROUP_FRAMES.read_frame(item.value, item.key):
-                    shard.groups.apply(change, shard.now)
-                    log.add(change)
-            await log.flush()
-            # Nobody is served before the seed is gone, or it could undo a later commit.
-            await remove_seed(store, seed)
+
+        def apply(change: Change) -> None:
+            shard.groups.apply(change, shard.now)
+
+        await log.replay(GROUP_FRAMES, apply)
+        await adopt_seed(store, f"{SEEDS}{log.partition.id.number}/", GROUP_FRAMES, log, apply)
         return shard
 
     @property

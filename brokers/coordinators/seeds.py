@@ -4,16 +4,17 @@
 metadata store. A log's first coordinator moves them into the log before it answers anybody.
 """
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from msgspec.structs import replace
 
-from brokers.coordinators.frames import FrameReader, encode_frames
+from brokers.coordinators.frames import C, FrameReader, encode_frames
 from brokers.coordinators.logs import LOGS, log_of
+from brokers.coordinators.state_log import StateLog
 from cursor.changes import Change, Roster, Settled
 from cursor.groups import Groups
 from cursor.members import Now
-from metadata.store import Delete, Item, Put, Store, scan
+from metadata.store import Delete, Put, Store, scan
 from tierlog.names import PartitionId
 
 SEEDS = "group-seeds/"
@@ -50,8 +51,7 @@ async def seed_positions(
     for change in restored.snapshot():
         changes[log_of(*change.group)].append(change)
     for number, seed in enumerate(changes):
-        for index, frame in enumerate(encode_frames(seed) if seed else ()):
-            await store.transact([], [Put(f"{SEEDS}{number}/{index:08}", frame)])
+        await plant_seed(store, f"{SEEDS}{number}/", seed)
     return len(restored.by_key)
 
 
@@ -59,11 +59,22 @@ async def seeded_logs(store: Store) -> list[int]:
     return [n for n in range(LOGS) if (await store.range(f"{SEEDS}{n}/", limit=1)).items]
 
 
-async def load_seed(store: Store, number: int) -> list[Item]:
-    return [item async for page in scan(store, f"{SEEDS}{number}/") for item in page.items]
+async def plant_seed(store: Store, prefix: str, changes: Sequence[object]) -> None:
+    for index, frame in enumerate(encode_frames(changes) if changes else ()):
+        await store.transact([], [Put(f"{prefix}{index:08}", frame)])
 
 
-async def remove_seed(store: Store, seed: list[Item]) -> None:
+async def adopt_seed(
+    store: Store, prefix: str, reader: FrameReader[C], log: StateLog[C], apply: Callable[[C], None]
+) -> None:
+    """Serve nobody before this returns: a seed that is still there could undo a later change."""
+    seed = [item async for page in scan(store, prefix) for item in page.items]
+    for item in seed:
+        for change in reader.read_frame(item.value, item.key):
+            apply(change)
+            log.add(change)
+    if seed:
+        await log.flush()
     for item in seed:
         await store.transact([], [Delete(item.key)])
 

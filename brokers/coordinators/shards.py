@@ -6,19 +6,12 @@ from collections.abc import Awaitable, Callable
 from typing import Any, Generic, Protocol, TypeVar
 
 from brokers.broker import Broker
-from brokers.coordinators.state_log import StateLog
+from brokers.coordinators.state_log import StateLog, replaying
 from metadata.mirror import Mirror
 from metadata.nodes import BrokerNode
 from metadata.partitions import PARTITIONS
 from metadata.topics import Topic
-from tierlog.errors import (
-    Corrupt,
-    NewerFormat,
-    NotOwner,
-    OffsetOutOfRange,
-    TierlogError,
-    Unavailable,
-)
+from tierlog.errors import NotOwner, TierlogError, Unavailable
 from tierlog.runtime.tasks import gather
 
 TEND_SECONDS = 1.0
@@ -86,13 +79,9 @@ class Shards(Generic[S]):
     async def _take(self, number: int) -> S:
         broker = self._broker
         try:
-            partition = await broker.owners.take(self.topic, number)
-            shard = await self._load(StateLog(partition, broker.runtime.clock, broker.tasks))
-        except (Corrupt, NewerFormat) as error:
-            # A client must wait for the operator, and never take this for an empty log.
-            raise Unavailable(str(error)) from error
-        except OffsetOutOfRange as error:
-            raise Unavailable("the log was compacted while it was replayed") from error
+            with replaying():
+                partition = await broker.owners.take(self.topic, number)
+                shard = await self._load(StateLog(partition, broker.runtime.clock, broker.tasks))
         finally:
             del self._loading[number]
         self._shards[number] = shard

@@ -7,13 +7,22 @@ the changes. The coordinator then drops its state and replays that prefix.
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Generic
 
 from brokers.coordinators.frames import C, FrameReader, encode_frames
 from brokers.log.partition import Partition
-from tierlog.errors import Invalid, NotOwner, OutcomeUnknown, TierlogError, Unavailable
+from tierlog.errors import (
+    Corrupt,
+    Invalid,
+    NewerFormat,
+    NotOwner,
+    OffsetOutOfRange,
+    OutcomeUnknown,
+    TierlogError,
+    Unavailable,
+)
 from tierlog.records.batch import split
 from tierlog.records.plain import Record, encode_batch
 from tierlog.runtime import Clock
@@ -23,6 +32,17 @@ SNAPSHOT_AFTER_BYTES = 1 << 20
 SNAPSHOT_AFTER_MS = 10 * 60_000
 """Each takeover and each roll adds a segment, so a quiet log needs snapshots too."""
 _READ_BYTES_MAX = 1 << 20
+
+
+@contextlib.contextmanager
+def replaying() -> Iterator[None]:
+    try:
+        yield
+    except (Corrupt, NewerFormat) as error:
+        # A client must wait for the operator, and never take this for an empty log.
+        raise Unavailable(str(error)) from error
+    except OffsetOutOfRange as error:
+        raise Unavailable("the log was compacted while it was replayed") from error
 
 
 @dataclass(slots=True)
@@ -100,6 +120,11 @@ class StateLog(Generic[C]):
         if self.closed:
             raise NotOwner(f"this broker no longer coordinates log {self.partition.id}")
 
+    def close(self, problem: str) -> None:
+        """Nothing more goes to the partition."""
+        self._problem = self._problem or problem
+        self.wake.set()
+
     async def compact_if_due(self, snapshot: Callable[[], Iterable[C]]) -> None:
         large = self._tail_bytes >= max(SNAPSHOT_AFTER_BYTES, self._snapshot_bytes)
         old = self._clock.now_ms() - self._oldest_ms >= SNAPSHOT_AFTER_MS
@@ -131,8 +156,7 @@ class StateLog(Generic[C]):
                 await self._write(write.changes)
                 write.durable = True
             except TierlogError as error:
-                self._problem = self._problem or str(error) or error.code
-                self.wake.set()
+                self.close(str(error) or error.code)
             finally:
                 write.ended.set()
         self._writing = False

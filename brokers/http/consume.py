@@ -1,11 +1,11 @@
 """Routes that read records and offsets."""
 
-from collections.abc import Iterator
 from typing import Annotated
 
 from msgspec import Meta
 
 from brokers.http.route import PARTITION, Call, Route
+from brokers.log.committed import committed_batches, record_bytes
 from brokers.log.partition import Read
 from metadata.topics import Topic
 from tierlog.client.messages import (
@@ -19,7 +19,7 @@ from tierlog.client.messages import (
     to_data,
 )
 from tierlog.errors import Invalid
-from tierlog.records.batch import NO_TIMESTAMP, BatchHeader, split
+from tierlog.records.batch import NO_TIMESTAMP
 from tierlog.records.plain import Record, decode_batches
 
 WAIT_MS_MAX = 30_000
@@ -78,12 +78,12 @@ async def read_offsets(call: Call) -> PartitionOffsets:
 def _page(read: Read, partition: int, offset: int, limit: int) -> RecordPage:
     records: list[StoredRecord] = []
     size_bytes = 0
-    for header, batch in _batches(read):
-        for record in () if _is_aborted(read, header) else decode_batches(batch):
+    for header, batch in committed_batches(read):
+        for record in decode_batches(batch):
             if record.offset < offset:
                 continue
             records.append(_stored(record, partition))
-            size_bytes += _size_bytes(record)
+            size_bytes += record_bytes(record)
             offset = record.offset + 1
             if len(records) >= limit or size_bytes >= PAGE_BYTES:
                 return RecordPage(
@@ -91,23 +91,6 @@ def _page(read: Read, partition: int, offset: int, limit: int) -> RecordPage:
                 )
         offset = max(offset, header.base_offset + header.span)
     return RecordPage(records=records, next_offset=offset, end_offset=read.offsets.stable)
-
-
-def _batches(read: Read) -> Iterator[tuple[BatchHeader, memoryview]]:
-    for data in read.batches:
-        yield from split(data)
-
-
-def _is_aborted(read: Read, header: BatchHeader) -> bool:
-    return header.transactional and any(
-        producer_id == header.producer_id and first_offset <= header.base_offset < marker_offset
-        for producer_id, first_offset, marker_offset in read.aborted
-    )
-
-
-def _size_bytes(record: Record) -> int:
-    headers = sum(len(key) + len(value or b"") + 1 for key, value in record.headers)
-    return len(record.key or b"") + len(record.value or b"") + headers
 
 
 def _stored(record: Record, partition: int) -> StoredRecord:

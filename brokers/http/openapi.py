@@ -21,7 +21,7 @@ Json = dict[str, Any]
 
 
 def openapi_document(routes: Sequence[Route]) -> Json:
-    used = (kind for route in routes for kind in (route.body, route.reply))
+    used = (kind for route in routes for kind in (route.body, route.reply, *(route.frames or ())))
     kinds = [Failure, *(kind for kind in used if kind and not isinstance(kind, str))]
     references, components = msgspec.json.schema_components(kinds, ref_template=_REFERENCE)
     schemas = dict(zip(kinds, references, strict=True))
@@ -42,7 +42,14 @@ def _operation(route: Route, schemas: dict[Any, Json]) -> Json:
             "content": {kind: {}} if isinstance(kind, str) else {JSON: {"schema": schemas[kind]}}
         }
 
-    done = {"description": "Done"}
+    done: Json = {"description": "Done"}
+    success = {"200": done | content(route.reply)} if route.reply else {"204": done}
+    if route.frames:
+        sent, received = (schemas[kind] for kind in route.frames)
+        frames = {"x-client-frames": sent, "x-broker-frames": received}
+        success = {
+            "101": {"description": "A WebSocket with one JSON value in each frame", **frames}
+        }
     operation = {
         "operationId": route.handler.__name__,
         "summary": route.summary,
@@ -53,7 +60,7 @@ def _operation(route: Route, schemas: dict[Any, Json]) -> Json:
             *_header_parameters(route),
         ],
         "responses": {
-            **({"200": done | content(route.reply)} if route.reply else {"204": done}),
+            **success,
             **{
                 str(status): {"description": text, **(content(Failure) if status >= 400 else {})}
                 for status, text in route.statuses.items()

@@ -119,6 +119,8 @@ class Route:
     """The request headers that it heeds, with what each means."""
     statuses: Mapping[int, str] = field(default_factory=dict)
     """Those that need a word of their own. From 400 up they carry an error."""
+    frames: tuple[Any, Any] | None = None
+    """For a WebSocket: the types of what the client sends, and of what the broker sends."""
 
 
 def _check_size(size_bytes: int) -> None:

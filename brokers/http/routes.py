@@ -1,6 +1,19 @@
 """Every route of the API."""
 
-from brokers.http import arrow, cluster, consume, erasures, events, groups, produce, stream, topics
+from brokers.http import (
+    arrow,
+    cluster,
+    consume,
+    consumer_socket,
+    consumers,
+    erasures,
+    events,
+    groups,
+    produce,
+    stream,
+    subscriptions,
+    topics,
+)
 from brokers.registry import topic_routes
 
 ROUTES = [
@@ -12,6 +25,9 @@ ROUTES = [
     *stream.ROUTES,
     *events.ROUTES,
     *erasures.ROUTES,
+    *subscriptions.ROUTES,
+    *consumers.ROUTES,
+    *consumer_socket.ROUTES,
     *arrow.ROUTES,
     *topic_routes.ROUTES,
 ]

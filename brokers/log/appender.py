@@ -89,6 +89,11 @@ class Appender:
     async def drained(self) -> None:
         await self.outcome(Appended(self._next_offset - 1, -1))
 
+    @property
+    def next_offset(self) -> int:
+        """Counting what is still pending."""
+        return self._next_offset
+
     def acknowledge(self, end_offset: int) -> None:
         while self.end_offset < end_offset:
             entry, header, waiters = self._pending.popleft()

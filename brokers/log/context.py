@@ -10,6 +10,7 @@ from brokers.budget import MemoryBudget
 from brokers.log.key_memory import KeyMemory
 from brokers.log.tail import TailCache
 from metadata.store import Store
+from metadata.topics import Topic
 from tierlog.cold.reader import ColdReader
 from tierlog.runtime import Runtime
 from tierlog.runtime.tasks import Tasks
@@ -27,6 +28,8 @@ class LogContext:
     budget: MemoryBudget
     copies: int
     lease_is_sure: Callable[[], bool]
+    check_backlog: Callable[[Topic, int, int], None]
+    """Gets a topic that refuses overflow, a partition and its end. Raises if that is full."""
 
     @cached_property
     def key_memory(self) -> KeyMemory:

@@ -27,5 +27,9 @@ class NoKeyIndex(Invalid):
     code = "no_key_index"
 
 
+class BacklogFull(Unavailable):
+    code = "backlog_full"
+
+
 class KeyUndecided(Unavailable):
     code = "key_undecided"

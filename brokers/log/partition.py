@@ -19,7 +19,7 @@ from brokers.log.tenure import Tenure
 from metadata.partitions import PartitionRecord
 from metadata.topics import Topic, is_internal
 from tierlog.errors import Fenced, NotOwner, OffsetOutOfRange, TierlogError
-from tierlog.records.batch import Batch, marker_batch, read_header, stamp_append_time
+from tierlog.records.batch import Batch, BatchHeader, marker_batch, read_header, stamp_append_time
 from tierlog.records.entry import Entry
 from tierlog.records.keys import with_key_hashes
 
@@ -216,12 +216,20 @@ class Partition:
         self, batch: Batch, now_ms: int, append_time_ms: int, request_id: bytes = b""
     ) -> asyncio.Future[Appended]:
         self._roller.check_writable()
+        if self._roller.settings.refuses_overflow:
+            self._check_backlog(batch.header)
         entry = self._appender.add(batch, now_ms, request_id)
         if self.keys:
             self.keys.pages.add(batch.key_hashes)
         outcome = self._appender.outcome(Appended(entry.first_offset, append_time_ms))
         self._roller.send(entry)
         return outcome
+
+    def _check_backlog(self, header: BatchHeader) -> None:
+        """A transaction that has begun may end, since nobody can consume its records before."""
+        begun = self.in_transaction(header.producer_id, header.producer_epoch)
+        if not header.control and not begun:
+            self._context.check_backlog(self.topic, self.id.number, self._appender.next_offset)
 
     async def _refuse(self, refusal: TierlogError) -> Appended:
         """To a producer this is fatal, and a deposed owner may just have missed its batches."""

@@ -3,6 +3,7 @@
 import pytest
 
 from brokers.coordinators.seeds import seed_positions
+from brokers.subscriptions.seeds import seed_subscriptions
 from metadata.bucket import attach_bucket
 from metadata.cluster import allocate_producer_ids, join_cluster
 from metadata.deleted import undelete_topic
@@ -32,7 +33,9 @@ async def new_rig(rig, tmp_path):
 
 
 async def restore(rig):
-    return await Restorer(rig.runtime, rig.store, rig.objects).run(seed_positions, restore_schemas)
+    return await Restorer(rig.runtime, rig.store, rig.objects).run(
+        seed_positions, restore_schemas, seed_subscriptions
+    )
 
 
 async def reopen(rig, log):

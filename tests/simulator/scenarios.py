@@ -10,6 +10,7 @@ from tests.simulator.faults import Faults
 from tests.simulator.group_workload import GroupWorkload
 from tests.simulator.log_workload import LogWorkload
 from tests.simulator.producer_workload import ProducerWorkload
+from tests.simulator.subscription_workload import SubscriptionWorkload
 from tests.simulator.transaction_workload import TransactionWorkload
 
 FAULT_SECONDS = 12
@@ -47,5 +48,6 @@ SCENARIOS = {
     "erasure": erasure,
     "producers": ProducerWorkload.scenario,
     "groups": GroupWorkload.scenario,
+    "subscriptions": SubscriptionWorkload.scenario,
     "transactions": TransactionWorkload.scenario,
 }

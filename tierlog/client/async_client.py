@@ -4,6 +4,7 @@ from tierlog.client.erasing import Erasing
 from tierlog.client.events import Events
 from tierlog.client.producing import Producing
 from tierlog.client.reading import Reading
+from tierlog.client.subscribing import Subscribing
 
 
 class AsyncClient(
@@ -11,5 +12,6 @@ class AsyncClient(
     Producing,
     Reading,
     Erasing,
+    Subscribing,
 ):
     """A client for any number of tasks on one event loop. Close it, or use `async with`."""

@@ -6,6 +6,7 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from tierlog.client.async_client import AsyncClient
+from tierlog.client.blocking_subscription import subscribing
 from tierlog.client.loop_thread import LoopThread
 
 P = ParamSpec("P")
@@ -64,6 +65,7 @@ class Client:
     produce = _blocking(AsyncClient.produce)
     produce_many = _blocking(AsyncClient.produce_many)
     read = _iterating(AsyncClient.read)
+    subscribe = subscribing(AsyncClient.subscribe)
     erase = _blocking(AsyncClient.erase)
     erasure = _blocking(AsyncClient.erasure)
     append = _blocking(AsyncClient.append)

@@ -1,0 +1,1 @@
+"""Subscriptions: any broker takes a consumer's requests, and each partition's owner dispatches."""

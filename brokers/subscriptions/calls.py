@@ -1,0 +1,109 @@
+"""What the broker that has a consumer's request asks of the owners of the partitions."""
+
+from collections.abc import Sequence
+from types import NoneType
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from cursor.subscriptions.definition import Definition
+from metadata.subscriptions import cursor_log
+from metadata.topics import Topic
+from tierlog.names import PartitionId
+from tierlog.runtime.rpc import Method
+
+POLL_SECONDS_MAX = 1.0
+"""One call waits no longer, so that each one is also a sign of life."""
+
+
+class Place(Struct, frozen=True, array_like=True):
+    """A subscription in one partition."""
+
+    topic: Topic
+    number: int
+    name: str
+    id: str
+    version: int
+
+    @classmethod
+    def of(cls, topic: Topic, number: int, definition: Definition) -> "Place":
+        return cls(topic, number, definition.name, definition.id, definition.version)
+
+    @property
+    def log(self) -> PartitionId:
+        return cursor_log(self.topic.partition(self.number))
+
+
+class Visit(NamedTuple):
+    place: Place
+    consumer: str
+
+
+class Poll(NamedTuple):
+    """With a `limit` of 0 it takes nothing, and only tells whether there is something."""
+
+    place: Place
+    numbers: list[int]
+    """The partitions that this owner is asked about."""
+    consumer: str
+    epoch: int | None
+    """None for a mere sign of life."""
+    limit: int
+    wait_seconds: float
+
+
+class Delivery(Struct, frozen=True, array_like=True, gc=False):
+    partition: int
+    generation: str
+    count: int
+    key: bytes | None
+    value: bytes | None
+    headers: Sequence[tuple[str, bytes | None]]
+    timestamp: int
+    offset: int
+
+
+class Polled(NamedTuple):
+    deliveries: list[Delivery]
+    ready: bool
+
+
+class Ack(NamedTuple):
+    place: Place
+    generation: str
+    offsets: list[int]
+    cumulative: bool
+
+
+class Nack(NamedTuple):
+    place: Place
+    generation: str
+    offsets: list[int]
+    consumer: str
+    delay_ms: int | None
+
+
+class Seek(NamedTuple):
+    place: Place
+    offset: int
+
+
+class Standing(NamedTuple):
+    floor: int
+    end_offset: int
+    backlog: int
+    held: dict[str, int]
+    """By consumer."""
+    waiting: int
+    problem: str
+
+
+ATTACH = Method("subscription.attach", Visit, NoneType)
+DETACH = Method("subscription.detach", Visit, NoneType)
+POLL = Method("subscription.poll", Poll, Polled)
+ACK = Method("subscription.ack", Ack, NoneType)
+NACK = Method("subscription.nack", Nack, NoneType)
+SEEK = Method("subscription.seek", Seek, int)
+DESCRIBE = Method("subscription.describe", Place, Standing)
+SYNC = Method("subscription.sync", Place, NoneType)
+REPEATABLE = frozenset(each.name for each in (ATTACH, DETACH, ACK, SEEK, DESCRIBE, SYNC))

@@ -1,0 +1,123 @@
+"""Moving the messages that have failed too often to the dead-letter topic.
+
+A message is acknowledged only once its copy is stored. A crash between the two copies it again.
+"""
+
+import contextlib
+import itertools
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from pyroaring import BitMap64
+
+from brokers.subscriptions.feed import Feed
+from brokers.subscriptions.pages import PAGE_BYTES
+from cursor.subscriptions.routing import DELIVER_AT
+from metadata.settings import MESSAGE_BYTES_MAX
+from metadata.topics import Topic, UnknownTopic
+from tierlog.client.partitioner import partition_for
+from tierlog.errors import AlreadyExists, Invalid, TierlogError
+from tierlog.records.plain import Record, encode_batch
+
+if TYPE_CHECKING:
+    from brokers.broker import Broker
+
+LETTERS_AT_ONCE_MAX = 500
+RETRY_SECONDS = 1.0
+_INHERITED_SETTINGS = ("key.index", "min.insync.replicas")
+"""So that a dead letter is as safe as its original, and can be erased like it."""
+log = logging.getLogger(__name__)
+
+
+async def dead_letter_topic(broker: "Broker", source: Topic, name: str) -> Topic:
+    """Made if it is missing, with room for any record."""
+    with contextlib.suppress(UnknownTopic):
+        return await broker.topics.find(source.namespace, name)
+    config = {key: source.config[key] for key in _INHERITED_SETTINGS if key in source.config}
+    config["max.message.bytes"] = str(MESSAGE_BYTES_MAX)
+    with contextlib.suppress(AlreadyExists):
+        await broker.topics.create(source.namespace, name, 1, config)
+    return await broker.topics.find(source.namespace, name)
+
+
+class Undertaker:
+    """Goes round one feed's doomed messages, so that a refused one holds up no other."""
+
+    def __init__(self, broker: "Broker", feed: Feed) -> None:
+        self.feed = feed
+        self.problem = ""
+        self._broker = broker
+        self._busy = False
+        self._next_offset = 0
+        self._retry_at = 0.0
+
+    def attend(self) -> None:
+        doomed = self.feed.dispatcher.doomed
+        if not doomed:
+            self.problem = ""
+        if self._busy or not doomed or self._broker.runtime.clock.monotonic() < self._retry_at:
+            return
+        if self._next_offset > doomed.max():
+            self._next_offset = 0
+        some = itertools.islice(doomed.iter_equal_or_larger(self._next_offset), LETTERS_AT_ONCE_MAX)
+        try:
+            records, _ = self.feed.fetch(list(some), PAGE_BYTES)
+        except TierlogError as error:
+            self._failed(error)
+            return
+        if records:
+            self._busy = True
+            self._broker.tasks.spawn(self._bury(records))
+
+    async def _bury(self, records: list[Record]) -> None:
+        source, number = self.feed.partition.topic, self.feed.partition.id.number
+        try:
+            name = self.feed.dispatcher.settings.dead_letter_topic
+            topic, shares = await dead_letter_topic(self._broker, source, name), defaultdict(list)
+            for record in records:
+                at = number if record.key is None else partition_for(record.key, topic.partitions)
+                shares[at % topic.partitions].append(self._letter(record))
+            for at, letters in shares.items():
+                await self._write(topic, at, letters)
+            self._next_offset = records[-1].offset + 1
+        except TierlogError as error:
+            self._failed(error)
+        self._busy = False
+        self.feed.wake()
+
+    async def _write(self, topic: Topic, number: int, letters: Sequence[Record]) -> None:
+        broker = self._broker
+        try:
+            batch = await broker.runtime.blocking(encode_batch, letters)
+            if topic.settings.validates_values:
+                await broker.schemas.check(topic, batch)
+            await broker.logs.append(topic, number, batch)
+        except Invalid as refusal:
+            if len(letters) == 1:
+                self._failed(refusal)
+            else:
+                await self._write(topic, number, letters[: len(letters) // 2])
+                await self._write(topic, number, letters[len(letters) // 2 :])
+            return
+        if not self.feed.retired:
+            self.feed.dispatcher.ack(BitMap64([letter.offset for letter in letters]))
+
+    def _letter(self, record: Record) -> Record:
+        origin = {
+            "dead-letter-topic": self.feed.partition.topic.name,
+            "dead-letter-subscription": self.feed.dispatcher.cursor.definition.name,
+            "dead-letter-partition": str(self.feed.partition.id.number),
+            "dead-letter-offset": str(record.offset),
+        }
+        headers = [header for header in record.headers if header[0] not in (DELIVER_AT, *origin)]
+        headers += ((name, text.encode()) for name, text in origin.items())
+        return record._replace(headers=headers)
+
+    def _failed(self, error: TierlogError) -> None:
+        if not self.problem:
+            name = self.feed.dispatcher.cursor.definition.name
+            log.warning("subscription %r cannot move a dead letter: %s", name, error)
+        self.problem = f"cannot move a dead letter: {error}"
+        self._retry_at = self._broker.runtime.clock.monotonic() + RETRY_SECONDS

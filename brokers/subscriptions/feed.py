@@ -1,0 +1,106 @@
+"""A dispatcher, joined to its partition's records."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from pyroaring import BitMap64
+
+from brokers.log.committed import record_bytes
+from brokers.log.partition import Partition
+from brokers.subscriptions.calls import Delivery
+from brokers.subscriptions.pages import Pages
+from cursor.members import Now
+from cursor.subscriptions.dispatch import Dispatcher
+from tierlog.records.plain import Record
+
+RECORDS_PER_STEP_MAX = 2000
+"""What is read ahead between two turns of the event loop."""
+
+
+class Offer(NamedTuple):
+    offsets: list[int]
+    unfinished: bool
+    """More may turn up without any news. The feed's watchers will be called."""
+
+
+class Feed:
+    """Nothing here waits. `wake` is called when it is worth asking again."""
+
+    def __init__(
+        self, dispatcher: Dispatcher, partition: Partition, pages: Pages, wake: Callable[[], None]
+    ) -> None:
+        self.dispatcher = dispatcher
+        self.partition = partition
+        self.wake = wake
+        self.retired = False
+        """After a seek, a deletion or a handover its dispatcher must change nothing more."""
+        self._pages = pages
+
+    def offer(self, consumer: str, limit: int, now: Now) -> Offer:
+        dispatcher, order = self.dispatcher, self.dispatcher.order
+        self.skip_deleted()
+        offsets = order.choose(consumer, limit)
+        if len(offsets) == limit or not order.may_get_later_ones(consumer):
+            return Offer(offsets, False)
+        before = dispatcher.read_offset
+        unfinished = self.read_ahead(now)
+        if dispatcher.read_offset > before:
+            offsets = order.choose(consumer, limit)
+        return Offer(offsets, unfinished)
+
+    def deliver(
+        self, consumer: str, offsets: Sequence[int], bytes_max: int, now: Now
+    ) -> tuple[list[Delivery], int]:
+        """As many of the offered messages as are in memory and fit, and their size."""
+        records, size_bytes = self.fetch(offsets, bytes_max)
+        if not records:
+            return [], 0
+        cursor, number = self.dispatcher.cursor, self.partition.id.number
+        failures = cursor.failures.of if cursor.failures.by_times else lambda _: 0
+        deliveries = [
+            Delivery(number, cursor.generation, failures(record.offset) + 1, *record)
+            for record in records
+        ]
+        self.dispatcher.deliver(consumer, BitMap64([each.offset for each in records]), now)
+        return deliveries, size_bytes
+
+    def fetch(self, offsets: Sequence[int], bytes_max: int) -> tuple[list[Record], int]:
+        """A message that compaction or erasure has removed meanwhile counts as acknowledged."""
+        records: list[Record] = []
+        page, size_bytes, gone = None, 0, BitMap64()
+        for offset in offsets:
+            if page is None or offset >= page.end_offset:
+                page = self._pages.get(offset)
+            if page is None or size_bytes >= bytes_max:
+                break
+            if record := page.find(offset):
+                records.append(record)
+                size_bytes += record_bytes(record)
+            else:
+                gone.add(offset)
+        if gone:
+            self.dispatcher.ack(gone)
+            self.wake()
+        return records, size_bytes
+
+    def read_ahead(self, now: Now) -> bool:
+        """One step. Returns whether there is more to read."""
+        if not self._has_unread():
+            return False
+        dispatcher = self.dispatcher
+        if page := self._pages.get(dispatcher.read_offset):
+            first = page.index(dispatcher.read_offset)
+            end = first + min(dispatcher.room, RECORDS_PER_STEP_MAX)
+            end_offset = page.records[end].offset if end < len(page.records) else page.end_offset
+            dispatcher.admit(page.records[first:end], end_offset, now)
+            self.wake()
+        return self._has_unread()
+
+    def skip_deleted(self) -> None:
+        """Retention does not wait for subscriptions."""
+        if self.dispatcher.cursor.acks.floor < (start := self.partition.offsets.start):
+            self.dispatcher.ack(BitMap64(), start)
+
+    def _has_unread(self) -> bool:
+        dispatcher = self.dispatcher
+        return dispatcher.room > 0 and dispatcher.read_offset < self.partition.offsets.stable

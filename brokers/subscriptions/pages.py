@@ -1,0 +1,130 @@
+"""A partition's committed records, decoded once for all its subscriptions and kept briefly."""
+
+import asyncio
+import bisect
+from collections.abc import Callable
+from operator import attrgetter
+from typing import NamedTuple
+
+from brokers.budget import MemoryBudget
+from brokers.log.committed import committed_batches, record_bytes
+from brokers.log.partition import Partition, Read
+from tierlog.errors import OffsetOutOfRange, TierlogError, Unavailable
+from tierlog.records.plain import Record, decode_batches
+from tierlog.runtime import Runtime
+from tierlog.runtime.tasks import Tasks
+
+PAGE_BYTES = 256 << 10
+PAGES_MAX = 16
+READS_AT_ONCE_MAX = 4
+KEPT_SECONDS = 1.0
+_INLINE_BYTES_MAX = 16 << 10
+_RECORD_OVERHEAD_BYTES = 200
+_offset = attrgetter("offset")
+
+
+class Page(NamedTuple):
+    """An offset in its range that has no record will never have one."""
+
+    first_offset: int
+    end_offset: int
+    records: list[Record]
+    size_bytes: int
+
+    def index(self, offset: int) -> int:
+        return bisect.bisect_left(self.records, offset, key=_offset)
+
+    def find(self, offset: int) -> Record | None:
+        found = self.records[(at := self.index(offset)) : at + 1]
+        return found[0] if found and found[0].offset == offset else None
+
+
+class Pages:
+    """`loaded` is called when a read has ended. No caller waits for one, so a partition whose
+    bucket is slow holds up no other."""
+
+    def __init__(
+        self,
+        partition: Partition,
+        runtime: Runtime,
+        tasks: Tasks,
+        budget: MemoryBudget,
+        loaded: Callable[[], None],
+    ) -> None:
+        self._partition = partition
+        self._runtime = runtime
+        self._tasks = tasks
+        self._budget = budget
+        self._loaded = loaded
+        self._pages: list[tuple[float, Page]] = []
+        self._reading: dict[int, asyncio.Future[None]] = {}
+        self._failures: dict[int, TierlogError] = {}
+        self._closed = False
+
+    def get(self, offset: int) -> Page | None:
+        """None while it is being read. The offset lies below the stable end."""
+        for _, page in reversed(self._pages):
+            if page.first_offset <= offset < page.end_offset:
+                return page
+        if failure := self._failures.get(offset):
+            raise failure.with_traceback(None)
+        if offset not in self._reading and len(self._reading) < READS_AT_ONCE_MAX:
+            self._reading[offset] = self._tasks.attempt(self._load(offset))
+        return None
+
+    def expire(self) -> None:
+        """Failed reads are tried again after this."""
+        oldest = self._runtime.clock.monotonic() - KEPT_SECONDS
+        self._drop(sum(loaded_at < oldest for loaded_at, _ in self._pages))
+        self._failures.clear()
+
+    def close(self) -> None:
+        self._closed = True
+        self._drop(len(self._pages))
+
+    async def _load(self, offset: int) -> None:
+        try:
+            await self._budget.room()
+            read = await self._partition.read(offset, PAGE_BYTES, committed_only=True)
+            if not read.batches:
+                raise Unavailable(f"partition {self._partition.id.number} ends before {offset}")
+            if _is_small(read):
+                page = _decode(read, offset)
+            else:
+                page = await self._runtime.blocking(_decode, read, offset)
+            if not self._closed:
+                self._budget.take(page.size_bytes)
+                self._pages.append((self._runtime.clock.monotonic(), page))
+                self._drop(max(0, len(self._pages) - PAGES_MAX))
+        except OffsetOutOfRange as error:
+            if offset >= self._partition.offsets.start:
+                self._failures[offset] = Unavailable(str(error))
+        except TierlogError as error:
+            self._failures[offset] = error
+        finally:
+            del self._reading[offset]
+        self._loaded()
+
+    def _drop(self, count: int) -> None:
+        self._budget.give(sum(page.size_bytes for _, page in self._pages[:count]))
+        del self._pages[:count]
+
+
+def _is_small(read: Read) -> bool:
+    return sum(map(len, read.batches)) <= _INLINE_BYTES_MAX and not any(
+        header.codec for header, _ in committed_batches(read)
+    )
+
+
+def _decode(read: Read, offset: int) -> Page:
+    """Compressed batches can inflate a long way, so the page may end before the read does."""
+    records: list[Record] = []
+    end_offset, size_bytes = offset, 0
+    for header, batch in committed_batches(read):
+        found = [record for record in decode_batches(batch) if record.offset >= offset]
+        records += found
+        size_bytes += sum(map(record_bytes, found)) + _RECORD_OVERHEAD_BYTES * len(found)
+        end_offset = header.base_offset + header.span
+        if size_bytes >= 4 * PAGE_BYTES:
+            break
+    return Page(offset, end_offset, records, size_bytes)

@@ -1,0 +1,118 @@
+"""Getting a consumer's messages from whichever brokers own its topic's partitions."""
+
+import asyncio
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from brokers.coordinators.calls import Calls
+from brokers.subscriptions import calls
+from brokers.subscriptions.calls import POLL_SECONDS_MAX, Delivery, Place, Poll, Polled, Visit
+from cursor.subscriptions.definition import Definition
+from metadata.subscriptions import cursor_log
+from metadata.topics import Topic
+from tierlog.errors import Invalid, NotOwner, TierlogError, Unavailable
+from tierlog.runtime.tasks import outcomes
+
+if TYPE_CHECKING:
+    from brokers.broker import Broker
+
+_RETRY_SECONDS = 0.05
+
+
+class Receiver:
+    """Only one owner at a time is asked for messages, so the credit is never overdrawn.
+
+    OutcomeUnknown means that messages may have been taken. The consumer then raises its epoch.
+    """
+
+    def __init__(
+        self, broker: "Broker", asked: Calls, topic: Topic, definition: Definition, consumer: str
+    ) -> None:
+        self._broker = broker
+        self._calls = asked
+        self._topic = topic
+        self._definition = definition
+        self._consumer = consumer
+
+    async def receive(
+        self, epoch: int, limit: int, wait_seconds: float, abandoned: Callable[[], bool]
+    ) -> list[Delivery]:
+        clock = self._broker.runtime.clock
+        deadline = clock.monotonic() + wait_seconds
+        while True:
+            left = min(max(deadline - clock.monotonic(), 0), POLL_SECONDS_MAX)
+            try:
+                deliveries = await self._round(epoch, limit, left)
+                if deliveries or clock.monotonic() >= deadline - 0.001 or abandoned():
+                    return deliveries
+            except Unavailable:
+                if clock.monotonic() >= deadline or abandoned():
+                    raise
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def heartbeat(self) -> None:
+        """It fails only if no owner has heard it, or one refuses the consumer."""
+        await self._hold_exclusive()
+        results = await outcomes(self._poll(share, None, 0, 0) for share in self._shares())
+        errors = [each for each in results if isinstance(each, TierlogError)]
+        refusals = [error for error in errors if isinstance(error, Invalid)]
+        if refusals or len(errors) == len(results):
+            raise (refusals or errors)[0]
+
+    async def _round(self, epoch: int, limit: int, wait_seconds: float) -> list[Delivery]:
+        await self._hold_exclusive()
+        shares = self._shares()
+        if len(shares) == 1:
+            return (await self._poll(shares[0], epoch, limit, wait_seconds)).deliveries
+        # The first try goes to any owner, since the nearest would always win the race below.
+        first = self._broker.runtime.random.choice(shares)
+        watches = {self._watch(share, epoch, wait_seconds): share for share in shares}
+        problem: TierlogError | None = None
+        candidates = [first]
+        while True:
+            for share in candidates:
+                try:
+                    if deliveries := (await self._poll(share, epoch, limit, 0)).deliveries:
+                        return deliveries
+                except Unavailable as error:
+                    problem = error
+            if not watches:
+                if problem:
+                    raise problem
+                return []
+            await asyncio.wait(watches, return_when=asyncio.FIRST_COMPLETED)
+            candidates = []
+            for watch in [watch for watch in watches if watch.done()]:
+                share = watches.pop(watch)
+                try:
+                    candidates += [share] if watch.result().ready else []
+                except Invalid:
+                    raise
+                except TierlogError as error:
+                    problem = Unavailable(str(error))
+            if candidates:
+                # Another consumer may be quicker. Then this owner needs a new watch at once.
+                watches.clear()
+
+    def _watch(self, numbers: list[int], epoch: int, seconds: float) -> asyncio.Future[Polled]:
+        return self._broker.tasks.attempt(self._poll(numbers, epoch, 0, seconds))
+
+    async def _poll(self, numbers: list[int], epoch: int | None, limit: int, wait: float) -> Polled:
+        place = Place.of(self._topic, numbers[0], self._definition)
+        poll = Poll(place, numbers, self._consumer, epoch, limit, wait)
+        return await self._calls.ask_once(place.log, calls.POLL, poll)
+
+    async def _hold_exclusive(self) -> None:
+        """Partition 0 decides, or two consumers could each get some of the partitions."""
+        if self._definition.settings.type == "exclusive" and self._topic.partitions > 1:
+            place = Place.of(self._topic, 0, self._definition)
+            await self._calls.ask_owner(place.log, calls.ATTACH, Visit(place, self._consumer))
+
+    def _shares(self) -> list[list[int]]:
+        """The partitions of each owner."""
+        shares: dict[int, list[int]] = {}
+        for partition in self._topic.partition_ids():
+            if (leader := self._broker.owners.leader(cursor_log(partition))) is None:
+                raise NotOwner("no broker is alive")
+            shares.setdefault(leader.id, []).append(partition.number)
+        return list(shares.values())

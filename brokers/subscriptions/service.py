@@ -1,0 +1,187 @@
+"""What can be done with subscriptions, on any broker. It keeps nothing about a consumer."""
+
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
+
+from msgspec.structs import replace
+
+from brokers.coordinators.calls import Calls
+from brokers.subscriptions import calls
+from brokers.subscriptions.calls import Ack, Nack, Place, Seek, Standing, Visit
+from brokers.subscriptions.dead_letters import dead_letter_topic
+from brokers.subscriptions.definitions import Definitions
+from brokers.subscriptions.host import Host
+from brokers.subscriptions.ids import parse_ids
+from brokers.subscriptions.receiving import Receiver
+from brokers.subscriptions.settings import settle
+from cursor.subscriptions.definition import Definition
+from metadata.topics import Topic
+from tierlog.client.subscription_messages import Subscribe
+from tierlog.errors import Invalid, OutcomeUnknown, TierlogError
+from tierlog.runtime.tasks import outcomes
+
+if TYPE_CHECKING:
+    from brokers.broker import Broker
+
+PARTITIONS_AT_ONCE_MAX = 64
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Subscriptions:
+    def __init__(self, broker: "Broker") -> None:
+        self.definitions = Definitions(broker.store)
+        self.host = Host(broker, self.definitions)
+        self._broker = broker
+        self._calls = Calls(broker, calls.REPEATABLE)
+
+    async def start(self) -> None:
+        await self.definitions.mirror.start(self._broker.tasks)
+        self.host.start(self._calls)
+
+    async def ensure(self, topic: Topic, name: str, wanted: Subscribe) -> Definition:
+        """Create it, or give it the settings that are named. `start` counts only at creation."""
+        broker, found = self._broker, await self.definitions.load(topic, name)
+        settings = settle(found.settings if found else None, wanted, topic.name, name)
+        if found and settings == found.settings:
+            return found
+        if settings.max_deliveries:
+            await dead_letter_topic(broker, topic, settings.dead_letter_topic)
+        starts = await self._ends(topic) if wanted.start == "latest" and not found else ()
+
+        def change(old: Definition | None) -> Definition:
+            new = settle(old.settings if old else None, wanted, topic.name, name)
+            if old:
+                changed = replace(old, settings=new, version=old.version + 1)
+                return old if new == old.settings else changed
+            runtime = broker.runtime
+            created_ms = runtime.clock.now_ms()
+            return Definition(
+                id=runtime.new_id(), name=name, created_ms=created_ms, settings=new, starts=starts
+            )
+
+        definition = await self.definitions.put(topic, name, change)
+        await self._tell_owners(topic, definition)
+        return definition
+
+    async def delete(self, topic: Topic, definition: Definition) -> None:
+        await self.definitions.delete(topic, definition.name)
+        await self._tell_owners(topic, definition)
+
+    async def describe(self, topic: Topic, definition: Definition) -> list[Standing | TierlogError]:
+        def ask(place: Place) -> Awaitable[Standing]:
+            return self._calls.ask_owner(place.log, calls.DESCRIBE, place)
+
+        return await _for_each(_places(topic, definition), ask)
+
+    async def seek(
+        self,
+        topic: Topic,
+        definition: Definition,
+        numbers: Sequence[int],
+        offset: int | None,
+        time_ms: int | None,
+    ) -> list[int]:
+        """With neither an offset nor a time, to the end. Returns the new offsets."""
+
+        async def move(number: int) -> int:
+            place, target = Place.of(topic, number, definition), offset
+            if time_ms is not None:
+                found = await self._broker.logs.find_time(topic, number, time_ms)
+                target = found[0] if found else None
+            seek = Seek(place, 2**63 - 1 if target is None else target)
+            return await self._calls.ask_owner(place.log, calls.SEEK, seek)
+
+        return _all_done(await _for_each(numbers, move))
+
+    async def attach(self, topic: Topic, definition: Definition, consumer: str) -> None:
+        """Partition 0 decides. One that is out of reach learns of the consumer by its polls."""
+
+        def ask(place: Place) -> Awaitable[None]:
+            return self._calls.ask_owner(place.log, calls.ATTACH, Visit(place, consumer))
+
+        first, *others = _places(topic, definition)
+        await ask(first)
+        await _for_each(others, ask)
+
+    async def detach(self, topic: Topic, definition: Definition, consumer: str) -> None:
+        def ask(place: Place) -> Awaitable[None]:
+            return self._calls.ask_owner(place.log, calls.DETACH, Visit(place, consumer))
+
+        _all_done(await _for_each(_places(topic, definition), ask))
+
+    def receiver(self, topic: Topic, definition: Definition, consumer: str) -> Receiver:
+        return Receiver(self._broker, self._calls, topic, definition, consumer)
+
+    async def ack(
+        self, topic: Topic, definition: Definition, ids: Iterable[str], cumulative: bool = False
+    ) -> None:
+        if cumulative and definition.settings.type not in ("exclusive", "failover"):
+            raise Invalid(
+                "a cumulative acknowledgement would cover other consumers' messages: it needs an "
+                "exclusive or a failover subscription"
+            )
+        acks = [
+            Ack(_place(topic, number, definition), generation, offsets, cumulative)
+            for (number, generation), offsets in parse_ids(ids).items()
+        ]
+        ask = self._calls.ask_owner
+        _all_done(await _for_each(acks, lambda ack: ask(ack.place.log, calls.ACK, ack)))
+
+    async def nack(
+        self,
+        topic: Topic,
+        definition: Definition,
+        consumer: str,
+        ids: Iterable[str],
+        delay_ms: int | None = None,
+    ) -> None:
+        nacks = [
+            Nack(_place(topic, number, definition), generation, offsets, consumer, delay_ms)
+            for (number, generation), offsets in parse_ids(ids).items()
+        ]
+        ask = self._calls.ask_owner
+        _all_done(await _for_each(nacks, lambda nack: ask(nack.place.log, calls.NACK, nack)))
+
+    async def _ends(self, topic: Topic) -> tuple[int, ...]:
+        found = await _for_each(range(topic.partitions), partial(self._broker.logs.offsets, topic))
+        return tuple(offsets.stable for offsets in _all_done(found, changes=False))
+
+    async def _tell_owners(self, topic: Topic, definition: Definition) -> None:
+        """An owner that misses this finds out by itself, within a second of its next use."""
+
+        def ask(place: Place) -> Awaitable[None]:
+            return self._calls.ask_owner(place.log, calls.SYNC, place)
+
+        await _for_each(_places(topic, definition), ask)
+
+
+def _place(topic: Topic, number: int, definition: Definition) -> Place:
+    return Place.of(topic, topic.partition(number).number, definition)
+
+
+def _places(topic: Topic, definition: Definition) -> list[Place]:
+    return [Place.of(topic, number, definition) for number in range(topic.partitions)]
+
+
+async def _for_each(
+    items: Sequence[T], work: Callable[[T], Awaitable[R]]
+) -> list[R | TierlogError]:
+    results: list[R | TierlogError] = []
+    for at in range(0, len(items), PARTITIONS_AT_ONCE_MAX):
+        results += await outcomes(map(work, items[at : at + PARTITIONS_AT_ONCE_MAX]))
+    return results
+
+
+def _all_done(results: list[R | TierlogError], changes: bool = True) -> list[R]:
+    """A failure is definite only if no partition did its part."""
+    done = [each for each in results if not isinstance(each, TierlogError)]
+    errors = [each for each in results if isinstance(each, TierlogError)]
+    if not errors:
+        return done
+    error = next((each for each in errors if isinstance(each, Invalid | OutcomeUnknown)), errors[0])
+    if changes and done and not isinstance(error, Invalid):
+        raise OutcomeUnknown(f"it was done in some partitions only: {error}")
+    raise error

@@ -1,0 +1,273 @@
+"""All the subscriptions in one partition: their feeds, their timer and their log."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING, Self
+
+from brokers.coordinators.group_shard import read_clock
+from brokers.coordinators.seeds import adopt_seed
+from brokers.coordinators.state_log import StateLog
+from brokers.log.partition import Partition
+from brokers.subscriptions.calls import Place, Standing
+from brokers.subscriptions.dead_letters import Undertaker
+from brokers.subscriptions.definitions import Definitions
+from brokers.subscriptions.feed import Feed
+from brokers.subscriptions.pages import Pages
+from brokers.subscriptions.seeds import CURSOR_FRAMES
+from cursor.members import Now
+from cursor.subscriptions.acks import Cursor, apply
+from cursor.subscriptions.changes import Change, Dropped
+from cursor.subscriptions.dispatch import Dispatcher
+from cursor.subscriptions.errors import UnknownSubscription
+from metadata.settings import UNLIMITED
+from metadata.subscriptions import seed_prefix
+from metadata.topics import load_topic
+from tierlog.errors import NotOwner, TierlogError
+
+if TYPE_CHECKING:
+    from brokers.broker import Broker
+
+TICK_MS = 1000
+TRIM_SECONDS = 10.0
+"""Each trim may end a segment."""
+
+
+class Shard:
+    def __init__(
+        self,
+        broker: "Broker",
+        definitions: Definitions,
+        partition: Partition,
+        log: StateLog[Change],
+    ) -> None:
+        self.partition = partition
+        self.log = log
+        self.feeds: dict[str, Feed] = {}
+        """By the subscription's id."""
+        self.watchers: dict[Callable[[], None], None] = {}
+        """Called when a consumer may have something to get, or the shard has closed."""
+        self._broker = broker
+        self._definitions = definitions
+        self._pages = Pages(partition, broker.runtime, broker.tasks, broker.budget, self.notify)
+        self._undertakers: dict[str, Undertaker] = {}
+        self._syncing = asyncio.Lock()
+        self._tidying = asyncio.Lock()
+        self._reshaped = False
+        """The bucket's copy of the log lacks a subscription, a seek or a deletion."""
+        self._due_ms = 0
+        self._notifying = False
+        self._eager = False
+        """Whether the timer too has work when there is news."""
+        self._trim_at = 0.0
+
+    @classmethod
+    async def load(
+        cls, broker: "Broker", definitions: Definitions, partition: Partition, log: StateLog[Change]
+    ) -> Self:
+        cursors: dict[str, Cursor] = {}
+        await log.replay(CURSOR_FRAMES, lambda change: apply(cursors, change))
+        seed = seed_prefix(partition.id)
+        await adopt_seed(broker.store, seed, CURSOR_FRAMES, log, lambda c: apply(cursors, c))
+        shard = cls(broker, definitions, partition, log)
+        for cursor in cursors.values():
+            shard._feed(cursor)
+        await shard.sync()
+        return shard
+
+    @property
+    def closed(self) -> bool:
+        return self.log.closed or self.partition.closed
+
+    @property
+    def now(self) -> Now:
+        return read_clock(self._broker.runtime.clock)
+
+    def loaded_feed(self, place: Place) -> Feed | None:
+        feed = None if self.closed else self.feeds.get(place.id)
+        return feed if feed and feed.dispatcher.cursor.definition.version >= place.version else None
+
+    async def feed(self, place: Place) -> Feed:
+        """Good until the next `await`: a seek replaces it."""
+        if self.loaded_feed(place) is None:
+            await self.sync()
+        self._check_open()
+        if feed := self.loaded_feed(place):
+            return feed
+        raise UnknownSubscription.named(place.name)
+
+    @contextlib.asynccontextmanager
+    async def changing(self, place: Place) -> AsyncIterator[Feed]:
+        """The block must not wait. When it is left, what it changed is durable."""
+        async with self.log.answering():
+            feed = await self.feed(place)
+            yield feed
+            self.schedule(feed)
+            self.notify()
+
+    async def sync(self) -> None:
+        """Only the store itself, and no view of it, can say that a subscription is gone."""
+        async with self._syncing:
+            current = await self._definitions.current(self.partition.id.topic_id)
+            self._check_open()
+            gone = dict.fromkeys(self.feeds)
+            for definition in current:
+                gone.pop(definition.id, None)
+                if definition.id not in self.feeds:
+                    start = definition.start_offset(self.partition.id.number)
+                    self._record(self._feed(Cursor(definition, definition.id[:8], start)))
+                cursor = self.feeds[definition.id].dispatcher.cursor
+                if cursor.definition.version < definition.version:
+                    cursor.definition = definition
+                    self._record(cursor)
+            for subscription in gone:
+                self.feeds.pop(subscription).retired = True
+                del self._undertakers[subscription]
+                self.log.add(Dropped(subscription))
+                self._reshaped = True
+        self.notify()
+
+    def seek(self, feed: Feed, offset: int) -> int:
+        start, stable, _ = self.partition.offsets
+        old, generation = feed.dispatcher.cursor, self._broker.runtime.new_id()[:8]
+        cursor = Cursor(old.definition, generation, min(max(offset, start), stable))
+        cursor.consumers = old.consumers
+        self._record(self._feed(cursor))
+        self.notify()
+        return cursor.acks.floor
+
+    def standing(self, feed: Feed) -> Standing:
+        feed.skip_deleted()
+        dispatcher, end_offset = feed.dispatcher, self.partition.offsets.stable
+        return Standing(
+            dispatcher.cursor.acks.floor,
+            end_offset,
+            dispatcher.backlog(end_offset),
+            {name: len(consumer.held) for name, consumer in dispatcher.consumers.items()},
+            len(dispatcher.order.waiting),
+            self._undertakers[dispatcher.cursor.id].problem,
+        )
+
+    def backlog(self, end_offset: int) -> int:
+        return max((f.dispatcher.backlog(end_offset) for f in self.feeds.values()), default=0)
+
+    def notify(self) -> None:
+        """Many calls in one turn of the event loop count as one."""
+        if not self._notifying:
+            self._notifying = True
+            asyncio.get_running_loop().call_soon(self._call_watchers)
+
+    def schedule(self, feed: Feed) -> None:
+        """Call it when the feed may have an earlier deadline, or dead letters."""
+        due_ms = feed.dispatcher.due_ms
+        if feed.dispatcher.doomed or (due_ms is not None and due_ms < self._due_ms):
+            self.log.wake.set()
+
+    async def run(self) -> None:
+        chores = self._broker.tasks.every(TICK_MS / 1000, self._tidy)
+        self.partition.on_close(self.log.wake.set)
+        while not self.closed:
+            now = self.now
+            self._tick(now)
+            times_ms = (feed.dispatcher.due_ms for feed in self.feeds.values())
+            self._due_ms = min(
+                (now.steady_ms + TICK_MS, *(ms for ms in times_ms if ms is not None))
+            )
+            await self.log.wake.wait(max(1, self._due_ms - now.steady_ms) / 1000)
+        for feed in self.feeds.values():
+            feed.retired = True
+        self._pages.close()
+        self.partition.unwatch(self.notify)
+        self.notify()
+        async with self._tidying:
+            chores.cancel()
+
+    def _tick(self, now: Now) -> None:
+        settings = self.partition.topic.settings
+        limited = settings.backlog_records != UNLIMITED
+        for feed in self.feeds.values():
+            feed.skip_deleted()
+            if feed.dispatcher.tick(now):
+                self.notify()
+            if limited:
+                # Only reading tells messages from gaps, and from what the filter leaves out.
+                with contextlib.suppress(TierlogError):
+                    feed.read_ahead(now)
+                if settings.drops_oldest:
+                    feed.dispatcher.shed(settings.backlog_records, self.partition.offsets.stable)
+            self._undertakers[feed.dispatcher.cursor.id].attend()
+        self._eager = limited or any(feed.dispatcher.doomed for feed in self.feeds.values())
+        # A watched partition is not let go as idle, which would end every hold on a message.
+        if any(feed.dispatcher.consumers or feed.dispatcher.doomed for feed in self.feeds.values()):
+            self.partition.watch(self.notify)
+        else:
+            self.partition.unwatch(self.notify)
+
+    def _call_watchers(self) -> None:
+        self._notifying = False
+        for watcher in list(self.watchers):
+            watcher()
+        if self._eager:
+            self.log.wake.set()
+
+    async def _tidy(self) -> None:
+        async with self._tidying:
+            if self.closed:
+                return
+            self._pages.expire()
+            with contextlib.suppress(NotOwner):
+                await self._keep_log()
+                await self._delete_acknowledged()
+
+    async def _keep_log(self) -> None:
+        known = self._definitions.known(self.partition.id.topic_id).values()
+        here = (feed.dispatcher.cursor.definition for feed in self.feeds.values())
+        if {(each.id, each.version) for each in known} != {(d.id, d.version) for d in here}:
+            await self.sync()
+        for feed in self.feeds.values():
+            feed.dispatcher.save()
+        if self._reshaped:
+            self._reshaped = False
+            await self.log.compact(self._snapshot)
+        else:
+            await self.log.compact_if_due(self._snapshot)
+
+    async def _delete_acknowledged(self) -> None:
+        topic, now = self.partition.topic, self._broker.runtime.clock.monotonic()
+        if not topic.settings.deletes_acknowledged or now < self._trim_at:
+            return
+        if self._floor() <= self.partition.offsets.start:
+            return
+        self._trim_at = now + TRIM_SECONDS
+        # Records are destroyed on what follows, so it all comes from the store and the bookies.
+        current = (await load_topic(self._broker.store, topic.namespace, topic.name)).topic
+        await self.sync()
+        floor = self._floor()
+        for feed in self.feeds.values():
+            feed.dispatcher.save()
+        await self.log.flush()
+        if current.id == topic.id and current.settings.deletes_acknowledged:
+            await self.partition.trim(min(floor, self._floor()))
+
+    def _floor(self) -> int:
+        return min((feed.dispatcher.cursor.acks.floor for feed in self.feeds.values()), default=0)
+
+    def _snapshot(self) -> list[Change]:
+        return [each for feed in self.feeds.values() for each in feed.dispatcher.cursor.snapshot()]
+
+    def _feed(self, cursor: Cursor) -> Cursor:
+        dispatcher = Dispatcher(cursor, self.log.add, self.now)
+        if old := self.feeds.get(cursor.id):
+            old.retired = True
+        feed = self.feeds[cursor.id] = Feed(dispatcher, self.partition, self._pages, self.notify)
+        self._undertakers[cursor.id] = Undertaker(self._broker, feed)
+        return cursor
+
+    def _record(self, cursor: Cursor) -> None:
+        for change in cursor.snapshot():
+            self.log.add(change)
+        self._reshaped = True
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise NotOwner(f"partition {self.partition.id.number} has left this broker")

@@ -1,0 +1,74 @@
+"""The changes to cursors, as a subscription log stores them. They hold no part of any record.
+
+Each may be applied twice. A snapshot is made of the same changes and takes nothing away, so any
+prefix of it is harmless.
+"""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+from pyroaring import BitMap64
+
+from cursor.subscriptions.definition import Definition
+from tierlog.errors import Corrupt
+
+PACKED_BYTES_MAX = 128 << 10
+
+
+class _Change(Struct, frozen=True, tag_field="is", tag=str.lower, omit_defaults=True):
+    subscription: str
+
+
+class Opened(_Change, frozen=True):
+    """A cursor of another generation is replaced. The definition is here for a restore."""
+
+    definition: Definition
+    generation: str
+    floor: int
+
+
+class Acked(_Change, frozen=True):
+    floor: int
+    offsets: bytes = b""
+
+
+class Failed(_Change, frozen=True):
+    """These messages have now been delivered in vain `times` times."""
+
+    times: int
+    offsets: bytes
+
+
+class Attached(_Change, frozen=True):
+    """All the consumers, the longest present first."""
+
+    consumers: list[str]
+
+
+class Dropped(_Change, frozen=True):
+    pass
+
+
+Change = Opened | Acked | Failed | Attached | Dropped
+
+
+def pack(offsets: BitMap64) -> Iterator[bytes]:
+    """In Roaring's portable 64-bit format, and in pieces that fit a frame."""
+    if not offsets:
+        return
+    offsets.run_optimize()
+    packed = offsets.serialize()
+    if len(packed) <= PACKED_BYTES_MAX:
+        yield packed
+        return
+    low = offsets.copy()
+    low.remove_range(offsets[len(offsets) // 2], offsets.max() + 1)
+    yield from pack(low)
+    yield from pack(offsets - low)
+
+
+def unpack(packed: bytes) -> BitMap64:
+    try:
+        return BitMap64.deserialize(packed) if packed else BitMap64()
+    except ValueError as error:
+        raise Corrupt("a subscription log holds a damaged set of offsets") from error

@@ -1,0 +1,235 @@
+"""One subscription in one partition: its consumers, and each message from reading to its end.
+
+A message is pending from when it is read until it is acknowledged. Meanwhile it is ready, held by
+one consumer, or waiting: for its time, for a back-off, or for the dead-letter topic. Who holds what
+is not stored, so after a takeover every pending message is ready again.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from pyroaring import BitMap64
+
+from cursor.members import Now
+from cursor.subscriptions.acks import Cursor
+from cursor.subscriptions.changes import Acked, Attached, Change, Failed, pack
+from cursor.subscriptions.definition import Settings
+from cursor.subscriptions.errors import ConsumerClosed, StaleEpoch, SubscriptionBusy
+from cursor.subscriptions.orders import order_for
+from cursor.subscriptions.routing import Filter, Headers, deliver_at_ms
+from cursor.subscriptions.timers import Alarms, Leases
+
+CONSUMERS_MAX = 1000
+_CLOSED_KEPT_MAX = 1000
+_SKIP_KEPT_MAX = 1 << 20
+"""A wider run of offsets without a message is read again after a takeover, and not stored."""
+
+
+class Readable(Protocol):
+    @property
+    def offset(self) -> int: ...
+    @property
+    def key(self) -> bytes | None: ...
+    @property
+    def headers(self) -> Headers: ...
+
+
+@dataclass(slots=True)
+class Consumer:
+    seen_ms: int
+    epoch: int = 0
+    held: BitMap64 = field(default_factory=BitMap64)
+
+
+class Dispatcher:
+    """`emit` gets each change that the cursor's log must keep."""
+
+    def __init__(self, cursor: Cursor, emit: Callable[[Change], None], now: Now) -> None:
+        self.cursor = cursor
+        self.consumers = {name: Consumer(now.steady_ms) for name in cursor.consumers}
+        self.pending = BitMap64()
+        self.doomed = BitMap64()
+        """Waiting for the dead-letter topic."""
+        self.read_offset = cursor.acks.next_missing(0)
+        self.order = order_for(self.settings.type)
+        self.order.regroup(cursor.consumers)
+        self._emit = emit
+        self._filter = Filter(self.settings)
+        self._leases, self._alarms = Leases(), Alarms()
+        self._closed: dict[str, None] = {}
+        self._unsaved = BitMap64()
+        self._saved_floor = cursor.acks.floor
+
+    @property
+    def settings(self) -> Settings:
+        return self.cursor.definition.settings
+
+    @property
+    def room(self) -> int:
+        return self.order.pending_max - len(self.pending)
+
+    @property
+    def due_ms(self) -> int | None:
+        times_ms = (self._leases.due_ms, self._alarms.due_ms)
+        return min((ms for ms in times_ms if ms is not None), default=None)
+
+    def backlog(self, end_offset: int) -> int:
+        """An offset that has not been read yet counts as a message."""
+        return len(self.pending) + self.cursor.acks.missing_between(self.read_offset, end_offset)
+
+    def attach(self, name: str, now: Now) -> bool:
+        """Also a sign of life. Returns whether the consumer is new."""
+        if consumer := self.consumers.get(name):
+            consumer.seen_ms = now.steady_ms
+            return False
+        if name in self._closed:
+            raise ConsumerClosed(f"consumer {name!r} has left: use a new name")
+        if len(self.consumers) >= (1 if self.settings.type == "exclusive" else CONSUMERS_MAX):
+            raise SubscriptionBusy(
+                f"the {self.settings.type} subscription {self.cursor.definition.name!r} takes no "
+                f"more consumers: it has {len(self.consumers)}"
+            )
+        self.consumers[name] = Consumer(now.steady_ms)
+        self._regroup()
+        return True
+
+    def detach(self, name: str, now: Now) -> None:
+        """The name is remembered, or a request that was still on its way would attach it again."""
+        self._closed[name] = None
+        if len(self._closed) > _CLOSED_KEPT_MAX:
+            del self._closed[next(iter(self._closed))]
+        if name in self.consumers:
+            self._remove_consumer(name, now, wait_ms=0)
+
+    def enter_epoch(self, name: str, epoch: int) -> bool:
+        """A consumer raises its epoch when a reply was lost. All that it holds then comes again,
+        uncounted, or later messages would overtake the lost ones. Returns whether it did."""
+        consumer = self.consumers[name]
+        if epoch < consumer.epoch:
+            raise StaleEpoch(
+                f"consumer {name!r} has gone on from epoch {epoch} to {consumer.epoch}"
+            )
+        if epoch == consumer.epoch:
+            return False
+        held, consumer.held, consumer.epoch = consumer.held, BitMap64(), epoch
+        self._leases.end(held)
+        self.order.take_back(held, wait=False)
+        return True
+
+    def admit(self, records: Iterable[Readable], end_offset: int, now: Now) -> None:
+        """All the records from `read_offset` to `end_offset`."""
+        acks, failures, limit = self.cursor.acks, self.cursor.failures, self.settings.max_deliveries
+        for record in records:
+            offset = record.offset
+            if offset in acks or not self._filter.takes(record.headers):
+                continue
+            doomed = limit > 0 and failures.of(offset) >= limit
+            delay_ms = deliver_at_ms(record.headers) - now.wall_ms if record.headers else 0
+            self.pending.add(offset)
+            self.order.admit(offset, record.key, wait=doomed or delay_ms > 0)
+            if doomed:
+                self.doomed.add(offset)
+            elif delay_ms > 0:
+                self._alarms.set((offset,), now.steady_ms + delay_ms)
+        skipped = BitMap64()
+        if end_offset - self.read_offset <= _SKIP_KEPT_MAX:
+            skipped.add_range(self.read_offset, end_offset)
+        self.read_offset = end_offset
+        self._settle(skipped - self.pending, 0)
+
+    def deliver(self, name: str, offsets: BitMap64, now: Now) -> None:
+        """They are a prefix of what `order.choose` has just given."""
+        if self.settings.ack_on_delivery:
+            self.ack(offsets)
+            return
+        self.order.hand(name, offsets)
+        self.consumers[name].held |= offsets
+        self._leases.start(offsets, now.steady_ms, self.settings.ack_timeout_ms)
+
+    def ack(self, offsets: BitMap64, floor: int = 0) -> None:
+        """These and all below `floor`, whoever holds them, and even if they were not read yet."""
+        done = self.pending & offsets
+        if self.pending and self.pending.min() < floor:
+            below = self.pending.copy()
+            below.remove_range(floor, max(floor, self.read_offset))
+            done |= below
+        self.pending -= done
+        self.doomed -= done
+        self.order.remove(done)
+        self._leases.end(done)
+        for consumer in self.consumers.values():
+            consumer.held -= done
+        self._settle(offsets, floor)
+        self.save()
+
+    def nack(self, name: str, offsets: BitMap64, now: Now, wait_ms: int | None = None) -> None:
+        """Only what the consumer holds. Without `wait_ms` the back-off applies."""
+        consumer = self.consumers.get(name)
+        if consumer is None or not (failed := consumer.held & offsets):
+            return
+        consumer.held -= failed
+        self._leases.end(failed)
+        for before, some in self.cursor.failures.split(failed):
+            times = before + 1
+            self.cursor.failures.set(some, times)
+            for packed in pack(some):
+                self._emit(Failed(self.cursor.id, times, packed))
+            doomed = 0 < self.settings.max_deliveries <= times
+            delay_ms = self.settings.wait_ms(times) if wait_ms is None else wait_ms
+            self.order.take_back(some, wait=doomed or delay_ms > 0)
+            if doomed:
+                self.doomed |= some
+            elif delay_ms:
+                self._alarms.set(some, now.steady_ms + delay_ms)
+
+    def tick(self, now: Now) -> bool:
+        """Returns whether anything happened."""
+        oldest_ms = now.steady_ms - self.settings.consumer_timeout_ms
+        lost = [name for name, consumer in self.consumers.items() if consumer.seen_ms < oldest_ms]
+        for name in lost:
+            self._remove_consumer(name, now, wait_ms=None)
+        if expired := self._leases.expired(now.steady_ms):
+            for name in self.consumers:
+                self.nack(name, expired, now)
+        if due := self._alarms.ring(now.steady_ms):
+            self.order.resume(due)
+        self._alarms.prune(self.order.waiting)
+        return bool(lost or expired or due)
+
+    def shed(self, limit: int, end_offset: int) -> None:
+        """Drop the oldest messages over the limit. Unread ones count only if none can be read."""
+        if self.room > 0:
+            excess = len(self.pending) - limit
+        else:
+            excess = min(self.backlog(end_offset) - limit, len(self.pending))
+        if excess > 0:
+            self.ack(BitMap64(), self.pending[excess - 1] + 1)
+
+    def save(self) -> None:
+        """Emit what is settled. What was only skipped can wait for the next call."""
+        floor, unsaved = self.cursor.acks.floor, self._unsaved
+        unsaved.remove_range(0, floor)
+        if unsaved or floor > self._saved_floor:
+            self._unsaved, self._saved_floor = BitMap64(), floor
+            for packed in [*pack(unsaved)] or [b""]:
+                self._emit(Acked(self.cursor.id, floor, packed))
+
+    def _settle(self, offsets: BitMap64, floor: int) -> None:
+        cursor = self.cursor
+        cursor.acknowledge(offsets, floor)
+        self._unsaved |= offsets
+        self.read_offset = cursor.acks.next_missing(self.read_offset)
+        cursor.acknowledge(BitMap64(), self.pending.min() if self.pending else self.read_offset)
+
+    def _remove_consumer(self, name: str, now: Now, wait_ms: int | None) -> None:
+        self.nack(name, self.consumers[name].held, now, wait_ms)
+        del self.consumers[name]
+        self._regroup()
+
+    def _regroup(self) -> None:
+        """The next owner must know who is first, and who has which keys."""
+        self.order.regroup(list(self.consumers))
+        if self.settings.type != "shared":
+            self.cursor.consumers = list(self.consumers)
+            self._emit(Attached(self.cursor.id, self.cursor.consumers))

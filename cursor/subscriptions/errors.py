@@ -1,0 +1,23 @@
+"""Why a subscription refuses a consumer."""
+
+from tierlog.errors import AlreadyExists, Invalid, NotFound
+
+
+class UnknownSubscription(NotFound):
+    code = "unknown_subscription"
+
+    @classmethod
+    def named(cls, name: str) -> "UnknownSubscription":
+        return cls(f"the topic has no subscription {name!r}")
+
+
+class SubscriptionBusy(AlreadyExists):
+    code = "subscription_busy"
+
+
+class ConsumerClosed(Invalid):
+    code = "consumer_closed"
+
+
+class StaleEpoch(Invalid):
+    code = "stale_epoch"

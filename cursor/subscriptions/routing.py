@@ -1,0 +1,78 @@
+"""What a record's headers say: whether a subscription wants it, and from when."""
+
+from collections.abc import Sequence
+
+from cursor.subscriptions.definition import Settings
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+ROUTING_KEY = "routing-key"
+DELIVER_AT = "deliver-at-ms"
+ROUTING_KEY_BYTES_MAX = 255
+"""As in AMQP. A longer one matches no pattern."""
+_TIME_DIGITS_MAX = 18
+
+
+class Pattern:
+    """Words between dots, where `*` stands for one word and `#` for any number.
+
+    Bit n of a state says that the first n words of the pattern can match what was read. That takes
+    one step for each word of the key, however many `#` there are.
+    """
+
+    def __init__(self, pattern: str) -> None:
+        self._bits: dict[bytes, int] = {}
+        self._end = 1
+        for word in _words(pattern.encode()):
+            if word != b"#" or not self._bits.get(word, 0) & self._end >> 1:
+                self._bits[word] = self._bits.get(word, 0) | self._end
+                self._end <<= 1
+        self._stars, self._hashes = self._bits.pop(b"*", 0), self._bits.pop(b"#", 0)
+
+    def matches(self, words: Sequence[bytes]) -> bool:
+        state = 1 | (1 & self._hashes) << 1
+        for word in words:
+            state = (state & (self._stars | self._bits.get(word, 0))) << 1 | state & self._hashes
+            state |= (state & self._hashes) << 1
+            if not state:
+                break
+        return bool(state & self._end)
+
+
+class Filter:
+    """With neither routing keys nor headers it takes everything. With both, both must match."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._patterns = [Pattern(pattern) for pattern in settings.routing_keys]
+        self._headers = [
+            (name, None if text is None else text.encode())
+            for name, text in settings.headers.items()
+        ]
+        self._combine = all if settings.match == "all" else any
+
+    def takes(self, headers: Headers) -> bool:
+        if self._patterns:
+            key = _last(headers, ROUTING_KEY) or b""
+            if len(key) > ROUTING_KEY_BYTES_MAX:
+                return False
+            words = _words(key)
+            if not any(pattern.matches(words) for pattern in self._patterns):
+                return False
+        return not self._headers or self._combine(
+            any(name == wanted and value in (None, given) for name, given in headers)
+            for wanted, value in self._headers
+        )
+
+
+def deliver_at_ms(headers: Headers) -> int:
+    """0 unless the header is there and holds a time in decimal digits."""
+    text = _last(headers, DELIVER_AT)
+    return int(text) if text and len(text) <= _TIME_DIGITS_MAX and text.isdigit() else 0
+
+
+def _last(headers: Headers, wanted: str) -> bytes | None:
+    return next((value for name, value in reversed(headers) if name == wanted), None)
+
+
+def _words(key: bytes) -> list[bytes]:
+    return key.split(b".") if key else []

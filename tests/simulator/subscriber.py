@@ -1,0 +1,118 @@
+"""A consumer that calls a broker's subscriptions as the HTTP routes do, and retries as the client
+does."""
+
+import asyncio
+
+from brokers.subscriptions.ids import message_id
+from tests.simulator.client import Client
+from tierlog.client.subscription_messages import Subscribe
+from tierlog.errors import OutcomeUnknown, Unavailable
+
+
+class Subscriber:
+    def __init__(self, world, topic, subscription="workers", name=None, broker=None):
+        self.world = world
+        self.topic = topic
+        self.subscription = subscription
+        self.name = name or f"consumer-{world.random.getrandbits(32):x}"
+        self.client = Client(world, topic, broker=broker)
+        self.epoch = 0
+        self.asked_at = 0
+        """When the latest request for messages was sent."""
+
+    @classmethod
+    async def attached(cls, world, topic, subscription="workers", **settings):
+        subscriber = cls(world, topic, subscription)
+        await subscriber.ensure(**{"start": "earliest", **settings})
+        await subscriber.attach()
+        return subscriber
+
+    async def ensure(self, **settings):
+        wanted = Subscribe(**settings)
+        return await self.client.insist(
+            lambda: self._on_broker(lambda s, topic: s.ensure(topic, self.subscription, wanted))
+        )
+
+    async def attach(self):
+        await self.insist(lambda s, *where: s.attach(*where, self.name))
+
+    async def detach(self):
+        await self.insist(lambda s, *where: s.detach(*where, self.name))
+
+    async def heartbeat(self):
+        await self.once(lambda s, *where: s.receiver(*where, self.name).heartbeat())
+
+    async def receive(self, limit=100, wait=0.5, lose_reply=False):
+        async def attempt():
+            nonlocal lose_reply
+            epoch, self.asked_at = self.epoch, self.world.loop.now
+            try:
+                got = await self.once(
+                    lambda s, *where: s.receiver(*where, self.name).receive(
+                        epoch, limit, wait, lambda: False
+                    ),
+                    wait,
+                )
+                if lose_reply:
+                    lose_reply = False
+                    raise OutcomeUnknown("the reply was lost")
+            except OutcomeUnknown:
+                self.epoch += 1
+                raise
+            return got
+
+        return await self.client.insist(attempt)
+
+    async def drain(self, limit=1000):
+        got = []
+        while more := await self.receive(limit):
+            got += more
+        return got
+
+    async def ack(self, *messages, cumulative=False):
+        ids = [message_id(message) for message in messages]
+        await self.insist(lambda s, *where: s.ack(*where, ids, cumulative))
+
+    async def nack(self, *messages, delay_ms=None):
+        ids = [message_id(message) for message in messages]
+        await self.insist(lambda s, *where: s.nack(*where, self.name, ids, delay_ms))
+
+    async def seek(self, offset=None, time_ms=None):
+        numbers = range(self.topic.partitions)
+        return await self.insist(lambda s, *where: s.seek(*where, numbers, offset, time_ms))
+
+    async def describe(self):
+        return await self.insist(lambda s, *where: s.describe(*where))
+
+    async def delete(self):
+        await self.insist(lambda s, *where: s.delete(*where))
+
+    async def insist(self, work):
+        return await self.client.insist(lambda: self.once(work))
+
+    async def once(self, work, wait=0):
+        async def found(subscriptions, topic):
+            definition = await subscriptions.definitions.find(topic, self.subscription)
+            return await work(subscriptions, topic, definition)
+
+        return await self._on_broker(found, wait)
+
+    async def _on_broker(self, work, wait=0):
+        machine = self.client.broker
+        if (broker := machine.server) is None:
+            raise Unavailable(f"{machine.host} is down")
+
+        async def request():
+            topic = await broker.topics.find(self.topic.namespace, self.topic.name)
+            return await work(broker.subscriptions, topic)
+
+        task = machine.call(request())
+        task.add_done_callback(lambda done: done.cancelled() or done.exception())
+        # A frozen or dead process runs no callback, so the task cannot be awaited.
+        deadline, pause = self.world.loop.now + wait + 10, 0.001
+        while not task.done() and machine.server is broker and self.world.loop.now < deadline:
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, 0.1)
+        if not task.done() or task.cancelled():
+            raise OutcomeUnknown(f"no reply from {machine.host}")
+        return task.result()

@@ -1,0 +1,120 @@
+"""Consumers of one subscription that come, go, vanish, lose replies and reject messages.
+
+Every message must end acknowledged or dead-lettered, none may come again once its acknowledgement
+is confirmed, and none may overtake an earlier one of its key.
+"""
+
+import asyncio
+import contextlib
+from collections import defaultdict
+
+from cursor.subscriptions.errors import StaleEpoch, SubscriptionBusy
+from metadata.subscriptions import cursor_log
+from tests.simulator.client import Client
+from tests.simulator.kafka_workload import KafkaWorkload
+from tests.simulator.subscriber import Subscriber
+from tests.simulator.world import check
+from tierlog.records.plain import Record, encode_batch
+
+KEYS = 4
+TYPES = ("key_shared", "key_shared", "key_shared", "shared", "failover", "exclusive")
+
+
+class SubscriptionWorkload(KafkaWorkload):
+    def __init__(self, world):
+        super().__init__(world)
+        self.type = self.random.choice(TYPES)
+        self.by_key = defaultdict(list)
+        """Each key's values, in the order of the log."""
+        self.ack_sent, self.confirmed_at = set(), {}
+        self.overtaken = {}
+        """Only a dead letter may be."""
+        self.dead_letters = None
+
+    def targets(self):
+        partitions = self.topic.partition_ids()
+        return [*partitions, *map(cursor_log, partitions)]
+
+    def clients(self):
+        return [self._run_all()]
+
+    async def finish(self):
+        last = Subscriber(self.world, self.topic)
+        deadline = self.world.loop.now + 120
+        while any(getattr(each, "backlog", 1) for each in await last.describe()):
+            check(self.world.loop.now < deadline, "no progress: the backlog stays")
+            with contextlib.suppress(SubscriptionBusy):
+                await self._handle(last, {}, faithful=True)
+            await asyncio.sleep(0.2)
+        dead = {each.value for each in await Client(self.world, self.dead_letters).read_all()}
+        written = {value for values in self.by_key.values() for value in values}
+        lost = sorted(written - self.ack_sent - dead)
+        check(written and not lost, f"neither acknowledged nor dead-lettered: {lost}")
+        for earlier, later in self.overtaken.items():
+            check(earlier in dead, f"{later} overtook {earlier}")
+
+    async def _run_all(self):
+        self.dead_letters = await self.world.create_topic("dead")
+        await Subscriber(self.world, self.topic).ensure(
+            start="earliest",
+            type=self.type,
+            ack_timeout_ms=self.random.choice((2000, 60_000)),
+            consumer_timeout_ms=3000,
+            backoff_ms=self.random.choice((0, 100)),
+            max_deliveries=self.random.choice((4, 8)),
+            dead_letter_topic="dead",
+        )
+        producers = [self._produce(number) for number in range(self.partitions)]
+        await asyncio.gather(*producers, *(self._supervise() for _ in range(3)))
+
+    async def _produce(self, number):
+        client, sequence = Client(self.world, self.topic, number), 0
+        while await self.pause(0.5):
+            records = []
+            for index in range(sequence, sequence + self.random.randint(1, 4)):
+                key = b"%d-%d" % (number, self.random.randrange(KEYS))
+                mark = b"poison" if self.random.random() < 0.05 else b"good"
+                records.append(Record(key, b"%b %d %b" % (key, index, mark)))
+                self.by_key[key].append(records[-1].value)
+            batch = encode_batch(records, producer_id=1, producer_epoch=0, base_sequence=sequence)
+            await client.insist(lambda batch=batch: client.append(batch))
+            sequence += len(records)
+
+    async def _supervise(self):
+        while await self.pause(0.7):
+            consumer, held = Subscriber(self.world, self.topic), {}
+            with contextlib.suppress(SubscriptionBusy, StaleEpoch):
+                await consumer.attach()
+                while self.random.random() > 0.12 and await self.pause(0.2):
+                    await self._handle(consumer, held)
+                if self.random.random() < 0.7:
+                    await consumer.detach()
+
+    async def _handle(self, consumer, held, faithful=False):
+        random, epoch, limit = self.random, consumer.epoch, self.random.randint(1, 6)
+        messages = await consumer.receive(limit, lose_reply=not faithful and random.random() < 0.1)
+        check(len(messages) <= limit, "a consumer got more than it asked for")
+        if consumer.epoch != epoch:
+            held.clear()
+        for message in messages:
+            self._check(message, consumer, held)
+            held[message.value] = message
+        done = [each for each in held.values() if faithful or random.random() < 0.6]
+        good = [each for each in done if b"good" in each.value and random.random() < 0.9]
+        if good:
+            self.ack_sent.update(each.value for each in good)
+            await consumer.ack(*good)
+            for each in good:
+                self.confirmed_at.setdefault(each.value, self.world.loop.now)
+        if bad := [each for each in done if each not in good]:
+            await consumer.nack(*bad)
+        for each in done:
+            del held[each.value]
+
+    def _check(self, message, consumer, held):
+        confirmed_at = self.confirmed_at.get(message.value, consumer.asked_at)
+        check(confirmed_at >= consumer.asked_at, f"{message.value} comes after its acknowledgement")
+        values = self.by_key[message.key]
+        for earlier in values[: values.index(message.value)] if self.type != "shared" else ():
+            if earlier not in held and earlier not in self.ack_sent:
+                self.overtaken[earlier] = message.value
