@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from tierlog.client.messages import (
     RECORDS_PER_REQUEST_MAX,
@@ -39,7 +39,7 @@ class NewEvent(Request, frozen=True, kw_only=True):
     """Without `timestamp_ms` the event gets the broker's time."""
 
     value: Data
-    headers: list[Header] = []
+    headers: list[Header] = field(default_factory=list)
     timestamp_ms: Int64 | None = None
 
 
