@@ -2,6 +2,9 @@
 
 from collections import defaultdict
 
+import msgspec
+
+from brokers.http import idempotency
 from brokers.http.route import TOPIC, Call, Route
 from brokers.log.errors import TooLarge
 from metadata.cluster import allocate_producer_ids
@@ -32,7 +35,10 @@ async def produce(call: Call) -> Produced:
         topic.partition(request.partition)
     elif request.producer:
         raise Invalid("`producer` needs `partition`, since sequences count within one")
-    keyless = broker.runtime.random.randrange(topic.partitions)
+    request_id, keyless = b"", broker.runtime.random.randrange(topic.partitions)
+    if idempotency.HEADER in call.request.headers:
+        request_id = await broker.runtime.blocking(_request_id, call, request)
+        keyless = int.from_bytes(request_id) % topic.partitions  # A repeat must go the same way.
     numbers, batches = await broker.runtime.blocking(
         _encode, request, topic, keyless, broker.runtime.clock.now_ms()
     )
@@ -42,12 +48,16 @@ async def produce(call: Call) -> Produced:
         _check_size(topic, batch)
         if topic.settings.validates_values:
             await broker.schemas.check(topic, batch)
-    next_offsets = await _append(call, topic, batches)
+    next_offsets = await _append(call, topic, batches, request_id)
     positions = []
     for number in numbers:
         positions.append(Position(number, next_offsets[number]))
         next_offsets[number] += 1
     return Produced(positions)
+
+
+def _request_id(call: Call, request: Produce) -> bytes:
+    return idempotency.request_id(call, msgspec.json.encode(request))
 
 
 def _encode(
@@ -86,9 +96,13 @@ def _check_size(topic: Topic, batch: Batch) -> None:
         )
 
 
-async def _append(call: Call, topic: Topic, batches: dict[int, Batch]) -> dict[int, int]:
+async def _append(
+    call: Call, topic: Topic, batches: dict[int, Batch], request_id: bytes
+) -> dict[int, int]:
     """Each batch's first offset. A failure is definite only if no partition took its batch."""
-    results = await outcomes(call.broker.logs.append(topic, *each) for each in batches.items())
+    results = await outcomes(
+        call.broker.logs.append(topic, *each, request_id) for each in batches.items()
+    )
     offsets, failures = {}, []
     for number, result in zip(batches, results, strict=True):
         if isinstance(result, TierlogError):
@@ -104,5 +118,13 @@ async def _append(call: Call, topic: Topic, batches: dict[int, Batch]) -> dict[i
 
 ROUTES = [
     Route("POST", "/v1/producers", new_producer, "Get an id for safe retries", ProducerId),
-    Route("POST", TOPIC + "/records", produce, "Write records", Produced, Produce),
+    Route(
+        "POST",
+        TOPIC + "/records",
+        produce,
+        "Write records",
+        Produced,
+        Produce,
+        headers=idempotency.DESCRIBED,
+    ),
 ]
