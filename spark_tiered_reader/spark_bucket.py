@@ -13,12 +13,15 @@ from tierlog.errors import Unavailable
 _log = logging.getLogger("spark_tiered_reader")
 _without_s3a: WeakSet[SparkSession] = WeakSet()
 
-_ATTEMPTS_MAX = 4
+_ATTEMPTS_MAX = 6
 _GLOBS_MAX = 30
 """Past 32 paths Spark starts one more job, only to list them."""
 _KEYS_PER_GLOB_MIN = 8
 _GLOB_CHARACTER = re.compile(r"[\\\[\]{}*?]")
 _NO_S3A = re.compile(r"S3AFileSystem not found|NoClassDefFoundError: (com|software)/amazon")
+_MAYBE_REPLACED = re.compile(r"RemoteFileChangedException|FAILED_READ_FILE")
+"""S3A gives up on an object that is replaced while it reads. Hadoop 3.5 reports a bare I/O error,
+which only Spark's own wrapping tells apart from a store that cannot be reached."""
 
 
 class SparkBucket:
@@ -47,7 +50,8 @@ class SparkBucket:
         return self._bucket.get(keys)
 
     def _get_with_retries(self, keys: Sequence[str]) -> dict[str, bytes]:
-        for _ in range(_ATTEMPTS_MAX):
+        attempts = 0
+        while True:
             try:
                 return self._load(keys)
             except Exception as error:  # Py4J and Spark Connect each have their own kinds
@@ -57,11 +61,10 @@ class SparkBucket:
                     return self._bucket.get(keys)
                 if "PATH_NOT_FOUND" in text:
                     return {}
-                # S3A gives up on an object that is replaced while it reads.
-                if "RemoteFileChangedException" not in text:
-                    cause = next(iter(re.findall(r"\w+(?:Exception|Error): .*", text)), text)
+                attempts += 1
+                if attempts == _ATTEMPTS_MAX or not _MAYBE_REPLACED.search(text):
+                    cause = [text, *re.findall(r"\w+(?:Exception|Error): .*", text)][-1]
                     raise Unavailable(f"Spark cannot read {self._bucket.root}: {cause}") from error
-        raise Unavailable(f"the manifests in {self._bucket.root} keep changing; try again")
 
     def _load(self, keys: Sequence[str]) -> dict[str, bytes]:
         files = self._spark.read.format("binaryFile").options(

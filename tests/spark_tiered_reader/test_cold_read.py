@@ -7,6 +7,8 @@ import pytest
 from pyspark.sql import functions as sql
 
 import spark_tiered_reader as tiered
+from spark_tiered_reader.spark_bucket import SparkBucket
+from tests.harness.s3_proxy import S3Proxy
 from tests.spark_tiered_reader.stores import StoredTopic, offsets, physical_plan, positions
 from tierlog.cold.progress import HotPartition
 from tierlog.errors import Corrupt, Invalid, NotFound, OffsetOutOfRange, Unavailable
@@ -59,6 +61,32 @@ def test_s3_is_reached_with_sparks_own_settings(spark, s3, monkeypatch):
     topic.fill(range(2))
     monkeypatch.setattr("spark_tiered_reader.bucket.Bucket._s3", None)
     assert offsets(read(spark, topic)) == [0, 1]
+
+
+def test_a_manifest_that_is_replaced_while_spark_reads_it_is_read_again(
+    spark, s3, s3_server, monkeypatch
+):
+    topic, failures, load = StoredTopic(s3), [], SparkBucket._load
+    files = topic.fill(range(2))
+
+    def noting_failures(bucket, keys):
+        try:
+            return load(bucket, keys)
+        except Exception as error:
+            failures.append(error)
+            raise
+
+    def replace_manifest(request):
+        is_manifest = request.target.endswith(topic.partition().manifest_key)
+        if request.method == "GET" and is_manifest and not failures:
+            topic.commit(files, version=len(proxy.requests))
+
+    monkeypatch.setattr(SparkBucket, "_load", noting_failures)
+    with S3Proxy(s3_server) as proxy:
+        proxy.before = replace_manifest
+        spark.conf.set(f"fs.s3a.bucket.{s3.split('/')[2]}.endpoint", proxy.endpoint)
+        assert offsets(read(spark, topic)) == [0, 1]
+    assert len(failures) == 1
 
 
 def test_names_that_spark_would_hide_or_take_for_globs_are_read(spark, s3, tmp_path):
