@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 import pyarrow as pa
-from pyspark.sql import Column, types
-from pyspark.sql import functions as sql
+from pyspark.sql import types
 
 from tierlog.errors import NewerFormat
+from tierlog.names import check_name
 from tierlog.records.row import SCHEMA
 
 STORED = {
@@ -44,10 +44,12 @@ def visible_schema(typed: Iterable[pa.Field]) -> pa.Schema:
     return pa.schema(map(_loosened, [*raw, *typed]))
 
 
-def visible_columns(topic: str) -> list[Column]:
-    """The untyped columns, from a scan of the files."""
+def visible_columns(topic: str) -> list[str]:
+    """The untyped columns, from a scan of the files. They are SQL text, because each `Column`
+    takes some twenty calls to the JVM."""
+    check_name(topic)
     return [
-        (sql.col(stored) if stored else sql.lit(topic)).alias(name)
+        f"`{stored}` AS `{name}`" if stored else f"'{topic}' AS `{name}`"
         for name, stored in STORED.items()
     ]
 

@@ -6,7 +6,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as sql
 
-from spark_tiered_reader.columns import RAW_FIELDS, spark_schema, spark_type, visible_columns
+from spark_tiered_reader.columns import RAW_FIELDS, spark_schema, visible_columns
 from spark_tiered_reader.fetcher import Fetcher
 from spark_tiered_reader.plan import Piece
 from spark_tiered_reader.spark_bucket import SparkBucket
@@ -37,7 +37,7 @@ def scan_files(
             group = groups.setdefault((layouts[version], piece.is_whole_file), (version, []))
             group[1].append(piece)
 
-    scans = []
+    scans, typed = [], spark_schema(source.typed_fields())
     for (_, whole), (version, members) in groups.items():
         paths = [bucket.path(source.file_key(piece)) for piece in members]
         try:
@@ -48,13 +48,11 @@ def scan_files(
             raise
         if not whole:
             scan = scan.where(_within(members))
-        typed = []
-        for field in source.typed_fields():
-            column, current = sql.col(field.name), spark_type(field.type)
+        for field in typed:
             # Even a needless cast could keep Spark from pruning nested fields.
-            same = schemas[version][field.name].dataType == current
-            typed.append(column if same else column.cast(current).alias(field.name))
-        scans.append(scan.select(*visible_columns(source.topic), *typed))
+            if schemas[version][field.name] != field:
+                scan = scan.withColumn(field.name, sql.col(field.name).cast(field.dataType))
+        scans.append(scan.selectExpr(*visible_columns(source.topic), *typed.names))
     return scans
 
 
