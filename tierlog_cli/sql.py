@@ -51,7 +51,7 @@ def sql(query: str, store: str, form: str, **reach: Any) -> None:
         import spark_tiered_reader as tiered
         from spark_tiered_reader.tables import query_topics
     except ModuleNotFoundError as error:
-        raise Invalid(f"{error.name} is missing: pip install 'tierlog[spark]'") from None
+        raise Invalid(f"{error.name} is missing: in the clone, pip install '.[spark]'") from None
     try:
         with _spark(store) as spark:
             result = query_topics(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -16,7 +17,7 @@ from tests.harness.spark import QUICK_JVM
 from tests.spark_tiered_reader.live import LiveTopic
 from tests.spark_tiered_reader.test_typed import NOTE, avro_number, record
 
-pytestmark = pytest.mark.xdist_group("spark")
+pytestmark = [pytest.mark.xdist_group("spark"), pytest.mark.timeout(900)]
 
 SPARK_HOME = Path(pyspark.__file__).parent
 TWO_EXECUTORS = "local-cluster[2,1,1024]"
@@ -59,17 +60,17 @@ def run(command, folder, **environment):
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
-        timeout=280,
+        timeout=780,
     )
-    assert done.returncode == 0, done.stdout[-6000:]
+    causes = re.findall(r"^\S*(?:Exception|Error): .*", done.stdout, re.MULTILINE)
+    assert done.returncode == 0, "\n".join([*causes[:5], done.stdout[-6000:]])
     return done.stdout
 
 
 def submit(folder, *arguments):
     command = [SPARK_HOME / "bin" / "spark-submit", "--master", TWO_EXECUTORS, *SETTINGS]
-    # The workers would otherwise keep their files inside PySpark's own folder.
-    places = {"PYSPARK_PYTHON": sys.executable, "SPARK_WORKER_DIR": str(folder / "workers")}
-    return run([*command, *arguments], folder, **ON_LOOPBACK, **places)
+    # The executors' logs are in SPARK_HOME/work: this master takes no other folder.
+    return run([*command, *arguments], folder, **ON_LOOPBACK, PYSPARK_PYTHON=sys.executable)
 
 
 def with_s3a():
@@ -78,7 +79,9 @@ def with_s3a():
 
 def check_orders(node, folder, execute):
     """Run READ_ORDERS on files of two schemas and a tail. Returns what it says of itself."""
-    topic, copy = LiveTopic(node, name="orders"), LiveTopic(node, name="copy")
+    # The tail must stay hot, however long Spark takes to start.
+    topic = LiveTopic(node, name="orders", config={"segment.ms": "3600000"})
+    copy = LiveTopic(node, name="copy")
     old = topic.register(record({"name": "id", "type": "int"}), "AVRO")
     topic.produce([old + avro_number(0), old + avro_number(1)], key=b"k")
     topic.offload()
@@ -142,7 +145,7 @@ def test_a_spark_connect_client_needs_no_access_to_s3(s3_node, tmp_path):
     }
     environment = {**ON_LOOPBACK, "PYSPARK_PYTHON": sys.executable}
     with Process(command, tmp_path / "connect.log", environment) as connect:
-        connect.wait_until(lambda: is_listening(port))
+        connect.wait_until(lambda: is_listening(port), seconds=600)
         _, files, notes = check_orders(
             s3_node, tmp_path, lambda *job: run([sys.executable, *job], tmp_path, **client)
         )
@@ -150,7 +153,6 @@ def test_a_spark_connect_client_needs_no_access_to_s3(s3_node, tmp_path):
 
 
 @pytest.mark.long
-@pytest.mark.timeout(900)
 @pytest.mark.parametrize("on_s3", [False, True])
 def test_batch_reads_and_writes_work_on_spark_3_5(spark_3_python, s3, tmp_path, on_s3):
     with Standalone(tmp_path / "node", s3 if on_s3 else None) as node:

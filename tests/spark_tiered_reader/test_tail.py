@@ -101,10 +101,12 @@ def test_instants_match_in_three_time_zones_around_a_clock_change(spark, server)
     spark.conf.set("spark.sql.session.timeZone", "America/New_York")
     try:
         frame = topic.read(spark, start_time=instants[1], end_time="2026-11-01T02:00-05:00")
-        found = frame.select(sql.unix_millis("timestamp")).collect()
+        # In the session's zone, and pushed down to Parquet.
+        filtered = topic.read(spark).where("timestamp >= '2026-11-01 02:00'")
+        found = frame.union(filtered).select(sql.unix_millis("timestamp")).collect()
     finally:
         spark.conf.set("spark.sql.session.timeZone", "UTC")
-    assert [time_ms for (time_ms,) in found] == 2 * times_ms[1:4]
+    assert [time_ms for (time_ms,) in found] == 2 * times_ms[1:4] + 2 * times_ms[4:]
 
 
 def test_a_topic_made_anew_shares_no_rows_with_the_old_one(spark, server):
