@@ -15,6 +15,8 @@ from confluent_kafka import Producer
 
 from benchmarks.harness import Bench, Result
 from benchmarks.probe import REST_SECONDS, Acknowledgements, Probe
+from metadata.nodes import choose
+from tests.faults.watching import healthy
 from tests.harness.cluster import Cluster
 from tests.harness.waiting import eventually
 from tierlog.client.connection import Connection
@@ -27,6 +29,7 @@ LEASE_SECONDS = 4
 CRASH_MS_MAX = (LEASE_SECONDS + 1) * 1000
 MOVE_MS_MAX = 250
 _QUIET_WRITES = 20
+_SETTLE_SECONDS_MAX = 120
 
 
 def run(bench: Bench) -> Iterator[Result]:
@@ -43,15 +46,16 @@ def run(bench: Bench) -> Iterator[Result]:
 def _by_probe(cluster: Cluster, probe: Probe, rounds: int) -> Iterator[Result]:
     """The second of two brokers comes and goes, and about half of the partitions move with it."""
     broker = cluster.brokers[1]
-    probe.wait_for_all()
-    shared = list(probe.served_by)
+    addresses = {str(b["id"]): b["kafka_address"] for b in healthy(cluster)["brokers"]}
+    topic_id = cluster.get(f"/v1/topics/{TOPIC}")["id"]
+    shared = [addresses[choose(f"{topic_id}/{n}", addresses) or ""] for n in range(PARTITIONS)]
     alone = [cluster.brokers[0].kafka_address] * PARTITIONS
-    assert shared != alone
+    eventually(lambda: probe.served_by == shared, _SETTLE_SECONDS_MAX)
 
     def pause_ms(event: Callable[[], object], layout: list[str]) -> float:
         began = time.monotonic()
         event()
-        eventually(lambda: probe.served_by == layout, 60)
+        eventually(lambda: probe.served_by == layout, _SETTLE_SECONDS_MAX)
         probe.wait_for_all()
         return 1000 * probe.longest_gap(began)
 
@@ -92,7 +96,7 @@ def _by_client(cluster: Cluster, rounds: int) -> Iterator[Result]:
         return any(o["kafka_address"] == broker.kafka_address and o["partitions"] for o in owners)
 
     def pause_ms(event: Callable[[], object]) -> float:
-        eventually(owns_some)
+        eventually(owns_some, _SETTLE_SECONDS_MAX)
         for _ in range(_QUIET_WRITES):
             acknowledged.wait_for_all()
         began = time.monotonic()
