@@ -28,9 +28,9 @@ def start_load(start_cluster):
     """Creates a topic, and writes to it until the test ends or verifies."""
     with contextlib.ExitStack() as stack:
 
-        def start(cluster, partitions, seed=0, **config):
+        def start(cluster, partitions, **config):
             topic = new_topic(cluster.bootstrap, partitions, **config)
-            ledger = stack.enter_context(Ledger(cluster, topic, partitions, seed))
+            ledger = stack.enter_context(Ledger(cluster, topic, partitions))
             ledger.wait_for_writes()
             return ledger
 

@@ -25,12 +25,12 @@ _REST_SECONDS = 0.05
 class Ledger:
     """The producer is idempotent and never gives up, so the log must equal what it has sent."""
 
-    def __init__(self, cluster, topic, partitions, seed=0):
+    def __init__(self, cluster, topic, partitions):
         self.cluster, self.topic, self.partitions = cluster, topic, partitions
         self.sent = [[] for _ in range(partitions)]
         self.acknowledged = [[] for _ in range(partitions)]
         self.errors = []
-        self._random = Random(seed)
+        self._random = Random(0)
         self._stop = threading.Event()
         self._thread = threading.Thread(target=self._write, daemon=True)
         # By default the client waits a minute for a frozen broker, and backs off for seconds.

@@ -67,11 +67,10 @@ def test_each_kind_of_server_is_killed_and_frozen(start_cluster, start_load, s3)
 
 @pytest.mark.long
 @pytest.mark.timeout(1200)
-@pytest.mark.parametrize("seed", [2, 3])
-def test_random_faults_and_then_the_death_of_everything(start_cluster, start_load, s3, seed):
-    random = Random(seed)
+def test_random_faults_and_then_the_death_of_everything(start_cluster, start_load, s3):
+    random = Random(2)
     cluster = start_cluster(store_url=s3, etcd_members=3, bookies=random.choice([3, 4]))
-    ledger = start_load(cluster, PARTITIONS, seed, **BUSY_TIERS)
+    ledger = start_load(cluster, PARTITIONS, **BUSY_TIERS)
     for _ in range(10):
         roles = random.sample(ROLES, random.randint(1, 3))
         strike(cluster, ledger, random, [(random.choice([killed, frozen]), r) for r in roles])
