@@ -89,7 +89,7 @@ class Feed:
             return False
         dispatcher = self.dispatcher
         if page := self._pages.get(dispatcher.read_offset):
-            first = page.index(dispatcher.read_offset)
+            first = page.place(dispatcher.read_offset)
             end = first + min(dispatcher.room, RECORDS_PER_STEP_MAX)
             end_offset = page.records[end].offset if end < len(page.records) else page.end_offset
             dispatcher.admit(page.records[first:end], end_offset, now)

@@ -31,11 +31,11 @@ class Page(NamedTuple):
     records: list[Record]
     size_bytes: int
 
-    def index(self, offset: int) -> int:
+    def place(self, offset: int) -> int:
         return bisect.bisect_left(self.records, offset, key=_offset)
 
     def find(self, offset: int) -> Record | None:
-        found = self.records[(at := self.index(offset)) : at + 1]
+        found = self.records[(at := self.place(offset)) : at + 1]
         return found[0] if found and found[0].offset == offset else None
 
 

@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Collection
+from collections.abc import Iterable
 
 from pyroaring import BitMap64
 
@@ -38,14 +38,14 @@ class Leases:
 
 class Alarms:
     def __init__(self) -> None:
-        self._heap: list[tuple[int, int, Collection[int]]] = []
+        self._heap: list[tuple[int, int, Iterable[int]]] = []
         self._order = itertools.count()
 
     @property
     def due_ms(self) -> int | None:
         return self._heap[0][0] if self._heap else None
 
-    def set(self, offsets: Collection[int], due_ms: int) -> None:
+    def set(self, offsets: Iterable[int], due_ms: int) -> None:
         heapq.heappush(self._heap, (due_ms, next(self._order), offsets))
 
     def ring(self, now_ms: int) -> BitMap64:
