@@ -45,6 +45,8 @@ format: dev
 	$(BIN)/ruff check --fix
 
 bench: dev tools minio
+	scripts/install-rabbitmq.sh
+	@scripts/install-tools.sh postgres
 	$(BIN)/python -m benchmarks $(ARGS)
 
 simulate: dev

@@ -19,7 +19,10 @@ BENCHMARKS: list[str] = [
     "scale",
     "offload",
     "replay",
+    "history",
+    "append",
     "spark",
+    "subscriptions",
 ]
 
 

@@ -1,6 +1,6 @@
 #!/bin/sh
-# Installs those of the named programs (etcd, kcat, java, minio, mvn) that are missing: from Debian
-# if run as root, or else from conda-forge into .tools. Failing both, it says what to install.
+# Installs those of the named programs (etcd, kcat, java, minio, mvn, postgres) that are missing: from
+# Debian if run as root, or else from conda-forge into .tools. Failing both, it says what to install.
 set -eu
 
 tools=$(cd "$(dirname "$0")/.." && pwd)/.tools
@@ -10,6 +10,7 @@ lists_updated=
 works() {
     case $1 in
         java) javac -version ;;
+        postgres) ls /usr/lib/postgresql/*/bin/postgres || command -v postgres ;;
         *) command -v "$1" ;;
     esac >/dev/null 2>&1
 }
@@ -21,6 +22,7 @@ name_packages() {
         java) debian=default-jdk-headless conda=openjdk=17 brew=openjdk@17 ;;
         minio) debian= conda=minio-server brew=minio ;;
         mvn) debian=maven conda=maven brew=maven ;;
+        postgres) debian=postgresql conda=postgresql brew=postgresql ;;
     esac
 }
 

@@ -82,7 +82,7 @@ def _page(read: Read, partition: int, offset: int, limit: int) -> RecordPage:
         for record in decode_batches(batch):
             if record.offset < offset:
                 continue
-            records.append(_stored(record, partition))
+            records.append(stored_record(record, partition))
             size_bytes += record_bytes(record)
             offset = record.offset + 1
             if len(records) >= limit or size_bytes >= PAGE_BYTES:
@@ -93,7 +93,7 @@ def _page(read: Read, partition: int, offset: int, limit: int) -> RecordPage:
     return RecordPage(records=records, next_offset=offset, end_offset=read.offsets.stable)
 
 
-def _stored(record: Record, partition: int) -> StoredRecord:
+def stored_record(record: Record, partition: int) -> StoredRecord:
     return StoredRecord(
         partition=partition,
         offset=record.offset,

@@ -1,5 +1,6 @@
 """Routes for one key's events: an append that depends on the key's version, and its history."""
 
+import asyncio
 import re
 from typing import Annotated
 from urllib.parse import unquote_to_bytes
@@ -9,26 +10,34 @@ from aiohttp import web
 from msgspec import Meta
 
 from brokers.http import idempotency
-from brokers.http.consume import _stored as stored_record
+from brokers.http.consume import stored_record
 from brokers.http.errors import PreconditionRequired
 from brokers.http.route import JSON, TOPIC, Call, Route
-from brokers.log.keyed import Condition, History
+from brokers.log.keyed import Condition, History, Verdict
 from brokers.routing import partition_of
+from metadata.topics import Topic
 from tierlog.client.event_messages import (
     NO_EVENTS,
     AppendEvents,
+    AppendMany,
+    AppendOutcome,
+    AppendOutcomes,
     EventPage,
     EventsAppended,
+    KeyAppend,
+    NewEvent,
     VersionConflict,
 )
 from tierlog.client.messages import RECORDS_PER_REQUEST_MAX, Failure, Problem, Request, from_data
 from tierlog.cold.key_reader import size_of
-from tierlog.errors import Invalid
+from tierlog.errors import Invalid, OutcomeUnknown, TierlogError
 from tierlog.records.batch import Batch
 from tierlog.records.plain import Record, encode_batch
 
+SHARED_SECONDS_MAX = 1
+"""How long one append may hold up the reply to the others of its request."""
 _VERSION_TAG = re.compile(r'"(-1|0|[1-9][0-9]{0,17})"')
-_REQUEST_ID_BYTES = 12
+_ID_BYTES = 12
 _INLINE_BYTES_MAX, _INLINE_RECORDS_MAX = 16 << 10, 100
 """For less, the way to a thread and back would cost more than the work."""
 
@@ -45,24 +54,30 @@ class HistoryQuery(KeyQuery, frozen=True, kw_only=True):
 
 async def append_events(call: Call) -> web.Response:
     call.query(KeyQuery)
-    broker, key, expected = call.broker, _key(call), _expected_version(call)
+    key, expected = _key(call), _expected_version(call)
     request, topic = await call.body(AppendEvents), await call.topic()
-    number, body = partition_of(topic, key), msgspec.json.encode(request)
-    now_ms = broker.runtime.clock.now_ms()
-    if len(body) + len(key) * len(request.events) <= _INLINE_BYTES_MAX:
-        batch = _encode(key, request, now_ms)
-    else:
-        batch = await broker.runtime.blocking(_encode, key, request, now_ms)
-    call.hold(len(batch.data))
-    if topic.settings.validates_values:
-        await broker.schemas.check(topic, batch)
-    request_id = _request_id(call, key, expected, body)
-    condition = Condition(key, expected, request_id, request.events[-1].value is None)
-    stored, version = await broker.logs.append_if(topic, number, condition, batch)
+    number = partition_of(topic, key)
+    stored, version = await _append(call, topic, key, expected, request.events)
     if stored:
         return _reply(version, EventsAppended(number, version))
-    message = f"the key {_state(version)}, and the append expects that it {_state(expected)}"
-    return _reply(version, Failure(Problem(VersionConflict.code, message, version)), 412)
+    return _reply(version, Failure(_conflict(expected, version)), 412)
+
+
+async def append_many(call: Call) -> AppendOutcomes:
+    appends, topic = (await call.body(AppendMany)).appends, await call.topic()
+    by_key = {from_data(each.key) or b"": each for each in appends}
+    if len(by_key) < len(appends):
+        raise Invalid("a request has one append for each key at most")
+    tasks = [asyncio.create_task(_outcome(call, topic, *each)) for each in by_key.items()]
+    try:
+        await asyncio.wait(tasks, timeout=SHARED_SECONDS_MAX)
+        late = Problem(OutcomeUnknown.code, "it takes longer than the others may wait: repeat it")
+        return AppendOutcomes(
+            [t.result() if t.done() else AppendOutcome(error=late) for t in tasks]
+        )
+    finally:
+        for task in tasks:
+            task.cancel()
 
 
 async def read_history(call: Call) -> web.Response:
@@ -78,6 +93,34 @@ async def read_history(call: Call) -> web.Response:
     if size_bytes <= _INLINE_BYTES_MAX and len(found.records) <= _INLINE_RECORDS_MAX:
         return _reply(found.version, _page(found, number))
     return _reply(found.version, await broker.runtime.blocking(_page, found, number))
+
+
+async def _outcome(call: Call, topic: Topic, key: bytes, append: KeyAppend) -> AppendOutcome:
+    try:
+        stored, version = await _append(call, topic, key, append.expected_version, append.events)
+    except TierlogError as error:
+        return AppendOutcome(error=Problem(error.code, str(error)))
+    if stored:
+        return AppendOutcome(version=version)
+    return AppendOutcome(error=_conflict(append.expected_version, version))
+
+
+async def _append(
+    call: Call, topic: Topic, key: bytes, expected: int, events: list[NewEvent]
+) -> Verdict:
+    broker, number = call.broker, partition_of(topic, key)
+    content, now_ms = msgspec.msgpack.encode([key, expected, events]), broker.runtime.clock.now_ms()
+    # Without an idempotency key, only the broker's own retries are the same request.
+    request_id = idempotency.request_id(call, content) or broker.runtime.random.randbytes(_ID_BYTES)
+    if len(content) + len(key) * len(events) <= _INLINE_BYTES_MAX:
+        batch = _encode(key, events, now_ms)
+    else:
+        batch = await broker.runtime.blocking(_encode, key, events, now_ms)
+    call.hold(len(batch.data))
+    if topic.settings.validates_values:
+        await broker.schemas.check(topic, batch)
+    condition = Condition(key, expected, request_id, events[-1].value is None)
+    return await broker.logs.append_if(topic, number, condition, batch)
 
 
 def _key(call: Call) -> bytes:
@@ -102,13 +145,7 @@ def _expected_version(call: Call) -> int:
     )
 
 
-def _request_id(call: Call, key: bytes, expected: int, body: bytes) -> bytes:
-    """Without an idempotency key, only the broker's own retries are the same request."""
-    given = idempotency.request_id(call, msgspec.msgpack.encode([key, expected, body]))
-    return given or call.broker.runtime.random.randbytes(_REQUEST_ID_BYTES)
-
-
-def _encode(key: bytes, request: AppendEvents, now_ms: int) -> Batch:
+def _encode(key: bytes, events: list[NewEvent], now_ms: int) -> Batch:
     return encode_batch(
         Record(
             key,
@@ -116,13 +153,18 @@ def _encode(key: bytes, request: AppendEvents, now_ms: int) -> Batch:
             [(header.key, from_data(header.value)) for header in event.headers],
             now_ms if event.timestamp_ms is None else event.timestamp_ms,
         )
-        for event in request.events
+        for event in events
     )
 
 
 def _page(found: History, number: int) -> EventPage:
     records = [stored_record(record, number) for record in found.records]
     return EventPage(records=records, version=found.version, more=found.more)
+
+
+def _conflict(expected: int, version: int) -> Problem:
+    message = f"the key {_state(version)}, and the append expects that it {_state(expected)}"
+    return Problem(VersionConflict.code, message, version)
 
 
 def _state(version: int) -> str:
@@ -157,6 +199,15 @@ ROUTES = [
             412: "The key is at another version, which ETag and `current_version` give",
             428: "Neither If-Match nor If-None-Match was sent",
         },
+    ),
+    Route(
+        "POST",
+        TOPIC + "/appends",
+        append_many,
+        "Make several appends, each to another key and with an outcome of its own",
+        AppendOutcomes,
+        AppendMany,
+        headers=idempotency.DESCRIBED,
     ),
     Route(
         "GET",

@@ -15,7 +15,6 @@ from brokers.log.partition import Appended, Partition
 from tierlog.errors import NotOwner, OutcomeUnknown, TierlogError, Unavailable
 from tierlog.records.batch import Batch, read_header
 from tierlog.records.errors import InflatesTooFar
-from tierlog.records.keys import with_key_hashes
 from tierlog.records.validate import validate
 from tierlog.schemas.errors import RecordDoesNotFit
 
@@ -115,8 +114,7 @@ class _Produce:
                         batch = await broker.runtime.blocking(validate, data)
                 if partition.keys and batch.header.codec:
                     async with call.inflating:
-                        place = (result.index, topic.partitions)
-                        batch = await broker.runtime.blocking(with_key_hashes, batch, *place)
+                        batch = await broker.runtime.blocking(partition.check_keys, batch)
                 if topic.settings.validates_values:
                     await broker.schemas.check(topic, batch)
             if not self.response.done():

@@ -21,7 +21,7 @@ from metadata.topics import Topic, is_internal
 from tierlog.errors import Fenced, NotOwner, OffsetOutOfRange, TierlogError
 from tierlog.records.batch import Batch, BatchHeader, marker_batch, read_header, stamp_append_time
 from tierlog.records.entry import Entry
-from tierlog.records.keys import with_key_hashes
+from tierlog.records.keys import WrongPartition, with_key_hashes
 
 __all__ = ["Appended", "Offsets", "OpenTransaction", "Partition", "Read"]
 
@@ -53,6 +53,7 @@ class Partition:
             if topic.settings.indexes_keys
             else None
         )
+        self._warned_of_keys = False
         self._watchers: dict[Callable[[], None], None] = {}
         self._close_callbacks: list[Callable[[], None]] = []
         tenure.changed = self._reading.record_changed
@@ -86,7 +87,7 @@ class Partition:
         if request_id and request_id in (receipts := self._appender.accepted.receipts):
             return self._appender.outcome(Appended(receipts[request_id], append_time_ms))
         if self.keys and batch.key_hashes is None:
-            batch = with_key_hashes(batch, self.id.number, self.topic.partitions)
+            batch = self.check_keys(batch)
         if header.producer_id >= 0:
             try:
                 offset = self._appender.accepted.check(header, self.topic.producer_floor)
@@ -97,6 +98,17 @@ class Partition:
         if append_time_ms >= 0:
             batch = Batch(header, stamp_append_time(batch.data, now_ms), now_ms, batch.key_hashes)
         return self._write(batch, now_ms, append_time_ms, request_id)
+
+    def check_keys(self, batch: Batch) -> Batch:
+        """`append` does it if nobody has. It inflates the batch, and may run in a thread."""
+        try:
+            return with_key_hashes(batch, self.id.number, self.topic.partitions)
+        except WrongPartition as error:
+            # confluent-kafka shows its user the error's code, and never its message.
+            if not self._warned_of_keys:
+                self._warned_of_keys = True
+                log.warning("refusing a batch for %r: %s", self.topic.name, error)
+            raise
 
     def append_marker(
         self, producer_id: int, producer_epoch: int, commit: bool

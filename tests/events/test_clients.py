@@ -1,9 +1,11 @@
 """Appends and histories as users make them: over HTTP, in Python, by command, and through Kafka."""
 
+import asyncio
 import base64
 import contextlib
 import http.client
 import json
+import re
 import runpy
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -14,6 +16,7 @@ from confluent_kafka import KafkaError, Producer
 import tierlog
 from tests.brokers.http.api import Api
 from tests.harness.processes import ROOT
+from tests.harness.waiting import eventually
 from tierlog import NO_EVENTS, NewRecord, VersionConflict
 from tierlog.client import events
 from tierlog.client.partitioner import partition_for
@@ -160,6 +163,55 @@ async def test_after_a_lost_reply_the_client_reports_the_truth(standalone, topic
         assert [record.offset async for record in client.history(topic, b"k")] == [0]
 
 
+async def test_appends_that_share_a_request_each_get_their_own_outcome(standalone, monkeypatch):
+    request, paths, lose = Session.request, [], False
+
+    async def watched(session, method, path, *args, **options):
+        paths.append(path.rpartition("/")[2])
+        reply = await request(session, method, path, *args, **options)
+        if lose and paths[-1] == "appends":
+            raise tierlog.OutcomeUnknown("lost")
+        return reply
+
+    async def outcomes(*appends):
+        paths.clear()
+        calls = (client.append("shared", k, [v], expected_version=e) for k, v, e in appends)
+        found = await asyncio.gather(*calls, return_exceptions=True)
+        return [getattr(each, "code", "stored") for each in found]
+
+    monkeypatch.setattr(Session, "request", watched)
+    async with tierlog.AsyncClient(standalone.http_url) as client:
+        await client.create_topic("shared", config=INDEXED | {"max.message.bytes": "200"})
+        await client.append("shared", b"first", [b""], expected_version=NO_EVENTS)
+        twins = await outcomes((b"twin", b"", -1), (b"twin", b"", -1), (b"a", b"", -1))
+        assert sorted(twins) == ["stored", "stored", "version_conflict"]
+        mixed = await outcomes((b"b", b"", -1), (b"c", b"", 7), (b"d", b"x" * 200, -1))
+        assert (mixed, paths[0]) == (["stored", "version_conflict", "too_large"], "appends")
+        lose = True
+        assert await outcomes((b"e", b"", -1), (b"a", b"", -1)) == ["stored", "version_conflict"]
+        stored = [record.key async for record in client.read("shared")]
+    assert sorted(stored) == [b"a", b"b", b"e", b"first", b"twin"]
+
+
+def test_a_key_in_an_open_transaction_does_not_hold_up_its_request(standalone, api):
+    topic = api.new_topic(config=INDEXED)
+    producer = Producer({"bootstrap.servers": standalone.kafka_address, "transactional.id": "t"})
+    producer.init_transactions(60)
+    producer.begin_transaction()
+    producer.produce(topic.rpartition("/")[2], b"undecided", b"held")
+    assert producer.flush(60) == 0
+    appends = [{"key": key, "expected_version": -1, **ONE} for key in ("held", "free")]
+
+    def outcomes():
+        reply = api("POST", topic + "/appends", {"appends": appends}, Idempotency_Key="one")
+        return [each.get("version") or each["error"]["code"] for each in reply.body["outcomes"]]
+
+    eventually(lambda: outcomes() == ["outcome_unknown", 1])
+    producer.abort_transaction(60)
+    eventually(lambda: outcomes() == [3, 1])
+    assert api("POST", topic + "/appends", {"appends": appends * 2}).error == (400, "invalid")
+
+
 @pytest.mark.parametrize("codec", ["none", "zstd"])
 def test_kafka_writes_move_versions_but_only_with_murmur2(standalone, client, topic, codec):
     keys = [b"acct-%d" % number for number in range(20)]
@@ -179,10 +231,9 @@ def test_kafka_writes_move_versions_but_only_with_murmur2(standalone, client, to
         with pytest.raises(VersionConflict) as conflict:
             client.append(topic, key, [b"a"], expected_version=NO_EVENTS)
         assert conflict.value.current_version == record.offset
-    refusals = errors_with()
-    assert {error.code() for error in refusals} == {KafkaError.INVALID_RECORD}
+    assert KafkaError.INVALID_RECORD in {error.code() for error in errors_with()}
+    assert re.search(f"{topic}.*partitioner=murmur2_random", standalone.log)
     assert all(record.partition == partition_for(record.key, 4) for record in client.read(topic))
-    assert all("partitioner=murmur2_random" in error.str() for error in refusals)
 
 
 def test_the_commands_append_and_print_a_history(standalone, topic):

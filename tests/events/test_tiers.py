@@ -3,8 +3,8 @@
 import pytest
 
 from brokers.coordinators.seeds import seed_positions
-from brokers.subscriptions.seeds import seed_subscriptions
 from brokers.log.keyed import Condition
+from brokers.subscriptions.seeds import seed_subscriptions
 from offloader.restore import OFFSET_GAP, Restorer
 from offloader.typed_copies import restore_schemas
 from offloader.verify import Verifier

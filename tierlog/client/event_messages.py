@@ -6,9 +6,11 @@ from msgspec import Meta, Struct, field
 
 from tierlog.client.messages import (
     RECORDS_PER_REQUEST_MAX,
+    Binary,
     Data,
     Header,
     Int64,
+    Problem,
     Request,
     StoredRecord,
 )
@@ -16,6 +18,7 @@ from tierlog.errors import Invalid
 
 NO_EVENTS = -1
 """The version of a key that has no record."""
+APPENDS_PER_REQUEST_MAX = 100
 KEY_BYTES_MAX = 2048
 """Percent-encoded, it still fits the request line."""
 
@@ -52,6 +55,32 @@ class EventsAppended(Struct, frozen=True):
 
     partition: int
     version: int
+
+
+class KeyAppend(AppendEvents, frozen=True, kw_only=True):
+    """`expected_version` is -1 for a key with no events."""
+
+    key: str | Binary
+    expected_version: Annotated[int, Meta(ge=NO_EVENTS, le=2**63 - 1)]
+
+
+class AppendMany(Request, frozen=True, kw_only=True):
+    """Each is for another key, and is stored or refused by itself."""
+
+    appends: Annotated[list[KeyAppend], Meta(min_length=1, max_length=APPENDS_PER_REQUEST_MAX)]
+
+
+class AppendOutcome(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """Either the key's new version, or an error."""
+
+    version: int | None = None
+    error: Problem | None = None
+
+
+class AppendOutcomes(Struct, frozen=True):
+    """In the order of the request."""
+
+    outcomes: list[AppendOutcome]
 
 
 class EventPage(Struct, frozen=True, kw_only=True):
