@@ -22,6 +22,8 @@ async def handle(call: Call, request: Message) -> Message:
         check_unprotected(topic, "trimmed")
         if not topic.settings.expires:
             raise Refusal(Code.POLICY_VIOLATION, "the topic's cleanup.policy lacks 'delete'")
+        if asked.offset < _END:
+            raise Refusal(Code.OFFSET_OUT_OF_RANGE, f"there is no offset {asked.offset}")
         partition = await call.broker.owners.take(topic, asked.partition_index)
         offset = (await partition.confirmed_offsets()).end if asked.offset == _END else asked.offset
         await partition.trim(offset)

@@ -139,7 +139,8 @@ def test_delete_records_moves_the_start(standalone, admin, topic):
     def delete_before(offset):
         return admin.delete_records([TopicPartition(topic, 0, offset)])
 
-    assert refusal(delete_before(11)).code() == KafkaError.OFFSET_OUT_OF_RANGE
+    for outside in (11, -5):
+        assert refusal(delete_before(outside)).code() == KafkaError.OFFSET_OUT_OF_RANGE
     assert [result(delete_before(at)).low_watermark for at in (4, 2)] == [4, 4]
     assert result(admin.list_offsets({TopicPartition(topic, 0): OffsetSpec.earliest()})).offset == 4
     assert result(delete_before(-1)).low_watermark == 10
