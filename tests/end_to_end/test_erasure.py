@@ -181,6 +181,26 @@ def test_the_commands_and_the_async_client_erase_from_a_folder(standalone):
     assert [bool(traces(key)) for key in (ADA, BOB, odd_key, b"stays")] == [False] * 3 + [True]
 
 
+def test_a_subscription_goes_on_without_the_key_and_a_dead_letter_stays_until_erased(standalone):
+    dead_letters = "orders-workers-DLQ"
+    with tierlog.Client(standalone.http_url) as client:
+        client.create_topic("orders", config=INDEXED)
+        for value, key in ((b"dies", ADA), (b"held", ADA), (b"unread", ADA), (b"stays", BOB)):
+            client.produce("orders", value, key=key)
+        options = {"type": "exclusive", "start": "earliest", "max_deliveries": 1}
+        with client.subscribe("orders", "workers", **options) as sub:
+            sub.nack(sub.receive(timeout=60))
+            eventually(lambda: list(client.history(dead_letters, ADA)), ignoring=tierlog.NotFound)
+            assert sub.receive(timeout=60).value == b"held"
+            client.erase("orders", ADA)
+            message = sub.receive(timeout=60)
+            assert message.value == b"stays"
+            sub.ack(message)
+        assert [record.value for record in client.history(dead_letters, ADA)] == [b"dies"]
+        client.erase(dead_letters, ADA)
+        assert list(client.history(dead_letters, ADA)) == []
+
+
 def test_bad_requests_are_refused_with_their_cause(standalone):
     with tierlog.Client(standalone.http_url) as client:
         client.create_topic("plain")
