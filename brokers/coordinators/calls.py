@@ -76,12 +76,15 @@ class Calls:
         deadline = clock.monotonic() + PATIENCE_SECONDS
         repeatable = method.name in self._repeatable
         retried = (Unavailable, OutcomeUnknown) if repeatable else (Unavailable,)
+        unknown: OutcomeUnknown | None = None
         while True:
             try:
                 return await self.ask_once(partition, method, request)
-            except retried:
+            except retried as error:
+                if isinstance(error, OutcomeUnknown) and method.name not in _READS:
+                    unknown = error
                 if clock.monotonic() >= deadline:
-                    raise
+                    raise (unknown or error) from None
             await asyncio.sleep(_RETRY_SECONDS)
 
     async def ask_once(
