@@ -25,13 +25,15 @@ class MemoryBudget:
         self.used_bytes = 0
         self._unacknowledged_bytes = 0
         self._freed = asyncio.Event()
+        self._acknowledged = asyncio.Event()
 
     @property
     def exhausted(self) -> bool:
-        return (
-            self.used_bytes >= self.limit_bytes
-            or self._unacknowledged_bytes >= UNACKNOWLEDGED_BYTES_MAX
-        )
+        return self.used_bytes >= self.limit_bytes or self._too_much_unacknowledged
+
+    @property
+    def _too_much_unacknowledged(self) -> bool:
+        return self._unacknowledged_bytes >= min(UNACKNOWLEDGED_BYTES_MAX, self.limit_bytes)
 
     def take(self, size_bytes: int) -> None:
         self.used_bytes += size_bytes
@@ -48,8 +50,17 @@ class MemoryBudget:
     def give_entry(self, size_bytes: int) -> None:
         self._unacknowledged_bytes -= size_bytes
         self.give(size_bytes)
+        if not self._too_much_unacknowledged:
+            self._acknowledged.set()
 
     async def room(self) -> None:
+        """Only for a caller that holds nothing. Those that do would wait for one another."""
         while self.exhausted:
             self._freed.clear()
             await self._freed.wait()
+
+    async def room_for_entry(self) -> None:
+        """For a batch that is in memory already. Writing it is what frees its bytes."""
+        while self._too_much_unacknowledged:
+            self._acknowledged.clear()
+            await self._acknowledged.wait()
