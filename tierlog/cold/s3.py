@@ -202,7 +202,11 @@ class S3Backend:
             raise (Unavailable if refused else in_doubt)(f"{what}: {cause}") from error
         except _NEVER_SENT as error:
             raise Unavailable(f"{what}: {error}") from error
-        except exceptions.BotoCoreError as error:
+        except TierlogError:
+            raise
+        except Exception as error:
+            # botocore lets some through as they are: a TLS error in a body, a reply that does not
+            # parse, credentials that cannot be renewed. Any of them would stop the server.
             raise in_doubt(f"{what}: {error}") from error
 
 

@@ -5,6 +5,8 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from botocore.parsers import ResponseParserError
+from urllib3.exceptions import SSLError
 
 from tests.harness.minio import MinioServer
 from tests.harness.processes import free_port
@@ -179,3 +181,21 @@ def test_a_write_without_a_reply_is_in_doubt_and_is_sent_once(s3, s3_server, mon
         with pytest.raises(OutcomeUnknown):
             open_backend(s3).put_if("a", b"data", None)
     assert len(proxy.requests) == 1
+
+
+@pytest.mark.parametrize(
+    "error",
+    [SSLError("bad record mac"), ResponseParserError("cut XML"), RuntimeError("still expired")],
+)
+def test_an_error_that_botocore_does_not_wrap_stops_no_server(monkeypatch, error):
+    def fail(**_):
+        raise error
+
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{free_port()}")
+    backend = open_backend("s3://bucket/cold")
+    for client in (backend._s3, backend._s3_once):
+        client.meta.events.register("before-call.s3", fail)
+    with pytest.raises(Unavailable, match=str(error)):
+        backend.get_range("a", 0, 1)
+    with pytest.raises(OutcomeUnknown, match=str(error)):
+        backend.put_if("a", b"data", None)
