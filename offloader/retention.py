@@ -14,16 +14,22 @@ from offloader.editor import ATTEMPTS_MAX, Editor
 from offloader.limits import RETENTION_STEPS
 from offloader.offload import evict
 from offloader.rewrite import rewrite, scan
+from tierlog.cold.layout import name_prefix
 from tierlog.cold.manifest import ColdFile, Manifest
 
 _OVERDUE_MS_MIN = 1000
+_CUTS_PER_GRACE_MAX = 24
 
 
-def expiry_due_ms(manifest: Manifest, settings: TopicSettings) -> int | None:
-    if not manifest.files or not settings.expires or settings.retention_ms == UNLIMITED:
+def expiry_due_ms(manifest: Manifest, settings: TopicSettings, tried_ms: int) -> int | None:
+    """`tried_ms` is a time before the last `expire` began."""
+    if not manifest.files or not _expires_by_age(settings):
         return None
     oldest = manifest.files[0]
-    return min(oldest.max_arrival_ms + settings.retention_ms, _cut_due_ms(oldest, settings))
+    if (cut_ms := _cut_due_ms(oldest, settings)) <= tried_ms:
+        # Its expired rows lie behind one that a clock running ahead has dated.
+        cut_ms = tried_ms + _overdue_ms(settings)
+    return min(oldest.max_arrival_ms + settings.retention_ms, cut_ms)
 
 
 async def expire(editor: Editor, same_settings: Unchanged) -> None:
@@ -45,8 +51,27 @@ async def expire(editor: Editor, same_settings: Unchanged) -> None:
 
 async def trim(editor: Editor) -> None:
     """Take the rows before the partition's start out of the files."""
+    await _trim_to(editor, editor.record.start_offset)
+
+
+async def trim_sparingly(editor: Editor) -> int | None:
+    """The same, but the file that holds the start may wait for its cut. Returns until when.
+
+    A queue raises its start every few seconds, and each cut leaves a copy for the grace period.
+    """
+    manifest, start_offset = editor.manifest, editor.record.start_offset
+    for file in manifest.files[manifest.seek(start_offset) :][:1]:
+        due_ms = _next_cut_ms(editor, file)
+        if file.first_offset < start_offset and due_ms > editor.context.now_ms():
+            await _trim_to(editor, file.first_offset)
+            return due_ms
+    await trim(editor)
+    return None
+
+
+async def _trim_to(editor: Editor, start_offset: int) -> None:
     manifest = editor.manifest
-    start_offset = min(editor.record.start_offset, manifest.end_offset)
+    start_offset = min(start_offset, manifest.end_offset)
     if start_offset <= manifest.start_offset:
         return
     gone = [file for file in manifest.files if file.first_offset < start_offset]
@@ -61,10 +86,27 @@ async def trim(editor: Editor) -> None:
     await editor.replace_files(gone, rest, start_offset)
 
 
+def _next_cut_ms(editor: Editor, file: ColdFile) -> int:
+    """A pause after rows last left the start, unless retention wants the cut sooner."""
+    manifest, settings = editor.manifest, editor.topic.settings
+    first_name = name_prefix(manifest.start_offset)
+    times_ms = [old.replaced_ms for old in manifest.replaced if old.name < first_name]
+    pause_ms = editor.context.config.grace_ms // _CUTS_PER_GRACE_MAX
+    due_ms = max(times_ms) + pause_ms if times_ms else 0
+    return min(due_ms, _cut_due_ms(file, settings)) if _expires_by_age(settings) else due_ms
+
+
+def _expires_by_age(settings: TopicSettings) -> bool:
+    return settings.expires and settings.retention_ms != UNLIMITED
+
+
 def _cut_due_ms(file: ColdFile, settings: TopicSettings) -> int:
     """A file that has expired in part is cut only once that part is well overdue."""
-    overdue_ms = max(settings.retention_ms // RETENTION_STEPS, _OVERDUE_MS_MIN)
-    return file.min_arrival_ms + settings.retention_ms + overdue_ms
+    return file.min_arrival_ms + settings.retention_ms + _overdue_ms(settings)
+
+
+def _overdue_ms(settings: TopicSettings) -> int:
+    return max(settings.retention_ms // RETENTION_STEPS, _OVERDUE_MS_MIN)
 
 
 async def _start_by_time(editor: Editor) -> int:

@@ -12,7 +12,7 @@ from offloader.context import Context, Superseded
 from offloader.editor import Editor, editing
 from offloader.limits import file_limits
 from offloader.merge import plan_merge
-from offloader.retention import expire, expiry_due_ms, trim
+from offloader.retention import expire, expiry_due_ms, trim, trim_sparingly
 from offloader.rewrite import rewrite
 from offloader.view import View
 from tierlog import formats
@@ -43,7 +43,7 @@ async def tend(
 ) -> int | None:
     """Apply retention, and do one rewrite if any is due. Returns when to come back.
 
-    Files that start before `eager_offset` are merged and compacted even if that is not due.
+    Files that start before `eager_offset` are cut, merged and compacted even if that is not due.
     """
     async with context.rewriting.hold(partition):
         known = view.topics.get(partition.topic_id)
@@ -57,14 +57,18 @@ async def tend(
         async with editing(context, topic, partition.number) as editor:
             if context.tables:
                 context.tables.changed(topic, partition.number)
-            await trim(editor)
+            began_ms = context.now_ms()
+            await trim_sparingly(editor)
             await expire(editor, same_settings)
-            await trim(editor)
+            if eager_offset:
+                await trim(editor)
+            cut_ms = await trim_sparingly(editor)
             seen = editor.manifest
             if await _rewrite_next(editor, same_settings, eager_offset):
                 return NOW
         times_ms = (
-            expiry_due_ms(seen, topic.settings),
+            cut_ms,
+            expiry_due_ms(seen, topic.settings, began_ms),
             compaction_due_ms(seen, topic.settings, context.config),
         )
         done = Upkeep(

@@ -3,14 +3,25 @@ import random
 import pytest
 
 from bookies.pool import BookiePool
-from metadata.store import Put
+from metadata.store import Delete, Put
 from metadata.topics import topic_key
+from metadata.upkeep import UPKEEP, Upkeep
 from offloader.editor import editing
 from offloader.offload import offload_next
 from tests.harness.waiting import soon
 from tests.offloader.rig import DAY_MS, HOUR_MS, becomes
+from tierlog import formats
 from tierlog.errors import OffsetOutOfRange
 from tierlog.records.plain import Record
+
+
+async def tended(log, start_offset, end_offset):
+    async def upkeep():
+        item = await log.rig.store.get(f"{UPKEEP}{log.cold.id}")
+        done = item and formats.decode(item.value, Upkeep, item.key)
+        return done and (done.start_offset, done.end_offset) == (start_offset, end_offset) and done
+
+    return await soon(upkeep)
 
 
 async def test_an_idle_topic_expires_and_keeps_its_offsets_over_a_restart(rig):
@@ -125,3 +136,39 @@ async def test_an_offload_that_skips_deleted_records_drops_the_files_before_them
             editor, BookiePool(rig.runtime, broker.tasks, broker.peers, broker.nodes)
         )
     assert (log.manifest.start_offset, log.rows("value")) == (2, [b"kept"])
+
+
+async def test_a_start_that_keeps_rising_cuts_a_file_only_once_an_hour(rig):
+    log = await rig.create()
+    await log.offload(*[b"x"] * 5)
+    await log.offload(*[b"x"] * 5)
+    for start_offset, first_row in [(1, 1), (2, 1), (3, 1), (7, 5)]:
+        await rig.broker.logs.trim(log.topic, 0, start_offset)
+        await tended(log, start_offset, 10)
+        assert log.rows("offset") == list(range(first_row, 10))
+        assert (await log.consume())[0].offset == start_offset
+    assert len(log.stored_files()) == 3
+    await rig.pass_time(HOUR_MS)
+    await becomes(lambda: log.rows("offset"), [7, 8, 9])
+    await rig.broker.logs.trim(log.topic, 0, 8)
+    await log.offload(compact=True)
+    assert log.rows("offset") == [8, 9]
+
+
+async def test_a_record_from_a_clock_that_ran_ahead_causes_no_busy_loop(bare_rig):
+    rig = bare_rig
+    await rig.start()
+    log = await rig.create(segment_ms=100 * DAY_MS)
+    rig.clock.shift_ms = 10 * DAY_MS
+    await log.append(b"ahead")
+    rig.clock.shift_ms = 0
+    await log.seal(b"on time")
+    await rig.pass_time(2 * DAY_MS)
+    await log.offload(evict=True)
+    await rig.stop_offloaders()
+    await log.alter(retention_ms=DAY_MS)
+    await rig.store.transact([], [Delete(f"{UPKEEP}{log.cold.id}")])
+    await rig.start_offloader()
+    assert (await tended(log, 0, 2)).due_ms > rig.clock.now_ms()
+    await rig.pass_time(10 * DAY_MS)
+    await becomes(lambda: log.rows("value"), [])

@@ -55,4 +55,9 @@ def progress_key(namespace: str) -> str:
 
 
 def file_name(first_offset: int, fresh_id: str) -> str:
-    return f"{first_offset:020d}-{fresh_id}.parquet"
+    return f"{name_prefix(first_offset)}{fresh_id}.parquet"
+
+
+def name_prefix(first_offset: int) -> str:
+    """Files' names sort by their first offset."""
+    return f"{first_offset:020d}-"
