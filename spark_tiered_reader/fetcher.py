@@ -1,6 +1,7 @@
 """What an executor runs to read pieces as Arrow, from a file or from a broker."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -50,6 +51,11 @@ class Fetcher:
             for rows in self._typed_rows(piece):
                 yield visible_rows(rows, self.topic, visible)
 
+    def first_offset(self, piece: Piece) -> int:
+        """Of the first row in a piece of a file, or the piece's end if it has none."""
+        with closing(self._file_rows(piece, ["offset"])) as batches:
+            return next((rows["offset"][0].as_py() for rows in batches), piece.end)
+
     def _typed_rows(self, piece: Piece) -> Iterator[pa.RecordBatch]:
         if self.schema is None:
             yield from self._rows(piece, [])
@@ -73,7 +79,7 @@ class Fetcher:
         offsets = range(piece.start, piece.end)
         return self.broker.rows(self.topic_id, piece.partition, offsets, self.skip_expired)
 
-    def _file_rows(self, piece: Piece, columns: list[str]) -> Iterator[pa.RecordBatch]:
+    def _file_rows(self, piece: Piece, columns: list[str]) -> Generator[pa.RecordBatch, None, None]:
         key = self.file_key(piece)
         wanted = (pc.field("offset") >= piece.start) & (pc.field("offset") < piece.end)
         try:

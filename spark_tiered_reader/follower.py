@@ -7,7 +7,7 @@ from typing import Literal
 from spark_tiered_reader import plan
 from spark_tiered_reader.fetcher import Fetcher
 from spark_tiered_reader.positions import Position, share
-from spark_tiered_reader.view import TopicView, load_cold, with_tail
+from spark_tiered_reader.view import PartitionView, TopicView, load_cold, with_tail
 from tierlog.errors import NotFound, OffsetOutOfRange, Unavailable
 from tierlog.schemas.topic import TopicSchema
 
@@ -53,8 +53,8 @@ class Follower:
             if self._target is not None:
                 end = min(end, self._target.get(number, 0))
             self._check_not_expired(number, offset, partition.start)
-            # Compaction and restores leave holes far wider than any rate limit.
-            firsts[number] = max(offset, min(end, partition.next_record(offset)))
+            first = self._next_record(number, partition, offset, offsets_max)
+            firsts[number] = max(offset, min(end, first))
             backlogs[number] = max(0, end - firsts[number])
         shares = share(backlogs, offsets_max)
         offsets = position.offsets | {number: firsts[number] + shares[number] for number in shares}
@@ -91,6 +91,21 @@ class Follower:
         if self._fetcher.broker:
             return self._fetcher.broker.schema()
         return self._cold.schema if self._cold else None
+
+    def _next_record(
+        self, number: int, partition: PartitionView, offset: int, offsets_max: int | None
+    ) -> int:
+        """The first offset from `offset` on that may hold a record.
+
+        Compaction and restores leave holes far wider than any rate limit, inside files too.
+        """
+        offset = max(offset, partition.start)
+        if (file := partition.next_file(offset)) is None:
+            return max(offset, partition.cold_end)
+        mostly_holes = file.end_offset - file.first_offset > 2 * file.rows
+        if offsets_max and mostly_holes and offset > file.first_offset:
+            return self._fetcher.first_offset(plan.Piece(number, offset, file.end_offset, file))
+        return max(offset, file.first_offset)
 
     def _look(self, offsets: Mapping[int, int]) -> TopicView:
         source = self._fetcher

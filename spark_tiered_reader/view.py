@@ -34,11 +34,9 @@ class PartitionView:
     files: tuple[ColdFile, ...] = ()
     complete_ms: int = 0
 
-    def next_record(self, offset: int) -> int:
-        """The first offset from `offset` on that may hold a record."""
-        offset = max(offset, self.start)
-        firsts = (file.first_offset for file in self.files if file.end_offset > offset)
-        return max(offset, next(firsts, self.cold_end))
+    def next_file(self, offset: int) -> ColdFile | None:
+        """The first with a row from `offset` on."""
+        return next((file for file in self.files if file.end_offset > offset), None)
 
 
 @dataclass(frozen=True, slots=True)

@@ -73,8 +73,10 @@ def test_a_first_batch_that_is_run_again_starts_where_it_did(topic):
     assert read(fetcher_of(topic), restarted.pieces(restarted.initial(), end)) == [3, 4]
 
 
-def test_a_rate_limit_jumps_the_gap_of_a_restore(topic):
-    topic.fill(range(3), range(10**12, 10**12 + 3))
+@pytest.mark.parametrize("merged", [False, True])
+def test_a_rate_limit_jumps_the_gap_of_a_restore(topic, merged):
+    before, after = range(3), range(10**12, 10**12 + 3)
+    topic.fill(*([[*before, *after]] if merged else [before, after]))
     follower, batches = Follower(fetcher_of(topic), "earliest"), []
     start = follower.initial()
     for _ in range(3):
