@@ -65,8 +65,14 @@ class TopicSettings:
         )
 
     def _limits(self) -> list[int]:
-        limits = (self.retention_ms, self.retention_bytes)
-        return [limit if self.expires and limit != UNLIMITED else _INT64_MAX for limit in limits]
+        limits = [
+            (self.retention_ms, self.expires),
+            (self.retention_bytes, self.expires),
+            (self.min_compaction_lag_ms, self.compacts),
+            (self.delete_retention_ms, self.compacts),
+            (self.backlog_records, self.deletes_acknowledged and self.drops_oldest),
+        ]
+        return [limit if holds and limit != UNLIMITED else _INT64_MAX for limit, holds in limits]
 
 
 def _number(least: int, most: int = _INT64_MAX) -> Callable[[str], int]:
@@ -77,6 +83,13 @@ def _number(least: int, most: int = _INT64_MAX) -> Callable[[str], int]:
         return int(text)
 
     return parse
+
+
+def _limit(text: str) -> int:
+    """0 is refused, since it is easily meant as no limit."""
+    if (limit := _number(UNLIMITED)(text)) == 0:
+        raise ValueError("-1 for no limit, or a whole number from 1 up")
+    return limit
 
 
 def _one_of(*choices: str) -> Callable[[str], str]:
@@ -129,7 +142,7 @@ SETTINGS = {
         "value_subjects", "", lambda text: tuple(text.replace(",", " ").split())
     ),
     "queue.delete.acknowledged": Setting("deletes_acknowledged", "false", _flag),
-    "queue.backlog.records": Setting("backlog_records", "-1", _number(UNLIMITED)),
+    "queue.backlog.records": Setting("backlog_records", "-1", _limit),
     "queue.overflow": Setting("overflow", "refuse", _one_of("refuse", "drop-oldest")),
 }
 

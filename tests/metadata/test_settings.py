@@ -6,6 +6,8 @@ import pytest
 from metadata.settings import IGNORED, SETTINGS, InvalidSetting, parse_settings
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "topics.md").read_text()
+COMPACTED = {"cleanup.policy": "compact"}
+QUEUE = {"queue.delete.acknowledged": "true"}
 
 
 def test_the_manual_names_every_setting_with_its_default():
@@ -55,6 +57,11 @@ def test_a_bad_setting_is_refused_by_name(name, text):
             True,
         ),
         ({}, {"segment.ms": "5"}, False),
+        (COMPACTED | {"min.compaction.lag.ms": "5"}, COMPACTED, True),
+        (COMPACTED, COMPACTED | {"delete.retention.ms": "5"}, True),
+        (COMPACTED | {"min.compaction.lag.ms": "5"}, {}, False),
+        (QUEUE, QUEUE | {"queue.backlog.records": "5", "queue.overflow": "drop-oldest"}, True),
+        (QUEUE, QUEUE | {"queue.backlog.records": "5"}, False),
     ],
 )
 def test_which_changes_keep_less(old, new, keeps_less):
