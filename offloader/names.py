@@ -36,7 +36,10 @@ async def publish_name(context: Context, namespace: str, name: str) -> None:
 async def ensure_named(context: Context, topic: Topic, number: int) -> None:
     """Before a partition's first file, so that the bucket never holds data without a name."""
     key = names_key(topic.namespace, topic.name)
-    found = await fetch_document(context.objects, key, NamesRecord)
+    try:
+        found = await fetch_document(context.objects, key, NamesRecord)
+    except Corrupt:
+        found = None
     named = found.document.topic if found else None
     if not named or named.id != topic.id or named.partitions <= number:
         await check_claim(context.objects, context.cluster_id)

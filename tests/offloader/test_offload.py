@@ -9,6 +9,8 @@ from tests.harness.waiting import soon
 from tests.offloader.rig import HOUR_MS, Log, becomes, on_both_stores
 from tests.tierlog.records.samples import random_records
 from tierlog.cold.backend import PART_BYTES_MIN
+from tierlog.cold.catalog import read_topic
+from tierlog.cold.layout import names_key
 from tierlog.errors import Corrupt, OutcomeUnknown, Unavailable
 from tierlog.records.plain import Record
 
@@ -227,3 +229,11 @@ async def test_what_cannot_be_offloaded_is_copied_to_another_bookie(bare_rig):
         return True
 
     await soon(repaired)
+
+
+async def test_a_damaged_names_record_is_written_again_by_a_first_offload(rig):
+    log = await rig.create(partitions=2)
+    await log.offload(b"a")
+    rig.backend.put(names_key(log.topic.namespace, log.topic.name), b"damaged")
+    await log.partition(1).offload(b"b")
+    assert read_topic(rig.backend, log.topic.namespace, log.topic.name).id == log.topic.id
