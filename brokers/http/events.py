@@ -68,6 +68,8 @@ async def append_many(call: Call) -> AppendOutcomes:
     by_key = {from_data(each.key) or b"": each for each in appends}
     if len(by_key) < len(appends):
         raise Invalid("a request has one append for each key at most")
+    if sum(len(each.events) for each in appends) > RECORDS_PER_REQUEST_MAX:
+        raise Invalid(f"a request has {RECORDS_PER_REQUEST_MAX} events at most")
     tasks = [asyncio.create_task(_outcome(call, topic, *each)) for each in by_key.items()]
     try:
         await asyncio.wait(tasks, timeout=SHARED_SECONDS_MAX)

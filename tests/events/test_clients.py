@@ -210,6 +210,8 @@ def test_a_key_in_an_open_transaction_does_not_hold_up_its_request(standalone, a
     producer.abort_transaction(60)
     eventually(lambda: outcomes() == [3, 1])
     assert api("POST", topic + "/appends", {"appends": appends * 2}).error == (400, "invalid")
+    appends[0]["events"] = ONE["events"] * 10_000
+    assert api("POST", topic + "/appends", {"appends": appends}).error == (400, "invalid")
 
 
 @pytest.mark.parametrize("codec", ["none", "zstd"])

@@ -124,3 +124,10 @@ async def test_the_index_names_the_row_groups_of_a_key(rows, row_group_bytes):
 async def test_a_file_without_keys_has_an_empty_index():
     file, data = indexed_file([None] * 3, 1000)
     assert await find_groups(partial(read, data, []), file, b"") == []
+
+
+def test_spark_reads_past_the_index(spark, tmp_path):
+    column = [b"%d" % row for row in range(3000)]
+    (path := tmp_path / "indexed.parquet").write_bytes(indexed_file(column, 50_000)[1])
+    rows = spark.read.parquet(str(path)).orderBy("offset").select("key").collect()
+    assert [bytes(row.key) for row in rows] == column

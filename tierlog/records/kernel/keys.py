@@ -43,7 +43,8 @@ class Keys:
 
     def hash_whole(self) -> int:
         self.at, self.size = 0, len(self.data)
-        return self.hashed()
+        hashed: Unsigned = self.hashed()
+        return hashed
 
     def hash_column(self, ends: Int32s, out: HashesOut) -> None:
         """`data` and `ends` are the buffers of an Arrow binary array."""
