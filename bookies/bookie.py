@@ -75,6 +75,7 @@ class Bookie:
         Service(journal, space, floors, self._declared_lost).serve(self._server, scrubber)
         port = await self._server.listen(config.host, config.port)
         self.address = join_address(config.advertise or config.host, port)
+        await self._unlist_predecessors()
         await update_bookie(self._store, self.id, self._registered)
         key, node = LIVE_BOOKIES + self.id, self._describe(journal, space)
         membership = self._membership = Membership(
@@ -118,6 +119,14 @@ class Bookie:
         journal = Journal(self._runtime, self._disk, state_file, scanned, file_bytes)
         await journal.boot()
         return journal
+
+    async def _unlist_predecessors(self) -> None:
+        """A wiped bookie's lease outlives it, and one segment could get both its identities."""
+        for record in list(self._records.values.values()):
+            if record.address == self.address and record.id != self.id:
+                item = await self._store.get(LIVE_BOOKIES + record.id)
+                if item:
+                    await self._store.revoke_lease(item.lease)
 
     def _declared_lost(self) -> bool:
         record = self._records.values.get(self.id)

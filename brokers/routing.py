@@ -280,7 +280,7 @@ class Logs:
             self._owners.start_taking(request.topic, partition_id, salvage=True)
         )
         await partition.seal()
-        await give_up_unreadable(self._context, partition.tenure)
+        await give_up_unreadable(self._context, partition.tenure, request.topic.namespace)
         if partition.keys:
             partition.keys.forget()
         sealed = partition.tenure.record.sealed_segments

@@ -1,9 +1,10 @@
 """A partition's record: its epoch and its hot segments. Only compare-and-swap changes it."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from metadata.store import Condition, Delete, Item, Operation, Put, Store, Unchanged
 from tierlog import formats
@@ -72,6 +73,10 @@ class PartitionRecord(formats.Stored, frozen=True, kw_only=True):
     def hot_offset(self) -> int:
         """Earlier offsets are in the cold tier only."""
         return self.segments[0].first_offset if self.segments else self.next_offset
+
+    def without_segments_before(self, offset: int) -> Self:
+        kept = (s for s in self.segments if s.end_offset is None or s.end_offset > offset)
+        return replace(self, segments=tuple(kept))
 
 
 class Owner(formats.Stored, frozen=True, kw_only=True):

@@ -168,17 +168,15 @@ class Partition:
 
     async def trim(self, offset: int) -> None:
         """Make `offset` the start of the log. The offloader then removes the earlier records."""
-        if not 0 <= offset <= (end := (await self.confirmed_offsets()).end):
+        end = (await self.confirmed_offsets()).end
+        if not 0 <= offset <= end:
             raise OffsetOutOfRange(f"offset {offset} is outside the log, which ends at {end}")
         if offset > self.tenure.record.next_offset:
             await self.seal()
 
         def trimmed(record: PartitionRecord) -> PartitionRecord:
             if is_internal(self.id):
-                needed = (
-                    s for s in record.segments if s.end_offset is None or s.end_offset > offset
-                )
-                record = replace(record, segments=tuple(needed))
+                record = record.without_segments_before(offset)
             return replace(record, start_offset=max(offset, record.start_offset))
 
         await self._as_owner(self.tenure.update(trimmed))

@@ -8,6 +8,7 @@ from brokers.log.context import LogContext
 from brokers.log.tenure import Tenure
 from metadata.erasures import fail_erasures
 from metadata.partitions import PartitionRecord, Segment
+from tierlog.cold.layout import ColdPartition
 from tierlog.runtime.tasks import gather
 
 GAP_OFFSETS = 1 << 32
@@ -25,23 +26,28 @@ def with_gap_at_end(record: PartitionRecord, gap_id: str, now_ms: int) -> Partit
     )
 
 
-async def give_up_unreadable(context: LogContext, tenure: Tenure) -> None:
+async def give_up_unreadable(context: LogContext, tenure: Tenure, namespace: str) -> None:
     """Turn into a gap the part of each sealed segment that no bookie holds from its start on.
 
-    Every bookie that is not declared lost must answer, since silence proves nothing.
+    The bucket and each bookie that is not declared lost must answer, since silence proves nothing.
     """
     await tenure.refresh()
     for segment in tenure.record.sealed_segments:
         if segment.replicas:
-            await _give_up(context, tenure, segment)
+            await _give_up(context, tenure, namespace, segment)
 
 
-async def _give_up(context: LogContext, tenure: Tenure, segment: Segment) -> None:
+async def _give_up(context: LogContext, tenure: Tenure, namespace: str, segment: Segment) -> None:
     pool, ref = context.pool, SegmentRef.of(tenure.partition, segment)
     present = [replica.bookie for replica in segment.replicas if not pool.is_lost(replica.bookie)]
     held = await gather(pool.call(protocol.MEASURE, About(bookie, ref)) for bookie in present)
     end = max((prefix.end_offset for prefix in held), default=segment.first_offset)
     if end >= segment.sealed_end:
+        return
+    context.cold.forget(cold := ColdPartition(namespace, *tenure.partition))
+    manifest = await context.cold.manifest(cold)
+    if manifest and manifest.end_offset >= segment.sealed_end:
+        await tenure.update(lambda record: record.without_segments_before(segment.sealed_end))
         return
     kept = [replace(segment, end_offset=end)] if end > segment.first_offset else []
     parts = [*kept, _gap(context.runtime.new_id(), end, segment.sealed_end, segment.sealed_ms)]

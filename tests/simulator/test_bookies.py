@@ -90,6 +90,16 @@ async def test_recovery_does_not_believe_a_bookie_that_is_declared_lost(world):
 
 
 @scripted
+async def test_a_wiped_bookie_counts_once(world):
+    await world.start(offloaders=0)
+    world.bookies[0].wipe()
+    world.bookies[0].start()
+    await world.until_up()
+    for log in await many_logs(world, 10):
+        assert len(world.holders(log.record.open_segment)) == 3
+
+
+@scripted
 async def test_a_dead_bookie_does_not_stop_writes_and_is_made_up_for(world):
     await world.start(offloaders=0)
     log = await Log.create(world)
@@ -374,4 +384,19 @@ async def test_a_lost_sealed_segment_is_an_error_until_it_is_salvaged(world):
     with pytest.raises(RETRIABLE, match="cannot read segment"):
         await log.through(log.owner).fetch(0)
     assert await log.through(log.owner).salvage() == [(0, 1)]
+    await log.assert_whole()
+
+
+@scripted
+async def test_salvage_gives_up_nothing_that_is_in_the_bucket(world):
+    small_tail_cache(world)
+    await world.start()
+    log = await Log.create(world, config={"local.retention.ms": 3_600_000})
+    await log.write(size=20_000)
+    await log.seal()
+    await asyncio.sleep(15)
+    world.offloaders[0].kill()
+    await lose_for_good(world, *world.bookies)
+    assert log.record.sealed_segments
+    assert await log.through(log.owner).salvage() == []
     await log.assert_whole()

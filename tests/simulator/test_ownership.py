@@ -8,7 +8,7 @@ import pytest
 from brokers.operations import drain_node
 from tests.simulator.client import RETRIABLE
 from tests.simulator.script import Log, many_logs, scripted
-from tierlog.errors import NotOwner
+from tierlog.errors import NotOwner, OffsetOutOfRange
 from tierlog.runtime.rpc import RpcClient
 from tierlog.runtime.tasks import Tasks
 
@@ -267,3 +267,13 @@ async def test_an_idle_partition_ends_up_with_no_owner_and_no_segment(world):
     assert (log.owner, log.record.segments) == (None, ())
     assert not world.brokers[0].server.owners.all_owned()
     await log.assert_whole()
+
+
+@scripted
+async def test_a_trim_outside_the_log_is_refused(world):
+    await world.start(brokers=1, offloaders=0)
+    log = await Log.create(world)
+    await log.write()
+    for offset in (-2, 2):
+        with pytest.raises(OffsetOutOfRange, match="ends at 1"):
+            await log.client.trim(offset)
