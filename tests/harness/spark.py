@@ -1,6 +1,7 @@
 """One Spark session for all tests, with S3A and the Kafka source on its class path."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -14,6 +15,15 @@ QUICK_JVM = "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC"
 
 def jars_environment():
     return {"TIERLOG_SPARK_JARS": str(jars("spark")[0].parent)}
+
+
+def _home_without_zips(folder):
+    """Spark's workers then import PySpark from the environment, where its bytecode is cached."""
+    import pyspark
+
+    for name in ("bin", "jars"):
+        (folder / name).symlink_to(Path(pyspark.__file__).parent / name)
+    return os.fspath(folder)
 
 
 @pytest.fixture(scope="session")
@@ -32,6 +42,7 @@ def spark(s3_server, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         for name, value in jars_environment().items():
             patch.setenv(name, value)
+        patch.setenv("SPARK_HOME", _home_without_zips(tmp_path_factory.mktemp("spark-home")))
         session = spark_tiered_reader.session(master="local[2,2]", config=config)
     yield session
     session.stop()
