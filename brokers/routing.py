@@ -17,7 +17,7 @@ from brokers.owners import Owners
 from metadata.topics import Topic
 from tierlog.client.event_messages import check_key
 from tierlog.client.partitioner import partition_for
-from tierlog.errors import NotOwner, OutcomeUnknown, Unavailable
+from tierlog.errors import NotOwner, OutcomeUnknown, TierlogError, Unavailable
 from tierlog.records.batch import Batch, read_header
 from tierlog.records.entry import Aborted, parse_entries
 from tierlog.runtime.network import Buffer
@@ -212,6 +212,11 @@ class Logs:
             except Unavailable as error:
                 if now() > deadline or isinstance(error, BacklogFull):
                     raise (unknown or error) from None
+            except TierlogError as error:
+                # A refusal says nothing of an earlier try of the same write.
+                if unknown and payload:
+                    raise unknown from error
+                raise
             await asyncio.sleep(pause)
             pause = min(2 * pause, _PAUSE_SECONDS_MAX)
 
@@ -225,12 +230,12 @@ class Logs:
 
     async def _append(self, request: Write, data: Buffer) -> Appended:
         batch = Batch(read_header(data), data, request.value)
-        await self._context.budget.room()
+        await self._context.budget.room_for_entry()
         return await (await self._partition(request)).append(batch, request.request_id)
 
     async def _append_if(self, request: WriteIf, data: Buffer) -> Verdict:
         batch = Batch(read_header(data), data, request.value)
-        await self._context.budget.room()
+        await self._context.budget.room_for_entry()
         return await (await self._keys(request)).append(request.condition, batch)
 
     async def _version(self, request: OfKey) -> int:
