@@ -70,8 +70,11 @@ async def committed_page(
 async def read_offsets(call: Call) -> PartitionOffsets:
     logs, time_ms = call.broker.logs, call.query(OffsetQuery).time_ms
     topic, number = await call.partition()
-    found = None if time_ms is None else await logs.find_time(topic, number, time_ms)
+    # Without a match a reader starts at the end, which must be one that the search has covered.
     start, stable, end = await logs.offsets(topic, number)
+    found = None if time_ms is None else await logs.find_time(topic, number, time_ms)
+    if found:
+        start, stable, end = await logs.offsets(topic, number)
     return PartitionOffsets(start=start, stable=stable, end=end, at_time=found and found[0])
 
 

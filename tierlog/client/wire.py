@@ -121,6 +121,8 @@ def error_of(method: str, broker: SplitResult, status: int, content: bytes) -> T
     except (msgspec.DecodeError, UnicodeDecodeError):
         kind = _in_doubt(method) if status >= 500 else Invalid
         return kind(f"{broker.geturl()} answered HTTP {status}, and not as tierlog does")
+    if problem.code == "internal" and method != "GET":
+        return OutcomeUnknown(problem.message)
     error = TierlogError.from_code(problem.code, problem.message)
     if type(error) is TierlogError:
         error = _FAMILIES.get(status, Invalid if status < 500 else TierlogError)(problem.message)
