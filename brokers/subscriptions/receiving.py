@@ -90,7 +90,7 @@ class Receiver:
                     raise
                 except TierlogError as error:
                     problem = Unavailable(str(error))
-            if candidates:
+            if candidates and wait_seconds:
                 # Another consumer may be quicker. Then this owner needs a new watch at once.
                 watches.clear()
 

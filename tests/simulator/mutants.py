@@ -15,7 +15,10 @@ from brokers.log.keyed import KeyedLog
 from brokers.log.partition import Partition
 from brokers.log.producers import Producers
 from brokers.log.roller import Roller
+from brokers.subscriptions.dead_letters import Undertaker
 from cursor.groups import Group
+from cursor.subscriptions.dispatch import Dispatcher
+from cursor.subscriptions.orders import ByKey
 from metadata.partitions import load_partition, swap_partition
 from offloader import sweep
 from offloader.editor import Editor
@@ -135,6 +138,18 @@ MUTANTS = {
         "producers.keep_receipt(entry)",
         "pass",
         "crash_owner_in_flight",
+    ),
+    "key-stays-with-its-holder": Mutant(
+        "subscriptions", ByKey.choose, "lane.held and lane.holder != consumer", "False"
+    ),
+    "lost-reply-comes-again": Mutant(
+        "subscriptions", Dispatcher.enter_epoch, "epoch == consumer.epoch", "True"
+    ),
+    "dead-letter-is-stored": Mutant(
+        "subscriptions",
+        Undertaker._write,
+        "await broker.logs.append(topic, number, batch)",
+        "pass",
     ),
     "confirmed-end": Mutant(
         "log",

@@ -129,6 +129,23 @@ def test_a_full_backlog_refuses_both_kinds_of_producer(standalone, api, client):
         ]
 
 
+def test_an_erased_message_does_not_come_again(client):
+    client.create_topic("people", config={"key.index": "true"})
+    client.produce_many("people", [tierlog.NewRecord(key, key=key) for key in (b"ada", b"bob")])
+    with client.subscribe("people", "w", type="key_shared", start="earliest") as sub:
+        assert values(sub, 2) == [b"ada", b"bob"]
+        client.erase("people", b"ada")
+        assert values(sub, 1) == [b"bob"]
+
+
+@pytest.mark.parametrize(
+    "change", [{"queue.delete.acknowledged": "true"}, {"queue.backlog.records": "0"}]
+)
+def test_a_queue_setting_that_would_lose_records_by_mistake_is_refused(api, change):
+    protected = api.new_topic(config={"deletion.protection": "true"})
+    assert api("PATCH", protected, {"config": change}).status == 400
+
+
 def test_threads_share_a_subscription_and_closing_ends_their_wait(client, topic):
     with ThreadPoolExecutor(3) as pool, client.subscribe(topic, "w") as sub:
         waits = [pool.submit(sub.receive) for _ in range(3)]

@@ -19,6 +19,8 @@ from tests.simulator.client import Client
 from tests.simulator.runner import require_success
 from tests.simulator.stores import Etcd, EtcdClient
 from tests.simulator.subscriber import Subscriber
+from tierlog.cold.documents import read_document
+from tierlog.cold.log_copy import LogCopy
 from tierlog.records.plain import Record, encode_batch
 
 
@@ -266,7 +268,7 @@ async def test_a_full_backlog_drops_its_oldest_and_counts_only_its_own(world):
 @story
 async def test_subscriptions_go_with_their_topic(world):
     topic = await world.create_topic("jobs")
-    await write(world, topic, 2)
+    await write(world, topic, [Record(b"secret", b"secret", [("secret", b"secret")])] * 2)
     consumer = await Subscriber.attached(world, topic, type="key_shared")
     old = await consumer.drain()
     await consumer.nack(*old)
@@ -274,7 +276,9 @@ async def test_subscriptions_go_with_their_topic(world):
     def copies():
         return [key for key in world.bucket.backend.objects if "subscriptions" in key]
 
-    await world.until(copies, "the copy of the log")
+    await offload(world, topic)
+    (copy,) = (read_document(world.bucket.backend, key, LogCopy) for key in copies())
+    assert b"failed" in copy.batches and b"secret" not in copy.batches
     await on_broker(world, lambda broker: broker.topics.delete(topic.namespace, "jobs"))
     with pytest.raises(UnknownTopic):
         await consumer.receive()
