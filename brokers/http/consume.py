@@ -5,7 +5,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from brokers.http.route import PARTITION, Call, Route
-from brokers.log.committed import committed_batches, record_bytes
+from brokers.log.committed import committed_batches
 from brokers.log.partition import Read
 from metadata.topics import Topic
 from tierlog.client.messages import (
@@ -20,7 +20,7 @@ from tierlog.client.messages import (
 )
 from tierlog.errors import Invalid
 from tierlog.records.batch import NO_TIMESTAMP
-from tierlog.records.plain import Record, decode_batches
+from tierlog.records.plain import Record, decode_batches, record_bytes
 
 WAIT_MS_MAX = 30_000
 PAGE_BYTES = 1 << 20

@@ -29,10 +29,9 @@ from tierlog.client.event_messages import (
     VersionConflict,
 )
 from tierlog.client.messages import RECORDS_PER_REQUEST_MAX, Failure, Problem, Request, from_data
-from tierlog.cold.key_reader import size_of
 from tierlog.errors import Invalid, OutcomeUnknown, TierlogError
 from tierlog.records.batch import Batch
-from tierlog.records.plain import Record, encode_batch
+from tierlog.records.plain import Record, encode_batch, record_bytes
 
 SHARED_SECONDS_MAX = 1
 """How long one append may hold up the reply to the others of its request."""
@@ -88,7 +87,7 @@ async def read_history(call: Call) -> web.Response:
     number = partition_of(topic, key)
     await call.room()
     found = await broker.logs.history(topic, key, query.from_version, query.limit, query.latest)
-    call.hold(size_bytes := sum(map(size_of, found.records)))
+    call.hold(size_bytes := sum(map(record_bytes, found.records)))
     known = _VERSION_TAG.findall(call.request.headers.get("If-None-Match", ""))
     if not found.more and str(found.version) in known:
         return web.Response(status=304, headers=_headers(found.version))

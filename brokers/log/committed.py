@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from brokers.log.reading import Read
 from tierlog.records.batch import BatchHeader, split
-from tierlog.records.plain import Record
 
 
 def committed_batches(read: Read) -> Iterator[tuple[BatchHeader, memoryview]]:
@@ -16,8 +15,3 @@ def committed_batches(read: Read) -> Iterator[tuple[BatchHeader, memoryview]]:
                 for producer_id, first, marker_offset in read.aborted
             )
             yield header, batch[:0] if aborted else batch
-
-
-def record_bytes(record: Record) -> int:
-    headers = sum(len(key) + len(value or b"") + 1 for key, value in record.headers)
-    return len(record.key or b"") + len(record.value or b"") + headers

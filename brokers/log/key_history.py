@@ -9,11 +9,11 @@ from brokers.log.appender import Appender
 from brokers.log.context import LogContext
 from brokers.log.key_pages import KeyPages
 from brokers.log.reading import Reading
-from tierlog.cold.key_reader import ColdKeys, KeySearch, size_of
+from tierlog.cold.key_reader import ColdKeys, KeySearch
 from tierlog.records.batch import BatchHeader, split
 from tierlog.records.entry import Entry
 from tierlog.records.keys import hash_key, records_at
-from tierlog.records.plain import Record
+from tierlog.records.plain import Record, record_bytes
 
 PAGE_BYTES = 1 << 20
 _READ_AHEAD_BYTES = 32 << 10
@@ -74,7 +74,7 @@ class KeyHistory:
             async for header, found in records:
                 if not (header.transactional and await self._reading.is_aborted(header)):
                     committed.append(found)
-                    bytes_max -= size_of(found.record)
+                    bytes_max -= record_bytes(found.record)
                     if len(committed) >= search.limit or bytes_max <= 0:
                         break
         return committed
@@ -118,7 +118,7 @@ class KeyHistory:
 
 
 def bytes_of(found: list[Found]) -> int:
-    return sum(size_of(each.record) for each in found)
+    return sum(record_bytes(each.record) for each in found)
 
 
 def _holds(header: BatchHeader, offset: int) -> bool:

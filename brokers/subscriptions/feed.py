@@ -5,13 +5,12 @@ from typing import NamedTuple
 
 from pyroaring import BitMap64
 
-from brokers.log.committed import record_bytes
 from brokers.log.partition import Partition
 from brokers.subscriptions.calls import Delivery
 from brokers.subscriptions.pages import Pages
 from cursor.members import Now
 from cursor.subscriptions.dispatch import Dispatcher
-from tierlog.records.plain import Record
+from tierlog.records.plain import Record, record_bytes
 
 RECORDS_PER_STEP_MAX = 2000
 """What is read ahead between two turns of the event loop."""

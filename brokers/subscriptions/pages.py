@@ -7,10 +7,10 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from brokers.budget import MemoryBudget
-from brokers.log.committed import committed_batches, record_bytes
+from brokers.log.committed import committed_batches
 from brokers.log.partition import Partition, Read
 from tierlog.errors import OffsetOutOfRange, TierlogError, Unavailable
-from tierlog.records.plain import Record, decode_batches
+from tierlog.records.plain import Record, decode_batches, record_bytes
 from tierlog.runtime import Runtime
 from tierlog.runtime.tasks import Tasks
 

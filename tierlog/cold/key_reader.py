@@ -13,7 +13,7 @@ from tierlog.cold.layout import ColdPartition
 from tierlog.cold.manifest import ColdFile, Manifest
 from tierlog.cold.reader import ColdReader
 from tierlog.records.batch import NO_TIMESTAMP
-from tierlog.records.plain import Record
+from tierlog.records.plain import Record, record_bytes
 from tierlog.runtime.tasks import gather
 
 T = TypeVar("T")
@@ -54,7 +54,7 @@ class ColdKeys:
                 reads = (self._reader.from_group(self._partition, *each, select) for each in groups)
                 for record in itertools.chain(*await gather(reads)):
                     records.append(record)
-                    bytes_max -= size_of(record)
+                    bytes_max -= record_bytes(record)
                     if len(records) >= search.limit or bytes_max <= 0:
                         return records
         return records
@@ -83,11 +83,6 @@ def _in_steps(items: Iterable[T], size: int) -> Iterator[list[T]]:
     rest = iter(items)
     while step := list(itertools.islice(rest, size)):
         yield step
-
-
-def size_of(record: Record) -> int:
-    headers = sum(len(name) + len(value or b"") + 1 for name, value in record.headers)
-    return len(record.key or b"") + len(record.value or b"") + headers
 
 
 def _select(search: KeySearch, rows: pa.Table) -> list[Record]:

@@ -29,6 +29,11 @@ class Record(NamedTuple):
     """Ignored when encoding."""
 
 
+def record_bytes(record: Record) -> int:
+    headers = sum(len(key) + len(value or b"") + 1 for key, value in record.headers)
+    return len(record.key or b"") + len(record.value or b"") + headers
+
+
 def encode_batch(
     records: Iterable[Record],
     *,
