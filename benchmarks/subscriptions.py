@@ -4,6 +4,7 @@ tierlog has one partition on three bookies, and each acknowledgement waits for t
 has one node, so one copy, and does not confirm acknowledgements. Each has its Python client.
 """
 
+import asyncio
 import multiprocessing
 import statistics
 import time
@@ -22,8 +23,9 @@ from tests.harness.waiting import eventually
 CONSUMERS = 4
 ROUNDS = 3
 MESSAGE_BYTES = 100
-MESSAGES_BY_WINDOW = {100: 100_000, 1: 5000}
-"""A window is how many messages a consumer takes and acknowledges at once."""
+MESSAGES_BY_WINDOW = {1000: 150_000, 100: 100_000, 1: 3000}
+"""A window is how many messages a consumer takes and acknowledges at once. In both systems it
+holds two at most, so that one can arrive while the other is acknowledged."""
 QUIET_SECONDS = 1
 
 
@@ -45,15 +47,25 @@ class Tierlog:
                 client.produce_many(queue, values[at : at + 1000])
 
     def drain(self, queue: str, window: int, all_ready: Callable[[], object]) -> Share:
-        with tierlog.Client(self.url) as client, client.subscribe(queue, "workers") as workers:
-            all_ready()
+        return asyncio.run(self._drain(queue, window, all_ready))
+
+    async def _drain(self, queue: str, window: int, all_ready: Callable[[], object]) -> Share:
+        async def acknowledge(messages: list[tierlog.Message]) -> float:
+            await workers.ack(*messages)
+            return time.monotonic()
+
+        async with (
+            tierlog.AsyncClient(self.url) as client,
+            client.subscribe(queue, "workers") as workers,
+        ):
+            await asyncio.to_thread(all_ready)
             numbers, began = [], time.monotonic()
-            ended = began
-            while messages := workers.receive_many(window, QUIET_SECONDS):
+            acknowledged = asyncio.create_task(acknowledge([]))
+            while messages := await workers.receive_many(window, QUIET_SECONDS):
                 numbers += [int(message.value) for message in messages]
-                workers.ack(*messages)
-                ended = time.monotonic()
-        return Share(numbers, began, ended)
+                await acknowledged
+                acknowledged = asyncio.create_task(acknowledge(messages))
+            return Share(numbers, began, await acknowledged)
 
 
 class Rabbit:
@@ -73,7 +85,7 @@ class Rabbit:
     def drain(self, queue: str, window: int, all_ready: Callable[[], object]) -> Share:
         with self._connect() as connection:
             channel = connection.channel()
-            channel.basic_qos(prefetch_count=window)
+            channel.basic_qos(prefetch_count=2 * window)
             all_ready()
             numbers, began = [], time.monotonic()
             ended = began
@@ -81,8 +93,7 @@ class Rabbit:
                 if delivery is None:
                     break
                 numbers.append(int(value))
-                # At half the window, so that the next messages are already on their way.
-                if len(numbers) % max(1, window // 2) == 0:
+                if len(numbers) % window == 0:
                     channel.basic_ack(delivery.delivery_tag, multiple=True)
                 ended = time.monotonic()
             channel.basic_ack(0, multiple=True)

@@ -19,4 +19,6 @@ apt-get download -qq -o APT::Sandbox::User=root rabbitmq-server $erlang
 for package in *.deb; do
     dpkg-deb --extract "$package" . && rm "$package"
 done
+# Debian's start script ignores ERL_ROOTDIR in places.
+sed -i 's|/usr/lib/erlang|"$ERL_ROOTDIR"|' usr/lib/erlang/bin/erl
 mv "$target.new" "$target"

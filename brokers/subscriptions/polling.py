@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -132,10 +131,8 @@ class Polling:
     async def _confirm(self) -> None:
         """A deposed owner would hand out what has been acknowledged elsewhere, and no lease
         rules that out. At-most-once also needs its acknowledgement stored."""
-        checks: list[Awaitable[object]] = [
-            shard.log.flush()
-            if feed.dispatcher.settings.ack_on_delivery
-            else shard.log.partition.confirmed_offsets()
+        checks = [
+            shard.log.flush() if feed.dispatcher.settings.ack_on_delivery else shard.confirm()
             for shard, feed in self._givers
         ]
         try:

@@ -52,6 +52,8 @@ class Shard:
         self._pages = Pages(partition, broker.runtime, broker.tasks, broker.budget, self.notify)
         self._undertakers: dict[str, Undertaker] = {}
         self._syncing = asyncio.Lock()
+        self._checking = asyncio.Lock()
+        self._next_check: asyncio.Future[None] | None = None
         self._tidying = asyncio.Lock()
         self._reshaped = False
         """The bucket's copy of the log lacks a subscription, a seek or a deletion."""
@@ -104,6 +106,12 @@ class Shard:
             yield feed
             self.schedule(feed)
             self.notify()
+
+    async def confirm(self) -> None:
+        """Returns only if nobody had taken the log over at the call. Callers share the check."""
+        if self._next_check is None:
+            self._next_check = self._broker.tasks.attempt(self._check_in_turn())
+        await asyncio.shield(self._next_check)
 
     async def sync(self) -> None:
         """Only the store itself, and no view of it, can say that a subscription is gone."""
@@ -181,6 +189,11 @@ class Shard:
         self.notify()
         async with self._tidying:
             chores.cancel()
+
+    async def _check_in_turn(self) -> None:
+        async with self._checking:
+            self._next_check = None
+            await self.log.partition.confirmed_offsets()
 
     def _tick(self, now: Now) -> None:
         settings = self.partition.topic.settings
