@@ -14,7 +14,7 @@ from brokers.forgetter import Forgetter
 from brokers.log.context import LogContext
 from brokers.log.tail import TailCache
 from brokers.operations import DRAIN
-from brokers.owners import Owners
+from brokers.owners import OFFER, Owners
 from brokers.registry.service import Schemas
 from brokers.routing import Logs
 from brokers.steward import Steward
@@ -94,7 +94,8 @@ class Broker:
             runtime, store, tasks, f"{BROKERS}{self.id}", node, config.lease_seconds, self._lost
         )
         context = self._log_context()
-        self.owners = Owners(context, self.membership, self.topics)
+        self.owners = Owners(context, self.membership, self.topics, self.peers)
+        self.rpc.handle(OFFER, self.owners.take_offered)
         self.logs = Logs(context, self.id, self.owners, self.rpc, self.peers)
         self._steward = Steward(context, self.id, self.topics, self.owners)
         self.topics.fence_deleted = self._steward.fence_deleted

@@ -19,13 +19,17 @@ from metadata.subscriptions import served_partition
 from metadata.topics import Topic, is_internal
 from tierlog.errors import Fenced, NotFound, NotOwner, OutcomeUnknown, TierlogError, Unavailable
 from tierlog.names import PartitionId
+from tierlog.runtime.rpc import Method, RpcClient
 
 TAKEOVERS_AT_ONCE_MAX = 128
-HANDOVERS_AT_ONCE_MAX = 8
+HANDOVERS_AT_ONCE_MAX = 4
 """Few, since a partition pauses from its turn's start to its end. The rest go on meanwhile."""
 _RELEASE_SECONDS_MAX = 0.25
+_OFFER_SECONDS_MAX = 0.5
 _RETRY_SECONDS = 0.25
 _OPERATOR_RETRY_SECONDS = 10.0
+OFFER = Method("owner.offer", tuple[Topic, int], int)
+"""Take this partition now. Returns its epoch."""
 log = logging.getLogger(__name__)
 
 
@@ -41,7 +45,11 @@ class Failure(NamedTuple):
 
 class Owners:
     def __init__(
-        self, context: LogContext, membership: Membership[BrokerNode], topics: Catalog
+        self,
+        context: LogContext,
+        membership: Membership[BrokerNode],
+        topics: Catalog,
+        peers: RpcClient,
     ) -> None:
         self.mirror = Mirror(context.store, OWNERS, _decode_held, self._held_changed)
         self.failures: dict[PartitionId, Failure] = {}
@@ -50,6 +58,7 @@ class Owners:
         self._context = context
         self._membership = membership
         self._topics = topics
+        self._peers = peers
         self._id = membership.record.id
         self._brokers = context.pool.nodes.brokers
         self._owned: dict[PartitionId, Partition] = {}
@@ -122,11 +131,14 @@ class Owners:
 
     async def hand_over(self, partition: Partition) -> None:
         async with self._handover_turns:
+            in_use = not partition.idle_seconds
             await partition.hand_over()
             held = self.mirror.values.get(str(partition.id))
             if held and held.owner.epoch == partition.epoch:
                 with contextlib.suppress(TierlogError):
                     await self.release(partition.id, held)
+                    if in_use:
+                        await self._offer(partition)
 
     async def release(self, partition: PartitionId, held: Held) -> None:
         """Once only, however long the watch takes to show it."""
@@ -145,6 +157,16 @@ class Owners:
     def close_all(self, reason: str) -> None:
         for partition in self.all_owned():
             partition.close(reason)
+
+    async def _offer(self, partition: Partition) -> None:
+        """The heir need not wait for a client, and handovers go no faster than it takes them."""
+        heir = self.default_owner(partition.id)
+        if heir and heir.id != self._id:
+            offered = (partition.topic, partition.id.number)
+            await self._peers.call(heir.rpc_address, OFFER, offered, _OFFER_SECONDS_MAX)
+
+    async def take_offered(self, offered: tuple[Topic, int]) -> int:
+        return (await self.take(*offered)).epoch
 
     async def _take(self, topic: Topic, partition_id: PartitionId, salvage: bool) -> Partition:
         try:

@@ -111,7 +111,8 @@ class Roller:
         try:
             async with self._one_at_a_time:
                 await self._resolve()
-                await self._tenure.refresh()
+                if reopen:
+                    await self._tenure.refresh()
                 if self._contents.entries or not reopen:
                     await self._roll(reopen, insist=True)
         finally:

@@ -232,9 +232,10 @@ async def test_a_stopping_broker_finishes_its_writes_and_leaves_no_open_segment(
         world.wires.delays[bookie.host] = 0.1
     pending = world.spawn(log.write_once())
     await asyncio.sleep(0.05)
-    await log.owner.stop()
+    await (leaving := log.owner).stop()
     await pending
-    assert (log.record.open_segment, log.record.next_offset, log.owner) == (None, 2, None)
+    assert (log.record.open_segment, log.record.next_offset) == (None, 2)
+    assert log.owner is other_broker(world, leaving)
 
 
 @scripted
