@@ -57,8 +57,7 @@ def test_a_retried_task_loses_nothing_and_repeats_only_its_own_rows(spark, serve
     url, name = topic.url, topic.name
 
     def fail_once_some_are_written(batches):
-        import time
-
+        import pyarrow as pa
         from pyspark import TaskContext
 
         task = TaskContext.get()
@@ -66,12 +65,13 @@ def test_a_retried_task_loses_nothing_and_repeats_only_its_own_rows(spark, serve
         if (task.partitionId(), task.attemptNumber()) == (0, 0):
             path = f"/v1/topics/{name}/partitions/0/records"
             while b'"value":"0"' not in Connection(url).request("GET", path):
-                time.sleep(0.05)
+                # Spark passes rows on only while more of them come.
+                yield pa.record_batch({"value": ["-1"] * 10_000})
             raise RuntimeError("the executor is lost")
 
     rows = spark.range(0, 60_000, 1, 2).select(sql.col("id").cast("string").alias("value"))
     tiered.write(rows.mapInArrow(fail_once_some_are_written, rows.schema), name, url=url)
-    counts = Counter(numbers(topic.read(spark)))
+    counts = Counter(numbers(topic.read(spark).where("value != '-1'")))
     assert sorted(counts) == list(range(60_000))
     assert counts[0] == 2 == max(counts.values())
     assert {counts[number] for number in range(30_000, 60_000)} == {1}
