@@ -171,6 +171,12 @@ class Logs:
         found = await self._route(FIND_TIME, self._find_time, At(topic, number, timestamp_ms))
         return (found[0], found[1]) if found else None
 
+    async def offset_at(self, topic: Topic, number: int, timestamp_ms: int) -> int:
+        """Of the first record that is no older, or else the end, as it was before the search."""
+        stable = (await self.offsets(topic, number)).stable
+        found = await self.find_time(topic, number, timestamp_ms)
+        return found[0] if found else stable
+
     async def seal(self, topic: Topic, number: int) -> int:
         return await self._route(SEAL, self._seal, About(topic, number))
 

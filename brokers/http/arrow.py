@@ -1,6 +1,7 @@
 """Bulk routes for Spark's executors: rows out as Arrow, and Kafka batches in."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,7 +18,7 @@ from tierlog.records.entry import Aborted, Entry, Kind
 from tierlog.records.row import SCHEMA
 from tierlog.records.validate import validate
 from tierlog.runtime.network import Buffer
-from tierlog.runtime.tasks import gather
+from tierlog.runtime.tasks import each_of, gather
 
 ARROW = "application/vnd.apache.arrow.stream"
 BATCH = "application/octet-stream"
@@ -25,7 +26,6 @@ READ_BYTES_MAX = 4 << 20
 PAGE_BYTES = 8 << 20
 """A page ends with the chunk of rows that takes it past this."""
 WAIT_SECONDS = 5
-_PARTITIONS_AT_ONCE_MAX = 64
 # Batches rebuilt from the cold tier do not tell when they arrived.
 _PAGE_SCHEMA = SCHEMA.remove(SCHEMA.get_field_index("arrival"))
 
@@ -56,12 +56,8 @@ class PageQuery(SameTopic, frozen=True, kw_only=True):
 async def topic_offsets(call: Call) -> TopicOffsets:
     # From the store: this broker's copy may not know of partitions added through another.
     topic = (await load_topic(call.broker.store, call.namespace, call.topic_name)).topic
-    numbers, ranges = range(topic.partitions), []
-    for first in numbers[::_PARTITIONS_AT_ONCE_MAX]:
-        group = numbers[first : first + _PARTITIONS_AT_ONCE_MAX]
-        found = await gather(call.broker.logs.offsets(topic, number) for number in group)
-        ranges += [StableRange(offsets.start, offsets.stable) for offsets in found]
-    return TopicOffsets(topic.id, ranges)
+    found = await each_of(range(topic.partitions), partial(call.broker.logs.offsets, topic), gather)
+    return TopicOffsets(topic.id, [StableRange(each.start, each.stable) for each in found])
 
 
 async def read_page(call: Call) -> bytes:

@@ -20,7 +20,7 @@ from tierlog.client.messages import (
 )
 from tierlog.errors import Invalid
 from tierlog.records.batch import NO_TIMESTAMP
-from tierlog.records.plain import Record, decode_batches, record_bytes
+from tierlog.records.plain import Record, iterate_records, record_bytes
 
 WAIT_MS_MAX = 30_000
 PAGE_BYTES = 1 << 20
@@ -45,17 +45,10 @@ async def read_records(call: Call) -> RecordPage:
     if query.time_ms is not None:
         if offset is not None:
             raise Invalid("give `offset` or `time_ms`, not both")
-        offset = await offset_at(call, topic, number, query.time_ms)
+        offset = await call.broker.logs.offset_at(topic, number, query.time_ms)
     elif offset is None:
         offset = (await call.broker.logs.offsets(topic, number)).start
     return await committed_page(call, topic, number, offset, query.limit, query.wait_ms / 1000)
-
-
-async def offset_at(call: Call, topic: Topic, number: int, time_ms: int) -> int:
-    """Of the first record that is no older, or else the end, as it was before the search."""
-    stable = (await call.broker.logs.offsets(topic, number)).stable
-    found = await call.broker.logs.find_time(topic, number, time_ms)
-    return found[0] if found else stable
 
 
 async def committed_page(
@@ -82,9 +75,7 @@ def _page(read: Read, partition: int, offset: int, limit: int) -> RecordPage:
     records: list[StoredRecord] = []
     size_bytes = 0
     for header, batch in committed_batches(read):
-        for record in decode_batches(batch):
-            if record.offset < offset:
-                continue
+        for record in iterate_records(batch, offset):
             records.append(stored_record(record, partition))
             size_bytes += record_bytes(record)
             offset = record.offset + 1

@@ -36,7 +36,6 @@ from tierlog.records.plain import Record, encode_batch, record_bytes
 SHARED_SECONDS_MAX = 1
 """How long one append may hold up the reply to the others of its request."""
 _VERSION_TAG = re.compile(r'"(-1|0|[1-9][0-9]{0,17})"')
-_ID_BYTES = 12
 _INLINE_BYTES_MAX, _INLINE_RECORDS_MAX = 16 << 10, 100
 """For less, the way to a thread and back would cost more than the work."""
 
@@ -112,7 +111,9 @@ async def _append(
     broker, number = call.broker, partition_of(topic, key)
     content, now_ms = msgspec.msgpack.encode([key, expected, events]), broker.runtime.clock.now_ms()
     # Without an idempotency key, only the broker's own retries are the same request.
-    request_id = idempotency.request_id(call, content) or broker.runtime.random.randbytes(_ID_BYTES)
+    request_id = idempotency.request_id(call, content) or broker.runtime.random.randbytes(
+        idempotency.ID_BYTES
+    )
     if len(content) + len(key) * len(events) <= _INLINE_BYTES_MAX:
         batch = _encode(key, events, now_ms)
     else:

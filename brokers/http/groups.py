@@ -3,9 +3,6 @@
 A group is named in the query and not in the path, since its name can be any text.
 """
 
-from collections.abc import Awaitable, Callable, Sequence
-from typing import TypeVar
-
 from msgspec.structs import asdict
 
 from brokers.coordinators import calls
@@ -31,12 +28,7 @@ from tierlog.client.group_messages import (
 from tierlog.client.messages import Request
 from tierlog.errors import Invalid, TierlogError
 from tierlog.names import PartitionId
-from tierlog.runtime.tasks import gather
-
-PARTITIONS_AT_ONCE_MAX = 64
-
-T = TypeVar("T")
-R = TypeVar("R")
+from tierlog.runtime.tasks import each_of, gather
 
 
 class GroupQuery(Request, frozen=True, kw_only=True):
@@ -95,7 +87,7 @@ async def describe_group(call: Call) -> GroupDetail:
             )
             for each in view.members
         ],
-        positions=await _for_each(sorted({*offsets, *readers}), position),
+        positions=await each_of(sorted({*offsets, *readers}), position, gather),
     )
 
 
@@ -117,7 +109,7 @@ async def reset_group(call: Call) -> MovedPositions:
 
     only = wanted.partition
     partitions = topic.partition_ids() if only is None else [topic.partition(only)]
-    positions = await _for_each(partitions, position)
+    positions = await each_of(partitions, position, gather)
     if not wanted.dry_run:
         await Calls(call.broker).ask_owner(log, calls.RESET_GROUP, Reset(key, positions))
     return MovedPositions([MovedPosition(each.partition, each.offset) for each in positions])
@@ -132,13 +124,6 @@ def _locate(call: Call) -> tuple[GroupKey, PartitionId]:
     key = GroupKey(call.namespace, call.query(GroupQuery).name)
     check_group_id(key.name)
     return key, GROUP_LOGS.partition(log_of(*key))
-
-
-async def _for_each(items: Sequence[T], work: Callable[[T], Awaitable[R]]) -> list[R]:
-    results: list[R] = []
-    for at in range(0, len(items), PARTITIONS_AT_ONCE_MAX):
-        results += await gather(map(work, items[at : at + PARTITIONS_AT_ONCE_MAX]))
-    return results
 
 
 def _summary(view: GroupView) -> GroupSummary:

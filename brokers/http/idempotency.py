@@ -10,7 +10,7 @@ DESCRIBED = {
     HEADER: "A repeat with the same key and body gets the first reply, and stores nothing."
 }
 KEY_CHARS_MAX = 255
-_ID_BYTES = 12
+ID_BYTES = 12
 """Each partition keeps its latest ids in etcd, so they are short."""
 
 
@@ -23,4 +23,4 @@ def request_id(call: Call, content: bytes) -> bytes:
         raise Invalid(f"{HEADER} takes 1 to {KEY_CHARS_MAX} ASCII characters")
     digest = hashlib.sha256(f"{key}\n".encode())
     digest.update(content)
-    return digest.digest()[:_ID_BYTES]
+    return digest.digest()[:ID_BYTES]

@@ -23,6 +23,9 @@ PARTITION = TOPIC + "/partitions/{partition}"
 BODY_BYTES_MAX = 32 << 20
 BODY_SECONDS_MAX = 60
 ROOM_SECONDS_MAX = 20
+_OVERDRAFT_BYTES_MAX = 2 * BODY_BYTES_MAX
+"""Bodies that began together cannot wait for one another, so past this they are refused."""
+_NO_ROOM = "the broker is at its memory limit"
 
 
 class Call:
@@ -71,7 +74,7 @@ class Call:
     async def raw_body(self) -> bytes:
         _check_size(self.request.content_length or 0)
         await self.room()
-        chunks, size_bytes = [], 0
+        budget, chunks, size_bytes = self.broker.budget, [], 0
         try:
             async with asyncio.timeout(BODY_SECONDS_MAX):
                 async for chunk in self.request.content.iter_any():
@@ -79,6 +82,8 @@ class Call:
                     size_bytes += len(chunk)
                     self.hold(len(chunk))
                     _check_size(size_bytes)
+                    if budget.used_bytes > budget.limit_bytes + _OVERDRAFT_BYTES_MAX:
+                        raise Unavailable(_NO_ROOM)
         except TimeoutError:
             raise RequestTimeout(f"the body took over {BODY_SECONDS_MAX} s to arrive") from None
         except (web.RequestPayloadError, ConnectionError):
@@ -90,7 +95,7 @@ class Call:
             async with asyncio.timeout(ROOM_SECONDS_MAX):
                 await self.broker.budget.room()
         except TimeoutError:
-            raise Unavailable("the broker is at its memory limit") from None
+            raise Unavailable(_NO_ROOM) from None
 
     def hold(self, size_bytes: int) -> None:
         self.broker.budget.take(size_bytes)

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 from aiohttp import web
 
-from brokers.http.consume import committed_page, offset_at
+from brokers.http.consume import committed_page
 from brokers.http.route import TOPIC, Call, Route
 from metadata.topics import Topic, UnknownTopic
 from tierlog.client.messages import Failure, Int64, Problem, Request
@@ -79,7 +79,7 @@ class _Stream:
                     )
                 return offset
             if query.time_ms is not None:
-                return await offset_at(self._call, self._topic, number, query.time_ms)
+                return await self._call.broker.logs.offset_at(self._topic, number, query.time_ms)
             return start if query.start == "earliest" else stable
 
         numbers = self._numbers()

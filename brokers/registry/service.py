@@ -9,7 +9,7 @@ from metadata.store import Store
 from metadata.topics import Topic
 from tierlog.errors import Unavailable
 from tierlog.records.batch import Batch
-from tierlog.records.plain import decode_batches
+from tierlog.records.plain import iterate_records
 from tierlog.runtime import Runtime
 from tierlog.schemas.errors import Misfit, RecordDoesNotFit
 from tierlog.schemas.records import RecordConverter
@@ -75,7 +75,7 @@ class Schemas:
 
 
 def _first_problem(converter: RecordConverter, batch: Batch) -> str | None:
-    for index, record in enumerate(decode_batches(batch.data)):
+    for index, record in enumerate(iterate_records(batch.data)):
         try:
             if record.value is not None:
                 converter.convert(bytes(record.value))

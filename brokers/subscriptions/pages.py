@@ -10,11 +10,13 @@ from brokers.budget import MemoryBudget
 from brokers.log.committed import committed_batches
 from brokers.log.partition import Partition, Read
 from tierlog.errors import OffsetOutOfRange, TierlogError, Unavailable
-from tierlog.records.plain import Record, decode_batches, record_bytes
+from tierlog.records.plain import Record, iterate_records, record_bytes
 from tierlog.runtime import Runtime
 from tierlog.runtime.tasks import Tasks
 
 PAGE_BYTES = 256 << 10
+DECODED_BYTES_MAX = 4 << 20
+"""Here a page ends even inside a batch, which the next one must inflate again."""
 PAGES_MAX = 16
 READS_AT_ONCE_MAX = 4
 KEPT_SECONDS = 1.0
@@ -121,9 +123,11 @@ def _decode(read: Read, offset: int) -> Page:
     records: list[Record] = []
     end_offset, size_bytes = offset, 0
     for header, batch in committed_batches(read):
-        found = [record for record in decode_batches(batch) if record.offset >= offset]
-        records += found
-        size_bytes += sum(map(record_bytes, found)) + _RECORD_OVERHEAD_BYTES * len(found)
+        for record in iterate_records(batch, offset):
+            if size_bytes >= DECODED_BYTES_MAX:
+                return Page(offset, record.offset, records, size_bytes)
+            records.append(record)
+            size_bytes += record_bytes(record) + _RECORD_OVERHEAD_BYTES
         end_offset = header.base_offset + header.span
         if size_bytes >= 4 * PAGE_BYTES:
             break

@@ -1,6 +1,6 @@
 """What can be done with subscriptions, on any broker. It keeps nothing about a consumer."""
 
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
@@ -19,14 +19,11 @@ from cursor.subscriptions.definition import Definition
 from metadata.topics import Topic
 from tierlog.client.subscription_messages import Subscribe
 from tierlog.errors import Invalid, OutcomeUnknown, TierlogError
-from tierlog.runtime.tasks import outcomes
+from tierlog.runtime.tasks import each_of, outcomes
 
 if TYPE_CHECKING:
     from brokers.broker import Broker
 
-PARTITIONS_AT_ONCE_MAX = 64
-
-T = TypeVar("T")
 R = TypeVar("R")
 
 
@@ -74,7 +71,7 @@ class Subscriptions:
         def ask(place: Place) -> Awaitable[Standing]:
             return self._calls.ask_owner(place.log, calls.DESCRIBE, place)
 
-        return await _for_each(_places(topic, definition), ask)
+        return await each_of(_places(topic, definition), ask, outcomes)
 
     async def seek(
         self,
@@ -89,12 +86,11 @@ class Subscriptions:
         async def move(number: int) -> int:
             place, target = Place.of(topic, number, definition), offset
             if time_ms is not None:
-                found = await self._broker.logs.find_time(topic, number, time_ms)
-                target = found[0] if found else None
+                target = await self._broker.logs.offset_at(topic, number, time_ms)
             seek = Seek(place, 2**63 - 1 if target is None else target)
             return await self._calls.ask_owner(place.log, calls.SEEK, seek)
 
-        return _all_done(await _for_each(numbers, move))
+        return _all_done(await each_of(numbers, move, outcomes))
 
     async def attach(self, topic: Topic, definition: Definition, consumer: str) -> None:
         """Partition 0 decides. One that is out of reach learns of the consumer by its polls."""
@@ -104,13 +100,13 @@ class Subscriptions:
 
         first, *others = _places(topic, definition)
         await ask(first)
-        await _for_each(others, ask)
+        await each_of(others, ask, outcomes)
 
     async def detach(self, topic: Topic, definition: Definition, consumer: str) -> None:
         def ask(place: Place) -> Awaitable[None]:
             return self._calls.ask_owner(place.log, calls.DETACH, Visit(place, consumer))
 
-        _all_done(await _for_each(_places(topic, definition), ask))
+        _all_done(await each_of(_places(topic, definition), ask, outcomes))
 
     def receiver(self, topic: Topic, definition: Definition, consumer: str) -> Receiver:
         return Receiver(self._broker, self._calls, topic, definition, consumer)
@@ -128,7 +124,7 @@ class Subscriptions:
             for (number, generation), offsets in parse_ids(ids).items()
         ]
         ask = self._calls.ask_owner
-        _all_done(await _for_each(acks, lambda ack: ask(ack.place.log, calls.ACK, ack)))
+        _all_done(await each_of(acks, lambda ack: ask(ack.place.log, calls.ACK, ack), outcomes))
 
     async def nack(
         self,
@@ -143,10 +139,14 @@ class Subscriptions:
             for (number, generation), offsets in parse_ids(ids).items()
         ]
         ask = self._calls.ask_owner
-        _all_done(await _for_each(nacks, lambda nack: ask(nack.place.log, calls.NACK, nack)))
+        _all_done(
+            await each_of(nacks, lambda nack: ask(nack.place.log, calls.NACK, nack), outcomes)
+        )
 
     async def _ends(self, topic: Topic) -> tuple[int, ...]:
-        found = await _for_each(range(topic.partitions), partial(self._broker.logs.offsets, topic))
+        found = await each_of(
+            range(topic.partitions), partial(self._broker.logs.offsets, topic), outcomes
+        )
         return tuple(offsets.stable for offsets in _all_done(found, changes=False))
 
     async def _tell_owners(self, topic: Topic, definition: Definition) -> None:
@@ -155,7 +155,7 @@ class Subscriptions:
         def ask(place: Place) -> Awaitable[None]:
             return self._calls.ask_owner(place.log, calls.SYNC, place)
 
-        await _for_each(_places(topic, definition), ask)
+        await each_of(_places(topic, definition), ask, outcomes)
 
 
 def _place(topic: Topic, number: int, definition: Definition) -> Place:
@@ -164,15 +164,6 @@ def _place(topic: Topic, number: int, definition: Definition) -> Place:
 
 def _places(topic: Topic, definition: Definition) -> list[Place]:
     return [Place.of(topic, number, definition) for number in range(topic.partitions)]
-
-
-async def _for_each(
-    items: Sequence[T], work: Callable[[T], Awaitable[R]]
-) -> list[R | TierlogError]:
-    results: list[R | TierlogError] = []
-    for at in range(0, len(items), PARTITIONS_AT_ONCE_MAX):
-        results += await outcomes(map(work, items[at : at + PARTITIONS_AT_ONCE_MAX]))
-    return results
 
 
 def _all_done(results: list[R | TierlogError], changes: bool = True) -> list[R]:

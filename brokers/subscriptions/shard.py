@@ -62,6 +62,8 @@ class Shard:
         self._eager = False
         """Whether the timer too has work when there is news."""
         self._trim_at = 0.0
+        self._trimmed_offset = 0
+        """Earlier records are deleted, or about to be."""
 
     @classmethod
     async def load(
@@ -138,7 +140,9 @@ class Shard:
     def seek(self, feed: Feed, offset: int) -> int:
         start, stable, _ = self.partition.offsets
         old, generation = feed.dispatcher.cursor, self._broker.runtime.new_id()[:8]
-        cursor = Cursor(old.definition, generation, min(max(offset, start), stable))
+        cursor = Cursor(
+            old.definition, generation, min(max(offset, start, self._trimmed_offset), stable)
+        )
         cursor.consumers = old.consumers
         self._record(self._feed(cursor))
         self.notify()
@@ -175,8 +179,8 @@ class Shard:
         chores = self._broker.tasks.every(TICK_MS / 1000, self._tidy)
         self.partition.on_close(self.log.wake.set)
         while not self.closed:
+            await self._tick()
             now = self.now
-            self._tick(now)
             times_ms = (feed.dispatcher.due_ms for feed in self.feeds.values())
             self._due_ms = min(
                 (now.steady_ms + TICK_MS, *(ms for ms in times_ms if ms is not None))
@@ -195,12 +199,16 @@ class Shard:
             self._next_check = None
             await self.log.partition.confirmed_offsets()
 
-    def _tick(self, now: Now) -> None:
+    async def _tick(self) -> None:
         settings = self.partition.topic.settings
         limited = settings.backlog_records != UNLIMITED
-        for feed in self.feeds.values():
+        for feed in list(self.feeds.values()):
+            if limited:
+                await asyncio.sleep(0)  # Each feed may read a whole step.
+            if feed.retired or self.closed:
+                continue
             feed.skip_deleted()
-            if feed.dispatcher.tick(now):
+            if feed.dispatcher.tick(now := self.now):
                 self.notify()
             if limited:
                 # Only reading tells messages from gaps, and from what the filter leaves out.
@@ -260,7 +268,8 @@ class Shard:
             feed.dispatcher.save()
         await self.log.flush()
         if current.id == topic.id and current.settings.deletes_acknowledged:
-            await self.partition.trim(min(floor, self._floor()))
+            self._trimmed_offset = max(self._trimmed_offset, min(floor, self._floor()))
+            await self.partition.trim(self._trimmed_offset)
 
     def _floor(self) -> int:
         return min((feed.dispatcher.cursor.acks.floor for feed in self.feeds.values()), default=0)

@@ -8,6 +8,7 @@ from msgspec import structs
 
 from brokers.coordinators.seeds import seed_positions
 from brokers.log.errors import BacklogFull
+from brokers.subscriptions.pages import DECODED_BYTES_MAX
 from brokers.subscriptions.seeds import seed_subscriptions
 from cursor.subscriptions.errors import SubscriptionBusy, UnknownSubscription
 from metadata.jobs import run_jobs
@@ -200,6 +201,37 @@ async def test_a_seek_voids_old_acknowledgements_and_survives_a_crash(world):
 
 
 @story
+async def test_a_seek_to_a_time_keeps_what_is_written_during_its_search(world):
+    topic = await world.create_topic("jobs")
+    consumer = await Subscriber.attached(world, topic)
+
+    def then_write(search):
+        async def searched(*query):
+            found = await search(*query)
+            await write(world, topic, [Record(value=b"v", timestamp=10)])
+            return found
+
+        return searched
+
+    for broker in world.brokers:
+        broker.server.logs.find_time = then_write(broker.server.logs.find_time)
+    await consumer.seek(time_ms=9)
+    assert offsets(await consumer.drain()) == [0]
+
+
+@story
+async def test_a_batch_of_very_many_records_is_delivered_over_several_pages(world):
+    topic = await world.create_topic("jobs")
+    await write(world, topic, [Record()] * (count := DECODED_BYTES_MAX // 200 + 100))
+    consumer = await Subscriber.attached(world, topic)
+    received = []
+    while messages := await consumer.drain():
+        await consumer.ack(*messages)
+        received += offsets(messages)
+    assert received == list(range(count))
+
+
+@story
 async def test_a_refused_dead_letter_stays_and_holds_up_no_other(world):
     topic = await world.create_topic("jobs")
     dead = await world.create_topic("dead", config={"max.message.bytes": 500})
@@ -234,6 +266,24 @@ async def test_a_queue_deletes_what_every_subscription_has_acknowledged(world):
     assert await start_offset() == 6
     with pytest.raises(UnknownSubscription):
         await slow.receive()
+
+
+@story
+async def test_a_seek_is_not_confirmed_for_records_that_a_queue_is_deleting(world):
+    topic = await world.create_topic("jobs", config={"queue.delete.acknowledged": "true"})
+    await write(world, topic, 6)
+    consumer, sought = await Subscriber.attached(world, topic), []
+    partition = world.owner(topic.partition(0)).server.owners.owned(topic.partition(0))
+    trim = partition.trim
+
+    async def seek_then_trim(offset):
+        sought.extend(await consumer.seek(offset=0))
+        await trim(offset)
+
+    partition.trim = seek_then_trim
+    await consumer.ack(*await consumer.drain())
+    await world.until(lambda: sought, "the trim")
+    assert sought == [6]
 
 
 @story

@@ -7,7 +7,7 @@ from tierlog.records.compression import inflate
 from tierlog.records.errors import InvalidBatch
 from tierlog.records.kernel.decode import Records
 from tierlog.records.kernel.keys import Keys
-from tierlog.records.plain import Record
+from tierlog.records.plain import NO_OFFSET, Record
 
 
 class WrongPartition(InvalidBatch):
@@ -53,7 +53,7 @@ def records_at(header: BatchHeader, batch: memoryview, offsets: list[int]) -> li
     for offset in offsets:
         start = cursor.skip_records(offset - passed)
         end, passed = cursor.skip_records(1), offset + 1
-        records.append(Record(*Records(one, data[start:end]).to_tuples()[0]))
+        records.append(Record(*Records(one, data[start:end]).to_tuples(1, NO_OFFSET)[0]))
     return records
 
 

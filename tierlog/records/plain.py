@@ -1,6 +1,6 @@
 """Records as Python objects, one at a time: for commands, the HTTP API and internal logs."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from tierlog.records.batch import (
@@ -17,6 +17,10 @@ from tierlog.records.errors import InvalidBatch, InvalidTimestamp
 from tierlog.records.kernel.decode import TIMESTAMP_MS_MAX, Records
 from tierlog.records.validate import validate
 from tierlog.runtime.network import Buffer
+
+NO_OFFSET = -(2**63)
+"""Below even the offsets of a batch that is not yet in a log."""
+_RECORDS_AT_ONCE_MAX = 1024
 
 
 class Record(NamedTuple):
@@ -62,12 +66,16 @@ def encode_batch(
 
 def decode_batches(data: Buffer) -> list[Record]:
     """The records of whole batches, without transaction markers."""
-    return [
-        Record(*fields)
-        for header, batch in split(data)
-        if not header.control
-        for fields in Records(header, inflate(header, batch)).to_tuples()
-    ]
+    return list(iterate_records(data))
+
+
+def iterate_records(data: Buffer, from_offset: int = NO_OFFSET) -> Iterator[Record]:
+    """The same, a few at a time: a small compressed batch can hold millions of records."""
+    for header, batch in split(data):
+        if not header.control:
+            records = Records(header, inflate(header, batch))
+            while found := records.to_tuples(_RECORDS_AT_ONCE_MAX, from_offset):
+                yield from map(Record._make, found)
 
 
 def _encode_record(record: Record, timestamp_delta: int, offset_delta: int) -> bytes:

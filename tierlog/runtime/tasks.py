@@ -3,12 +3,15 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 from tierlog.errors import TierlogError
 
+ITEMS_AT_ONCE_MAX = 64
 T = TypeVar("T")
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 F = TypeVar("F", bound=asyncio.Future[Any])
 log = logging.getLogger(__name__)
 
@@ -95,6 +98,18 @@ async def outcomes(work: Iterable[Awaitable[T]]) -> list[T | TierlogError]:
         if isinstance(outcome, BaseException) and not isinstance(outcome, TierlogError):
             raise outcome
         results.append(outcome)
+    return results
+
+
+async def each_of(
+    items: Sequence[Item],
+    work: Callable[[Item], Awaitable[T]],
+    collect: Callable[[Iterable[Awaitable[T]]], Awaitable[list[Result]]],
+) -> list[Result]:
+    """`collect`, which is `gather` or `outcomes`, over a limited number of items at a time."""
+    results: list[Result] = []
+    for at in range(0, len(items), ITEMS_AT_ONCE_MAX):
+        results += await collect(map(work, items[at : at + ITEMS_AT_ONCE_MAX]))
     return results
 
 

@@ -189,10 +189,14 @@ class Records:
             found = self.skip_until(timestamp_ms, from_offset)
         return (self.base_offset + self.offset_delta, self.timestamp) if found else None
 
-    def to_tuples(self) -> list[Any]:
-        """(key, value, headers, timestamp, offset) for each record."""
-        records = []
-        while self.next_record():
+    def to_tuples(self, count_max: Int, from_offset: Int) -> list[Any]:
+        """(key, value, headers, timestamp, offset) for the next records. Empty at the end."""
+        records: list[Any] = []
+        while len(records) < count_max and self.next_record():
+            offset = self.base_offset + self.offset_delta
+            if offset < from_offset:
+                self.at = self.record_end
+                continue
             self.string()
             key = self.last_string()
             self.string()
@@ -203,7 +207,6 @@ class Records:
                 name = self.last_string().decode()
                 self.string()
                 headers.append((name, self.last_string()))
-            offset = self.base_offset + self.offset_delta
             records.append((key, value, tuple(headers), self.timestamp, offset))
         return records
 
