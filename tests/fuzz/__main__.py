@@ -8,6 +8,7 @@ import asyncio
 import contextlib
 import faulthandler
 import logging
+import os
 import resource
 import sys
 import tempfile
@@ -20,6 +21,7 @@ from kafka.protocol.consumer import FetchRequest, JoinGroupRequest, SyncGroupReq
 from kafka.protocol.metadata import ApiVersionsRequest
 from kafka.protocol.producer import ProduceRequest
 
+from benchmarks.harness import peak_resident_bytes
 from brokers.kafka.apis import APIS
 from tests.brokers.kafka.steering import create, evict
 from tests.brokers.kafka.wire import RESPONSES, batch_of, connect, values
@@ -141,6 +143,13 @@ class Errors(logging.Handler):
         self.seen[self.format(record)] += 1
 
 
+def own_peak_bytes():
+    """On Linux `ru_maxrss` starts at the parent's peak."""
+    if sys.platform == "linux":
+        return peak_resident_bytes(os.getpid())
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
 def main():
     parser = argparse.ArgumentParser(usage=__doc__)
     parser.add_argument("--seed", type=int, default=0)
@@ -158,8 +167,7 @@ def main():
         asyncio.run(fuzz_broker(Random(options.seed), options.frames, outcomes, Path(folder)))
     faulthandler.cancel_dump_traceback_later()
 
-    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak_bytes *= 1 if sys.platform == "darwin" else 1024
+    peak_bytes = own_peak_bytes()
     for outcome, count in sorted(outcomes.items()):
         print(f"{count:8} {outcome}")
     print(f"{peak_bytes >> 20:8} MiB at the peak")
