@@ -22,7 +22,7 @@ from tierlog.names import PartitionId
 from tierlog.runtime.rpc import Method, RpcClient
 
 TAKEOVERS_AT_ONCE_MAX = 128
-HANDOVERS_AT_ONCE_MAX = 4
+HANDOVERS_AT_ONCE_MAX = 2
 """Few, since a partition pauses from its turn's start to its end. The rest go on meanwhile."""
 _RELEASE_SECONDS_MAX = 0.25
 _OFFER_SECONDS_MAX = 0.5
