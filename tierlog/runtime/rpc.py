@@ -132,7 +132,8 @@ class _Served:
         if self._calls >= CALLS_PER_LINK_MAX:
             raise Unavailable("too many calls are in progress")
         if message.name not in self._methods:
-            raise Invalid(f"this server has no method {message.name!r}")
+            # It may still be starting, or be an older release that is about to be replaced.
+            raise Unavailable(f"this server has no method {message.name!r}")
         method, handler = self._methods[message.name]
         try:
             request = method.decode_request(message.body)

@@ -105,7 +105,7 @@ async def test_an_error_keeps_its_kind_and_its_text(pair):
 @pytest.mark.parametrize(
     ("method", "kind", "text"),
     [
-        (Method("absent", str, str), Invalid, "has no method b'absent'"),
+        (Method("absent", str, str), Unavailable, "has no method b'absent'"),
         (Method("hold", str, int), Invalid, "a malformed call of b'hold'"),
         (Method("echo", str, int), OutcomeUnknown, "a malformed reply"),
     ],
