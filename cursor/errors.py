@@ -50,9 +50,5 @@ class InvalidSessionTimeout(Invalid):
     code = "invalid_session_timeout"
 
 
-class SubscribedToTopic(Invalid):
-    code = "subscribed_to_topic"
-
-
 class MetadataTooLarge(Invalid):
     code = "offset_metadata_too_large"

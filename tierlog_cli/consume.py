@@ -52,6 +52,15 @@ def parse_start(_: click.Context, __: click.Parameter, text: str) -> Start:
     return Start(time_ms=max(0, round(since_epoch.total_seconds() * 1000)))
 
 
+to_option = click.option(
+    "--to",
+    required=True,
+    callback=parse_start,
+    metavar="earliest|latest|OFFSET|TIME",
+    help="Where each partition resumes. A time without a zone is UTC.",
+)
+
+
 @click.command()
 @click.argument("topic")
 @click.option(

@@ -4,7 +4,7 @@ import click
 
 from tierlog.client.connection import Connection
 from tierlog.client.group_messages import GroupDetail, GroupList, GroupReset, MovedPositions
-from tierlog_cli.consume import Start, parse_start
+from tierlog_cli.consume import Start, to_option
 from tierlog_cli.options import client_options, json_option
 from tierlog_cli.output import print_json, print_table, printable
 
@@ -52,13 +52,7 @@ def describe(connection: Connection, name: str, as_json: bool) -> None:
 @group.command()
 @click.argument("name")
 @click.option("--topic", required=True)
-@click.option(
-    "--to",
-    required=True,
-    callback=parse_start,
-    metavar="earliest|latest|OFFSET|TIME",
-    help="Where each partition resumes. A time without a zone is UTC.",
-)
+@to_option
 @click.option("--partition", type=click.IntRange(0), help="Only this partition.")
 @click.option("--dry-run", is_flag=True, help="Show the new positions, and change nothing.")
 @client_options

@@ -11,7 +11,7 @@ from tierlog.client.subscription_messages import (
     subscription_path,
 )
 from tierlog.client.wire import topic_path
-from tierlog_cli.consume import Start, parse_start
+from tierlog_cli.consume import Start, to_option
 from tierlog_cli.options import client_options, json_option
 from tierlog_cli.output import print_json, print_table, printable
 
@@ -72,13 +72,7 @@ def describe(connection: Connection, topic: str, name: str, as_json: bool) -> No
 @subscription.command()
 @click.argument("topic")
 @click.argument("name")
-@click.option(
-    "--to",
-    required=True,
-    callback=parse_start,
-    metavar="earliest|latest|OFFSET|TIME",
-    help="Where each partition resumes. A time without a zone is UTC.",
-)
+@to_option
 @click.option("--partition", type=click.IntRange(0), help="Only this partition.")
 @client_options
 def seek(connection: Connection, topic: str, name: str, to: Start, partition: int | None) -> None:
