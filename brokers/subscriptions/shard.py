@@ -268,8 +268,9 @@ class Shard:
             feed.dispatcher.save()
         await self.log.flush()
         if current.id == topic.id and current.settings.deletes_acknowledged:
-            self._trimmed_offset = max(self._trimmed_offset, min(floor, self._floor()))
-            await self.partition.trim(self._trimmed_offset)
+            floor = min(floor, self._floor())
+            self._trimmed_offset = max(self._trimmed_offset, floor)
+            await self.partition.trim(floor)
 
     def _floor(self) -> int:
         return min((feed.dispatcher.cursor.acks.floor for feed in self.feeds.values()), default=0)

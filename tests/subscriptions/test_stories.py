@@ -22,6 +22,7 @@ from tests.simulator.stores import Etcd, EtcdClient
 from tests.simulator.subscriber import Subscriber
 from tierlog.cold.documents import read_document
 from tierlog.cold.log_copy import LogCopy
+from tierlog.errors import Unavailable
 from tierlog.records.plain import Record, encode_batch
 
 
@@ -284,6 +285,27 @@ async def test_a_seek_is_not_confirmed_for_records_that_a_queue_is_deleting(worl
     await consumer.ack(*await consumer.drain())
     await world.until(lambda: sought, "the trim")
     assert sought == [6]
+
+
+@story
+async def test_a_failed_deletion_is_not_repeated_under_a_new_subscription(world):
+    topic = await world.create_topic("jobs", config={"queue.delete.acknowledged": "true"})
+    await write(world, topic, 6)
+    first, asked = await Subscriber.attached(world, topic, "first"), []
+    partition = world.owner(topic.partition(0)).server.owners.owned(topic.partition(0))
+
+    async def refuse(offset):
+        asked.append(offset)
+        raise Unavailable("no quorum")
+
+    partition.trim = refuse
+    await first.ack(*await first.drain())
+    await world.until(lambda: asked, "the first trim")
+    del partition.trim
+    late = await Subscriber.attached(world, topic, "late")
+    await late.ack(*(await late.drain())[:2])
+    await world.until(lambda: partition.offsets.start, "the second trim")
+    assert partition.offsets.start == 2
 
 
 @story
