@@ -11,7 +11,7 @@ from tierlog.errors import Unavailable
 from tierlog.records.batch import Batch
 from tierlog.records.plain import iterate_records
 from tierlog.runtime import Runtime
-from tierlog.schemas.errors import Misfit, RecordDoesNotFit
+from tierlog.schemas.errors import Misfit, RecordDoesNotFit, excerpt
 from tierlog.schemas.records import RecordConverter
 from tierlog.schemas.topic import TopicSchema
 
@@ -81,4 +81,9 @@ def _first_problem(converter: RecordConverter, batch: Batch) -> str | None:
                 converter.convert(bytes(record.value))
         except Misfit as misfit:
             return f"record {index} of the batch: {misfit}"
+        except MemoryError:
+            raise Unavailable("the broker has no memory left to check a record") from None
+        except Exception as error:
+            # Whatever a library makes of a strange value, it must not stop the broker.
+            return f"record {index} of the batch: {excerpt(ascii(error))}"
     return None

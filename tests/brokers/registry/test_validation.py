@@ -92,3 +92,12 @@ async def test_without_the_store_good_records_pass_and_others_may_be_retried(sto
     assert len(reads) == 1
     with pytest.raises(Unavailable):
         await schemas.check(TOPIC, batch(b"{}"))
+
+
+async def test_a_value_that_breaks_a_library_is_refused_like_any_other(store):
+    schemas = service.Schemas(system_runtime(), store)
+    # Protobuf takes this for its own Any, and looks for fields that it lacks.
+    text = 'syntax = "proto3"; package google.protobuf; message Any { Any next = 1; }'
+    await schemas.registrar.register(NAMESPACE, "orders-value", Proposal(text, "PROTOBUF"))
+    with pytest.raises(RecordDoesNotFit, match="record 0 of the batch: AttributeError"):
+        await schemas.check(TOPIC, batch(b"\0\0\0\0\1" + b"\0" + b"\x0a\x02\x0a\x00"))
