@@ -16,6 +16,8 @@ from tierlog.schemas.shapes import Shape, count_fields
 from tierlog.schemas.topic import TopicSchema
 
 PIECE_CELLS_MAX = 4 * CELLS_MAX
+_NAME_CELLS = 16
+"""Charged to each row for its `data_type`, so that a piece's names fit one Arrow array."""
 _STEP_ROWS = 512
 """One odd value sends this many down the slow path with it."""
 log = logging.getLogger(__name__)
@@ -38,7 +40,7 @@ class Converter:
         self._records = RecordConverter(schema)
         data = schema.columns.data
         self._bulk = BulkParser(data) if can_parse(data) else None
-        self._row_cells = count_fields(data)
+        self._row_cells = count_fields(data) + _NAME_CELLS
         self._byte_cells = _widest_item(data)
 
     def add_columns(self, rows: pa.RecordBatch) -> pa.RecordBatch:

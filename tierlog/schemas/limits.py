@@ -14,6 +14,8 @@ SCHEMA_DEPTH_MAX = 32
 """Types within types."""
 SCHEMA_STEPS_MAX = 20_000
 """Types in a schema, counted once for each place that uses them."""
+NAME_BYTES_MAX = 1024
+"""Of an event type or an enum's symbol. Each row that uses one holds a copy of it."""
 COLUMNS_MAX = 2000
 """Fields in a topic's `data`, nested ones included."""
 TOPIC_SCHEMAS_MAX = 1000
@@ -49,6 +51,12 @@ class Steps:
             raise InvalidSchema(f"the schema nests types more than {SCHEMA_DEPTH_MAX} deep")
         if self._taken > SCHEMA_STEPS_MAX:
             raise InvalidSchema(f"written out, the schema has more than {SCHEMA_STEPS_MAX} types")
+
+
+def checked_name(name: str) -> str:
+    if len(name.encode()) > NAME_BYTES_MAX:
+        raise InvalidSchema(f"a title, a type's name or a symbol has over {NAME_BYTES_MAX} bytes")
+    return name
 
 
 def nests_too_deep(document: object) -> bool:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tierlog.schemas.avro.schema import AvroSchema
 from tierlog.schemas.errors import InvalidSchema, excerpt
 from tierlog.schemas.json_schema.schema import JsonSchema
-from tierlog.schemas.limits import SCHEMA_BYTES_MAX
+from tierlog.schemas.limits import SCHEMA_BYTES_MAX, checked_name
 from tierlog.schemas.protobuf.files import compile_file
 from tierlog.schemas.protobuf.schema import ProtobufSchema
 from tierlog.schemas.source import Source, find_imports
@@ -35,12 +35,15 @@ def prepare(source: Source, sources: Mapping[int, Source]) -> Source:
 def parse(source: Source, sources: Mapping[int, Source]) -> Schema:
     imports = find_imports(source, sources)
     try:
-        return _FORMATS[source.type](source, imports)
+        schema = _FORMATS[source.type](source, imports)
     except RecursionError:
         raise InvalidSchema("the schema nests too deep") from None
     except (TypeError, ValueError, AttributeError, LookupError) as error:
         # The parsers assume that each keyword has a value of the right type.
         raise InvalidSchema(f"the {source.type} schema is malformed: {excerpt(error)}") from None
+    for event in schema.events:
+        checked_name(event.name or "")
+    return schema
 
 
 def fingerprint(source: Source, schema: Schema) -> str:

@@ -18,6 +18,7 @@ from tierlog.errors import Invalid, NewerFormat
 from tierlog.schemas import convert
 from tierlog.schemas.conform import conform
 from tierlog.schemas.convert import Converter
+from tierlog.schemas.errors import InvalidSchema
 from tierlog.schemas.records import RecordConverter
 from tierlog.schemas.topic import TopicSchema
 
@@ -104,6 +105,26 @@ def test_a_schema_past_the_limit_of_columns_is_left_out_with_the_reason(typed):
     wide = typed.add("AVRO", record(**{f"b{n}": "int" for n in range(1500)}))
     assert len(typed.types()) == 1500
     assert "more than 2000 fields" in typed.error(framed(wide, b"\0" * 1500))
+
+
+@pytest.mark.parametrize(
+    ("kind", "schema"),
+    [
+        ("JSON", '{"title": "NAME"}'),
+        ("AVRO", '{"type": "record", "name": "NAME", "fields": []}'),
+        ("AVRO", '{"type": "enum", "name": "E", "symbols": ["NAME"]}'),
+        ("PROTOBUF", 'syntax = "proto3"; enum E { NAME = 0; } message M { E e = 1; }'),
+    ],
+)
+def test_a_name_that_rows_repeat_has_a_limit(typed, kind, schema):
+    with pytest.raises(InvalidSchema, match="over 1024 bytes"):
+        typed.define(kind, schema.replace("NAME", "n" * 1025))
+
+
+def test_narrow_rows_are_charged_for_their_type_names(typed, monkeypatch):
+    typed.add("JSON", json_object(n="integer"))
+    monkeypatch.setattr(convert, "PIECE_CELLS_MAX", 100)
+    assert len(list(Converter(typed.schema).typed_pieces(values_batch([b"{}"] * 100)))) > 1
 
 
 def test_empty_items_cannot_blow_up_in_wide_columns(typed, monkeypatch):

@@ -9,7 +9,7 @@ import msgspec
 from tierlog.schemas import shapes
 from tierlog.schemas.avro.binary import Cursor
 from tierlog.schemas.errors import Misfit
-from tierlog.schemas.limits import JSON_DEPTH_MAX, Steps
+from tierlog.schemas.limits import JSON_DEPTH_MAX, Steps, checked_name
 from tierlog.schemas.parsed import checked_micros, exact_decimal, unscaled_decimal
 from tierlog.schemas.shapes import Shape
 
@@ -135,7 +135,7 @@ def _recursion(finished: list[Read]) -> Reader:
 def _scalar(avro: Any) -> Reader:
     logical = str(avro.get_prop("logicalType"))
     if avro.type == "enum":
-        symbols = list(avro.symbols)
+        symbols = list(map(checked_name, avro.symbols))
         return Reader(shapes.STRING, lambda cursor: symbols[cursor.read_index(len(symbols))])
     if avro.type == "fixed":
         size = avro.size

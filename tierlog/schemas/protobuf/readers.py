@@ -10,7 +10,7 @@ from google.protobuf.descriptor import FieldDescriptor as Proto
 
 from tierlog.schemas import shapes
 from tierlog.schemas.errors import Misfit
-from tierlog.schemas.limits import Cells, Steps
+from tierlog.schemas.limits import Cells, Steps, checked_name
 from tierlog.schemas.parsed import checked_micros, exact_decimal, unscaled_decimal
 from tierlog.schemas.protobuf.builtin import builtin_files
 from tierlog.schemas.shapes import Shape
@@ -109,7 +109,9 @@ class Readers:
         if field.type == Proto.TYPE_BYTES:
             return Reader(shapes.BINARY, _same)
         if field.enum_type is not None:
-            names = {value.number: value.name for value in reversed(field.enum_type.values)}
+            names = {
+                each.number: checked_name(each.name) for each in reversed(field.enum_type.values)
+            }
             return Reader(shapes.STRING, lambda number, _: names.get(number) or str(number))
         message = field.message_type
         if message is None:
