@@ -100,6 +100,7 @@ def check_orders(node, folder, execute):
     return version, files, output.count(FALLBACK_NOTE)
 
 
+@pytest.mark.long
 def test_the_example_runs_on_real_executors_that_have_no_s3a(s3_node, tmp_path):
     transfers = LiveTopic(s3_node, partitions=2, name="transfers")
     balances = LiveTopic(s3_node, name="balances", config={"cleanup.policy": "compact"})
