@@ -66,12 +66,10 @@ async def offload_next(editor: Editor, pool: BookiePool) -> bool:
 
 async def evict(store: Store, partition: PartitionId, end_offset: int) -> int:
     """Drop the segments before `end_offset`, which a manifest must cover. Returns the revision."""
-
-    def drop(record: PartitionRecord) -> PartitionRecord:
-        count = sum(segment.sealed_end <= end_offset for segment in record.sealed_segments)
-        return replace(record, segments=record.segments[count:])
-
-    return (await update_partition(store, partition, drop)).revision
+    evicted = await update_partition(
+        store, partition, lambda record: record.without_segments_before(end_offset)
+    )
+    return evicted.revision
 
 
 async def read_segment(
