@@ -4,7 +4,7 @@ import json
 import urllib.request
 
 from tests.harness.etcd import Etcd
-from tests.harness.processes import TIERLOG, Process, free_port, run_tierlog
+from tests.harness.processes import TIERLOG, Process, ProcessGroup, free_port, run_tierlog
 from tests.harness.waiting import eventually
 
 
@@ -50,7 +50,7 @@ class Standalone(Endpoint):
             raise
 
 
-class Cluster:
+class Cluster(ProcessGroup):
     """After a node's `start` or `restart`, call its `wait_ready`."""
 
     def __init__(
@@ -75,16 +75,6 @@ class Cluster:
             self.add_broker(*broker_flags)
         for _ in range(offloaders):
             self.add_offloader(*offloader_flags)
-
-    def __enter__(self):
-        try:
-            return self.start()
-        except BaseException:
-            self.kill()
-            raise
-
-    def __exit__(self, *_):
-        self.kill()
 
     @property
     def nodes(self):

@@ -3,7 +3,7 @@
 import json
 import urllib.request
 
-from tests.harness.processes import Process, free_port, program
+from tests.harness.processes import Process, ProcessGroup, free_port, program
 from tests.harness.waiting import eventually
 
 
@@ -36,21 +36,11 @@ class EtcdMember(Process):
             return reply.read().decode()
 
 
-class Etcd:
+class Etcd(ProcessGroup):
     def __init__(self, folder, members=1):
         peer_urls = {f"etcd-{n}": f"http://127.0.0.1:{free_port()}" for n in range(members)}
         self.members = [EtcdMember(folder, name, peer_urls) for name in peer_urls]
         self.url = "etcd://" + ",".join(member.address for member in self.members)
-
-    def __enter__(self):
-        try:
-            return self.start()
-        except BaseException:
-            self.kill()
-            raise
-
-    def __exit__(self, *_):
-        self.kill()
 
     def start(self):
         """Start the members that do not run, and wait for all."""

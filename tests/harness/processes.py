@@ -72,6 +72,20 @@ def run_tierlog(*args, check=True, input=None, env=None, seconds=120, text=True,
     return done
 
 
+class ProcessGroup:
+    """Has `start` and `kill`. A start that fails halfway leaves nothing running."""
+
+    def __enter__(self):
+        try:
+            return self.start()
+        except BaseException:
+            self.kill()
+            raise
+
+    def __exit__(self, *_):
+        self.kill()
+
+
 class Process:
     """Its output is appended to `log_path`. As a context manager it starts, and is killed."""
 
