@@ -7,6 +7,7 @@ that read an earlier manifest then loses its commit, so the table never names a 
 
 import asyncio
 import hashlib
+import importlib
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager
@@ -15,7 +16,6 @@ from msgspec.structs import replace
 
 from metadata.topics import Topic
 from offloader.context import PartitionLocks
-from offloader.iceberg_files import Table, render_listing, render_metadata, render_snapshot
 from offloader.iceberg_state import Current, Listing, TableState, Versions
 from offloader.typed import Converters
 from tierlog.cold.layout import ColdPartition
@@ -130,6 +130,10 @@ class IcebergTables:
     async def _commit(
         self, topic: Topic, versions: Versions, current: Current, outdated: dict[int, Manifest]
     ) -> None:
+        # PyIceberg takes a second to import, so that waits for the first table, and for a thread.
+        await self._runtime.blocking(importlib.import_module, "offloader.iceberg_files")
+        from offloader.iceberg_files import Table, render_listing, render_metadata, render_snapshot
+
         # After the manifests, so that the columns are no older than any file's.
         converter = await self._converters.converter(topic)
         location = self._objects.url_of(table_key(topic.namespace, topic.id))

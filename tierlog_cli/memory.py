@@ -23,6 +23,7 @@ def prepare() -> None:
     """Before Arrow is imported."""
     for module in UNUSED_MODULES:
         sys.modules.setdefault(module, None)  # type: ignore[arg-type]
+    gc.set_threshold(YOUNG_OBJECTS_MAX)
     library = ctypes.CDLL(None)
     if hasattr(library, "gnu_get_libc_version"):
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
@@ -35,7 +36,6 @@ def settle() -> None:
     """What start-up built lives for good, and full collections need not walk it again."""
     gc.collect()
     gc.freeze()
-    gc.set_threshold(YOUNG_OBJECTS_MAX)
 
 
 def _trim_after_bursts(glibc: ctypes.CDLL) -> None:

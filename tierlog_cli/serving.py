@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import importlib
 import logging
 import os
 import resource
@@ -18,6 +19,7 @@ from tierlog_cli.options import run
 
 STOP_SECONDS_MAX = 30
 OPEN_FILES_WANTED = 65_536
+_CA_FILE = "SSL_CERT_FILE"
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,16 @@ def serve(node: Node, role: str, log_level: str, log_format: str) -> None:
     except TierlogError as error:
         output.last_words(error)
         sys.exit(1)
+
+
+def import_http_server() -> None:
+    """aiohttp parses every CA of the system as it is imported, twice, for its unused client."""
+    chosen = os.environ.pop(_CA_FILE, None)
+    os.environ[_CA_FILE] = os.devnull
+    importlib.import_module("aiohttp")
+    del os.environ[_CA_FILE]
+    if chosen is not None:
+        os.environ[_CA_FILE] = chosen
 
 
 async def _serve(node: Node, output: Log) -> None:

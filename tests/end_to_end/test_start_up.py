@@ -1,6 +1,7 @@
 """A server that cannot start says why in one line."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from metadata.store import Put
 from tests.harness.cluster import Server
 from tests.harness.processes import free_port, run_tierlog
 from tierlog.runtime.system import system_runtime
+from tierlog_cli.serving import import_http_server
 
 ANY_PORTS = ("--kafka-port", 0, "--http-port", 0)
 
@@ -123,4 +125,22 @@ async def test_metadata_of_a_later_release(etcd, tmp_path):
 def test_bookies_and_client_commands_load_no_large_library(modules, unwanted):
     script = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-P", "-c", script], text=True).split()
-    assert not {"boto3", "pandas", "pyarrow", "pyiceberg", *unwanted} & set(loaded)
+    assert not {"botocore", "pandas", "pyarrow", "pyiceberg", *unwanted} & set(loaded)
+
+
+def test_an_offloader_starts_without_pyiceberg():
+    script = "import sys, offloader.typed_offloader; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-P", "-c", script], text=True).split()
+    assert "pyarrow" in loaded
+    assert "pyiceberg" not in loaded
+
+
+@pytest.mark.parametrize("ca_file", [None, "own.pem"])
+def test_importing_the_http_server_leaves_the_trusted_authorities_as_they_were(
+    ca_file, monkeypatch
+):
+    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
+    if ca_file:
+        monkeypatch.setenv("SSL_CERT_FILE", ca_file)
+    import_http_server()
+    assert os.environ.get("SSL_CERT_FILE") == ca_file

@@ -67,7 +67,7 @@ class ObjectStore:
 def open_backend(url: str) -> Backend:
     """`url` is s3://bucket/prefix or a folder. Nothing is read or written yet."""
     if url.startswith("s3://"):
-        from tierlog.cold.s3 import S3Backend  # boto3 takes a third of a second to import.
+        from tierlog.cold.s3 import S3Backend  # botocore takes a third of a second to import.
 
         return S3Backend(url, REQUESTS_MAX)
     path = url.removeprefix("file://")

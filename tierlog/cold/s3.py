@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import boto3
 from botocore import exceptions
 from botocore.config import Config
+from botocore.session import Session
 from botocore.utils import calculate_md5
 
 from tierlog.cold.backend import MissingObject, OldVersion, UnusableStore, Upload, Versioned
@@ -36,7 +36,7 @@ class S3Backend:
         if not self._bucket:
             raise UnusableStore(f"{url!r} names no bucket: write s3://bucket/prefix")
         try:
-            session = boto3.Session()
+            session = Session()
             self._s3 = _client(session, ATTEMPTS_MAX, connections_max)
             # After a hidden retry, an error would say nothing about the first attempt.
             self._s3_once = _client(session, 1, connections_max)
@@ -222,7 +222,7 @@ def _client(session: Any, attempts_max: int, connections_max: int) -> Any:
         # The signature covers Content-MD5. Without TLS, botocore would hash each body once more.
         s3={"payload_signing_enabled": False},
     )
-    client = session.client("s3", config=config)
+    client = session.create_client("s3", config=config)
     # With that header, the store refuses a body that was damaged on its way.
     for call in ("PutObject", "UploadPart", "DeleteObjects"):
         client.meta.events.register(f"before-call.s3.{call}", _add_content_md5)
