@@ -116,6 +116,33 @@ async def test_a_kafka_client_that_ignores_its_throttle_time_waits_all_the_same(
             assert 0 < throttle_ms <= 1000 * (clock() - began) + 5
 
 
+async def test_what_a_throttled_client_sends_stays_out_of_the_shared_memory(server):
+    quotas = {"produce.bytes.per.second": 1024}
+    await server.do("PATCH", f"/v1/namespaces/{OURS}", {"quotas": quotas})
+    request = produce_request(await server.topic(), batch_of(bytes(50_000)))
+    async with server.kafka(ADMIN.into(OURS)) as wire, server.kafka(ADMIN) as other:
+        assert (await wire.call(request)).throttle_time_ms > 5000
+        wire.send(request)
+        for _ in range(5):
+            await other.call(metadata.MetadataRequest(topics=[]))
+        assert server.broker.budget.used_bytes < 50_000
+
+
+async def test_a_producer_that_keeps_asking_for_a_refused_topic_cannot_flood_the_audit(server):
+    await server.do("PATCH", f"/v1/namespaces/{OURS}", {"quotas": {"topics": 1}})
+    await server.topic()
+    owner = await server.user("admin")
+    asked = metadata.MetadataRequest.MetadataRequestTopic(name="one-more")
+    request = metadata.MetadataRequest(topics=[asked], allow_auto_topic_creation=True)
+    tries = 0
+    async with server.kafka(owner) as wire:
+        while not server.broker.audit.lost and tries < 1000:
+            assert (await wire.call(request)).topics[0].error_code
+            tries += 1
+    outcomes = [entry["outcome"] for entry in await server.audit(owner)]
+    assert outcomes == ["quota_exceeded"] * (tries - 1)
+
+
 async def test_an_http_writer_far_over_its_rate_is_told_when_to_come_back(server):
     await server.do(
         "PATCH", f"/v1/namespaces/{OURS}", {"quotas": {"produce.bytes.per.second": 1024}}
