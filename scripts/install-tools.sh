@@ -34,7 +34,8 @@ name_packages() {
         java) debian=default-jdk-headless conda=openjdk=17 brew=openjdk@17 ;;
         minio) debian= conda=minio-server brew=minio ;;
         mvn) debian=maven conda=maven brew=maven ;;
-        postgres) debian=postgresql conda=postgresql brew=postgresql ;;
+        # Debian's package would start a system service.
+        postgres) debian= conda=postgresql brew=postgresql ;;
     esac
 }
 
