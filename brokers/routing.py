@@ -8,6 +8,8 @@ from typing import TypeVar
 
 import msgspec
 
+from brokers.log import calls
+from brokers.log.calls import About, At, Fetch, Fetched, OfKey, Recall, Write, WriteIf
 from brokers.log.context import LogContext
 from brokers.log.errors import BacklogFull, NoKeyIndex
 from brokers.log.keyed import Condition, History, KeyedLog, Verdict
@@ -20,7 +22,7 @@ from tierlog.client.event_messages import check_key
 from tierlog.client.partitioner import partition_for
 from tierlog.errors import NotOwner, OutcomeUnknown, TierlogError, Unavailable
 from tierlog.records.batch import Batch, read_header
-from tierlog.records.entry import Aborted, parse_entries
+from tierlog.records.entry import parse_entries
 from tierlog.runtime.network import Buffer
 from tierlog.runtime.rpc import Method, RpcClient, RpcServer
 
@@ -29,62 +31,8 @@ READ_BYTES_MAX = 16 << 20
 _CALL_SECONDS = 30.0
 _PAUSE_SECONDS_MIN, _PAUSE_SECONDS_MAX = 0.01, 0.25
 
-
-class About(msgspec.Struct, frozen=True):
-    topic: Topic
-    number: int
-
-
-class At(About, frozen=True):
-    value: int
-    """An offset or a time."""
-
-
-class Write(At, frozen=True):
-    request_id: bytes = b""
-
-
-class WriteIf(At, frozen=True):
-    condition: Condition
-
-
-class OfKey(About, frozen=True):
-    key: bytes
-
-
-class Recall(OfKey, frozen=True):
-    from_version: int
-    limit: int
-    latest: bool
-
-
-class Fetch(At, frozen=True):
-    bytes_max: int
-    committed_only: bool
-    wait_seconds: float
-
-
-class Fetched(msgspec.Struct, frozen=True):
-    offsets: Offsets
-    aborted: list[Aborted]
-    hot: bool
-    parts: list[memoryview]
-    """Entries if hot, and else batches."""
-
-
 Request = TypeVar("Request", bound=About)
 Reply = TypeVar("Reply")
-
-APPEND = Method("log.append", Write, Appended)
-APPEND_IF = Method("log.append_if", WriteIf, Verdict)
-VERSION = Method("log.version", OfKey, int)
-HISTORY = Method("log.history", Recall, History)
-READ = Method("log.read", Fetch, Fetched)
-OFFSETS = Method("log.offsets", About, Offsets)
-FIND_TIME = Method("log.find_time", At, list[int])
-SEAL = Method("log.seal", About, int)
-TRIM = Method("log.trim", At, int)
-SALVAGE = Method("log.salvage", About, list[tuple[int, int]])
 
 
 def partition_of(topic: Topic, key: bytes) -> int:
@@ -110,16 +58,16 @@ class Logs:
         self._owners = owners
         self._peers = peers
         self._tenants = tenants
-        server.handle_bulk(APPEND, self._append)
-        server.handle_bulk(APPEND_IF, self._append_if)
-        server.handle(VERSION, self._version)
-        server.handle(HISTORY, self._history)
-        server.handle(READ, self._read)
-        server.handle(OFFSETS, self._offsets)
-        server.handle(FIND_TIME, self._find_time)
-        server.handle(SEAL, self._seal)
-        server.handle(TRIM, self._trim)
-        server.handle(SALVAGE, self._salvage)
+        server.handle_bulk(calls.APPEND, self._append)
+        server.handle_bulk(calls.APPEND_IF, self._append_if)
+        server.handle(calls.VERSION, self._version)
+        server.handle(calls.HISTORY, self._history)
+        server.handle(calls.READ, self._read)
+        server.handle(calls.OFFSETS, self._offsets)
+        server.handle(calls.FIND_TIME, self._find_time)
+        server.handle(calls.SEAL, self._seal)
+        server.handle(calls.TRIM, self._trim)
+        server.handle(calls.SALVAGE, self._salvage)
 
     async def append(
         self, topic: Topic, number: int, batch: Batch, request_id: bytes = b""
@@ -128,26 +76,26 @@ class Logs:
         request = Write(topic, number, batch.max_timestamp_ms, request_id)
         here = partial(self._append, data=batch.data)
         repeatable = batch.header.producer_id >= 0 or bool(request_id)
-        return await self._route(APPEND, here, request, [batch.data], repeatable)
+        return await self._route(calls.APPEND, here, request, [batch.data], repeatable)
 
     async def append_if(
         self, topic: Topic, number: int, condition: Condition, batch: Batch
     ) -> Verdict:
         request = WriteIf(topic, number, batch.max_timestamp_ms, condition)
         here = partial(self._append_if, data=batch.data)
-        return await self._route(APPEND_IF, here, request, [batch.data])
+        return await self._route(calls.APPEND_IF, here, request, [batch.data])
 
     async def version(self, topic: Topic, key: bytes) -> int:
         """Raises KeyUndecided if a transaction that wrote the key stays open."""
         request = OfKey(topic, partition_of(topic, key), key)
-        return await self._route(VERSION, self._version, request)
+        return await self._route(calls.VERSION, self._version, request)
 
     async def history(
         self, topic: Topic, key: bytes, from_version: int, limit: int, latest: bool = False
     ) -> History:
         request = Recall(topic, partition_of(topic, key), key, from_version, limit, latest)
         await self._tenants.admit_read(topic.namespace)
-        found = await self._route(HISTORY, self._history, request)
+        found = await self._route(calls.HISTORY, self._history, request)
         self._tenants.consumed(topic.namespace, len(msgspec.msgpack.encode(found)))
         return found
 
@@ -167,7 +115,7 @@ class Logs:
             await self._tenants.admit_read(topic.namespace)
             bytes_max = self._tenants.read_bytes_max(topic.namespace, bytes_max)
         request = Fetch(topic, number, offset, bytes_max, committed_only, wait_seconds)
-        found = await self._route(READ, self._read, request, seconds=wait_seconds)
+        found = await self._route(calls.READ, self._read, request, seconds=wait_seconds)
         if metered:
             self._tenants.consumed(topic.namespace, sum(map(len, found.parts)))
         if not found.hot:
@@ -176,12 +124,12 @@ class Logs:
         return Read([entry.batches for entry in entries], found.offsets, found.aborted, entries)
 
     async def offsets(self, topic: Topic, number: int) -> Offsets:
-        return await self._route(OFFSETS, self._offsets, About(topic, number))
+        return await self._route(calls.OFFSETS, self._offsets, About(topic, number))
 
     async def find_time(
         self, topic: Topic, number: int, timestamp_ms: int
     ) -> tuple[int, int] | None:
-        found = await self._route(FIND_TIME, self._find_time, At(topic, number, timestamp_ms))
+        found = await self._route(calls.FIND_TIME, self._find_time, At(topic, number, timestamp_ms))
         return (found[0], found[1]) if found else None
 
     async def offset_at(self, topic: Topic, number: int, timestamp_ms: int) -> int:
@@ -191,15 +139,15 @@ class Logs:
         return found[0] if found else stable
 
     async def seal(self, topic: Topic, number: int) -> int:
-        return await self._route(SEAL, self._seal, About(topic, number))
+        return await self._route(calls.SEAL, self._seal, About(topic, number))
 
     async def trim(self, topic: Topic, number: int, offset: int) -> int:
         """Returns the new start of the log."""
-        return await self._route(TRIM, self._trim, At(topic, number, offset))
+        return await self._route(calls.TRIM, self._trim, At(topic, number, offset))
 
     async def salvage(self, topic: Topic, number: int) -> list[tuple[int, int]]:
         """Give up what is lost. Returns the hot tier's gaps, as (first offset, end offset)."""
-        return await self._route(SALVAGE, self._salvage, About(topic, number))
+        return await self._route(calls.SALVAGE, self._salvage, About(topic, number))
 
     async def _route(
         self,

@@ -14,7 +14,7 @@ Hash = Literal["sha256", "sha512"]
 ITERATIONS = 8192
 """Java's client takes 4,096 to 16,384, and pays for them with each connection."""
 PASSWORD_CHARS = range(12, 257)
-_TOKEN = re.compile(r"[A-Za-z0-9_-]{32,256}")
+TOKEN_PATTERN = re.compile(r"[A-Za-z0-9_-]{32,256}")
 
 
 class Credential(Struct, frozen=True, kw_only=True):
@@ -60,7 +60,7 @@ def token_hash(secret: bytes) -> bytes:
 
 
 def hashed_token(secret: str, label: str, now_ms: int, seconds: int | None = None) -> Token:
-    if not _TOKEN.fullmatch(secret):
+    if not TOKEN_PATTERN.fullmatch(secret):
         raise Invalid("a token has 32 to 256 ASCII letters, digits, '_' and '-'")
     return Token(
         id=secrets.token_hex(6),

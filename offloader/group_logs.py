@@ -10,8 +10,6 @@ from tierlog.cold.documents import encode_document
 from tierlog.cold.log_copy import LogCopy, log_copy_key
 from tierlog.names import PartitionId
 
-GROUPS_LOG = "internal-groups"
-
 
 async def copy_log(context: Context, pool: BookiePool, partition: PartitionId) -> int:
     """Replace the copy by the log as it is now. Returns the end of its sealed segments."""

@@ -4,13 +4,14 @@ from collections.abc import Callable
 
 from bookies.pool import BookiePool
 from bookies.repair import needs_repair
+from metadata.coordinator_logs import GROUP_LOGS
 from metadata.partitions import PartitionRecord, Segment
 from metadata.subscriptions import served_partition
 from metadata.topics import Topic
 from offloader.agenda import NOW
 from offloader.context import Context
 from offloader.editor import editing
-from offloader.group_logs import GROUPS_LOG, copy_log
+from offloader.group_logs import copy_log
 from offloader.names import ensure_named
 from offloader.offload import evict, offload_next, ready_segments
 from offloader.view import View
@@ -78,7 +79,7 @@ class Mover:
         """Whether it holds positions: of groups, or of a topic's subscriptions."""
         if served := served_partition(log):
             return self._view.topic(served.topic_id) is not None
-        return log.topic_id == GROUPS_LOG
+        return log.topic_id == GROUP_LOGS.id
 
     async def _offload(self, topic: Topic, partition: PartitionId) -> None:
         record = self._view.hot.get(partition)

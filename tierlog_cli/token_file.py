@@ -1,14 +1,13 @@
 """Tokens that are kept in files. No message quotes one."""
 
 import os
-import re
 from pathlib import Path
 
+from metadata.credentials import TOKEN_PATTERN
 from tierlog.errors import Invalid, Unavailable
 from tierlog_cli.config_file import read_text
 
 ADMIN_TOKEN_FILE = "admin.token"
-_TOKEN = re.compile(r"[A-Za-z0-9_-]{32,256}")
 
 
 def read_token(path: Path) -> str:
@@ -16,7 +15,7 @@ def read_token(path: Path) -> str:
         token = read_text(path).strip()
     except Invalid as error:
         raise Invalid(f"{path}: {error}") from None
-    if not _TOKEN.fullmatch(token):
+    if not TOKEN_PATTERN.fullmatch(token):
         raise Invalid(
             f"{path} must hold one token and nothing else: 32 to 256 letters, digits, - and _"
         )

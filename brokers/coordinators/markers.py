@@ -16,11 +16,11 @@ from typing import NamedTuple
 
 from brokers.coordinators.calls import VERDICT, VERIFY, Calls, Claim
 from brokers.coordinators.errors import ProducerFenced
-from brokers.coordinators.logs import TRANSACTION_LOGS, log_of_producer
 from brokers.coordinators.participants import Open, Participant, PartitionParticipant
 from brokers.coordinators.transactions import Producer, Target
 from brokers.log.errors import StaleProducerEpoch
 from brokers.log.partition import Appended, Partition
+from metadata.coordinator_logs import TRANSACTION_LOGS, log_of_producer
 from tierlog.errors import Invalid, TierlogError, Unavailable
 from tierlog.names import PartitionId
 from tierlog.records.batch import Batch

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from brokers.coordinators.logs import log_of_producer
 from metadata.cluster import allocate_producer_ids
+from metadata.coordinator_logs import log_of_producer
 from metadata.store import Store
 
 BLOCK_IDS = 1 << 16

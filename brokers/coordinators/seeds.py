@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from msgspec.structs import replace
 
 from brokers.coordinators.frames import C, FrameReader, encode_frames
-from brokers.coordinators.logs import LOGS, log_of
 from brokers.coordinators.state_log import StateLog
 from cursor.changes import Change, Roster, Settled
 from cursor.groups import Groups
 from cursor.members import Now
+from metadata.coordinator_logs import LOGS, log_of
 from metadata.store import Delete, Put, Store, scan
 from tierlog.names import PartitionId
 

@@ -8,7 +8,6 @@ from brokers.broker import Broker
 from brokers.coordinators import calls
 from brokers.coordinators.calls import Calls, Claim, Listing, Marker, Reset, Ruling
 from brokers.coordinators.group_shard import GroupShard
-from brokers.coordinators.logs import GROUP_LOGS, TRANSACTION_LOGS, log_of, log_of_producer
 from brokers.coordinators.markers import Markers
 from brokers.coordinators.participants import (
     GroupParticipant,
@@ -26,6 +25,7 @@ from brokers.log.partition import Appended, Partition
 from cursor.changes import GroupKey, Position
 from cursor.members import Caller
 from cursor.views import GroupView, PositionsView
+from metadata.coordinator_logs import GROUP_LOGS, TRANSACTION_LOGS, log_of, log_of_producer
 from tierlog.names import PartitionId
 from tierlog.records.batch import Batch
 from tierlog.runtime.tasks import gather

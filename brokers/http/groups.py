@@ -8,13 +8,13 @@ from msgspec.structs import asdict
 from brokers.access.needs import Needs
 from brokers.coordinators import calls
 from brokers.coordinators.calls import Calls, Listing, Reset
-from brokers.coordinators.logs import GROUP_LOGS, LOGS, log_of
 from brokers.coordinators.participants import of_live_topics
 from brokers.http.route import Call, Route
 from cursor.changes import GroupKey, Position, Slot
 from cursor.groups import check_group_id
 from cursor.members import CONSUMER, assigned_partitions
 from cursor.views import GroupView
+from metadata.coordinator_logs import GROUP_LOGS, LOGS, log_of
 from metadata.partitions import PARTITIONS
 from tierlog.client.group_messages import (
     GroupDetail,

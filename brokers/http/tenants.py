@@ -8,12 +8,12 @@ from msgspec.structs import asdict, replace
 
 from brokers.access.needs import Needs
 from brokers.coordinators import calls
-from brokers.coordinators.logs import GROUP_LOGS, log_of
 from brokers.http.groups import list_groups
 from brokers.http.route import Call, Route
 from cursor.changes import GroupKey
 from cursor.errors import UnknownGroup
 from metadata import tenant_changes, tenants
+from metadata.coordinator_logs import GROUP_LOGS, log_of
 from metadata.settings import check_known, parse_settings
 from metadata.tenants import NotEmpty, Scope, list_scopes, load_scope, tenant_of
 from tierlog.client.messages import Request

@@ -2,9 +2,9 @@
 
 from kafka.protocol.metadata import FindCoordinatorResponse
 
-from brokers.coordinators.logs import log_of
 from brokers.kafka.call import Call, Message
 from brokers.kafka.codes import Code, error_fields
+from metadata.coordinator_logs import log_of
 from tierlog.errors import Invalid, TierlogError, Unavailable
 from tierlog.runtime.network import split_address
 

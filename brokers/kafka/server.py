@@ -7,13 +7,13 @@ import ssl
 from brokers.broker import Broker
 from brokers.coordinators.service import Coordinators
 from brokers.kafka.call import Call
-from brokers.kafka.complaints import Complaints
 from brokers.kafka.connection import Connection
 from brokers.kafka.lanes import Lanes
 from brokers.kafka.sign_in import FRAME_BYTES_MAX, STRANGER_FRAME_BYTES_MAX, SignIn
 from brokers.kafka.slow_reads import SlowReads
 from brokers.kafka.stragglers import Stragglers
 from brokers.kafka.unsent import Unsent
+from tierlog.runtime.complaints import Complaints
 from tierlog.runtime.network import Link, Listener
 
 INFLATING_MAX = 2

@@ -7,10 +7,10 @@ from brokers.access.caller import Caller
 from brokers.access.scram import Scram
 from brokers.access.service import Access
 from brokers.kafka.codes import Code, Refusal
-from brokers.kafka.complaints import Complaints
 from brokers.monitoring.meters import Meters
 from metadata.credentials import Hash
 from tierlog.errors import Invalid, Unauthenticated
+from tierlog.runtime.complaints import Complaints
 from tierlog.runtime.network import Link
 
 FRAME_BYTES_MAX = 32 << 20

@@ -4,7 +4,7 @@ so a deposed broker keeps getting requests."""
 import asyncio
 
 from brokers import routing
-from brokers.routing import About, At, Fetch
+from brokers.log.calls import About, At, Fetch
 from tests.simulator.world import check
 from tierlog.errors import Corrupt, OutcomeUnknown, Unavailable
 from tierlog.records.batch import split

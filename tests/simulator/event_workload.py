@@ -5,8 +5,8 @@ import contextlib
 from dataclasses import replace
 
 from brokers import routing
+from brokers.log.calls import OfKey, Recall, WriteIf
 from brokers.log.keyed import Condition
-from brokers.routing import OfKey, Recall, WriteIf
 from metadata.jobs import run_jobs
 from tests.events.chains import Chains
 from tests.simulator.client import RETRIABLE, Client

@@ -3,7 +3,7 @@
 import asyncio
 
 from brokers.coordinators.frames import encode_frames
-from brokers.coordinators.logs import GROUP_LOGS
+from metadata.coordinator_logs import GROUP_LOGS
 from tests.simulator.client import Client
 from tests.simulator.script import scripted
 from tierlog.cold.documents import read_document

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import pytest
 
-from brokers.coordinators.logs import TRANSACTION_LOGS, log_of
 from brokers.coordinators.service import Coordinators
+from metadata.coordinator_logs import TRANSACTION_LOGS, log_of
 from tests.brokers.kafka.wire import produce_request, produced
 from tests.simulator.group_workload import Member
 from tests.simulator.kafka_client import KafkaClient, Leader, serve_kafka

@@ -3,8 +3,6 @@
 import pyarrow as pa
 
 FIELD_ID = b"PARQUET:field_id"
-LAST_FIELD_ID = 11
-"""Typed columns take the ids after this."""
 
 
 def _field(name: str, kind: pa.DataType, field_id: int, *, nullable: bool = False) -> pa.Field:

@@ -1,14 +1,12 @@
 """Limits the TLS handshakes in progress, and says why one failed."""
 
 import asyncio
-import logging
 import ssl
+
+from tierlog.runtime.complaints import Complaints
 
 HANDSHAKE_SECONDS_MAX = 10
 HANDSHAKES_MAX = 1024
-_QUIET_SECONDS = 60
-_REPORTS_MAX = 32
-"""In each quiet period, since anybody who can reach the port can cause one."""
 _CAUSES = {
     "PEER_DID_NOT_RETURN_A_CERTIFICATE": "it showed no certificate",
     "WRONG_VERSION_NUMBER": "it does not speak TLS",
@@ -19,7 +17,6 @@ _CAUSES = {
     "SSLV3_ALERT_CERTIFICATE_EXPIRED": "it says that this side's certificate has expired",
     "SSLV3_ALERT_BAD_CERTIFICATE": "it refuses this side's certificate",
 }
-log = logging.getLogger(__name__)
 
 
 class Handshakes:
@@ -27,7 +24,7 @@ class Handshakes:
 
     def __init__(self) -> None:
         self._timers: dict[asyncio.Transport, asyncio.TimerHandle] = {}
-        self._reported: set[tuple[str, str]] = set()
+        self._complaints = Complaints()
 
     def begin(self, transport: asyncio.Transport) -> None:
         if len(self._timers) >= HANDSHAKES_MAX:
@@ -48,11 +45,7 @@ class Handshakes:
 
     def report(self, transport: asyncio.Transport, cause: str) -> None:
         host = (transport.get_extra_info("peername") or ["a peer"])[0]
-        if (host, cause) in self._reported or len(self._reported) >= _REPORTS_MAX:
-            return
-        self._reported.add((host, cause))
-        asyncio.get_running_loop().call_later(_QUIET_SECONDS, self._reported.discard, (host, cause))
-        log.warning("no TLS with %s: %s", host, cause, extra={"peer": host})
+        self._complaints.warn(f"no TLS with {host}: {cause}", peer=host)
 
     def _drop(self, transport: asyncio.Transport, cause: str) -> None:
         self.end(transport)

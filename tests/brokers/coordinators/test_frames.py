@@ -3,7 +3,6 @@
 import pytest
 
 from brokers.coordinators.frames import FRAME_BYTES, encode_frames
-from brokers.coordinators.logs import GROUP_LOGS, TRANSACTION_LOGS, log_of, log_of_producer
 from brokers.coordinators.seeds import GROUP_FRAMES
 from brokers.coordinators.transaction_shard import TRANSACTION_FRAMES
 from brokers.coordinators.transactions import (
@@ -15,6 +14,7 @@ from brokers.coordinators.transactions import (
     TransactionKey,
 )
 from cursor import changes
+from metadata.coordinator_logs import GROUP_LOGS, TRANSACTION_LOGS, log_of, log_of_producer
 from tierlog.errors import Corrupt, NewerFormat
 
 GROUP = changes.GroupKey("a/b", "g")

@@ -12,8 +12,8 @@ class Complaints:
     def __init__(self) -> None:
         self._recent: set[str] = set()
 
-    def warn(self, line: str) -> None:
+    def warn(self, line: str, **fields: str) -> None:
         if line not in self._recent and len(self._recent) < RECENT_MAX:
             self._recent.add(line)
             asyncio.get_running_loop().call_later(QUIET_SECONDS, self._recent.discard, line)
-            log.warning("%s", line)
+            log.warning("%s", line, extra=fields)

@@ -1,0 +1,63 @@
+"""What one broker asks of the owner of a partition."""
+
+import msgspec
+
+from brokers.log.keyed import Condition, History, Verdict
+from brokers.log.partition import Appended, Offsets
+from metadata.topics import Topic
+from tierlog.records.entry import Aborted
+from tierlog.runtime.rpc import Method
+
+
+class About(msgspec.Struct, frozen=True):
+    topic: Topic
+    number: int
+
+
+class At(About, frozen=True):
+    value: int
+    """An offset or a time."""
+
+
+class Write(At, frozen=True):
+    request_id: bytes = b""
+
+
+class WriteIf(At, frozen=True):
+    condition: Condition
+
+
+class OfKey(About, frozen=True):
+    key: bytes
+
+
+class Recall(OfKey, frozen=True):
+    from_version: int
+    limit: int
+    latest: bool
+
+
+class Fetch(At, frozen=True):
+    bytes_max: int
+    committed_only: bool
+    wait_seconds: float
+
+
+class Fetched(msgspec.Struct, frozen=True):
+    offsets: Offsets
+    aborted: list[Aborted]
+    hot: bool
+    parts: list[memoryview]
+    """Entries if hot, and else batches."""
+
+
+APPEND = Method("log.append", Write, Appended)
+APPEND_IF = Method("log.append_if", WriteIf, Verdict)
+VERSION = Method("log.version", OfKey, int)
+HISTORY = Method("log.history", Recall, History)
+READ = Method("log.read", Fetch, Fetched)
+OFFSETS = Method("log.offsets", About, Offsets)
+FIND_TIME = Method("log.find_time", At, list[int])
+SEAL = Method("log.seal", About, int)
+TRIM = Method("log.trim", At, int)
+SALVAGE = Method("log.salvage", About, list[tuple[int, int]])
