@@ -77,8 +77,7 @@ class FolderDisk:
         except OSError:
             os.close(self._lock)
             raise Unavailable(f"the data folder {path} is in use by another process") from None
-        # Direct I/O needs an aligned buffer, and a mapping is one.
-        self._stage = memoryview(mmap.mmap(-1, _STAGE_BYTES))
+        self._stage = _new_stage()
 
     def sizes(self) -> dict[str, int]:
         with os.scandir(self._path) as found:
@@ -152,6 +151,14 @@ class _OpenFile:
             written = os.pwrite(self._descriptor, data, position)
         if written < len(data):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+
+def _new_stage() -> memoryview:
+    """Direct I/O needs an aligned buffer. As one huge page, it reaches the disk in one piece."""
+    stage = mmap.mmap(-1, _STAGE_BYTES, mmap.MAP_PRIVATE)
+    with contextlib.suppress(AttributeError, OSError):
+        stage.madvise(mmap.MADV_HUGEPAGE)
+    return memoryview(stage)
 
 
 def _sync(descriptor: int) -> None:
