@@ -68,6 +68,7 @@ class Bookie:
         except OSError as error:
             raise Unavailable(f"cannot use the data folder: {error}") from error
         self._writing = self.tasks.spawn(journal.run())
+        self.tasks.spawn(journal.trash.run())
         space = Space(self._runtime, self._disk, journal, config.capacity_bytes)
         await space.measure()
         floors = Floors(self._store)

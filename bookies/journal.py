@@ -16,6 +16,7 @@ from bookies.index import Index, Place
 from bookies.places import read_places
 from bookies.protocol import SegmentRef
 from bookies.state import JournalFile, State, StateFile
+from bookies.trash import Trash
 from tierlog.errors import Corrupt, Unavailable
 from tierlog.monitoring.families import Latencies
 from tierlog.records.entry import Entry
@@ -60,6 +61,7 @@ class Journal:
         self.sync_began: float | None = None
         self.faults = 0
         self.changed = Signal()
+        self.trash = Trash(runtime, disk, self.changed)
         self._now = runtime.clock.monotonic
         self._blocking = runtime.blocking
         self._disk = disk
@@ -179,7 +181,7 @@ class Journal:
             if self.problem:
                 self._fail_queued()
             if self._doomed:
-                await self._delete_doomed()
+                await self._unlist_doomed()
             elif self.problem:
                 await self.boot()
             elif (
@@ -246,17 +248,17 @@ class Journal:
         self._close_file()
         self._file, self._position = file, 0
 
-    async def _delete_doomed(self) -> None:
+    async def _unlist_doomed(self) -> None:
         live = self.index.bytes_by_file()
         doomed, self._doomed = [number for number in self._doomed if not live[number]], ()
         if not self.problem and self.state.files[-1].number in doomed:
             await self._next_file(self.state)
         # With a problem, the last file is never written again, so it may go as well.
         kept = tuple(file for file in self.state.files if file.number not in doomed)
+        sizes = self.file_sizes
         await self._save(replace(self.state, files=kept))
         for number in doomed:
-            await self._blocking(self._disk.delete, file_name(number))
-        self.changed.set()
+            self.trash.add(number, sizes.get(number, 0))
 
     async def _save(self, state: State) -> None:
         await self._blocking(self._state_file.save, state)

@@ -32,7 +32,8 @@ class Space:
             free_bytes = await self._blocking(self._disk.free_bytes)
         except OSError:
             free_bytes = 0
-        self.used_bytes = sum(self._journal.file_sizes.values())
+        sizes = self._journal.file_sizes | self._journal.trash.file_sizes
+        self.used_bytes = sum(sizes.values())
         if self._capacity_bytes:
             free_bytes = min(free_bytes, self._capacity_bytes - self.used_bytes)
         self.free_bytes, self._written_bytes = max(free_bytes, 0), written_bytes

@@ -29,6 +29,7 @@ async def journal_in(folder, file_bytes_max=1 << 20, clean_stop=True):
         journal = Journal(system_runtime(), disk, state_file, scanned, file_bytes_max)
         await journal.boot()
         running = tasks.spawn(journal.run())
+        tasks.spawn(journal.trash.run())
         try:
             yield journal
             if clean_stop:

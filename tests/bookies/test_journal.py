@@ -1,10 +1,13 @@
 import asyncio
 import errno
 import os
+import threading
+from unittest import mock
 
 import pytest
 
 from bookies import disk as disks
+from bookies import trash
 from bookies.commits import file_name
 from bookies.protocol import SegmentRef
 from tests.bookies.building import SEGMENT, entry_at, journal_in, read_all
@@ -76,6 +79,28 @@ async def test_only_a_file_with_nothing_live_is_deleted(tmp_path):
         await soon(lambda: not (tmp_path / file_name(2)).exists())
     async with journal_in(tmp_path) as journal:
         assert (list(journal.index), journal.corrupt_through) == ([SEGMENT.id], 0)
+
+
+async def test_a_slow_or_failed_deletion_holds_up_no_write(tmp_path, monkeypatch):
+    began, released = threading.Event(), threading.Event()
+
+    def hang_and_fail(*_):
+        began.set()
+        released.wait(30)
+        raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    monkeypatch.setattr(trash, "_RETRY_SECONDS", 0.01)
+    async with journal_in(tmp_path, file_bytes_max=1) as journal:
+        assert await journal.write([(OTHER, entry_at(100))])
+        del journal.index[OTHER.id]
+        with mock.patch.object(disks.FolderDisk, "delete", hang_and_fail):
+            journal.delete_files([1])
+            await soon(began.is_set)
+            assert await journal.write([(SEGMENT, entry_at(0))])
+            assert journal.trash.file_sizes == {1: disks.BLOCK_BYTES}
+        released.set()
+        await soon(lambda: not journal.trash.file_sizes)
+        assert (journal.state.boot, (tmp_path / file_name(1)).exists()) == (1, False)
 
 
 async def test_an_entry_that_moves_during_a_read_is_no_damage(tmp_path):
