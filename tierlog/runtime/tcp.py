@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import cast
 
 from tierlog.errors import Unavailable
+from tierlog.runtime.buffers import unfilled_bytearray
 from tierlog.runtime.certificates import Certificates
 from tierlog.runtime.handshakes import Handshakes
 from tierlog.runtime.network import (
@@ -25,7 +26,7 @@ UNSENT_BYTES_LOW = 256 << 10
 _PREFIX_BYTES = 4
 _SCRATCH_BYTES = 128 << 10
 _ON_TRUST_BYTES_MAX = 2 << 20
-"""What a claimed length may allocate before its bytes have arrived."""
+"""What a claimed length may allocate before its bytes have arrived, or four times what has."""
 
 
 class TcpLink(asyncio.BufferedProtocol):
@@ -42,6 +43,7 @@ class TcpLink(asyncio.BufferedProtocol):
         self._frame: memoryview | None = None
         self._frame_bytes = 0
         self._filled_bytes = 0
+        self._trusted_bytes = _ON_TRUST_BYTES_MAX
         self._drained = asyncio.Event()
         self._drained.set()
         self._reason = "the connection was closed"
@@ -129,8 +131,8 @@ class TcpLink(asyncio.BufferedProtocol):
         self._prefix = bytes(data[:_PREFIX_BYTES])
 
     def _continue_frame(self, start: memoryview) -> None:
-        size = min(self._frame_bytes, max(_ON_TRUST_BYTES_MAX, 4 * len(start)))
-        self._frame = memoryview(bytearray(size))
+        self._trusted_bytes = max(self._trusted_bytes, 4 * len(start))
+        self._frame = memoryview(unfilled_bytearray(min(self._frame_bytes, self._trusted_bytes)))
         self._frame[: len(start)] = start
         self._filled_bytes = len(start)
 
