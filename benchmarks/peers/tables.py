@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from benchmarks.harness import rounded
 from benchmarks.peers import costs
+from benchmarks.peers.arithmetic import Spread
 from benchmarks.peers.comparison import Line, lines
 from benchmarks.peers.results import TIERLOG, TITLES, Results
 from benchmarks.peers.shapes import KIB, PRODUCE
@@ -49,6 +50,9 @@ def notes(results: Results) -> Iterator[str]:
         yield f"The disk syncs {rounded(disk.figure)} MB/s, to be shared by the three copies."
     if row := results.measured("latency").get(TIERLOG, {}).get("offload"):
         yield f"During its latency runs tierlog offloaded {row['during_runs_bytes'] / 1e6:,.0f} MB."
+    if row := results.measured("latency").get(TIERLOG, {}).get("unsealed"):
+        produce, whole = (_spread(Spread.of(row[k]["p99_ms"])) for k in ("produce", "end_to_end"))
+        yield f"With default segments, none of which seals, its p99 is {produce} and {whole} ms."
     rates = {TITLES[system]: row["rate"] for system, row in results.measured("latency").items()}
     if len(set(rates.values())) > 1:
         yield f"Latency is compared only at equal rates, so measure it again: {rates} records/s."
@@ -61,8 +65,7 @@ def _cells(line: Line) -> list[str]:
     def cell(system: str) -> str:
         if not (spread := line.figures.get(system)):
             return ""
-        extent = f"({rounded(spread.low)} to {rounded(spread.high)})"
-        return f"{rounded(spread.median)} {extent} {line.marks.get(system, '')}".rstrip()
+        return f"{_spread(spread)} {line.marks.get(system, '')}".rstrip()
 
     ratio = f"{line.ratio:.2f}\N{MULTIPLICATION SIGN}" if line.result else ""
     target = f"{line.target:.2g}\N{MULTIPLICATION SIGN} or "
@@ -70,6 +73,12 @@ def _cells(line: Line) -> list[str]:
     if line.result and not line.result.met:
         ratio, target = f"**{ratio}**", f"{target}: **missed**"
     return [f"{line.title}, {line.unit}", *map(cell, TITLES), ratio, target]
+
+
+def _spread(spread: Spread) -> str:
+    if spread.low == spread.high:
+        return rounded(spread.median)
+    return f"{rounded(spread.median)} ({rounded(spread.low)} to {rounded(spread.high)})"
 
 
 def _cost_rows(results: Results) -> Iterator[list[str]]:

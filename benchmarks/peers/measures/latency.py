@@ -9,11 +9,18 @@ from benchmarks.peers.stage import Stage
 
 WARM_UP_SECONDS = 15
 RUN_SECONDS = 4
-TOPIC = "latency"
 
 
 def measure(stage: Stage, rate: int) -> dict[str, Any]:
     """`rate` is in records a second."""
+    figures = _measure(stage, rate, "latency", sealing=True)
+    if "offload" in figures:
+        # Compared with nothing. It shows how much of the figure is sealing and offload.
+        figures["unsealed"] = _measure(stage, rate, "latency-unsealed", sealing=False)
+    return figures
+
+
+def _measure(stage: Stage, rate: int, topic: str, sealing: bool) -> dict[str, Any]:
     system, generator = stage.warm()
     skipped, run = (
         max(1, round(rate * seconds * stage.effort.scale))
@@ -21,12 +28,13 @@ def measure(stage: Stage, rate: int) -> dict[str, Any]:
     )
     records = skipped + stage.effort.runs * run
     # Every run must see an offload, or the median could pass over it.
-    system.create(TOPIC, LATENCY.partitions, min(SEAL_BYTES, run * LATENCY.record_bytes))
-    generator.read(TOPIC, LATENCY.partitions, generator.touch(TOPIC, LATENCY.partitions), True)
-    generator.follow(TOPIC, LATENCY.partitions, resume=True, timed=records)
-    background = system.background(generator, TOPIC, LATENCY)
+    seal_bytes = min(SEAL_BYTES, run * LATENCY.record_bytes) if sealing else None
+    system.create(topic, LATENCY.partitions, seal_bytes)
+    generator.read(topic, LATENCY.partitions, generator.touch(topic, LATENCY.partitions), True)
+    generator.follow(topic, LATENCY.partitions, resume=True, timed=records)
+    background = system.background(generator, topic, LATENCY)
     with background.during_runs():
-        written = generator.write(TOPIC, LATENCY, records, rate)
+        written = generator.write(topic, LATENCY, records, rate)
     read = generator.finish(written.tally)
 
     def by_run(done_nanos: Sequence[int]) -> dict[str, list[float]]:
@@ -36,5 +44,5 @@ def measure(stage: Stage, rate: int) -> dict[str, Any]:
 
     figures = {"produce": by_run(written.nanos), "end_to_end": by_run(read.nanos)}
     figures |= {"rate": rate, "read_back": read.tally.records, **background.finish()}
-    system.delete(TOPIC)
+    system.delete(topic)
     return figures
