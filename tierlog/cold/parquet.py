@@ -79,7 +79,13 @@ class _Window(io.BytesIO):
 
     def __init__(self, data: bytes, position: int) -> None:
         super().__init__(data)
+        self._data = memoryview(data)
         self._position = position
+
+    def read_buffer(self, size: int) -> memoryview:
+        """Arrow prefers this to `read`, which copies."""
+        start = super().tell()
+        return self._data[start : super().seek(min(start + size, len(self._data)))]
 
     def seek(self, position: int, whence: int = io.SEEK_SET) -> int:
         if whence == io.SEEK_SET:
