@@ -3,7 +3,7 @@ so a deposed broker keeps getting requests."""
 
 import asyncio
 
-from brokers import routing
+from brokers.log import calls
 from brokers.log.calls import About, At, Fetch
 from tests.simulator.world import check
 from tierlog.errors import Corrupt, OutcomeUnknown, Unavailable
@@ -27,26 +27,26 @@ class Client:
 
     def append(self, batch):
         request = At(self.topic, self.number, batch.max_timestamp_ms)
-        return self._call(routing.APPEND, request, [batch.data])
+        return self._call(calls.APPEND, request, [batch.data])
 
     def fetch(self, offset, bytes_max=1 << 20, committed_only=False, wait_seconds=0):
         request = Fetch(self.topic, self.number, offset, bytes_max, committed_only, wait_seconds)
-        return self._call(routing.READ, request)
+        return self._call(calls.READ, request)
 
     def offsets(self):
-        return self._call(routing.OFFSETS, About(self.topic, self.number))
+        return self._call(calls.OFFSETS, About(self.topic, self.number))
 
     def find_time(self, timestamp_ms):
-        return self._call(routing.FIND_TIME, At(self.topic, self.number, timestamp_ms))
+        return self._call(calls.FIND_TIME, At(self.topic, self.number, timestamp_ms))
 
     def seal(self):
-        return self._call(routing.SEAL, About(self.topic, self.number))
+        return self._call(calls.SEAL, About(self.topic, self.number))
 
     def trim(self, offset):
-        return self._call(routing.TRIM, At(self.topic, self.number, offset))
+        return self._call(calls.TRIM, At(self.topic, self.number, offset))
 
     def salvage(self):
-        return self._call(routing.SALVAGE, About(self.topic, self.number))
+        return self._call(calls.SALVAGE, About(self.topic, self.number))
 
     def move_on(self):
         self.broker = self.world.random.choice(self.world.brokers)

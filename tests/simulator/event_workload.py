@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 from dataclasses import replace
 
-from brokers import routing
+from brokers.log import calls
 from brokers.log.calls import OfKey, Recall, WriteIf
 from brokers.log.keyed import Condition
 from metadata.jobs import run_jobs
@@ -28,17 +28,17 @@ class KeyClient(Client):
         batch = encode_batch(Record(key, v, (), self.world.clock.now_ms()) for v in values)
         condition = Condition(key, expected, self.world.random.randbytes(12), values[-1] is None)
         request = WriteIf(self.topic, self.number, batch.max_timestamp_ms, condition)
-        return lambda: self._call(routing.APPEND_IF, request, [batch.data])
+        return lambda: self._call(calls.APPEND_IF, request, [batch.data])
 
     def append_if(self, key, values, expected):
         return self.insist(self.prepare(key, values, expected), seconds=600)
 
     def version(self, key):
-        return self._call(routing.VERSION, OfKey(self.topic, self.number, key))
+        return self._call(calls.VERSION, OfKey(self.topic, self.number, key))
 
     def page(self, key, from_version=0, limit=1000, latest=False):
         request = Recall(self.topic, self.number, key, from_version, limit, latest)
-        return self._call(routing.HISTORY, request)
+        return self._call(calls.HISTORY, request)
 
     async def history(self, key, from_version=0, limit=1000):
         records = []
