@@ -13,7 +13,7 @@ from benchmarks.peers.stage import Effort
 
 
 def run(bench: Bench) -> Iterator[Result]:
-    # A trial at another scale must not replace results that took half an hour.
+    # A trial at another scale must not replace results that took an hour.
     results = Results(FOLDER if bench.scale == 1 else FOLDER / "scaled")
     Plan(results, effort=Effort(scale=bench.scale)).carry_out(bench.folder)
     yield from report(results)
