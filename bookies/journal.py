@@ -257,8 +257,8 @@ class Journal:
         kept = tuple(file for file in self.state.files if file.number not in doomed)
         sizes = self.file_sizes
         await self._save(replace(self.state, files=kept))
-        for number in doomed:
-            self.trash.add(number, sizes.get(number, 0))
+        for number in sorted(sizes.keys() & doomed):
+            self.trash.add(number, sizes[number])
 
     async def _save(self, state: State) -> None:
         await self._blocking(self._state_file.save, state)

@@ -57,6 +57,6 @@ class BookieMonitor:
             counter(
                 "tierlog_bookie_disk_faults_total",
                 "Failed writes, failed reads, and reads that found damage.",
-                journal.faults,
+                journal.faults + journal.trash.faults,
             ),
         ]

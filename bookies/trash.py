@@ -17,6 +17,7 @@ class Trash:
 
     def __init__(self, runtime: Runtime, disk: Disk, freed: Signal) -> None:
         self.file_sizes: dict[int, int] = {}
+        self.faults = 0
         self._blocking = runtime.blocking
         self._disk = disk
         self._freed = freed
@@ -33,6 +34,7 @@ class Trash:
                 try:
                     await self._blocking(self._disk.delete, file_name(number))
                 except OSError as error:
+                    self.faults += 1
                     log.error("cannot delete journal file %s: %s", file_name(number), error)
                     await asyncio.sleep(_RETRY_SECONDS)
                     self._wake.set()

@@ -97,10 +97,13 @@ async def test_a_slow_or_failed_deletion_holds_up_no_write(tmp_path, monkeypatch
             journal.delete_files([1])
             await soon(began.is_set)
             assert await journal.write([(SEGMENT, entry_at(0))])
+            journal.delete_files([1])  # As a collector does that looked before it was unlisted.
+            assert await journal.write([(SEGMENT, entry_at(1))])
             assert journal.trash.file_sizes == {1: disks.BLOCK_BYTES}
         released.set()
         await soon(lambda: not journal.trash.file_sizes)
-        assert (journal.state.boot, (tmp_path / file_name(1)).exists()) == (1, False)
+        assert not (tmp_path / file_name(1)).exists()
+        assert (journal.state.boot, journal.trash.faults) == (1, 1)
 
 
 async def test_an_entry_that_moves_during_a_read_is_no_damage(tmp_path):
