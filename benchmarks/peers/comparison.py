@@ -102,9 +102,11 @@ def _defaults(results: Results) -> Iterator[Line]:
 
     yield line("Write gap after kill -9 of the owner", "s", 1 / 2, lambda r: r["gap_ms"] / 1000)
     yield line("Start to first acknowledgement", "s", 1 / 3, lambda r: r["start_seconds"])
-    yield line("Memory of the cluster then", "MiB", 1 / 3, lambda r: mebibytes(r["idle_bytes"]))
     yield line(
-        "Peak memory during some writes", "MiB", 1 / 3, lambda r: mebibytes(r["loaded_bytes"])
+        "Memory of the cluster after its start", "MiB", 1 / 3, lambda r: mebibytes(r["idle_bytes"])
+    )
+    yield line(
+        "Its peak during 150 MB of writes", "MiB", 1 / 3, lambda r: mebibytes(r["loaded_bytes"])
     )
 
 

@@ -26,7 +26,7 @@ def markdown(results: Results) -> str:
         ),
         "What the rows really did:",
         _table(
-            ["Produce", "Mean batch, KiB", "Records read back", "MB offloaded in the runs"],
+            ["Produce", "Mean batch, KiB", "Records read back", "MB offloaded / written"],
             _proof_rows(results),
         ),
         _table(["For the capacity estimate", "Figure", "Unit"], inputs),
@@ -100,7 +100,7 @@ def _proof_rows(results: Results) -> Iterator[list[str]]:
         if rows := results.measured(f"produce {shape.name}").values():
             batches = sorted(row["batch_bytes"] / KIB for row in rows)
             offloaded = (
-                f"{row['offload']['during_runs_bytes'] / 1e6:,.0f} of "
+                f"{row['offload']['during_runs_bytes'] / 1e6:,.0f} / "
                 f"{sum(run['bytes'] for run in row['runs']) / 1e6:,.0f}"
                 for row in rows
                 if "offload" in row
