@@ -1,5 +1,5 @@
 PYTHON ?= python3
-WORKERS ?= 3
+WORKERS ?= 2
 BIN := .venv/bin
 PROJECT := pyproject.toml requirements.lock setup.py \
 	$(wildcard tierlog/records/kernel/*.py tierlog/records/kernel/*.pxd)

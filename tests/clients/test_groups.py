@@ -125,6 +125,7 @@ def test_a_new_topic_does_not_inherit_the_offsets_of_its_name(address):
     eventually(lambda: committed(address, group) == {})
 
 
+@pytest.mark.long
 def test_kafkas_tool_lists_describes_resets_and_deletes(address):
     topic, other, group = new_topic(address), new_topic(address), unique("group")
     produce(address, topic, range(10))

@@ -84,6 +84,7 @@ def run_sql(server, *arguments, **options):
 
 
 @pytest.mark.xdist_group("spark")
+@pytest.mark.long
 def test_the_command_prints_only_the_result_and_leaves_no_files(server, tmp_path):
     topic = LiveTopic(server)
     topic.produce([1, 2])

@@ -52,6 +52,7 @@ def test_keys_go_where_java_clients_put_them_in_order_and_in_batches_that_fit(sp
         assert of_key == list(range(key, 1000, 10))
 
 
+@pytest.mark.long
 def test_a_retried_task_loses_nothing_and_repeats_only_its_own_rows(spark, server):
     topic = LiveTopic(server)
     url, name = topic.url, topic.name
