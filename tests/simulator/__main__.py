@@ -5,25 +5,12 @@ import contextlib
 import os
 import sys
 import time
-import traceback
 from functools import partial
 from multiprocessing import get_context
 
-from tests.simulator.mutants import MUTANTS, without
-from tests.simulator.runner import simulate
+from tests.simulator.mutants import MUTANTS
+from tests.simulator.one_seed import run_seed
 from tests.simulator.scenarios import SCENARIOS
-
-
-def run_seed(names, rule, verbose, seed):
-    name = names[seed % len(names)]
-    with without(rule) if rule else contextlib.nullcontext():
-        outcome = simulate(SCENARIOS[name], seed)
-    if verbose:
-        print("\n".join(outcome.notes))
-        if outcome.failure:
-            traceback.print_exception(outcome.failure)
-    failure = outcome.failure and f"--scenario {name} --first {seed}: {outcome.failure!r}"
-    return failure, outcome.seconds
 
 
 def main():

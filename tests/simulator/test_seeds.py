@@ -1,7 +1,11 @@
 """The random scenarios: they pass, they repeat exactly, and they fail when a rule is taken out."""
 
+import subprocess
+import sys
+
 import pytest
 
+from tests.harness.processes import ROOT
 from tests.simulator.mutants import MUTANTS, without
 from tests.simulator.runner import require_success, simulate
 from tests.simulator.scenarios import SCENARIOS
@@ -36,3 +40,9 @@ def test_taking_a_safety_rule_out_is_noticed(rule):
         seed = next(failing, None)
     assert seed is not None
     require_success(scenario, seed)
+
+
+def test_the_command_runs_seeds_on_several_processes():
+    command = [sys.executable, "-m", "tests.simulator", "--seeds", "2", "--jobs", "2"]
+    printed = subprocess.check_output(command, cwd=ROOT, text=True, timeout=120)
+    assert printed.startswith("2 seeds, 0 failed")
