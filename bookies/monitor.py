@@ -56,7 +56,7 @@ class BookieMonitor:
             ),
             counter(
                 "tierlog_bookie_disk_faults_total",
-                "Failed writes, failed reads, and reads that found damage.",
+                "Failed writes, reads and deletions, and reads that found damage.",
                 journal.faults + journal.trash.faults,
             ),
         ]
