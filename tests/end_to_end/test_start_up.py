@@ -19,6 +19,11 @@ from tierlog_cli.serving import import_http_server
 ANY_PORTS = ("--kafka-port", 0, "--http-port", 0)
 
 
+def loaded_by(modules):
+    script = f"import sys, {modules}; print(*sys.modules)"
+    return subprocess.check_output([sys.executable, "-P", "-c", script], text=True).split()
+
+
 def refusal(*args):
     done = run_tierlog(*args, check=False)
     assert (done.returncode, done.stdout) == (1, ""), done.stderr
@@ -123,14 +128,12 @@ async def test_metadata_of_a_later_release(etcd, tmp_path):
     ],
 )
 def test_bookies_and_client_commands_load_no_large_library(modules, unwanted):
-    script = f"import sys, {modules}; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-P", "-c", script], text=True).split()
+    loaded = loaded_by(modules)
     assert not {"botocore", "pandas", "pyarrow", "pyiceberg", *unwanted} & set(loaded)
 
 
 def test_an_offloader_starts_without_pyiceberg():
-    script = "import sys, offloader.typed_offloader; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-P", "-c", script], text=True).split()
+    loaded = loaded_by("offloader.typed_offloader")
     assert "pyarrow" in loaded
     assert "pyiceberg" not in loaded
 
