@@ -18,13 +18,19 @@ class Tail:
         self._entries: list[Entry | None] = []
         self._head = 0
         """Entries before it are dropped. Cutting the list each time would be quadratic."""
+        self._followed_bytes = 0
+        """How much more may be written before the last reader counts as gone."""
 
     def add(self, entry: Entry) -> None:
+        size_bytes = len(entry.encoded) + _ENTRY_OVERHEAD_BYTES
+        share = self._cache.followed if self._followed_bytes > 0 else self._cache.unfollowed
+        self._followed_bytes -= size_bytes
         self._entries.append(entry)
-        self._cache.added(self, entry)
+        share.added(self, entry.end_offset, size_bytes)
 
     def read(self, offset: int, end_offset: int, bytes_max: int) -> list[Entry]:
         """From the entry that holds `offset`, if that is here; the first whatever its size."""
+        self._followed_bytes = self._cache.followed.bytes_max
         found: list[Entry] = []
         start = bisect_right(self._entries, offset, self._head, key=_first_offset) - 1
         if start >= self._head:
@@ -51,18 +57,25 @@ class Tail:
 
 
 class TailCache:
-    """All tails share one limit, and the oldest entry goes first."""
+    """Partitions that nobody reads get a small share, and so push out nothing that is wanted."""
 
     def __init__(self, bytes_max: int) -> None:
-        self.size_bytes = 0
-        self._bytes_max = bytes_max
+        self.unfollowed = _Share(bytes_max // 8)
+        self.followed = _Share(bytes_max - self.unfollowed.bytes_max)
+
+
+class _Share:
+    """One limit for many tails. The oldest entry goes first."""
+
+    def __init__(self, bytes_max: int) -> None:
+        self.bytes_max = bytes_max
+        self._size_bytes = 0
         self._order: deque[tuple[Tail, int, int]] = deque()
 
-    def added(self, tail: Tail, entry: Entry) -> None:
-        size_bytes = len(entry.encoded) + _ENTRY_OVERHEAD_BYTES
-        self._order.append((tail, entry.end_offset, size_bytes))
-        self.size_bytes += size_bytes
-        while self.size_bytes > self._bytes_max:
+    def added(self, tail: Tail, end_offset: int, size_bytes: int) -> None:
+        self._order.append((tail, end_offset, size_bytes))
+        self._size_bytes += size_bytes
+        while self._size_bytes > self.bytes_max:
             oldest, end_offset, size_bytes = self._order.popleft()
             oldest.drop_before(end_offset)
-            self.size_bytes -= size_bytes
+            self._size_bytes -= size_bytes
