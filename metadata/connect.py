@@ -3,7 +3,6 @@
 import os
 import re
 
-from metadata.sqlite import SqliteStore
 from metadata.store import Store
 from tierlog.errors import Invalid
 from tierlog.names import check_name
@@ -22,6 +21,8 @@ async def open_metadata(url: str, runtime: Runtime) -> Store:
     if scheme == "etcd":
         store = _etcd_store(rest, runtime)
     elif scheme == "sqlite" and rest:
+        from metadata.sqlite import SqliteStore
+
         store = SqliteStore(runtime, rest)
     else:
         raise Invalid(f"{url!r} is no metadata URL: write etcd://HOST:PORT or sqlite://PATH")

@@ -11,7 +11,7 @@ from tierlog_cli import nodes
 from tierlog_cli import server_options as options
 from tierlog_cli.options import metadata_option, store_option
 from tierlog_cli.security import take_admin_token, take_certificates
-from tierlog_cli.serving import Running, import_http_server, serve
+from tierlog_cli.serving import Running, import_http_server, serve, skip_kafka_client
 
 
 @click.command()
@@ -36,6 +36,7 @@ def standalone(
         tls = take_certificates(settings, alone=True)
         take_admin_token(settings)
         import_http_server()
+        skip_kafka_client()
         async with nodes.standalone(data_dir, store, tls=tls, **settings) as node:
             yield Running(
                 f"standalone-{node.broker.id}",
@@ -96,6 +97,7 @@ def broker(metadata: str, store: str, log_level: str, log_format: str, **setting
         tls = take_certificates(settings)
         take_admin_token(settings)
         import_http_server()
+        skip_kafka_client()
         async with (
             nodes.following(tls),
             nodes.metadata_store(metadata, tls) as records,

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-import importlib
+import importlib.util
 import logging
 import os
 import resource
@@ -52,6 +52,12 @@ def import_http_server() -> None:
     del os.environ[_CA_FILE]
     if chosen is not None:
         os.environ[_CA_FILE] = chosen
+
+
+def skip_kafka_client() -> None:
+    """A broker needs only kafka-python's codec, and the package's `__init__` loads its client."""
+    if "kafka" not in sys.modules and (package := importlib.util.find_spec("kafka")):
+        sys.modules["kafka"] = importlib.util.module_from_spec(package)
 
 
 async def _serve(node: Node, output: Log) -> None:

@@ -19,8 +19,8 @@ from tierlog_cli.serving import import_http_server
 ANY_PORTS = ("--kafka-port", 0, "--http-port", 0)
 
 
-def loaded_by(modules):
-    script = f"import sys, {modules}; print(*sys.modules)"
+def loaded_by(modules, first="pass"):
+    script = f"{first}; import sys, {modules}; print(*sys.modules)"
     return subprocess.check_output([sys.executable, "-P", "-c", script], text=True).split()
 
 
@@ -136,6 +136,13 @@ def test_an_offloader_starts_without_pyiceberg():
     loaded = loaded_by("offloader.typed_offloader")
     assert "pyarrow" in loaded
     assert "pyiceberg" not in loaded
+
+
+def test_a_broker_loads_the_kafka_codec_without_the_client():
+    skip = "import tierlog_cli.serving as serving; serving.skip_kafka_client()"
+    loaded = loaded_by("brokers.kafka.server", first=skip)
+    assert "kafka.protocol.producer" in loaded
+    assert "kafka.producer" not in loaded
 
 
 @pytest.mark.parametrize("ca_file", [None, "own.pem"])
