@@ -43,6 +43,11 @@ def megabytes_per_second(runs: Sequence[Mapping[str, Any]]) -> Spread:
     return Spread.of(run["bytes"] / run["seconds"] / 1e6 for run in runs)
 
 
+def has_stalled(runs: Sequence[Mapping[str, Any]]) -> bool:
+    rate = megabytes_per_second(runs)
+    return rate.median < rate.high / 2
+
+
 def cpu_seconds_per_gb(row: Mapping[str, Any]) -> dict[str, float]:
     """By role. Offload is charged by the byte offloaded, so that lagging does not make it cheap."""
     runs = row["runs"]

@@ -42,7 +42,7 @@ class Stage:
         self.effort = effort
         self.version = ""
         self.topics: set[str] = set()
-        """Those that rows share."""
+        """Those that the produce rows have made."""
         self.kind, self._parent = kind, parent
         self._folder: Path | None = None
         self._up = False

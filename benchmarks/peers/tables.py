@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from benchmarks.harness import rounded
 from benchmarks.peers import costs
-from benchmarks.peers.arithmetic import Spread
+from benchmarks.peers.arithmetic import Spread, megabytes_per_second
 from benchmarks.peers.comparison import Line, lines
 from benchmarks.peers.results import TIERLOG, TITLES, Results
 from benchmarks.peers.shapes import KIB, PRODUCE
@@ -46,6 +46,10 @@ def notes(results: Results) -> Iterator[str]:
         if seconds := sum(run["seconds"] for run in runs):
             cores = sum(run["compiling_seconds"] for run in runs) / seconds
             yield f"{TITLES[system]}: JIT compilers used {cores:.2f} of a core in the produce runs."
+        for key, row in rows.items():
+            if "stalled_runs" in row:
+                first = _spread(megabytes_per_second(row["stalled_runs"]))
+                yield f"{TITLES[system]}: {key} stalled at {first} MB/s, and was measured again."
     if disk := costs.disk(results):
         yield f"The disk syncs {rounded(disk.figure)} MB/s, to be shared by the three copies."
     if row := results.measured("latency").get(TIERLOG, {}).get("offload"):

@@ -4,6 +4,7 @@ import pytest
 
 from benchmarks.peers import chart, costs, plan, tables
 from benchmarks.peers.comparison import latency_rate, lines
+from benchmarks.peers.measures import produce
 from benchmarks.peers.report import report
 from benchmarks.peers.results import Results
 from benchmarks.peers.stage import CannotStart, Effort
@@ -124,3 +125,19 @@ def test_a_failure_loses_no_other_row_and_the_results_are_kept(results, tmp_path
     assert [set(line.figures) for line in lines(kept)] == [{"tierlog", "kafka", "kafka-no-sync"}]
     assert "Pulsar has no figure for 2 rows: cannot start: no jars" in tables.markdown(kept)
     assert [result.figure for result in report(kept) if not result.met] == [3]
+
+
+@pytest.mark.parametrize(
+    ("attempts", "kept", "noted"),
+    [
+        ([(10, 50, 60), (90, 90, 90)], 50, False),
+        ([(0, 2, 54), (40, 50, 60), (90, 90, 90)], 50, True),
+        ([(0, 2, 54), (0, 1, 54), (90, 90, 90)], 1, True),
+    ],
+)
+def test_a_stalled_row_is_measured_once_more_and_noted(results, monkeypatch, attempts, kept, noted):
+    rows = ({"runs": runs(*rates)} for rates in attempts)
+    monkeypatch.setattr(produce, "_measure", lambda stage, shape: next(rows))
+    results.put("pulsar", "produce 1KiB-16p-1MiB", produce.measure(None, None) | ABOUT)
+    assert lines(results)[0].figures["pulsar"].median == kept
+    assert any("stalled at 2 (0 to 54)" in note for note in tables.notes(results)) == noted

@@ -4,6 +4,7 @@ import statistics
 import time
 from typing import Any
 
+from benchmarks.peers.arithmetic import has_stalled
 from benchmarks.peers.generator import Tally
 from benchmarks.peers.machine import disk_written_bytes
 from benchmarks.peers.shapes import BULK, Shape
@@ -18,9 +19,17 @@ _SAMPLE_SECONDS = 0.1
 
 
 def measure(stage: Stage, shape: Shape) -> dict[str, Any]:
+    """A stall is no peak, so such a row is measured once more, and that counts whatever it is."""
+    figures = _measure(stage, shape)
+    if has_stalled(figures["runs"]):
+        return _measure(stage, shape) | {"stalled_runs": figures["runs"]}
+    return figures
+
+
+def _measure(stage: Stage, shape: Shape) -> dict[str, Any]:
     system, generator = stage.warm()
     shared = shape.partitions > BULK.partitions
-    topic = f"produce-{shape.partitions}p" if shared else f"produce-{shape.name}"
+    topic = f"produce-{shape.partitions}p" if shared else f"produce-{len(stage.topics)}"
     written = Tally()
     if topic not in stage.topics:
         system.create(topic, shape.partitions, None if shared else shape.seal_bytes)

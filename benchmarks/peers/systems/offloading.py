@@ -8,6 +8,7 @@ the runs begin. That is its lot in a steady state too: it works on what was writ
 
 import contextlib
 import re
+import secrets
 import urllib.request
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -26,7 +27,6 @@ from tierlog.names import DEFAULT_NAMESPACE
 if TYPE_CHECKING:
     from benchmarks.peers.systems.tierlog import Tierlog
 
-_EARLIER_TOPIC = "earlier"
 _EARLIER_BYTES_MIN = 64 * MIB
 """After a warm-up that stalled, fixed costs would be charged to a handful of bytes."""
 
@@ -35,7 +35,7 @@ class Offloading(Background):
     def __init__(self, system: "Tierlog", generator: Generator, topic: str, shape: Shape) -> None:
         self._system, self._generator, self._shape = system, generator, shape
         self._stands_in = shape.partitions > BULK.partitions
-        self._topic = f"{_EARLIER_TOPIC}-{shape.name}" if self._stands_in else topic
+        self._topic = f"earlier-{secrets.token_hex(4)}" if self._stands_in else topic
         self._backend = open_backend(system.cluster.store_url)
         self._thread = ThreadPoolExecutor(1)
         self._own_requests = self._records_during = 0
