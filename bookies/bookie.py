@@ -23,7 +23,7 @@ from metadata.store import Store
 from tierlog.errors import Invalid, Unavailable
 from tierlog.runtime import Runtime
 from tierlog.runtime.network import join_address
-from tierlog.runtime.rpc import RpcServer
+from tierlog.runtime.rpc_server import RpcServer
 from tierlog.runtime.tasks import Signal, Tasks
 
 _REPORT_SECONDS = 1.0

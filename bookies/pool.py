@@ -9,7 +9,8 @@ from metadata.nodes import Nodes
 from tierlog.errors import Unavailable
 from tierlog.runtime import Runtime
 from tierlog.runtime.network import Buffer
-from tierlog.runtime.rpc import CALL_SECONDS, Method, Reply, RpcClient
+from tierlog.runtime.rpc import CALL_SECONDS, Method, Reply
+from tierlog.runtime.rpc_client import RpcClient
 from tierlog.runtime.tasks import Tasks
 
 SHUN_SECONDS = 10.0

@@ -26,7 +26,8 @@ from bookies.scrubber import Scrubber
 from bookies.space import Space
 from tierlog.errors import Corrupt, Unavailable
 from tierlog.records.entry import Aborted, Entry, parse_entries
-from tierlog.runtime.rpc import Pieces, RpcServer
+from tierlog.runtime.rpc import Pieces
+from tierlog.runtime.rpc_server import RpcServer
 
 FENCES_MAX = 500_000
 _PIECE_BYTES_MIN = 4096

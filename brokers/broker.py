@@ -32,7 +32,8 @@ from tierlog.cold.reader import ColdReader
 from tierlog.errors import Unavailable
 from tierlog.runtime import Runtime
 from tierlog.runtime.network import join_address
-from tierlog.runtime.rpc import RpcClient, RpcServer
+from tierlog.runtime.rpc_client import RpcClient
+from tierlog.runtime.rpc_server import RpcServer
 from tierlog.runtime.tasks import Tasks, gather
 
 STOP_SECONDS_MAX = 10.0

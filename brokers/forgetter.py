@@ -8,7 +8,7 @@ from brokers.owners import Owners
 from metadata.erasures import FORGET, MARKS, SEAL_DECIDED, Notice, decode_mark
 from metadata.mirror import Mirror
 from tierlog.names import PartitionId
-from tierlog.runtime.rpc import RpcServer
+from tierlog.runtime.rpc_server import RpcServer
 
 
 class Forgetter:

@@ -10,7 +10,8 @@ from brokers.status import count_segments
 from metadata.nodes import BookieRecord, BrokerNode, Nodes, update_bookie
 from metadata.store import Store
 from tierlog.errors import Invalid, NotFound
-from tierlog.runtime.rpc import Method, RpcClient
+from tierlog.runtime.rpc import Method
+from tierlog.runtime.rpc_client import RpcClient
 
 DRAIN = Method("broker.drain", bool, int)
 _ID_PREFIX_CHARS_MIN = 8

@@ -20,7 +20,8 @@ from metadata.subscriptions import served_partition
 from metadata.topics import Topic, is_internal
 from tierlog.errors import Fenced, NotFound, NotOwner, OutcomeUnknown, TierlogError, Unavailable
 from tierlog.names import PartitionId
-from tierlog.runtime.rpc import Method, RpcClient
+from tierlog.runtime.rpc import Method
+from tierlog.runtime.rpc_client import RpcClient
 
 TAKEOVERS_AT_ONCE_MAX = 128
 HANDOVERS_AT_ONCE_MAX = 2

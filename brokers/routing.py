@@ -24,7 +24,9 @@ from tierlog.errors import NotOwner, OutcomeUnknown, TierlogError, Unavailable
 from tierlog.records.batch import Batch, read_header
 from tierlog.records.entry import parse_entries
 from tierlog.runtime.network import Buffer
-from tierlog.runtime.rpc import Method, RpcClient, RpcServer
+from tierlog.runtime.rpc import Method
+from tierlog.runtime.rpc_client import RpcClient
+from tierlog.runtime.rpc_server import RpcServer
 
 RETRY_SECONDS_MAX = 10.0
 READ_BYTES_MAX = 16 << 20

@@ -12,7 +12,9 @@ from metadata.nodes import BrokerNode, Nodes
 from metadata.store import Store
 from tierlog.errors import TierlogError
 from tierlog.runtime.network import Refused
-from tierlog.runtime.rpc import CALL_SECONDS, Method, RpcClient, RpcServer
+from tierlog.runtime.rpc import CALL_SECONDS, Method
+from tierlog.runtime.rpc_client import RpcClient
+from tierlog.runtime.rpc_server import RpcServer
 from tierlog.runtime.tasks import Tasks
 
 _HOLD_SECONDS = 2.0

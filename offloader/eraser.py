@@ -23,7 +23,7 @@ from tierlog import formats
 from tierlog.cold.layout import ColdPartition
 from tierlog.errors import TierlogError, Unavailable
 from tierlog.names import PartitionId
-from tierlog.runtime.rpc import RpcClient
+from tierlog.runtime.rpc_client import RpcClient
 from tierlog.runtime.tasks import gather, outcomes
 
 T = TypeVar("T")

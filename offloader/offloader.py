@@ -18,7 +18,7 @@ from tierlog.cold.claim import check_conditional_writes
 from tierlog.cold.objects import ObjectStore
 from tierlog.errors import OutcomeUnknown, Unavailable
 from tierlog.runtime import Runtime
-from tierlog.runtime.rpc import RpcClient
+from tierlog.runtime.rpc_client import RpcClient
 from tierlog.runtime.tasks import Tasks
 
 __all__ = ["Offloader", "OffloaderConfig"]

@@ -29,7 +29,7 @@ from offloader.sweep import sweep_if_due
 from offloader.upkeep import tend, upkeep_due_ms
 from offloader.view import View
 from tierlog.names import PartitionId
-from tierlog.runtime.rpc import RpcClient
+from tierlog.runtime.rpc_client import RpcClient
 from tierlog.runtime.tasks import Signal, Tasks
 
 _WORKERS_MAX = 4

@@ -13,7 +13,8 @@ from brokers.tenants.allowance import Allowance
 from metadata.tenants import CONSUME_RATE, PRODUCE_RATE, Scope, tenant_of, title
 from tierlog.client.errors import Throttled
 from tierlog.runtime import Clock
-from tierlog.runtime.rpc import Method, RpcClient
+from tierlog.runtime.rpc import Method
+from tierlog.runtime.rpc_client import RpcClient
 from tierlog.runtime.tasks import Signal, Tasks
 
 BURST_SECONDS = 1

@@ -10,7 +10,7 @@ from tierlog.errors import Corrupt, OutcomeUnknown, Unavailable
 from tierlog.records.batch import split
 from tierlog.records.entry import parse_entries
 from tierlog.records.plain import decode_batches
-from tierlog.runtime.rpc import RpcClient
+from tierlog.runtime.rpc_client import RpcClient
 from tierlog.runtime.tasks import Tasks
 
 RETRIABLE = (Unavailable, OutcomeUnknown, Corrupt)

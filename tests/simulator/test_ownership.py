@@ -9,7 +9,7 @@ from brokers.operations import drain_node
 from tests.simulator.client import RETRIABLE
 from tests.simulator.script import Log, many_logs, scripted
 from tierlog.errors import NotOwner, OffsetOutOfRange
-from tierlog.runtime.rpc import RpcClient
+from tierlog.runtime.rpc_client import RpcClient
 from tierlog.runtime.tasks import Tasks
 
 

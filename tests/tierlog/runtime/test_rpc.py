@@ -8,7 +8,9 @@ from tests.harness.waiting import soon
 from tierlog.errors import Fenced, Invalid, OutcomeUnknown, Unavailable
 from tierlog.runtime import rpc
 from tierlog.runtime.network import Refused, split_address
-from tierlog.runtime.rpc import Method, RpcClient, RpcServer
+from tierlog.runtime.rpc import Method
+from tierlog.runtime.rpc_client import RpcClient
+from tierlog.runtime.rpc_server import RpcServer
 from tierlog.runtime.system import system_runtime
 from tierlog.runtime.tasks import Tasks
 

@@ -1,0 +1,116 @@
+"""The side of the RPC that answers calls."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import msgspec
+
+from tierlog.errors import Invalid, OutcomeUnknown, TierlogError, Unavailable
+from tierlog.runtime import Runtime, rpc
+from tierlog.runtime.network import Buffer, Link, Listener
+from tierlog.runtime.rpc import Message, Method, Pieces, Reply, Request
+from tierlog.runtime.tasks import Tasks
+
+_MSGPACK_BINARY = b"\xc6"
+_Handler = Callable[[Any, memoryview], Awaitable[Any]]
+
+
+class RpcServer:
+    def __init__(self, runtime: Runtime, tasks: Tasks) -> None:
+        self._network = runtime.network
+        self._tasks = tasks
+        self._methods: dict[bytes, tuple[Method[Any, Any], _Handler]] = {}
+        self._listener: Listener | None = None
+
+    def handle(
+        self,
+        method: Method[Request, Reply],
+        handler: Callable[[Request], Awaitable[Reply | Pieces]],
+    ) -> None:
+        self.handle_bulk(method, lambda request, _: handler(request))
+
+    def handle_bulk(
+        self,
+        method: Method[Request, Reply],
+        handler: Callable[[Request, memoryview], Awaitable[Reply | Pieces]],
+    ) -> None:
+        """A handler that returns a future, and is no coroutine, costs no task."""
+        self._methods[method.name] = (method, handler)
+
+    async def listen(self, host: str, port: int) -> int:
+        accept = partial(_Served, self._methods, self._tasks)
+        self._listener = await self._network.listen(host, port, accept, rpc.FRAME_BYTES_MAX)
+        return self._listener.port
+
+    def close(self) -> None:
+        if self._listener:
+            self._listener.close()
+
+
+class _Served:
+    def __init__(
+        self, methods: dict[bytes, tuple[Method[Any, Any], _Handler]], tasks: Tasks, link: Link
+    ) -> None:
+        self._methods = methods
+        self._tasks = tasks
+        self._link = link
+        self._calls = 0
+
+    def frame_received(self, frame: memoryview) -> None:
+        message = rpc.parse_frame(frame)
+        if message is None or self._link.unsent_bytes > rpc.UNSENT_BYTES_MAX:
+            self._link.close()
+            return
+        try:
+            outcome = self._start(message)
+        except TierlogError as error:
+            self._reply(message.call_id, error)
+        except Exception as bug:
+            self._tasks.fail(bug)
+        else:
+            self._calls += 1
+            outcome.add_done_callback(partial(self._finished, message.call_id))
+
+    def link_lost(self, reason: str) -> None:
+        """Calls in progress run to their end, and their replies are dropped."""
+
+    def _start(self, message: Message) -> asyncio.Future[Any]:
+        if self._calls >= rpc.CALLS_PER_LINK_MAX:
+            raise Unavailable("too many calls are in progress")
+        if message.name not in self._methods:
+            # It may still be starting, or be an older release that is about to be replaced.
+            raise Unavailable(f"this server has no method {message.name!r}")
+        method, handler = self._methods[message.name]
+        try:
+            request = method.decode_request(message.body)
+        except msgspec.DecodeError as error:
+            raise Invalid(f"a malformed call of {message.name!r}: {error}") from error
+        work = handler(request, message.payload)
+        return work if isinstance(work, asyncio.Future) else self._tasks.attempt(work)
+
+    def _finished(self, call_id: int, outcome: asyncio.Future[Any]) -> None:
+        self._calls -= 1
+        if outcome.cancelled():
+            self._reply(call_id, OutcomeUnknown("the server is stopping"))
+        elif (error := outcome.exception()) is None:
+            self._reply(call_id, outcome.result())
+        elif isinstance(error, TierlogError):
+            self._reply(call_id, error)
+        else:
+            self._tasks.fail(error)
+
+    def _reply(self, call_id: int, reply: object) -> None:
+        name = b""
+        body: list[Buffer]
+        if isinstance(reply, TierlogError):
+            name, body = reply.code.encode(), [str(reply).encode(errors="replace")]
+        elif isinstance(reply, Pieces):
+            body = [_MSGPACK_BINARY + sum(map(len, reply)).to_bytes(4), *reply]
+        else:
+            body = [rpc.encode(reply)]
+        if rpc.fits(name, body_bytes := sum(map(len, body))):
+            self._link.send([rpc.frame_head(call_id, name, body_bytes), *body])
+        else:
+            self._reply(call_id, OutcomeUnknown(f"a reply exceeds {rpc.FRAME_BYTES_MAX} bytes"))
