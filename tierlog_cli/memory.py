@@ -34,7 +34,10 @@ def prepare() -> None:
 
 
 def settle() -> None:
-    """What start-up built lives for good, and full collections need not walk it again."""
+    """What start-up built lives for good, and full collections need not walk it again.
+
+    Its little garbage stays too: finding that would add a tenth to a broker's start.
+    """
     gc.freeze()
     gc.set_threshold(YOUNG_OBJECTS_MAX)
     if glibc := _glibc():

@@ -83,6 +83,7 @@ class Reading:
             return None
         limit = offsets.stable if committed_only else offsets.end
         if offset >= limit:
+            self._tail.follow()
             return Read([], offsets, [], [])
         if offset < self._tenure.record.hot_offset:
             batches = self._context.cold.peek(self.cold, offset, bytes_max)

@@ -28,9 +28,13 @@ class Tail:
         self._entries.append(entry)
         share.added(self, entry.end_offset, size_bytes)
 
+    def follow(self) -> None:
+        """Somebody wants what is written next."""
+        self._followed_bytes = self._cache.followed.bytes_max
+
     def read(self, offset: int, end_offset: int, bytes_max: int) -> list[Entry]:
         """From the entry that holds `offset`, if that is here; the first whatever its size."""
-        self._followed_bytes = self._cache.followed.bytes_max
+        self.follow()
         found: list[Entry] = []
         start = bisect_right(self._entries, offset, self._head, key=_first_offset) - 1
         if start >= self._head:

@@ -9,7 +9,7 @@ import pytest
 from bookies.recovery import NeedsOperator
 from brokers.log.salvage import GAP_OFFSETS
 from brokers.operations import declare_lost, drain_node
-from tests.simulator.client import RETRIABLE
+from tests.simulator.client import RETRIABLE, batches_of
 from tests.simulator.script import Log, many_logs, problems, scripted, status
 from tierlog.errors import Invalid
 
@@ -195,6 +195,18 @@ async def test_a_replica_that_fails_to_catch_up_after_a_roll_is_repaired(world):
     await log.seal()
     assert lagging in world.holders(log.record.segments[0])
     await world.until(lambda: lagging.disk.find(value), "the repair")
+
+
+@scripted
+async def test_a_consumer_that_waits_at_the_end_gets_the_first_write_from_memory(world):
+    small_tail_cache(world)
+    await world.start(offloaders=0)
+    log = await Log.create(world)
+    await log.client.insist(lambda: log.client.fetch(0))
+    value = await log.write(size=5000)
+    for bookie in world.bookies:
+        bookie.freeze()
+    assert value in batches_of(await log.client.fetch(0))
 
 
 @scripted
