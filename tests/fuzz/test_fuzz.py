@@ -6,10 +6,13 @@ import pytest
 
 from brokers.kafka.apis import APIS
 
+LONG = [pytest.mark.long, pytest.mark.timeout(900)]
+"""The long run takes over five minutes on a slow core. The fuzzer itself times each input."""
+
 
 @pytest.mark.parametrize(
     ("seed", "batches", "frames"),
-    [(0, 3000, 1500), pytest.param(1, 50_000, 20_000, marks=pytest.mark.long)],
+    [(0, 3000, 1500), pytest.param(1, 50_000, 20_000, marks=LONG)],
 )
 def test_no_input_crashes_or_hangs_the_kernel_or_the_broker(seed, batches, frames):
     options = f"--seed {seed} --batches {batches} --frames {frames}".split()

@@ -53,6 +53,12 @@ def remove(cluster, member):
     etcdctl([m for m in cluster.etcd.members if m is not member], "member", "remove", name)
 
 
+def kill_and_await_a_leader(cluster, member):
+    """During an election, the cluster rightly refuses admin commands."""
+    member.kill()
+    cluster.etcd.leader()
+
+
 def point_servers_at(members, cluster, ledger):
     cluster.etcd.url = "etcd://" + ",".join(member.address for member in members)
     for node in cluster.nodes:
@@ -67,7 +73,7 @@ def test_a_member_whose_disk_is_lost_is_replaced(cluster, ledger):
     ledger.wait_for_writes()
     remove(cluster, lost)
     join(cluster, lost)
-    next(each for each in cluster.etcd.members if each is not lost).kill()
+    kill_and_await_a_leader(cluster, next(m for m in cluster.etcd.members if m is not lost))
     ledger.verify()  # Its offload needs a quorum, and so the new member.
 
 
@@ -82,7 +88,7 @@ def test_a_member_is_added_and_another_removed(cluster, ledger):
     remove(cluster, members[0])
     members.pop(0).kill()
     assert len(member_ids(cluster)) == 3
-    members[0].kill()
+    kill_and_await_a_leader(cluster, members[0])
     ledger.verify()
 
 
