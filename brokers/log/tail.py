@@ -73,13 +73,13 @@ class _Share:
 
     def __init__(self, bytes_max: int) -> None:
         self.bytes_max = bytes_max
-        self._size_bytes = 0
+        self.size_bytes = 0
         self._order: deque[tuple[Tail, int, int]] = deque()
 
     def added(self, tail: Tail, end_offset: int, size_bytes: int) -> None:
         self._order.append((tail, end_offset, size_bytes))
-        self._size_bytes += size_bytes
-        while self._size_bytes > self.bytes_max:
+        self.size_bytes += size_bytes
+        while self.size_bytes > self.bytes_max:
             oldest, end_offset, size_bytes = self._order.popleft()
             oldest.drop_before(end_offset)
-            self._size_bytes -= size_bytes
+            self.size_bytes -= size_bytes

@@ -29,6 +29,7 @@ def test_the_oldest_entry_of_any_partition_goes_first():
     cache = TailCache(5 * BATCH_BYTES)
     old, new = filled(cache, range(100)), filled(cache, range(3))
     assert (read(old, 98), read(old, 99), read(new, 0)) == ([], [99], [0, 1, 2])
+    assert cache.followed.size_bytes + cache.unfollowed.size_bytes <= 5 * BATCH_BYTES
 
 
 def test_a_partition_that_nobody_reads_keeps_little_and_pushes_out_nothing():
