@@ -15,12 +15,12 @@ from confluent_kafka import Producer
 
 from benchmarks.harness import Bench, Result
 from benchmarks.probe import REST_SECONDS, Acknowledgements, Probe
-from metadata.nodes import choose
+from metadata.cluster.nodes import choose
 from tests.faults.watching import healthy
 from tests.harness.cluster import Cluster
 from tests.harness.waiting import eventually
+from tierlog.api.messages import Drain
 from tierlog.client.connection import Connection
-from tierlog.client.messages import Drain
 
 TOPIC = "events"
 PARTITIONS = 100

@@ -12,9 +12,9 @@ import aiohttp
 from benchmarks.harness import Bench, Result, data_bytes, peak_resident_bytes, resident_bytes
 from brokers.broker import BrokerConfig
 from brokers.log import calls
+from metadata.cluster.nodes import Nodes
 from metadata.connect import open_metadata
-from metadata.nodes import Nodes
-from metadata.topics import load_topic
+from metadata.topics.topic import load_topic
 from tests.brokers.kafka.wire import batch_of, connect, fetch_request, frame_of
 from tests.harness import hogs
 from tests.harness.batches import many_headers, zeros

@@ -8,13 +8,13 @@ from functools import partial
 
 from benchmarks.harness import Bench, Result, cpu_seconds, resident_bytes
 from benchmarks.producing import Sender, check_stored, medians
-from metadata.partitions import PartitionRecord, partition_key
 from metadata.store import OPERATIONS_MAX, Put
-from metadata.topics import Topic, topic_key
+from metadata.topics.partitions import PartitionRecord, partition_key
+from metadata.topics.topic import Topic, topic_key
 from tests.harness.cluster import Cluster
 from tierlog import formats
 from tierlog.names import DEFAULT_NAMESPACE
-from tierlog_cli.nodes import metadata_store
+from tierlog_cli.servers.wiring import metadata_store
 
 IDLE_TOPICS = 100_000
 ACTIVE_PARTITIONS = 2000

@@ -4,7 +4,7 @@ from enum import IntEnum
 
 import msgspec
 
-from metadata.partitions import Segment
+from metadata.topics.partitions import Segment
 from tierlog.names import PartitionId
 from tierlog.records.entry import Aborted
 from tierlog.runtime.rpc import Method

@@ -8,33 +8,33 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from bookies.pool import BookiePool
-from bookies.sender import Sender
+from bookies.client.pool import BookiePool
+from bookies.client.sender import Sender
 from brokers.access.service import Access
-from brokers.audit import Audit
-from brokers.budget import MemoryBudget, tail_cache_bytes
-from brokers.catalog import Catalog
-from brokers.forgetter import Forgetter
+from brokers.admin.audit import Audit
+from brokers.admin.nodes import DRAIN
 from brokers.log.context import LogContext
 from brokers.log.tail import TailCache
+from brokers.memory.budget import MemoryBudget, tail_cache_bytes
 from brokers.monitoring.monitor import Monitor
-from brokers.operations import DRAIN
-from brokers.owners import OFFER, Owners
-from brokers.registry.service import Schemas
-from brokers.routing import Logs
-from brokers.steward import Steward
-from brokers.store_check import StoreCheck
+from brokers.ownership.balancer import Steward
+from brokers.ownership.cache_eraser import Forgetter
+from brokers.ownership.catalog import Catalog
+from brokers.ownership.failure_detector import Vigil
+from brokers.ownership.owners import OFFER, Owners
+from brokers.ownership.routing import Logs
+from brokers.ownership.store_check import StoreCheck
+from brokers.schemas.service import Schemas
 from brokers.subscriptions.service import Subscriptions
 from brokers.tenants.service import Tenants
-from brokers.vigil import Vigil
-from metadata.clock import READ_CLOCK, ClusterClock
-from metadata.cluster import ClusterFormat, join_cluster
-from metadata.halt import obey_halt
-from metadata.membership import Membership
-from metadata.nodes import BROKERS, BrokerNode, Nodes, stable_hash
-from metadata.places import FIND_PROBE
-from metadata.reach import REACHES_METADATA, reaches_metadata
-from metadata.restores import note_quorum
+from metadata.cluster.clock import READ_CLOCK, ClusterClock
+from metadata.cluster.halt import obey_halt
+from metadata.cluster.identity import ClusterFormat, join_cluster
+from metadata.cluster.membership import Membership
+from metadata.cluster.nodes import BROKERS, BrokerNode, Nodes, stable_hash
+from metadata.cluster.reachability import REACHES_METADATA, reaches_metadata
+from metadata.cluster.restores import note_quorum
+from metadata.cluster.store_location import FIND_PROBE
 from metadata.store import Store
 from tierlog.cold.reader import ColdReader
 from tierlog.errors import Unavailable

@@ -3,7 +3,7 @@
 import os
 import re
 
-from metadata.server_secret import load_secret
+from metadata.cluster.server_secret import load_secret
 from metadata.store import Store
 from tierlog.errors import Invalid
 from tierlog.names import check_name
@@ -24,7 +24,7 @@ async def open_metadata(url: str, runtime: Runtime) -> Store:
     elif scheme == "etcd+unix" and rest:
         store = _etcd_store([f"unix:{rest}"], "", runtime)
     elif scheme == "sqlite" and rest:
-        from metadata.sqlite import SqliteStore
+        from metadata.store.sqlite import SqliteStore
 
         store = SqliteStore(runtime, rest)
     else:
@@ -41,7 +41,7 @@ def _etcd_store(addresses: list[str], root: str, runtime: Runtime) -> Store:
     # gRPC reads these on import. Its log and its fork handlers would write to the terminal.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    from metadata.etcd import DEFAULT_ROOT, EtcdStore
+    from metadata.store.etcd import DEFAULT_ROOT, EtcdStore
 
     return EtcdStore(runtime, addresses, root or DEFAULT_ROOT)
 

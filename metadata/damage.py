@@ -1,13 +1,13 @@
 """What an operator must hear about the metadata itself: that it has gone back, or lost a key."""
 
-from metadata.halt import check_not_halted
-from metadata.lost_partitions import find_lost, mark_purged
-from metadata.mirror import stored
-from metadata.partitions import PARTITIONS, LostRecord, decode_partition
+from metadata.cluster.halt import check_not_halted
 from metadata.store import Store, WentBack, scan
-from metadata.subscriptions import served_partition
-from metadata.summaries import SUMMARIES, decode_summary, outdated_record
-from metadata.topics import DELETED, TOPICS, DeletedTopic, Topic, decode_topic, is_internal
+from metadata.store.watch_cache import stored
+from metadata.topics.lost_partitions import find_lost, mark_purged
+from metadata.topics.manifest_summaries import SUMMARIES, decode_summary, outdated_record
+from metadata.topics.partitions import PARTITIONS, LostRecord, decode_partition
+from metadata.topics.subscriptions import served_partition
+from metadata.topics.topic import DELETED, TOPICS, DeletedTopic, Topic, decode_topic, is_internal
 from tierlog.errors import Invalid
 from tierlog.names import PartitionId
 

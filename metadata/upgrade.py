@@ -2,12 +2,12 @@
 
 from msgspec.structs import replace
 
-from metadata.cluster import CLUSTER_KEY, Cluster
-from metadata.halt import check_not_halted
-from metadata.lost_partitions import mark_all_used
-from metadata.mirror import stored
-from metadata.nodes import Nodes
+from metadata.cluster.halt import check_not_halted
+from metadata.cluster.identity import CLUSTER_KEY, Cluster
+from metadata.cluster.nodes import Nodes
 from metadata.store import Put, Store, Unchanged
+from metadata.store.watch_cache import stored
+from metadata.topics.lost_partitions import mark_all_used
 from tierlog import formats
 from tierlog.errors import Invalid, NotFound, Unavailable
 

@@ -5,11 +5,11 @@ import contextlib
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
 
-from metadata.cluster import ClusterFormat
-from metadata.places import NEVER_MOVED
+from metadata.cluster.identity import ClusterFormat
+from metadata.cluster.store_location import NEVER_MOVED
 from metadata.store import Store, Unchanged
 from offloader.config import OffloaderConfig
-from offloader.seams import Tables, Typing
+from offloader.hooks import Tables, Typing
 from tierlog.cold.backend import MissingObject
 from tierlog.cold.objects import ObjectStore
 from tierlog.errors import Unavailable

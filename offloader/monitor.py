@@ -3,13 +3,13 @@
 import asyncio
 from dataclasses import dataclass
 
-from bookies.repair import is_whole
-from metadata.membership import Membership
-from metadata.nodes import Nodes, OffloaderNode
-from metadata.partitions import PartitionRecord
-from metadata.topics import is_internal
+from bookies.client.repair import is_whole
+from metadata.cluster.membership import Membership
+from metadata.cluster.nodes import Nodes, OffloaderNode
+from metadata.topics.partitions import PartitionRecord
+from metadata.topics.topic import is_internal
 from offloader.context import Context
-from offloader.planner import Planner
+from offloader.scheduling.planner import Planner
 from tierlog.cold.claim import check_claim
 from tierlog.errors import TierlogError
 from tierlog.monitoring.exporter import paced, standing

@@ -6,21 +6,21 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from bookies.pool import BookiePool
-from bookies.witness import Witness
-from metadata.bucket import is_attached
-from metadata.clock import ClusterClock
-from metadata.cluster import ClusterFormat, join_cluster
-from metadata.halt import obey_halt
-from metadata.membership import Membership
-from metadata.nodes import OFFLOADERS, Nodes, OffloaderNode
-from metadata.places import load_not_moved
+from bookies.client.pool import BookiePool
+from bookies.client.rollback_check import Witness
+from metadata.cluster.bucket import is_attached
+from metadata.cluster.clock import ClusterClock
+from metadata.cluster.halt import obey_halt
+from metadata.cluster.identity import ClusterFormat, join_cluster
+from metadata.cluster.membership import Membership
+from metadata.cluster.nodes import OFFLOADERS, Nodes, OffloaderNode
+from metadata.cluster.store_location import load_not_moved
 from metadata.store import Store
 from offloader.config import OffloaderConfig
 from offloader.context import Context, StoreGuard
+from offloader.hooks import Tables, Typing
 from offloader.monitor import OffloaderMonitor
-from offloader.planner import Planner
-from offloader.seams import Tables, Typing
+from offloader.scheduling.planner import Planner
 from tierlog.cold.objects import ObjectStore
 from tierlog.errors import OutcomeUnknown, Unavailable
 from tierlog.formats import FORMAT

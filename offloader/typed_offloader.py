@@ -1,10 +1,10 @@
 """The offloader as it is deployed: with typed columns and Iceberg tables."""
 
-from metadata.cluster import join_cluster
+from metadata.cluster.identity import join_cluster
 from metadata.store import Store
-from offloader.iceberg import IcebergTables
+from offloader.files.typed import Converters
+from offloader.iceberg.tables import IcebergTables
 from offloader.offloader import Offloader, OffloaderConfig
-from offloader.typed import Converters
 from tierlog.cold.claim import check_claim
 from tierlog.cold.objects import ObjectStore
 from tierlog.runtime import Runtime

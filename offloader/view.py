@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from metadata.erasures import ERASED, ERASING, MARKS, Erasure, Mark
-from metadata.jobs import JOBS, Job
-from metadata.mirror import Mirror
-from metadata.partitions import OPEN, PARTITIONS, USED, PartitionRecord
+from metadata.jobs.erasures import ERASED, ERASING, MARKS, Erasure, Mark
+from metadata.jobs.requests import JOBS, Job
 from metadata.store import Item, Put, Store
-from metadata.summaries import SUMMARIES, Summary
-from metadata.topics import DELETED, TOPICS, DeletedTopic, LoadedTopic, Topic
-from metadata.upkeep import BARRIER_KEY, SWEEPS, UPKEEP, Sweep, Upkeep
+from metadata.store.watch_cache import Mirror
+from metadata.topics.manifest_summaries import SUMMARIES, Summary
+from metadata.topics.partitions import OPEN, PARTITIONS, USED, PartitionRecord
+from metadata.topics.topic import DELETED, TOPICS, DeletedTopic, LoadedTopic, Topic
+from metadata.topics.upkeep import BARRIER_KEY, SWEEPS, UPKEEP, Sweep, Upkeep
 from tierlog import formats
 from tierlog.errors import TierlogError
 from tierlog.names import PartitionId

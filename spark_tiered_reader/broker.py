@@ -8,8 +8,8 @@ import msgspec
 import pyarrow as pa
 
 from spark_tiered_reader.ca_file import CaFile
+from tierlog.api.messages import ProducerId, TopicSummary
 from tierlog.client.connection import Connection, topic_path
-from tierlog.client.messages import ProducerId, TopicSummary
 from tierlog.errors import NotFound, OffsetOutOfRange, Unavailable
 from tierlog.schemas.topic import TopicSchema
 

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from spark_tiered_reader.broker import BrokerTopic, Target
-from tierlog.client.partitioner import partition_for
+from tierlog.api.partitioner import partition_for
 from tierlog.errors import Invalid, TierlogError
 from tierlog.records.arrow import arrow_to_batches
 from tierlog.records.batch import read_header, write_header

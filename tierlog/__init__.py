@@ -7,13 +7,13 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from tierlog.api.erasures import Erasure
+    from tierlog.api.errors import PartlyStored, QuotaExceeded, Throttled
+    from tierlog.api.events import NO_EVENTS, VersionConflict
+    from tierlog.api.messages import Position
     from tierlog.client.async_client import AsyncClient
     from tierlog.client.blocking_subscription import Subscription
     from tierlog.client.client import Client
-    from tierlog.client.erasure_messages import Erasure
-    from tierlog.client.errors import PartlyStored, QuotaExceeded, Throttled
-    from tierlog.client.event_messages import NO_EVENTS, VersionConflict
-    from tierlog.client.messages import Position
     from tierlog.client.records import NewRecord, Record
     from tierlog.client.subscription import AsyncSubscription, Message
     from tierlog.errors import (
@@ -58,17 +58,17 @@ _HOMES = {
     "AsyncClient": "client.async_client",
     "AsyncSubscription": "client.subscription",
     "Client": "client.client",
-    "Erasure": "client.erasure_messages",
+    "Erasure": "api.erasures",
     "Message": "client.subscription",
-    "NO_EVENTS": "client.event_messages",
+    "NO_EVENTS": "api.events",
     "NewRecord": "client.records",
-    "PartlyStored": "client.errors",
-    "Position": "client.messages",
-    "QuotaExceeded": "client.errors",
+    "PartlyStored": "api.errors",
+    "Position": "api.messages",
+    "QuotaExceeded": "api.errors",
     "Record": "client.records",
     "Subscription": "client.blocking_subscription",
-    "Throttled": "client.errors",
-    "VersionConflict": "client.event_messages",
+    "Throttled": "api.errors",
+    "VersionConflict": "api.events",
 }
 """Of the names that are not in `errors`."""
 

@@ -3,7 +3,7 @@
 A record is written in the oldest format that can hold it, so older releases read all that they
 safely can. They would drop a field that they do not know when they rewrite a record, which is why
 such a field raises the record's format, and why servers set it only once the cluster has that
-format (see `metadata.cluster`).
+format (see `metadata.cluster.identity`).
 """
 
 from functools import cache

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from metadata.credentials import TOKEN_PATTERN
+from metadata.tenancy.credentials import TOKEN_PATTERN
 from tierlog.errors import Invalid, Unavailable
 from tierlog_cli.config_file import read_text
 
@@ -24,7 +24,7 @@ def read_token(path: Path) -> str:
 
 def own_admin_token(data_dir: Path) -> Path:
     """The file of `standalone` and `cluster`, which is made once. Hold the folder's lock."""
-    from metadata.credentials import new_secret
+    from metadata.tenancy.credentials import new_secret
 
     path, draft = data_dir / ADMIN_TOKEN_FILE, data_dir / f"{ADMIN_TOKEN_FILE}.new"
     if path.exists():

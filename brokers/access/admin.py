@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from brokers.access.caller import Caller
 from brokers.access.needs import Needs
-from metadata.settings import SETTINGS
+from metadata.topics.settings import SETTINGS
 from tierlog.errors import Forbidden
 
 if TYPE_CHECKING:
-    from brokers.audit import Note
+    from brokers.admin.audit import Note
     from brokers.broker import Broker
 
 

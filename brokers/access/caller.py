@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 from brokers.access.needs import Needs
-from metadata.credentials import Credential
-from metadata.grants import CLUSTER_ADMIN, HeldGrant
-from metadata.users import ANONYMOUS, User
-from tierlog.client.access_messages import CLUSTER
+from metadata.tenancy.credentials import Credential
+from metadata.tenancy.grants import CLUSTER_ADMIN, HeldGrant
+from metadata.tenancy.users import ANONYMOUS, User
+from tierlog.api.access import CLUSTER
 from tierlog.errors import Forbidden, Unauthenticated
 from tierlog.names import DEFAULT_NAMESPACE, NAME_CHARS_MAX
 from tierlog.runtime import Clock

@@ -7,11 +7,11 @@ cannot show that must assume that it alone is cut off, and soon lets nobody in.
 import asyncio
 import contextlib
 
-from metadata.mirror import Mirror
-from metadata.nodes import Nodes
-from metadata.reach import REACHES_METADATA
+from metadata.cluster.nodes import Nodes
+from metadata.cluster.reachability import REACHES_METADATA
 from metadata.store import Store, scan
-from metadata.users import REALM_KEY, USERS, User, decode_user
+from metadata.store.watch_cache import Mirror
+from metadata.tenancy.users import REALM_KEY, USERS, User, decode_user
 from tierlog.errors import Corrupt, NewerFormat, TierlogError, Unavailable
 from tierlog.runtime import Clock
 from tierlog.runtime.network import Refused

@@ -8,7 +8,7 @@ import secrets
 
 from brokers.access.caller import Caller
 from brokers.access.service import WRONG_PASSWORD, Access
-from metadata.credentials import Hash
+from metadata.tenancy.credentials import Hash
 from tierlog.errors import Unauthenticated
 
 _FIRST = re.compile(rb"([ny],(?:a=([^,]*))?,)(n=([^,]+),r=([\x21-\x2b\x2d-\x7e]+)(?:,.*)?)")

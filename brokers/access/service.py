@@ -10,12 +10,19 @@ from typing import TypeVar, TypeVarTuple
 
 from brokers.access.caller import Anyone, Caller, Directory, Member
 from brokers.access.freshness import ROUND_SECONDS, Freshness
-from metadata import users
-from metadata.credentials import ITERATIONS, Credential, Token, hashed_token, scram_keys, token_hash
-from metadata.mirror import Mirror
-from metadata.nodes import Nodes
+from metadata.cluster.nodes import Nodes
 from metadata.store import Store
-from metadata.users import FIRST_ADMIN, USERS, Realm, User, decode_user
+from metadata.store.watch_cache import Mirror
+from metadata.tenancy import users
+from metadata.tenancy.credentials import (
+    ITERATIONS,
+    Credential,
+    Token,
+    hashed_token,
+    scram_keys,
+    token_hash,
+)
+from metadata.tenancy.users import FIRST_ADMIN, USERS, Realm, User, decode_user
 from tierlog.errors import AlreadyExists, Unauthenticated, Unavailable
 from tierlog.names import InvalidName, check_namespace
 from tierlog.runtime import Runtime

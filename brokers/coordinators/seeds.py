@@ -9,11 +9,11 @@ from itertools import pairwise
 
 from msgspec.structs import replace
 
-from brokers.coordinators.frames import C, FrameReader, encode_frames
-from brokers.coordinators.state_log import StateLog
-from brokers.coordinators.transaction_shard import TRANSACTION_FRAMES
-from brokers.coordinators.transactions import Phase, Target, Transactions
-from cursor.changes import (
+from brokers.state.frames import C, FrameReader, encode_frames
+from brokers.state.state_log import StateLog
+from brokers.transactions.machine import Phase, Target, Transactions
+from brokers.transactions.shard import TRANSACTION_FRAMES
+from cursor.groups.changes import (
     Change,
     Committed,
     GroupKey,
@@ -24,10 +24,10 @@ from cursor.changes import (
     Staged,
     Unstaged,
 )
-from cursor.groups import Groups
-from cursor.members import Now
-from metadata.coordinator_logs import LOGS, log_of
+from cursor.groups.group import Groups
+from cursor.groups.members import Now
 from metadata.store import Delete, Put, Store, scan
+from metadata.topics.coordinator_logs import LOGS, log_of
 from tierlog.names import PartitionId
 
 SEEDS = "group-seeds/"

@@ -5,27 +5,27 @@ from collections.abc import Sequence
 from typing import Any
 
 from brokers.broker import Broker
-from brokers.coordinators import calls
-from brokers.coordinators.calls import Calls, Claim, FullRuling, Listing, Marker, Reset, Ruling
-from brokers.coordinators.group_shard import GroupShard
-from brokers.coordinators.markers import Markers
-from brokers.coordinators.participants import (
+from brokers.coordinators.seeds import TRANSACTION_SEEDS, adopt_seed, seeded_logs
+from brokers.groups.shard import GroupShard
+from brokers.log.partition import Appended, Partition
+from brokers.state.shards import Shards
+from brokers.state.state_log import StateLog
+from brokers.transactions import calls
+from brokers.transactions.calls import Calls, Claim, FullRuling, Listing, Marker, Reset, Ruling
+from brokers.transactions.machine import Producer, Target, TransactionKey
+from brokers.transactions.markers import Markers
+from brokers.transactions.participants import (
     GroupParticipant,
     Participant,
     PartitionParticipant,
     live_topic,
 )
-from brokers.coordinators.producer_ids import ProducerIds
-from brokers.coordinators.seeds import TRANSACTION_SEEDS, adopt_seed, seeded_logs
-from brokers.coordinators.shards import Shards
-from brokers.coordinators.state_log import StateLog
-from brokers.coordinators.transaction_shard import TRANSACTION_FRAMES, TransactionShard
-from brokers.coordinators.transactions import Producer, Target, TransactionKey
-from brokers.log.partition import Appended, Partition
-from cursor.changes import GroupKey, Position
-from cursor.members import Caller
-from cursor.views import GroupView, PositionsView
-from metadata.coordinator_logs import GROUP_LOGS, TRANSACTION_LOGS, log_of, log_of_producer
+from brokers.transactions.producer_ids import ProducerIds
+from brokers.transactions.shard import TRANSACTION_FRAMES, TransactionShard
+from cursor.groups.changes import GroupKey, Position
+from cursor.groups.members import Caller
+from cursor.groups.views import GroupView, PositionsView
+from metadata.topics.coordinator_logs import GROUP_LOGS, TRANSACTION_LOGS, log_of, log_of_producer
 from tierlog.names import PartitionId
 from tierlog.records.batch import Batch
 from tierlog.runtime.tasks import gather

@@ -3,9 +3,9 @@
 from bisect import bisect_left
 from operator import attrgetter
 
-from bookies.pool import BookiePool
-from bookies.reader import read_aborts
-from brokers.log.tenure import Tenure
+from bookies.client.pool import BookiePool
+from bookies.client.reader import read_aborts
+from brokers.log.owned_record import Tenure
 from tierlog.records.entry import Aborted
 from tierlog.runtime.tasks import gather
 

@@ -10,7 +10,7 @@ import msgspec
 from brokers.log.context import LogContext
 from brokers.log.producers import Producers
 from brokers.log.receipts import Receipts
-from metadata.partitions import PartitionRecord
+from metadata.topics.partitions import PartitionRecord
 from tierlog.errors import OutcomeUnknown, require
 from tierlog.records.batch import Batch, BatchHeader, is_commit
 from tierlog.records.entry import Aborted, Committed, Decision, Entry, Kind, build_entry

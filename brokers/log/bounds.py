@@ -1,7 +1,7 @@
 """The bounds that a topic's settings put on a batch."""
 
 from brokers.log.errors import TooLarge
-from metadata.settings import TopicSettings
+from metadata.topics.settings import TopicSettings
 from tierlog.records.batch import NO_TIMESTAMP, Batch
 from tierlog.records.errors import InvalidBatch, InvalidTimestamp
 

@@ -4,7 +4,7 @@ import msgspec
 
 from brokers.log.keyed import Condition, History, Verdict
 from brokers.log.partition import Appended, Offsets, Permit
-from metadata.topics import Topic
+from metadata.topics.topic import Topic
 from tierlog.records.batch import NO_TIMESTAMP, BatchHeader
 from tierlog.records.entry import Aborted
 from tierlog.runtime.rpc import Method

@@ -4,14 +4,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
-from bookies.pool import BookiePool
-from bookies.sender import Sender
-from brokers.budget import MemoryBudget
+from bookies.client.pool import BookiePool
+from bookies.client.sender import Sender
 from brokers.log.key_memory import KeyMemory
 from brokers.log.tail import TailCache
-from metadata.cluster import ClusterFormat
+from brokers.memory.budget import MemoryBudget
+from metadata.cluster.identity import ClusterFormat
 from metadata.store import Store
-from metadata.topics import Topic
+from metadata.topics.topic import Topic
 from tierlog.cold.reader import ColdReader
 from tierlog.runtime import Runtime
 from tierlog.runtime.tasks import Tasks

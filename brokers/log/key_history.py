@@ -5,11 +5,11 @@ import itertools
 from collections.abc import AsyncGenerator
 from typing import NamedTuple
 
-from brokers.decoding import inspect
 from brokers.log.appender import Appender
 from brokers.log.context import LogContext
 from brokers.log.key_pages import KeyPages
 from brokers.log.reading import Reading
+from brokers.memory.decoding import inspect
 from tierlog.cold.key_reader import ColdKeys, KeySearch
 from tierlog.records.batch import BatchHeader, split
 from tierlog.records.entry import Entry

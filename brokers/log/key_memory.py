@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any, Generic, TypeVar
 
-from brokers.budget import MemoryBudget
+from brokers.memory.budget import MemoryBudget
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")

@@ -8,10 +8,10 @@ import asyncio
 from bisect import bisect_right, insort
 from dataclasses import dataclass
 
-from brokers.decoding import inspect
 from brokers.log.context import LogContext
 from brokers.log.key_memory import Shelf
 from brokers.log.reading import Reading
+from brokers.memory.decoding import inspect
 from tierlog.records.batch import split
 from tierlog.records.entry import Entry
 from tierlog.records.kernel.keys import HashTable

@@ -16,7 +16,7 @@ from brokers.log.key_history import PAGE_BYTES, Found, KeyHistory, bytes_of
 from brokers.log.key_memory import Shelf
 from brokers.log.key_pages import KeyPages
 from brokers.log.reading import Reading
-from tierlog.client.event_messages import NO_EVENTS
+from tierlog.api.events import NO_EVENTS
 from tierlog.cold.key_reader import KeySearch
 from tierlog.errors import Fenced, NotOwner, OutcomeUnknown, Unavailable
 from tierlog.records.batch import Batch

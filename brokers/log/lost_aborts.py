@@ -9,14 +9,14 @@ from collections.abc import AsyncIterator
 from msgspec.structs import replace
 
 from bookies import protocol
-from bookies.placement import NotEnoughBookies, place
+from bookies.client.placement import NotEnoughBookies, place
+from bookies.client.reader import read_entries
+from bookies.client.recovery import NeedsOperator
 from bookies.protocol import READ_BYTES_MAX, About, Prefix, SegmentRef
-from bookies.reader import read_entries
-from bookies.recovery import NeedsOperator
 from brokers.log.context import LogContext
+from brokers.log.owned_record import Tenure
 from brokers.log.producers import OpenTransaction, Producers
-from brokers.log.tenure import Tenure
-from metadata.partitions import PartitionRecord, Segment
+from metadata.topics.partitions import PartitionRecord, Segment
 from tierlog.records.batch import marker_batch, read_header, split
 from tierlog.records.entry import Aborted, Committed, Entry, Kind, build_entry
 from tierlog.runtime.tasks import outcomes

@@ -14,13 +14,13 @@ from brokers.log.context import LogContext
 from brokers.log.errors import OutOfOrderSequence, TransactionOpen, UnknownProducer
 from brokers.log.flow import Flow
 from brokers.log.keyed import KeyedLog
+from brokers.log.owned_record import Tenure
 from brokers.log.producers import OpenTransaction
 from brokers.log.reading import Offsets, Read, Reading
 from brokers.log.receipts import Receipts
 from brokers.log.roller import Roller
-from brokers.log.tenure import Tenure
-from metadata.partitions import PartitionRecord
-from metadata.topics import Topic, deleted_key, is_internal
+from metadata.topics.partitions import PartitionRecord
+from metadata.topics.topic import Topic, deleted_key, is_internal
 from tierlog.errors import Fenced, NotOwner, OffsetOutOfRange, TierlogError, Unavailable
 from tierlog.records.batch import Batch, BatchHeader, marker_batch, read_header, stamp_append_time
 from tierlog.records.entry import Decision, Entry

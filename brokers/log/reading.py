@@ -6,14 +6,14 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from bookies.reader import find_entry, read_entries
-from brokers.decoding import inspect
+from bookies.client.reader import find_entry, read_entries
 from brokers.log.aborts import Aborts
 from brokers.log.appender import Appender
 from brokers.log.context import LogContext
+from brokers.log.owned_record import Tenure
 from brokers.log.tail import Tail
-from brokers.log.tenure import Tenure
-from metadata.partitions import PartitionRecord, Segment
+from brokers.memory.decoding import inspect
+from metadata.topics.partitions import PartitionRecord, Segment
 from tierlog.cold.layout import ColdPartition
 from tierlog.errors import Corrupt, OffsetOutOfRange, Unavailable
 from tierlog.records.batch import BatchHeader, empty_batch

@@ -17,12 +17,12 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from brokers.log.context import LogContext
+from brokers.log.owned_record import Tenure
 from brokers.log.producers import Overflow, Producers, Standing
 from brokers.log.receipt_index import ReceiptIndex, pack_receipt
-from brokers.log.tenure import Tenure
-from metadata.partitions import load_partition, partition_key
-from metadata.receipts import ReceiptPage, delete_pages, page_key, receipts_prefix
 from metadata.store import Put, Unchanged
+from metadata.topics.partitions import load_partition, partition_key
+from metadata.topics.receipts import ReceiptPage, delete_pages, page_key, receipts_prefix
 from tierlog import formats
 from tierlog.errors import Fenced, TierlogError, Unavailable
 from tierlog.records.batch import BatchHeader

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from bookies.placement import NotEnoughBookies, can_improve, check_enough, has_left, place
-from bookies.writer import SegmentWriter
+from bookies.client.placement import NotEnoughBookies, can_improve, check_enough, has_left, place
+from bookies.client.writer import SegmentWriter
 from brokers.log.appender import Appender
 from brokers.log.context import LogContext
-from brokers.log.tenure import Roll, Tenure, unlisted
-from metadata.partitions import Segment, ordered_segment_id
-from metadata.settings import TopicSettings
+from brokers.log.owned_record import Roll, Tenure, unlisted
+from metadata.topics.partitions import Segment, ordered_segment_id
+from metadata.topics.settings import TopicSettings
 from tierlog.errors import TierlogError, Unavailable
 from tierlog.records.entry import Entry, Kind
 

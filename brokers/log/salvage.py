@@ -6,11 +6,11 @@ from bookies import protocol
 from bookies.protocol import About, SegmentRef
 from brokers.log.context import LogContext
 from brokers.log.lost_aborts import abort_undecided, with_parts
+from brokers.log.owned_record import Tenure
 from brokers.log.partition import Partition
 from brokers.log.producers import Producers
-from brokers.log.tenure import Tenure
-from metadata.erasures import fail_erasures
-from metadata.partitions import PartitionRecord, Segment
+from metadata.jobs.erasures import fail_erasures
+from metadata.topics.partitions import PartitionRecord, Segment
 from tierlog.cold.layout import ColdPartition
 from tierlog.runtime.tasks import gather
 

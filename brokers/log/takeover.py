@@ -5,15 +5,17 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from bookies.client.reader import read_entries
+from bookies.client.recovery import Recovered, recover
 from bookies.protocol import READ_BYTES_MAX
-from bookies.reader import read_entries
-from bookies.recovery import Recovered, recover
 from brokers.log.context import LogContext
+from brokers.log.owned_record import Roll, Tenure
 from brokers.log.producers import Producers
 from brokers.log.receipts import Receipts
 from brokers.log.salvage import with_gap_at_end
-from brokers.log.tenure import Roll, Tenure
-from metadata.partitions import (
+from metadata.store import Put, Store, Unchanged
+from metadata.topics.manifest_summaries import decode_summary, outdated_record, summary_key
+from metadata.topics.partitions import (
     OPEN,
     Owner,
     decode_unless_lost,
@@ -24,9 +26,7 @@ from metadata.partitions import (
     swap_partition,
     used_key,
 )
-from metadata.store import Put, Store, Unchanged
-from metadata.summaries import decode_summary, outdated_record, summary_key
-from metadata.topics import Topic, UnknownTopic, decode_topic, is_internal, topic_key
+from metadata.topics.topic import Topic, UnknownTopic, decode_topic, is_internal, topic_key
 from tierlog import formats
 from tierlog.errors import NotOwner, Unavailable
 from tierlog.names import PartitionId

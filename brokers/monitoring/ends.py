@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
-from metadata.partitions import decode_partition, partition_key
 from metadata.store import OPERATIONS_MAX
+from metadata.topics.partitions import decode_partition, partition_key
 from tierlog.monitoring.exporter import paced
 from tierlog.names import PartitionId
 from tierlog.runtime.rpc import Method

@@ -3,9 +3,9 @@
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from metadata.nodes import Nodes
-from metadata.tenants import TOPIC_COUNT, tenant_of
-from metadata.topics import is_internal
+from metadata.cluster.nodes import Nodes
+from metadata.tenancy.tenants import TOPIC_COUNT, tenant_of
+from metadata.topics.topic import is_internal
 from tierlog.monitoring.exporter import paced
 from tierlog.monitoring.families import Family, Labels, counter, gauge, largest
 

@@ -8,8 +8,8 @@ import msgspec
 
 from brokers.log.partition import Partition
 from brokers.monitoring.ends import Ends
-from cursor.changes import Position
-from cursor.groups import Group
+from cursor.groups.changes import Position
+from cursor.groups.group import Group
 from tierlog.monitoring.exporter import paced
 from tierlog.monitoring.families import Family, Labels, gauge, largest
 from tierlog.names import PartitionId

@@ -14,7 +14,7 @@ from brokers.monitoring.lag import WAIT_SECONDS_MAX, Key, Lag, Lags, merge
 from brokers.monitoring.manifests import Manifests
 from brokers.monitoring.meters import Meters
 from brokers.monitoring.traffic import STEP_SECONDS, Rates, Scope, Traffic, summed
-from metadata.topics import is_internal
+from metadata.topics.topic import is_internal
 from tierlog.errors import TierlogError, Unavailable
 from tierlog.monitoring.exporter import Exporter, paced, standing
 from tierlog.monitoring.families import Family

@@ -6,8 +6,8 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from cursor.subscriptions.definition import Definition
-from metadata.subscriptions import cursor_log
-from metadata.topics import Topic
+from metadata.topics.subscriptions import cursor_log
+from metadata.topics.topic import Topic
 from tierlog.names import PartitionId
 from tierlog.records.headers import Headers
 from tierlog.runtime.rpc import Method

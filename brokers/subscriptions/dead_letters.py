@@ -22,11 +22,11 @@ from brokers.log.partition import Permit
 from brokers.subscriptions.feed import Feed
 from brokers.subscriptions.pages import PAGE_BYTES
 from cursor.subscriptions.routing import DELIVER_AT, deliver_at_ms, last_header
-from metadata.dead_letters import ORIGIN_HEADER, note_holder
-from metadata.erasures import load_pending
-from metadata.settings import MESSAGE_BYTES_MAX
-from metadata.topics import Topic, UnknownTopic
-from tierlog.client.partitioner import partition_for
+from metadata.jobs.erasures import load_pending
+from metadata.topics.dead_letters import ORIGIN_HEADER, note_holder
+from metadata.topics.settings import MESSAGE_BYTES_MAX
+from metadata.topics.topic import Topic, UnknownTopic
+from tierlog.api.partitioner import partition_for
 from tierlog.errors import AlreadyExists, Invalid, TierlogError, Unavailable
 from tierlog.records.headers import PackedHeaders
 from tierlog.records.plain import Record, encode_batch, record_bytes, with_headers

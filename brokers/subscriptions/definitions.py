@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 from cursor.subscriptions.definition import Definition
 from cursor.subscriptions.errors import UnknownSubscription
-from metadata.mirror import Mirror, stored
 from metadata.store import Delete, Put, Store, Unchanged, scan
-from metadata.subscriptions import SUBSCRIPTIONS, subscription_key
-from metadata.topics import Topic
+from metadata.store.watch_cache import Mirror, stored
+from metadata.topics.subscriptions import SUBSCRIPTIONS, subscription_key
+from metadata.topics.topic import Topic
 from tierlog import formats
 from tierlog.errors import Invalid, Unavailable
 from tierlog.names import check_name

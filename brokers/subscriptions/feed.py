@@ -8,7 +8,7 @@ from pyroaring import BitMap64
 from brokers.log.partition import Partition
 from brokers.subscriptions.calls import Delivery
 from brokers.subscriptions.pages import Pages
-from cursor.members import Now
+from cursor.groups.members import Now
 from cursor.subscriptions.dispatch import Dispatcher
 from tierlog.records.plain import Record, record_bytes
 

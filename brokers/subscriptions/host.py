@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 
 from pyroaring import BitMap64
 
-from brokers.coordinators.calls import Calls
-from brokers.coordinators.state_log import StateLog, replaying
 from brokers.log.errors import BacklogFull
+from brokers.state.state_log import StateLog, replaying
 from brokers.subscriptions import calls
 from brokers.subscriptions.calls import (
     Ack,
@@ -23,10 +22,11 @@ from brokers.subscriptions.calls import (
 from brokers.subscriptions.definitions import Definitions
 from brokers.subscriptions.polling import Polling
 from brokers.subscriptions.shard import Shard
+from brokers.transactions.calls import Calls
 from cursor.subscriptions.changes import Change
-from metadata.settings import UNLIMITED
-from metadata.subscriptions import cursor_logs
-from metadata.topics import Topic
+from metadata.topics.settings import UNLIMITED
+from metadata.topics.subscriptions import cursor_logs
+from metadata.topics.topic import Topic
 from tierlog.errors import Invalid, Unavailable
 from tierlog.names import PartitionId
 

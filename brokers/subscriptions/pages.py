@@ -7,11 +7,11 @@ from functools import partial
 from operator import attrgetter
 from typing import NamedTuple
 
-from brokers.budget import MemoryBudget
-from brokers.decoding import decode
 from brokers.log.committed import committed_batches, read_bytes
 from brokers.log.partition import Partition, Read
-from brokers.memory_pool import Reservation
+from brokers.memory.budget import MemoryBudget
+from brokers.memory.decoding import decode
+from brokers.memory.pool import Reservation
 from tierlog.errors import OffsetOutOfRange, TierlogError, Unavailable
 from tierlog.records.plain import Record, iterate_records, record_bytes
 from tierlog.runtime import Runtime

@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from brokers.coordinators.calls import Calls
 from brokers.subscriptions import calls
 from brokers.subscriptions.calls import POLL_SECONDS_MAX, Delivery, Place, Poll, Polled, Visit
+from brokers.transactions.calls import Calls
 from cursor.subscriptions.definition import Definition
-from metadata.subscriptions import cursor_log
-from metadata.topics import Topic
+from metadata.topics.subscriptions import cursor_log
+from metadata.topics.topic import Topic
 from tierlog.errors import Invalid, NotOwner, TierlogError, Unavailable
 from tierlog.records.headers import PackedHeaders
 from tierlog.runtime.tasks import outcomes

@@ -2,13 +2,13 @@
 
 from collections.abc import Callable, Mapping
 
-from brokers.coordinators.frames import FrameReader
 from brokers.coordinators.seeds import plant_seed
+from brokers.state.frames import FrameReader
 from cursor.subscriptions.acks import Cursor, apply
 from cursor.subscriptions.changes import Change
 from cursor.subscriptions.definition import Definition
 from metadata.store import Put, Store
-from metadata.subscriptions import seed_prefix, subscription_key
+from metadata.topics.subscriptions import seed_prefix, subscription_key
 from tierlog import formats
 from tierlog.names import PartitionId
 

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from brokers.access.caller import Caller
 from brokers.access.needs import Needs
-from brokers.coordinators.calls import Calls
 from brokers.subscriptions import calls
 from brokers.subscriptions.calls import Ack, AckSpans, Nack, Place, Seek, Standing, Visit
 from brokers.subscriptions.dead_letters import dead_letter_topic
@@ -17,9 +16,10 @@ from brokers.subscriptions.host import Host
 from brokers.subscriptions.ids import parse_ids
 from brokers.subscriptions.receiving import Receiver
 from brokers.subscriptions.settings import settle
+from brokers.transactions.calls import Calls
 from cursor.subscriptions.definition import Definition
-from metadata.topics import Topic
-from tierlog.client.subscription_messages import Subscribe
+from metadata.topics.topic import Topic
+from tierlog.api.subscriptions import Subscribe
 from tierlog.errors import Invalid, OutcomeUnknown, TierlogError
 from tierlog.runtime.tasks import each_of, outcomes
 

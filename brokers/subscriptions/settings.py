@@ -4,7 +4,7 @@ from msgspec.structs import asdict, replace
 
 from cursor.subscriptions.definition import Settings
 from cursor.subscriptions.routing import ROUTING_KEY_BYTES_MAX
-from tierlog.client.subscription_messages import Subscribe
+from tierlog.api.subscriptions import Subscribe
 from tierlog.errors import AlreadyExists, Invalid
 from tierlog.names import NAME_CHARS_MAX, check_name
 

@@ -5,24 +5,24 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING, Self
 
-from brokers.coordinators.group_shard import read_clock
 from brokers.coordinators.seeds import adopt_seed
-from brokers.coordinators.state_log import StateLog
+from brokers.groups.shard import read_clock
 from brokers.log.partition import Partition
+from brokers.state.state_log import StateLog
 from brokers.subscriptions.calls import Place, Standing
 from brokers.subscriptions.dead_letters import Undertaker
 from brokers.subscriptions.definitions import Definitions
 from brokers.subscriptions.feed import Feed
 from brokers.subscriptions.pages import Pages
 from brokers.subscriptions.seeds import CURSOR_FRAMES
-from cursor.members import Now
+from cursor.groups.members import Now
 from cursor.subscriptions.acks import Cursor, apply
 from cursor.subscriptions.changes import Change, Dropped
 from cursor.subscriptions.dispatch import Dispatcher
 from cursor.subscriptions.errors import UnknownSubscription
-from metadata.settings import UNLIMITED
-from metadata.subscriptions import seed_prefix
-from metadata.topics import load_topic
+from metadata.topics.settings import UNLIMITED
+from metadata.topics.subscriptions import seed_prefix
+from metadata.topics.topic import load_topic
 from tierlog.errors import NotOwner, TierlogError
 
 if TYPE_CHECKING:

@@ -7,13 +7,13 @@ from functools import partial
 from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
-from metadata.mirror import Mirror, stored
-from metadata.nodes import choose
+from metadata.cluster.nodes import choose
 from metadata.store import Delete, Put
-from metadata.tenants import STORAGE, Scope
-from metadata.usage import STORED, StoredBytes, measure
+from metadata.store.watch_cache import Mirror, stored
+from metadata.tenancy.tenants import STORAGE, Scope
+from metadata.tenancy.usage import STORED, StoredBytes, measure
 from tierlog import formats
-from tierlog.client.tenant_messages import Usage
+from tierlog.api.tenants import Usage
 from tierlog.errors import TierlogError
 from tierlog.runtime.rpc import Method
 from tierlog.runtime.tasks import outcomes

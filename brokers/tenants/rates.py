@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable
 from typing import Literal
 
 from brokers.tenants.allowance import Allowance
-from metadata.tenants import CONSUME_RATE, PRODUCE_RATE, Scope, tenant_of, title
-from tierlog.client.errors import Throttled
+from metadata.tenancy.tenants import CONSUME_RATE, PRODUCE_RATE, Scope, tenant_of, title
+from tierlog.api.errors import Throttled
 from tierlog.runtime import Clock
 from tierlog.runtime.rpc import Method
 from tierlog.runtime.rpc_client import RpcClient

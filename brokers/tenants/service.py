@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 from brokers.tenants.meter import Meter
 from brokers.tenants.rates import CHARGED, Rates
-from metadata.mirror import Mirror, stored
-from metadata.tenants import (
+from metadata.store.watch_cache import Mirror, stored
+from metadata.tenancy.tenants import (
     BUILT_IN,
     SCOPES,
     STORAGE,
@@ -17,8 +17,8 @@ from metadata.tenants import (
     tenant_of,
     title,
 )
-from tierlog.client.errors import QuotaExceeded, Throttled
-from tierlog.client.tenant_messages import Usage
+from tierlog.api.errors import QuotaExceeded, Throttled
+from tierlog.api.tenants import Usage
 from tierlog.names import check_namespace
 from tierlog.runtime.tasks import gather
 

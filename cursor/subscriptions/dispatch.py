@@ -11,7 +11,7 @@ from typing import Protocol
 
 from pyroaring import BitMap64
 
-from cursor.members import Now
+from cursor.groups.members import Now
 from cursor.subscriptions.acks import Cursor
 from cursor.subscriptions.changes import Acked, Attached, Change, Failed, pack
 from cursor.subscriptions.definition import Settings

@@ -2,11 +2,11 @@
 
 import contextlib
 
-from bookies.disk import FolderDisk
-from bookies.journal import Journal
+from bookies.journal.disk import FolderDisk
+from bookies.journal.journal import Journal
+from bookies.journal.scan import scan
+from bookies.journal.state import State, StateFile
 from bookies.protocol import SegmentRef
-from bookies.scan import scan
-from bookies.state import State, StateFile
 from tierlog.records.entry import build_entry
 from tierlog.runtime.system import system_runtime
 from tierlog.runtime.tasks import Tasks

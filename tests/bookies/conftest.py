@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from bookies.disk import FolderDisk
+from bookies.journal.disk import FolderDisk
 
 
 @pytest.fixture

@@ -7,11 +7,11 @@ import os
 
 import pytest
 
-from bookies.commits import file_name
-from bookies.disk import BLOCK_BYTES, FolderDisk
-from bookies.places import read_places
-from bookies.scan import check_unused, scan
-from bookies.state import COPIES, StateFile
+from bookies.journal.commits import file_name
+from bookies.journal.disk import BLOCK_BYTES, FolderDisk
+from bookies.journal.reads import read_places
+from bookies.journal.scan import check_unused, scan
+from bookies.journal.state import COPIES, StateFile
 from tests.bookies.building import NEW_STATE, SEGMENT, entry_at, journal_in
 from tierlog.errors import Corrupt
 

@@ -6,7 +6,7 @@ from random import Random
 
 import pytest
 
-from bookies.disk import BLOCK_BYTES, FolderDisk, whole_blocks
+from bookies.journal.disk import BLOCK_BYTES, FolderDisk, whole_blocks
 from tests.harness.processes import Process
 from tierlog.errors import Unavailable
 

@@ -6,10 +6,10 @@ import google_crc32c
 import pytest
 from msgspec.structs import astuple
 
-from bookies.commits import encode_commit, file_name
-from bookies.disk import BLOCK_BYTES
+from bookies.journal.commits import encode_commit, file_name
+from bookies.journal.disk import BLOCK_BYTES
+from bookies.journal.state import COPIES, JournalFile, State, StateFile
 from bookies.protocol import SegmentRef
-from bookies.state import COPIES, JournalFile, State, StateFile
 from tests.bookies.building import journal_in, read_all
 from tierlog.errors import Corrupt, NewerFormat
 from tierlog.records.entry import Aborted, Kind, build_entry, parse_entries, parse_entry

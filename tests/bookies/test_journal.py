@@ -6,9 +6,9 @@ from unittest import mock
 
 import pytest
 
-from bookies import disk as disks
-from bookies import trash
-from bookies.commits import file_name
+from bookies.journal import disk as disks
+from bookies.journal import trash
+from bookies.journal.commits import file_name
 from bookies.protocol import SegmentRef
 from tests.bookies.building import SEGMENT, entry_at, journal_in, read_all
 from tests.harness.waiting import soon

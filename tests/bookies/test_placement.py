@@ -4,10 +4,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from bookies.placement import NotEnoughBookies, can_improve, place, spares
-from bookies.pool import SHUN_SECONDS, BookiePool
-from metadata.nodes import BookieNode, BookieRecord, Nodes
-from metadata.partitions import Replica, Segment
+from bookies.client.placement import NotEnoughBookies, can_improve, place, spares
+from bookies.client.pool import SHUN_SECONDS, BookiePool
+from metadata.cluster.nodes import BookieNode, BookieRecord, Nodes
+from metadata.topics.partitions import Replica, Segment
 
 
 class Pool(BookiePool):

@@ -4,10 +4,10 @@ import itertools
 
 import pytest
 
+from bookies.client.recovery import can_choose, is_certain
+from bookies.client.writer import Quorum
 from bookies.protocol import Doubt, Prefix
-from bookies.recovery import can_choose, is_certain
-from bookies.writer import Quorum
-from metadata.partitions import Replica, Segment
+from metadata.topics.partitions import Replica, Segment
 
 SILENT = None
 

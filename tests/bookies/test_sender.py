@@ -4,10 +4,10 @@ import asyncio
 
 import pytest
 
+from bookies.client.sender import CALL_BYTES_MAX, HELD_BYTES_MAX, Sender
+from bookies.client.writer import SegmentWriter
 from bookies.protocol import Verdict
-from bookies.sender import CALL_BYTES_MAX, HELD_BYTES_MAX, Sender
-from bookies.writer import SegmentWriter
-from metadata.partitions import Replica, Segment
+from metadata.topics.partitions import Replica, Segment
 from tierlog.names import PartitionId
 from tierlog.records.entry import build_entry
 

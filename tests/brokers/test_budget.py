@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from brokers.budget import MemoryBudget
+from brokers.memory.budget import MemoryBudget
 from tests.brokers.http.api import Api
 from tests.harness.waiting import soon
-from tierlog_cli import nodes
+from tierlog_cli.servers import wiring
 
 MEMORY_BYTES = 16 << 20
 
@@ -30,6 +30,6 @@ async def test_writes_that_fill_the_budget_do_not_wait_for_themselves(tmp_path, 
         body = {field: [{"value": "x" * (5 << 20)}]}
         return api("POST", f"{topic}/{route}", body, If_None_Match="*").status
 
-    async with nodes.standalone(tmp_path, memory_bytes=MEMORY_BYTES) as node:
+    async with wiring.standalone(tmp_path, memory_bytes=MEMORY_BYTES) as node:
         assert await asyncio.to_thread(write, node.http_url) == 200
         await soon(lambda: not node.broker.budget.exhausted)

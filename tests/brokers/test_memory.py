@@ -10,9 +10,9 @@ import aiohttp
 import pyarrow as pa
 import pytest
 
-from brokers import memory_pool
-from brokers.kafka.codes import Code
 from brokers.log import reading
+from brokers.memory import pool as memory_pool
+from brokers.protocols.kafka.codes import Code
 from tests.brokers.kafka import conftest
 from tests.brokers.kafka.steering import Gate, create, evict, partition_of
 from tests.brokers.kafka.wire import batch_of, connect, fetch_request, values

@@ -2,9 +2,9 @@ import asyncio
 
 import pytest
 
-from brokers import memory_pool
-from brokers.budget import MemoryBudget
-from brokers.memory_pool import NoRoom
+from brokers.memory import pool as memory_pool
+from brokers.memory.budget import MemoryBudget
+from brokers.memory.pool import NoRoom
 from tests.harness.waiting import soon
 
 MIB = 1 << 20

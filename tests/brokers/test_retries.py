@@ -8,21 +8,21 @@ from functools import partial
 import pytest
 from msgspec.structs import replace
 
-from brokers.kafka.codes import Code
 from brokers.log import receipts
 from brokers.log.producers import PRODUCERS_MAX, RECEIPTS_MAX
+from brokers.protocols.kafka.codes import Code
 from brokers.tenants import meter
-from metadata.jobs import run_jobs
-from metadata.receipts import RECEIPTS
-from metadata.tenant_changes import update_scope
-from metadata.tenants import PRODUCE_RATE, STORAGE
-from metadata.topics import with_config
+from metadata.jobs.requests import run_jobs
+from metadata.tenancy.changes import update_scope
+from metadata.tenancy.tenants import PRODUCE_RATE, STORAGE
+from metadata.topics.receipts import RECEIPTS
+from metadata.topics.topic import with_config
 from tests.brokers.http.api import Api
 from tests.brokers.kafka.wire import connect
 from tests.harness.waiting import soon
 from tierlog.names import DEFAULT_NAMESPACE
 from tierlog.records.plain import Record, encode_batch
-from tierlog_cli import nodes
+from tierlog_cli.servers import wiring
 
 VALUE = "v" * 3000
 RECORDS = [{"key": str(number), "value": VALUE} for number in range(8)]
@@ -66,7 +66,7 @@ class Server:
 
 @contextlib.asynccontextmanager
 async def serving(folder, partitions=0, **config):
-    async with nodes.standalone(folder) as node, connect(node.kafka_address) as wire:
+    async with wiring.standalone(folder) as node, connect(node.kafka_address) as wire:
         if partitions:
             await node.broker.topics.create(DEFAULT_NAMESPACE, "t", partitions, config)
         yield Server(node, await asyncio.to_thread(Api, node.http_url), wire)

@@ -7,9 +7,9 @@ import msgspec
 from kafka.protocol.metadata import ApiVersionsRequest
 from kafka.protocol.producer import AddOffsetsToTxnRequest
 
-from brokers.kafka import connection
-from brokers.kafka.codes import Code
-from metadata.nodes import BROKERS
+from brokers.protocols.kafka import connection
+from brokers.protocols.kafka.codes import Code
+from metadata.cluster.nodes import BROKERS
 from metadata.store import Put
 from tests.brokers.kafka import conftest
 from tests.brokers.kafka.steering import Gate

@@ -18,7 +18,7 @@ from tests.harness.processes import ROOT
 from tests.harness.s3 import S3Server, isolate_environment
 from tests.monitoring.asking import done
 from tierlog import Client
-from tierlog_cli.demo_orders import TOPIC, orders
+from tierlog_cli.demo.orders import TOPIC, orders
 
 LOAD_SECONDS = 110
 TICK_SECONDS = 0.1

@@ -2,10 +2,10 @@
 
 from kafka.protocol.consumer.metadata import ConsumerProtocolSubscription
 
-from cursor.changes import GroupKey, Position, Profile
-from cursor.groups import Groups
-from cursor.members import Caller, Now
-from cursor.rebalance import GATHER_MS
+from cursor.groups.changes import GroupKey, Position, Profile
+from cursor.groups.group import Groups
+from cursor.groups.members import Caller, Now
+from cursor.groups.rebalance import GATHER_MS
 
 KEY = GroupKey("public/default", "g")
 SESSION_MS = 10_000

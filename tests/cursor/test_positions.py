@@ -1,9 +1,9 @@
 import pytest
 
-from cursor import errors
-from cursor.changes import GroupKey, Slot
-from cursor.groups import RETENTION_MS
-from cursor.members import Caller
+from cursor.groups import errors
+from cursor.groups.changes import GroupKey, Slot
+from cursor.groups.group import RETENTION_MS
+from cursor.groups.members import Caller
 from tests.cursor.script import KEY, Script
 
 T0 = Slot("t", 0)

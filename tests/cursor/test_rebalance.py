@@ -4,9 +4,9 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from cursor import errors, rebalance
-from cursor.members import Caller, assigned_partitions, subscribed_topics
-from cursor.rebalance import GATHER_MS, Phase
+from cursor.groups import errors, rebalance
+from cursor.groups.members import Caller, assigned_partitions, subscribed_topics
+from cursor.groups.rebalance import GATHER_MS, Phase
 from tests.cursor.script import REBALANCE_MS, SESSION_MS, Script, profile, subscription
 from tierlog.errors import Invalid
 

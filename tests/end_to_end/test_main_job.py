@@ -12,9 +12,9 @@ from tests.end_to_end.records import FIRST_MS, Sent, Writer, read_all, seeded
 from tests.harness.cluster import Cluster
 from tests.harness.processes import program
 from tests.harness.waiting import eventually
+from tierlog.api.messages import Offload
 from tierlog.client.connection import Connection
-from tierlog.client.messages import Offload
-from tierlog_cli.topic import request_offload
+from tierlog_cli.commands.topic import request_offload
 
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 PARTITIONS = 3

@@ -8,13 +8,13 @@ import sys
 
 import pytest
 
-from metadata.cluster import CLUSTER_KEY
+from metadata.cluster.identity import CLUSTER_KEY
 from metadata.connect import open_metadata
 from metadata.store import Put
 from tests.harness.cluster import Server
 from tests.harness.processes import free_port, run_tierlog
 from tierlog.runtime.system import system_runtime
-from tierlog_cli.serving import import_http_server
+from tierlog_cli.servers.serving import import_http_server
 
 ANY_PORTS = ("--kafka-port", 0, "--http-port", 0)
 
@@ -120,9 +120,13 @@ async def test_metadata_of_a_later_release(etcd, tmp_path):
 @pytest.mark.parametrize(
     ("modules", "unwanted"),
     [
-        ("tierlog_cli.servers, bookies.bookie, metadata.etcd", {"aiohttp", "kafka"}),
         (
-            "tierlog_cli.topic, tierlog_cli.produce, tierlog_cli.consume, tierlog_cli.status",
+            "tierlog_cli.servers.commands, bookies.server.bookie, metadata.store.etcd",
+            {"aiohttp", "kafka"},
+        ),
+        (
+            "tierlog_cli.commands.topic, tierlog_cli.commands.produce, "
+            "tierlog_cli.commands.consume, tierlog_cli.commands.status",
             {"aiohttp", "grpc", "kafka"},
         ),
     ],
@@ -139,8 +143,8 @@ def test_an_offloader_starts_without_pyiceberg():
 
 
 def test_a_broker_loads_the_kafka_codec_without_the_client():
-    skip = "import tierlog_cli.serving as serving; serving.skip_kafka_client()"
-    loaded = loaded_by("brokers.kafka.server", first=skip)
+    skip = "import tierlog_cli.servers.serving as serving; serving.skip_kafka_client()"
+    loaded = loaded_by("brokers.protocols.kafka.server", first=skip)
     assert "kafka.protocol.producer" in loaded
     assert "kafka.producer" not in loaded
 

@@ -18,8 +18,8 @@ from tests.brokers.http.api import Api
 from tests.harness.processes import ROOT
 from tests.harness.waiting import eventually
 from tierlog import NO_EVENTS, NewRecord, VersionConflict
+from tierlog.api.partitioner import partition_for
 from tierlog.client import events
-from tierlog.client.partitioner import partition_for
 from tierlog.client.session import Session
 
 INDEXED = {"key.index": "true"}

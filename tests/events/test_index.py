@@ -15,7 +15,7 @@ from msgspec.structs import astuple, replace
 
 from brokers.log.producers import Producers
 from tests.tierlog.cold.building import make_rows
-from tierlog.client.partitioner import partition_for
+from tierlog.api.partitioner import partition_for
 from tierlog.cold.encoder import FileEncoder
 from tierlog.cold.key_index import ONE_READ_BYTES_MAX, KeyIndexBuilder, find_groups
 from tierlog.cold.parquet import parse_footer

@@ -2,10 +2,10 @@
 
 import pytest
 
+from brokers.admin.restoring import RestoredState
 from brokers.log.keyed import Condition
-from brokers.restoring import RestoredState
-from offloader.restore import OFFSET_GAP, Restorer
-from offloader.verify import Verifier
+from offloader.backup.restore import OFFSET_GAP, Restorer
+from offloader.backup.verify import Verifier
 from tests.offloader.rig import Log, Rig, becomes, in_memory
 from tierlog import NO_EVENTS
 from tierlog.errors import Corrupt

@@ -6,8 +6,8 @@ from functools import partial
 import pytest
 
 from brokers.log import producers, receipts
-from metadata.jobs import run_jobs
-from metadata.topics import update_topic, with_config
+from metadata.jobs.requests import run_jobs
+from metadata.topics.topic import update_topic, with_config
 from tests.simulator.client import RETRIABLE
 from tests.simulator.event_workload import KeyClient
 from tests.simulator.runner import require_success

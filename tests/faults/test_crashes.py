@@ -5,7 +5,7 @@ from random import Random
 
 import pytest
 
-from metadata.nodes import BROKERS, LIVE_BOOKIES, OFFLOADERS
+from metadata.cluster.nodes import BROKERS, LIVE_BOOKIES, OFFLOADERS
 from tests.faults.ledger import SECONDS
 from tests.faults.watching import healthy, keys
 from tests.harness.waiting import eventually

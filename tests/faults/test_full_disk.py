@@ -8,7 +8,12 @@ import pytest
 from tests.harness.processes import ROOT
 from tierlog.cold.folder import FolderBackend
 from tierlog.errors import Unavailable
-from tierlog_cli.ballast import BALLAST_BYTES, BALLAST_FILE, NEEDED_BYTES, adjust_ballast
+from tierlog_cli.servers.disk_reserve import (
+    BALLAST_BYTES,
+    BALLAST_FILE,
+    NEEDED_BYTES,
+    adjust_ballast,
+)
 
 
 @pytest.mark.long

@@ -6,7 +6,7 @@ import shutil
 import pytest
 from confluent_kafka import KafkaException, TopicPartition
 
-from offloader.restore import OFFSET_GAP
+from offloader.backup.restore import OFFSET_GAP
 from tests.clients import common
 from tests.clients.common import SECONDS, commit, committed, new_topic, read, transactional
 from tests.faults.test_old_metadata import (

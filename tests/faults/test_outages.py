@@ -5,8 +5,8 @@ import time
 
 import pytest
 
-from metadata.nodes import BROKERS
-from metadata.partitions import OWNERS
+from metadata.cluster.nodes import BROKERS
+from metadata.topics.partitions import OWNERS
 from tests.faults.ledger import SECONDS
 from tests.faults.watching import healthy, keys, status_when
 from tests.harness.s3_proxy import S3Proxy

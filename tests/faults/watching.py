@@ -7,7 +7,7 @@ from tests.faults.ledger import SECONDS
 from tests.harness.waiting import eventually
 from tierlog.runtime.certificates import Certificates
 from tierlog.runtime.identity import TlsFiles
-from tierlog_cli.nodes import metadata_store
+from tierlog_cli.servers.wiring import metadata_store
 
 
 def status_when(cluster, holds, seconds=SECONDS):

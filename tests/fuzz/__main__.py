@@ -22,7 +22,7 @@ from kafka.protocol.metadata import ApiVersionsRequest
 from kafka.protocol.producer import ProduceRequest
 
 from benchmarks.harness import peak_resident_bytes
-from brokers.kafka.apis import APIS
+from brokers.protocols.kafka.apis import APIS
 from tests.brokers.kafka.steering import create, evict
 from tests.brokers.kafka.wire import RESPONSES, batch_of, connect, values
 from tests.fuzz.inputs import random_batch, random_frame
@@ -36,7 +36,7 @@ from tierlog.records.errors import InvalidBatch
 from tierlog.records.plain import decode_batches
 from tierlog.records.seek import first_at_or_after
 from tierlog.records.validate import validate
-from tierlog_cli.nodes import standalone
+from tierlog_cli.servers.wiring import standalone
 
 DATA_BYTES_MAX = 2 << 30
 """Of writable address space, much of which is thread stacks and never touched."""

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from brokers.kafka.apis import APIS
+from brokers.protocols.kafka.apis import APIS
 
 LONG = [pytest.mark.long, pytest.mark.timeout(900)]
 """The long run takes over five minutes on a slow core. The fuzzer itself times each input."""

@@ -6,8 +6,8 @@ import io
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bookies.commits import file_number, read_commits
-from bookies.state import StateFile
+from bookies.journal.commits import file_number, read_commits
+from bookies.journal.state import StateFile
 from tierlog.records.plain import decode_batches
 
 

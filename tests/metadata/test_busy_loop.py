@@ -6,10 +6,11 @@ import time
 
 import pytest
 
-from metadata import etcd_members, lease_guard
+from metadata.cluster import lease_guard
+from metadata.cluster.membership import Membership
+from metadata.cluster.nodes import OffloaderNode
 from metadata.connect import open_metadata
-from metadata.membership import Membership
-from metadata.nodes import OffloaderNode
+from metadata.store import etcd_members
 from tests.harness.waiting import soon
 from tierlog.errors import Unavailable
 from tierlog.runtime.system import system_runtime

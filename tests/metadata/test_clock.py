@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from metadata.clock import TIME_KEY, ClusterClock
+from metadata.cluster.clock import TIME_KEY, ClusterClock
+from metadata.cluster.nodes import Nodes
 from metadata.connect import open_metadata
-from metadata.nodes import Nodes
 from tests.harness.waiting import soon
 from tierlog.runtime import Uptime
 from tierlog.runtime.rpc_client import RpcClient
@@ -71,7 +71,7 @@ async def test_a_server_that_was_stopped_for_the_night_believes_its_clock(store,
 
 
 async def test_a_server_that_slept_for_the_night_believes_its_clock(store, machine, monkeypatch):
-    monkeypatch.setattr("metadata.clock.COMPARE_SECONDS", 0.01)
+    monkeypatch.setattr("metadata.cluster.clock.COMPARE_SECONDS", 0.01)
     async with machine.server(store) as clock:
         leaps = []
         clock.listeners.append(lambda: leaps.append(clock.earliest_ms()))

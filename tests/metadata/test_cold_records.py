@@ -2,9 +2,9 @@
 
 import pytest
 
-from metadata.clock import SavedTime
-from metadata.places import Place, Stamp
-from metadata.summaries import Summary
+from metadata.cluster.clock import SavedTime
+from metadata.cluster.store_location import Place, Stamp
+from metadata.topics.manifest_summaries import Summary
 from tierlog import formats
 from tierlog.cold.progress import Progress
 from tierlog.cold.reached import Reached

@@ -4,8 +4,8 @@ import socket
 
 import pytest
 
-from metadata import etcd_members
-from metadata.etcd import EtcdStore
+from metadata.store import etcd_members
+from metadata.store.etcd import EtcdStore
 from tierlog.errors import Unavailable
 from tierlog.runtime.system import system_runtime
 

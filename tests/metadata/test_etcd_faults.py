@@ -5,9 +5,8 @@ import contextlib
 
 import pytest
 
-from metadata import etcd_members
 from metadata.connect import open_metadata
-from metadata.store import HistoryCompacted, Put
+from metadata.store import HistoryCompacted, Put, etcd_members
 from tests.harness.etcd import Etcd
 from tests.harness.processes import free_port
 from tests.harness.waiting import soon

@@ -4,10 +4,10 @@ import asyncio
 import dataclasses
 import functools
 
-from metadata.membership import Membership
-from metadata.nodes import OffloaderNode
-from metadata.sqlite import MEMORY, SqliteStore
+from metadata.cluster.membership import Membership
+from metadata.cluster.nodes import OffloaderNode
 from metadata.store import Delete
+from metadata.store.sqlite import MEMORY, SqliteStore
 from tests.simulator.loop import Process
 from tests.simulator.runner import require_success
 from tierlog import formats

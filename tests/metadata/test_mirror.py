@@ -2,11 +2,10 @@ import asyncio
 
 import pytest
 
-from metadata import mirror as mirrors
+from metadata.cluster.nodes import OffloaderNode
 from metadata.connect import open_metadata
-from metadata.mirror import Mirror, stored
-from metadata.nodes import OffloaderNode
-from metadata.store import OPERATIONS_MAX, PAGE_ITEMS_MAX, Delete, Put
+from metadata.store import OPERATIONS_MAX, PAGE_ITEMS_MAX, Delete, Put, watch_cache
+from metadata.store.watch_cache import Mirror, stored
 from tierlog import formats
 from tierlog.errors import Unavailable
 from tierlog.runtime.system import system_runtime
@@ -113,7 +112,7 @@ async def test_an_unreadable_record_is_logged_and_left_as_it_was(
 
 
 async def test_waiting_for_a_view_that_lags_has_a_limit(store, follow, monkeypatch):
-    monkeypatch.setattr(mirrors, "REACH_SECONDS_MAX", 0.01)
+    monkeypatch.setattr(watch_cache, "REACH_SECONDS_MAX", 0.01)
     mirror, _ = await follow(Delayed(store))
     with pytest.raises(Unavailable, match="lags behind"):
         await mirror.reach(await store.transact([], [put("a", "1")]))

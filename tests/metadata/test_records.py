@@ -2,10 +2,24 @@
 
 import pytest
 
-from metadata.cluster import Cluster, ProducerIds
-from metadata.nodes import BookieNode, BookieRecord, BrokerNode, OffloaderNode, choose, stable_hash
-from metadata.partitions import Owner, PartitionRecord, Replica, Segment, owner_key, partition_key
-from metadata.topics import DeletedTopic, Topic, deleted_key, topic_key
+from metadata.cluster.identity import Cluster, ProducerIds
+from metadata.cluster.nodes import (
+    BookieNode,
+    BookieRecord,
+    BrokerNode,
+    OffloaderNode,
+    choose,
+    stable_hash,
+)
+from metadata.topics.partitions import (
+    Owner,
+    PartitionRecord,
+    Replica,
+    Segment,
+    owner_key,
+    partition_key,
+)
+from metadata.topics.topic import DeletedTopic, Topic, deleted_key, topic_key
 from tierlog import formats
 from tierlog.errors import Corrupt, NewerFormat
 

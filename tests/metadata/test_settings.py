@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from metadata.settings import IGNORED, SETTINGS, InvalidSetting, parse_settings
+from metadata.topics.settings import IGNORED, SETTINGS, InvalidSetting, parse_settings
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "topics.md").read_text()
 COMPACTED = {"cleanup.policy": "compact"}

@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from metadata import keyspace
-from metadata.sqlite import MEMORY, SqliteStore
-from metadata.sqlite_file import SqliteFile
-from metadata.store import Delete, HistoryCompacted, Item, Put
+from metadata.store import Delete, HistoryCompacted, Item, Put, keyspace
+from metadata.store.sqlite import MEMORY, SqliteStore
+from metadata.store.sqlite_file import SqliteFile
 from tierlog.errors import Corrupt, NewerFormat, OutcomeUnknown, Unavailable
 from tierlog.runtime.system import system_runtime
 

@@ -7,7 +7,6 @@ from random import Random
 import pytest
 
 from metadata.connect import open_metadata
-from metadata.limits import TRANSACTION_BYTES_MAX
 from metadata.store import (
     OPERATIONS_MAX,
     CreatedAt,
@@ -20,6 +19,7 @@ from metadata.store import (
     Unchanged,
     scan,
 )
+from metadata.store.limits import TRANSACTION_BYTES_MAX
 from tests.harness.waiting import soon
 from tierlog.errors import BrokenInvariant, Invalid, Unavailable
 from tierlog.runtime.system import system_runtime

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from bookies.monitor import SYNC_SECONDS_MAX, BookieMonitor
+from bookies.server.monitor import SYNC_SECONDS_MAX, BookieMonitor
 from tierlog.errors import Unavailable
 from tierlog.monitoring.probes import CONNECTIONS_MAX, HEAD_BYTES_MAX, serve_probes
 from tierlog.runtime.system import system_runtime

@@ -1,6 +1,6 @@
 import pytest
 
-from metadata import jobs
+from metadata.jobs import requests as jobs
 from tests.offloader.rig import Rig
 from tests.tierlog.cold.memory import MemoryBackend
 from tierlog.cold import recent

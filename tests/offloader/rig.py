@@ -8,14 +8,14 @@ import io
 import pyarrow.parquet as pq
 import pytest
 
-from bookies.bookie import Bookie, BookieConfig
-from bookies.disk import FolderDisk
+from bookies.journal.disk import FolderDisk
+from bookies.server.bookie import Bookie, BookieConfig
 from brokers.broker import Broker, BrokerConfig
-from metadata.jobs import run_jobs
-from metadata.nodes import Nodes
-from metadata.partitions import load_partition
-from metadata.sqlite import SqliteStore
-from metadata.topics import with_config
+from metadata.cluster.nodes import Nodes
+from metadata.jobs.requests import run_jobs
+from metadata.store.sqlite import SqliteStore
+from metadata.topics.partitions import load_partition
+from metadata.topics.topic import with_config
 from offloader.context import Context
 from offloader.offloader import Offloader, OffloaderConfig
 from tests.harness.waiting import soon

@@ -4,13 +4,13 @@ import shutil
 
 import pytest
 
-from brokers import store_check
-from brokers.store_check import StoreCheck
-from metadata.places import load_place
-from offloader import stamper
+from brokers.ownership import store_check
+from brokers.ownership.store_check import StoreCheck
+from metadata.cluster.store_location import load_place
+from offloader.backup.store_admin import StoreAdmin
+from offloader.catalog import store_stamps
 from offloader.context import StoreGuard, Superseded
-from offloader.offload import evict
-from offloader.store_admin import StoreAdmin
+from offloader.files.offload import evict
 from tests.offloader.rig import DAY_MS, in_memory
 from tests.tierlog.cold.memory import MemoryBackend
 from tierlog.cold.backend import UnusableStore
@@ -21,7 +21,7 @@ from tierlog.runtime.tasks import Tasks
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(stamper, "BROKER_WAIT_SECONDS", 0)
+    monkeypatch.setattr(store_stamps, "BROKER_WAIT_SECONDS", 0)
     monkeypatch.setattr(store_check, "OFFLOADER_WAIT_SECONDS", 0)
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 
-from offloader.restore import OFFSET_GAP, PRODUCER_ID_GAP
+from offloader.backup.restore import OFFSET_GAP, PRODUCER_ID_GAP
 from tests.clients.common import commit, committed, consumer, new_topic, produce, read_messages
 from tests.harness.cluster import Cluster
 from tests.harness.processes import free_port, run_tierlog

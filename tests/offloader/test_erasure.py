@@ -5,11 +5,11 @@ from functools import partial
 
 import pytest
 
-from brokers.erasing import erase_key
-from metadata import erasures
+from brokers.admin.erasing import erase_key
+from metadata.jobs import erasures
 from offloader.context import Superseded
-from offloader.editor import editing
-from offloader.rewrite import rewrite
+from offloader.files.editor import editing
+from offloader.files.rewrite import rewrite
 from tests.harness.traces import decoded_object, holding
 from tests.harness.waiting import soon
 from tests.offloader.rig import becomes, in_memory

@@ -8,7 +8,7 @@ import pytest
 from confluent_kafka import Producer
 
 import spark_tiered_reader as tiered
-from offloader.restore import OFFSET_GAP
+from offloader.backup.restore import OFFSET_GAP
 from tests.clients.common import new_topic, read_messages, settings
 from tests.clients.jvm import run, run_java
 from tests.harness.cluster import Standalone

@@ -5,8 +5,9 @@ from decimal import Decimal
 import pytest
 from pyiceberg.expressions import EqualTo, GreaterThanOrEqual
 
-from offloader import iceberg, iceberg_state
-from offloader.iceberg_state import Listing, TableState
+from offloader.iceberg import tables as iceberg
+from offloader.iceberg import versions
+from offloader.iceberg.versions import Listing, TableState
 from tests.harness.waiting import soon
 from tests.offloader.typed_bench import TOPIC, Bench, open_table, partition
 from tests.tierlog.schemas.samples import avro_value, decimal, json_object, optional, record
@@ -149,7 +150,7 @@ async def paused_publisher(bench):
 
 @pytest.mark.parametrize("commits_meanwhile", [0, 25])
 async def test_a_paused_publisher_never_names_a_swept_file(bench, monkeypatch, commits_meanwhile):
-    monkeypatch.setattr(iceberg_state, "VERSIONS_KEPT", 3)
+    monkeypatch.setattr(versions, "VERSIONS_KEPT", 3)
     kept, swept = await bench.write([0]), await bench.write([1])
     bench.commit([kept])
     await bench.tables.publish(TOPIC, [0])
@@ -198,7 +199,7 @@ async def test_a_commit_whose_hint_was_never_raised_is_finished_by_the_next(benc
 
 
 async def test_old_metadata_goes_and_an_idle_partition_keeps_its_listing(bench, monkeypatch):
-    monkeypatch.setattr(iceberg_state, "VERSIONS_KEPT", 3)
+    monkeypatch.setattr(versions, "VERSIONS_KEPT", 3)
     bench.commit([await bench.write([100], 1)], 1)
     for offset in range(20):
         bench.commit([await bench.write([offset])])
@@ -209,7 +210,7 @@ async def test_old_metadata_goes_and_an_idle_partition_keeps_its_listing(bench, 
 
 async def test_an_opened_table_stays_readable_for_the_grace_period(bench):
     tables, files = bench.new_tables(grace_ms=3_600_000), []
-    for offset in range(iceberg_state.VERSIONS_KEPT + 15):
+    for offset in range(versions.VERSIONS_KEPT + 15):
         files.append(await bench.write([offset]))
         bench.commit(files[-1:])
         await tables.publish(TOPIC, [0])

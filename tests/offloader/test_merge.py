@@ -5,11 +5,11 @@ import sys
 import pytest
 
 from metadata.store import Delete
-from metadata.upkeep import UPKEEP
+from metadata.topics.upkeep import UPKEEP
 from offloader.context import Superseded
-from offloader.limits import FileLimits
-from offloader.merge import plan_merge
-from offloader.upkeep import tend
+from offloader.files.limits import FileLimits
+from offloader.files.merge import plan_merge
+from offloader.scheduling.upkeep import tend
 from offloader.view import View
 from tests.offloader.rig import DAY_MS, becomes, in_memory
 from tierlog.cold.manifest import ColdFile

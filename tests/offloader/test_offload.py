@@ -3,8 +3,8 @@ import random
 import pytest
 
 from brokers.log import roller
-from metadata.jobs import JOBS
-from metadata.topics import internal_topic
+from metadata.jobs.requests import JOBS
+from metadata.topics.topic import internal_topic
 from tests.harness.waiting import soon
 from tests.offloader.rig import HOUR_MS, Log, becomes, on_both_stores
 from tests.tierlog.records.samples import random_records

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from brokers.log import roller
 from metadata.store import HistoryCompacted
-from offloader import patrol
+from offloader.scheduling import manifest_checks
 from tests.harness.waiting import soon
 from tests.offloader.rig import DAY_MS, becomes
 from tierlog.cold.catalog import read_topic
@@ -66,7 +66,9 @@ async def test_completeness_waits_for_hot_records_and_not_for_idle_partitions(ri
 
 
 async def test_idle_topics_cost_no_request_even_at_a_start(rig, monkeypatch):
-    monkeypatch.setattr(patrol, "LOOKS_PER_ROUND", 0)  # Its cost is fixed, and has its own test.
+    monkeypatch.setattr(
+        manifest_checks, "LOOKS_PER_ROUND", 0
+    )  # Its cost is fixed, and has its own test.
     logs = [await rig.create(f"topic-{number}") for number in range(20)]
     for log in logs[:5]:
         await log.offload(b"a", evict=True, compact=True)

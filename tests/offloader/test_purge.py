@@ -2,14 +2,14 @@ import asyncio
 
 import pytest
 
-from metadata.deleted import list_deleted, undelete_topic
-from metadata.lost_partitions import PURGED
-from metadata.partitions import partition_key
 from metadata.store import Delete, scan
-from metadata.topics import UnknownTopic
+from metadata.topics.deleted import list_deleted, undelete_topic
+from metadata.topics.lost_partitions import PURGED
+from metadata.topics.partitions import partition_key
+from metadata.topics.topic import UnknownTopic
 from offloader.context import Superseded
-from offloader.editor import editing
-from offloader.rewrite import rewrite
+from offloader.files.editor import editing
+from offloader.files.rewrite import rewrite
 from tests.offloader.rig import DAY_MS, HOUR_MS, becomes, on_both_stores
 from tierlog.cold.catalog import NamesRecord, read_topic
 from tierlog.cold.documents import read_document

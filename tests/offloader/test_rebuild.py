@@ -6,15 +6,15 @@ from unittest.mock import patch
 import pytest
 from msgspec.structs import replace
 
-from metadata.topics import deleted_key
+from metadata.topics.topic import deleted_key
+from offloader.backup.rebuild import Loss
+from offloader.backup.rebuild_files import is_intact
+from offloader.backup.store_admin import StoreAdmin
+from offloader.backup.verify import Verifier
 from offloader.context import Superseded
-from offloader.offload import evict
-from offloader.patrol import LOOKS_PER_ROUND, Patrol
-from offloader.rebuild import Loss
-from offloader.rebuild_files import is_intact
-from offloader.store_admin import StoreAdmin
-from offloader.sweep import sweep
-from offloader.verify import Verifier
+from offloader.deletion.sweep import sweep
+from offloader.files.offload import evict
+from offloader.scheduling.manifest_checks import LOOKS_PER_ROUND, Patrol
 from offloader.view import View
 from spark_tiered_reader.view import load_cold
 from tests.harness.traces import decoded_object, holding
@@ -285,7 +285,7 @@ async def test_an_eviction_during_a_rebuild_costs_no_record(rig):
         await evict(rig.context(), log.cold.id, 3)
         return await is_intact(*args)
 
-    with patch("offloader.rebuild.is_intact", evict_once_it_has_begun), suppress(Superseded):
+    with patch("offloader.backup.rebuild.is_intact", evict_once_it_has_begun), suppress(Superseded):
         await rebuild(rig)
     assert [each.losses for each in (await rebuild(rig)).partitions] == [[]]
     assert await log.values() == [b"a", b"b", b"c"]

@@ -2,12 +2,12 @@
 
 import pytest
 
-from brokers.restoring import RestoredState
-from metadata.bucket import attach_bucket
-from metadata.cluster import allocate_producer_ids, join_cluster
-from metadata.deleted import undelete_topic
-from metadata.topics import delete_topic
-from offloader.restore import OFFSET_GAP, Restorer
+from brokers.admin.restoring import RestoredState
+from metadata.cluster.bucket import attach_bucket
+from metadata.cluster.identity import allocate_producer_ids, join_cluster
+from metadata.topics.deleted import undelete_topic
+from metadata.topics.topic import delete_topic
+from offloader.backup.restore import OFFSET_GAP, Restorer
 from tests.harness.waiting import soon
 from tests.offloader.rig import DAY_MS, HOUR_MS, Log, Rig, becomes
 from tierlog.cold.backend import UnusableStore

@@ -2,11 +2,11 @@
 
 import pytest
 
-from bookies.state import SavedRoster
-from metadata.erasure_copies import ErasureCopy
-from metadata.erasures import Erasure
-from metadata.restores import LeastQuorum, Restore
-from offloader.restore.plan import Plan
+from bookies.journal.state import SavedRoster
+from metadata.cluster.restores import LeastQuorum, Restore
+from metadata.jobs.erasure_copies import ErasureCopy
+from metadata.jobs.erasures import Erasure
+from offloader.backup.restore.plan import Plan
 from tierlog import formats
 from tierlog.cold.transactions import Commit, Span, TransactionSpans
 from tierlog.records.entry import Committed

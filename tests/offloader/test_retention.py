@@ -2,12 +2,12 @@ import random
 
 import pytest
 
-from bookies.pool import BookiePool
+from bookies.client.pool import BookiePool
 from metadata.store import Delete, Put
-from metadata.topics import topic_key
-from metadata.upkeep import UPKEEP, Upkeep
-from offloader.editor import editing
-from offloader.offload import offload_next
+from metadata.topics.topic import topic_key
+from metadata.topics.upkeep import UPKEEP, Upkeep
+from offloader.files.editor import editing
+from offloader.files.offload import offload_next
 from tests.harness.waiting import soon
 from tests.offloader.rig import DAY_MS, HOUR_MS, becomes
 from tierlog import formats

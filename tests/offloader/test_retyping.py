@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 from msgspec.structs import replace
 
-from metadata.cluster import CLUSTER_KEY, Cluster
-from metadata.columns import columns_key
+from metadata.cluster.identity import CLUSTER_KEY, Cluster
 from metadata.store import Put
+from metadata.topics.columns import columns_key
 from tests.brokers.registry.clients import succeed, table_rows
 from tests.harness.cluster import Standalone
 from tests.harness.waiting import eventually

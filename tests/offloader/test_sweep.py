@@ -2,12 +2,12 @@ import asyncio
 
 import pytest
 
-from metadata.partitions import partition_key
 from metadata.store import Delete
-from metadata.upkeep import SWEEPS
-from offloader import sweep as sweep_module
+from metadata.topics.partitions import partition_key
+from metadata.topics.upkeep import SWEEPS
 from offloader.context import Superseded
-from offloader.sweep import sweep
+from offloader.deletion import sweep as sweep_module
+from offloader.deletion.sweep import sweep
 from tests.offloader.rig import DAY_MS, HOUR_MS, becomes, on_both_stores
 from tierlog.cold.backend import UnusableStore
 from tierlog.cold.claim import Claim

@@ -3,9 +3,9 @@ import asyncio
 import pytest
 from msgspec.structs import replace
 
-from brokers.registry.messages import Link
-from metadata.topics import create_topic, load_topic
-from offloader.typed_copies import (
+from brokers.schemas.messages import Link
+from metadata.topics.topic import create_topic, load_topic
+from offloader.files.typed_copies import (
     IDS_SKIPPED_BY_RESTORE,
     copy_topic_schema,
     restore_schemas,

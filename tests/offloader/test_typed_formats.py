@@ -9,9 +9,9 @@ import pyarrow.parquet as pq
 import pytest
 from msgspec.json import decode as json_decode
 
-from brokers.registry.messages import Link, Proposal
+from brokers.schemas.messages import Link, Proposal
 from metadata.store import Put, scan
-from offloader.typed_copies import restore_schemas
+from offloader.files.typed_copies import restore_schemas
 from tests.offloader.typed_bench import NAMESPACE, TOPIC, Bench
 from tierlog.errors import Corrupt, NewerFormat
 from tierlog.records.row import SCHEMA

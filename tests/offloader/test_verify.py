@@ -4,10 +4,10 @@ import shutil
 import pytest
 from msgspec.structs import replace
 
-from brokers.registry.messages import Proposal
-from metadata.sqlite import SqliteStore
+from brokers.schemas.messages import Proposal
+from metadata.store.sqlite import SqliteStore
+from offloader.backup.verify import Verifier
 from offloader.typed_offloader import TypedOffloader
-from offloader.verify import Verifier
 from tests.harness.processes import ROOT, run_tierlog
 from tests.harness.waiting import soon
 from tests.offloader.rig import DAY_MS, becomes

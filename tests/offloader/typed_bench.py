@@ -2,12 +2,12 @@
 
 import json
 
-from brokers.registry.messages import Proposal
-from brokers.registry.service import Schemas
-from metadata.sqlite import SqliteStore
-from metadata.topics import Topic
-from offloader.iceberg import IcebergTables
-from offloader.typed import Converters
+from brokers.schemas.messages import Proposal
+from brokers.schemas.service import Schemas
+from metadata.store.sqlite import SqliteStore
+from metadata.topics.topic import Topic
+from offloader.files.typed import Converters
+from offloader.iceberg.tables import IcebergTables
 from tests.harness.iceberg import open_table
 from tests.tierlog.cold.building import make_rows, write_file, write_manifest
 from tierlog.cold.layout import ColdPartition

@@ -2,7 +2,7 @@
 
 import json
 
-from brokers.registry.messages import Proposal
+from brokers.schemas.messages import Proposal
 from offloader.offloader import OffloaderConfig
 from offloader.typed_offloader import TypedOffloader
 

@@ -8,11 +8,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
-from metadata.clock import TOLERANCE_MS
-from metadata.partitions import partition_key
-from metadata.summaries import load_summary
-from offloader.iceberg import _digest
-from offloader.iceberg_state import STATE_PROPERTY
+from metadata.cluster.clock import TOLERANCE_MS
+from metadata.topics.manifest_summaries import load_summary
+from metadata.topics.partitions import partition_key
+from offloader.iceberg.tables import _digest
+from offloader.iceberg.versions import STATE_PROPERTY
 from tests.simulator.stores import at_once
 from tests.simulator.world import check
 from tierlog.cold.documents import decode_document

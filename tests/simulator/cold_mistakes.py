@@ -3,12 +3,12 @@
 import asyncio
 import contextlib
 
-from metadata.nodes import BROKERS
-from metadata.places import PLACE_KEY, Place, Stamp
+from metadata.cluster.nodes import BROKERS
+from metadata.cluster.store_location import PLACE_KEY, Place, Stamp
 from metadata.store import Put
-from metadata.summaries import load_summary
-from metadata.upkeep import SWEEPS, Sweep
-from offloader.store_admin import StoreAdmin
+from metadata.topics.manifest_summaries import load_summary
+from metadata.topics.upkeep import SWEEPS, Sweep
+from offloader.backup.store_admin import StoreAdmin
 from tests.simulator.client import RETRIABLE, Client
 from tests.simulator.faults import Faults
 from tests.simulator.stores import EtcdClient, at_once

@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 from dataclasses import replace
 
-from metadata.deleted import undelete_topic
-from metadata.jobs import run_jobs
-from metadata.nodes import choose
-from metadata.topics import DELETED, UnknownTopic, delete_topic
+from metadata.cluster.nodes import choose
+from metadata.jobs.requests import run_jobs
+from metadata.topics.deleted import undelete_topic
+from metadata.topics.topic import DELETED, UnknownTopic, delete_topic
 from tests.simulator.client import RETRIABLE, Client, batches_of, end_of
 from tests.simulator.cold_checks import ColdChecks, Row
 from tests.simulator.cold_mistakes import ColdFaults

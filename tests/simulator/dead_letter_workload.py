@@ -5,8 +5,8 @@ import contextlib
 from functools import partial
 from unittest.mock import patch
 
-from brokers.routing import Logs
-from metadata.erasures import ERASING
+from brokers.ownership.routing import Logs
+from metadata.jobs.erasures import ERASING
 from tests.simulator.client import Client
 from tests.simulator.erasure_workload import INDEXED, Ledger, serve_erasures
 from tests.simulator.faults import Faults

@@ -3,7 +3,7 @@
 import errno
 import os
 
-from bookies.disk import BLOCK_BYTES, whole_blocks
+from bookies.journal.disk import BLOCK_BYTES, whole_blocks
 
 
 class PowerLost(BaseException):

@@ -10,10 +10,10 @@ from dataclasses import replace
 
 import msgspec
 
-from brokers.erasing import erase_key
-from metadata.erasures import ERASED, load_erasure
-from metadata.nodes import BOOKIES, BookieRecord
-from metadata.topics import Topic
+from brokers.admin.erasing import erase_key
+from metadata.cluster.nodes import BOOKIES, BookieRecord
+from metadata.jobs.erasures import ERASED, load_erasure
+from metadata.topics.topic import Topic
 from tests.harness.traces import decoded_disk, decoded_object, holding
 from tests.simulator.client import RETRIABLE, Client
 from tests.simulator.faults import Faults

@@ -7,7 +7,7 @@ from dataclasses import replace
 from brokers.log import calls
 from brokers.log.calls import OfKey, Recall, WriteIf
 from brokers.log.keyed import Condition
-from metadata.jobs import run_jobs
+from metadata.jobs.requests import run_jobs
 from tests.events.chains import Chains
 from tests.simulator.client import RETRIABLE, Client
 from tests.simulator.faults import Faults

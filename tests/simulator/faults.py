@@ -6,7 +6,7 @@ Stored data is destroyed on one bookie only, the `victim`: that is what a quorum
 import asyncio
 import contextlib
 
-from brokers.operations import declare_lost, drain_node
+from brokers.admin.nodes import declare_lost, drain_node
 from tests.simulator.hot_mistakes import HotMistakes
 from tierlog.errors import NotFound, TierlogError
 

@@ -8,8 +8,8 @@ from collections import Counter
 
 from kafka.protocol import consumer
 
-from brokers.kafka.codes import Code
-from metadata.coordinator_logs import GROUP_LOGS, log_of
+from brokers.protocols.kafka.codes import Code
+from metadata.topics.coordinator_logs import GROUP_LOGS, log_of
 from tests.simulator.kafka_client import Coordinator, KafkaClient, Refused, expecting, first_code
 from tests.simulator.kafka_workload import KafkaWorkload
 from tests.simulator.world import check

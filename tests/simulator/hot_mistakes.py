@@ -2,11 +2,11 @@
 
 import asyncio
 
-from bookies.generation import GENERATIONS, GenerationRecord
-from metadata.cluster import CLUSTER_KEY, Cluster
-from metadata.halt import HALT_KEY
-from metadata.partitions import PARTITIONS, decode_partition, partition_key
+from bookies.server.generation import GENERATIONS, GenerationRecord
+from metadata.cluster.halt import HALT_KEY
+from metadata.cluster.identity import CLUSTER_KEY, Cluster
 from metadata.store import Delete, Put
+from metadata.topics.partitions import PARTITIONS, decode_partition, partition_key
 from tests.simulator.stores import at_once
 from tests.simulator.world import BookieMachine, check
 from tierlog import formats

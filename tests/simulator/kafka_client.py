@@ -8,9 +8,9 @@ from typing import NamedTuple
 from kafka.protocol import consumer, metadata
 
 from brokers.coordinators.service import Coordinators
-from brokers.kafka.apis import APIS
-from brokers.kafka.codes import Code
-from brokers.kafka.server import KafkaServer
+from brokers.protocols.kafka.apis import APIS
+from brokers.protocols.kafka.codes import Code
+from brokers.protocols.kafka.server import KafkaServer
 from tests.brokers.kafka.wire import (
     RESPONSES,
     fetch_request,

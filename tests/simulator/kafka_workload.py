@@ -6,8 +6,8 @@ from unittest.mock import patch
 
 import pyarrow.parquet as pq
 
-from brokers.coordinators import state_log
-from metadata.jobs import run_jobs
+from brokers.state import state_log
+from metadata.jobs.requests import run_jobs
 from tests.simulator.client import Client
 from tests.simulator.faults import Faults
 from tests.simulator.kafka_client import KafkaClient, Leader, serve_kafka

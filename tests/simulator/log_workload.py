@@ -7,8 +7,8 @@ import itertools
 
 import pyarrow.parquet as pq
 
-from metadata.jobs import run_jobs
-from metadata.partitions import partition_key
+from metadata.jobs.requests import run_jobs
+from metadata.topics.partitions import partition_key
 from tests.simulator.client import RETRIABLE, Client, batches_of, end_of
 from tests.simulator.stores import EtcdClient, at_once
 from tests.simulator.world import check

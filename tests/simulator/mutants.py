@@ -5,46 +5,48 @@ import inspect
 import textwrap
 from typing import NamedTuple
 
-from bookies import dropping, predecessor, recovery
-from bookies.generation import Generation
-from bookies.journal import Journal
-from bookies.scrubber import Scrubber
-from bookies.service import Service
-from bookies.witness import Witness
-from brokers import erasing
+from bookies.client import recovery
+from bookies.client.rollback_check import Witness
+from bookies.journal.journal import Journal
+from bookies.server import dropping, duplicate_check
+from bookies.server.generation import Generation
+from bookies.server.journal_eraser import Scrubber
+from bookies.server.service import Service
 from brokers.access.freshness import Freshness
+from brokers.admin import erasing
 from brokers.coordinators import seeds
-from brokers.coordinators.group_shard import GroupShard
-from brokers.kafka.produce import _Produce
+from brokers.groups.shard import GroupShard
 from brokers.log import salvage, takeover
 from brokers.log.keyed import KeyedLog
 from brokers.log.partition import Partition
 from brokers.log.producers import Producers
 from brokers.log.receipts import Receipts
 from brokers.log.roller import Roller
-from brokers.store_check import StoreCheck
+from brokers.ownership.store_check import StoreCheck
+from brokers.protocols.kafka.produce import _Produce
 from brokers.subscriptions.dead_letters import Undertaker
-from cursor.groups import Group
+from cursor.groups.group import Group
 from cursor.subscriptions.dispatch import Dispatcher
 from cursor.subscriptions.orders import ByKey
-from metadata import halt, partitions
-from metadata.clock import ClusterClock
-from metadata.partitions import load_partition, swap_partition
-from metadata.places import inspect_place
-from metadata.summaries import least_manifest
-from offloader import sweep
-from offloader.editor import Editor
-from offloader.eraser import Eraser
-from offloader.mover import Mover
-from offloader.publisher import Publisher
-from offloader.restore import chain, survivors
-from offloader.restore import erasures as restored_erasures
-from offloader.restore import topics as restored_topics
-from offloader.restore.partitions import PartitionRestorer
-from offloader.restore.tail import Outline
-from offloader.restore.transactions import Judgement
-from offloader.stamper import Stamper
-from offloader.summary import record_commit
+from metadata.cluster import halt
+from metadata.cluster.clock import ClusterClock
+from metadata.cluster.store_location import inspect_place
+from metadata.topics import partitions
+from metadata.topics.manifest_summaries import least_manifest
+from metadata.topics.partitions import load_partition, swap_partition
+from offloader.backup.restore import chain, survivors
+from offloader.backup.restore import erasures as restored_erasures
+from offloader.backup.restore import topics as restored_topics
+from offloader.backup.restore.partitions import PartitionRestorer
+from offloader.backup.restore.tail import Outline
+from offloader.backup.restore.transactions import Judgement
+from offloader.catalog.publisher import Publisher
+from offloader.catalog.store_stamps import Stamper
+from offloader.deletion import sweep
+from offloader.erasure.eraser import Eraser
+from offloader.files.editor import Editor
+from offloader.files.offload_schedule import Mover
+from offloader.files.summary import record_commit
 from tests.simulator import test_restore as restores
 from tests.simulator import test_salvage as salvages
 from tierlog.cold.recent import RecentManifests
@@ -201,7 +203,7 @@ MUTANTS = {
     ),
     "live-bookie-stays": Mutant(
         "log",
-        predecessor.outlast_predecessor,
+        duplicate_check.outlast_predecessor,
         "await store.get(LIVE_BOOKIES + bookie)",
         "None",
         "copied_folder",

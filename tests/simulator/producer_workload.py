@@ -5,9 +5,9 @@ from unittest.mock import patch
 
 from kafka.protocol.producer import InitProducerIdRequest
 
-from brokers.kafka.codes import Code
 from brokers.log import producers
-from metadata.topics import update_topic, with_config
+from brokers.protocols.kafka.codes import Code
+from metadata.topics.topic import update_topic, with_config
 from tests.brokers.kafka.wire import produce_request, produced
 from tests.simulator.kafka_client import PASSING, PATIENCE_SECONDS, KafkaClient, Leader
 from tests.simulator.kafka_workload import KafkaWorkload

@@ -8,9 +8,9 @@ honest about what it has.
 import asyncio
 import itertools
 
-from brokers.kafka.codes import Code
-from brokers.restoring import RestoredState
-from offloader.restore import Restorer
+from brokers.admin.restoring import RestoredState
+from brokers.protocols.kafka.codes import Code
+from offloader.backup.restore import Restorer
 from tests.simulator.faults import Faults
 from tests.simulator.group_workload import GROUP_LOG, Member
 from tests.simulator.kafka_client import KafkaClient, expecting, serve_kafka

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from brokers.access.freshness import TRUSTED_SECONDS
 from brokers.access.needs import Needs
-from metadata.users import FIRST_ADMIN, delete_user
+from metadata.tenancy.users import FIRST_ADMIN, delete_user
 from tests.simulator.world import check
 from tierlog.errors import Unauthenticated, Unavailable
 

@@ -5,8 +5,8 @@ import itertools
 
 import pytest
 
-from brokers.status import cluster_status
-from metadata.jobs import run_jobs
+from brokers.admin.status import cluster_status
+from metadata.jobs.requests import run_jobs
 from tests.simulator.client import RETRIABLE, Client
 from tests.simulator.runner import require_success
 from tests.simulator.stores import EtcdClient

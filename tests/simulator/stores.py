@@ -3,9 +3,9 @@
 import asyncio
 import contextvars
 
-from metadata.keyspace import Keyspace
-from metadata.sqlite import SqliteStore
 from metadata.store import PAGE_ITEMS_MAX
+from metadata.store.keyspace import Keyspace
+from metadata.store.sqlite import SqliteStore
 from tests.tierlog.cold.memory import MemoryBackend
 from tierlog.errors import OutcomeUnknown, TierlogError, Unavailable
 

@@ -6,7 +6,7 @@ import asyncio
 from brokers.access.caller import Anyone
 from brokers.subscriptions.ids import message_id
 from tests.simulator.client import Client
-from tierlog.client.subscription_messages import Subscribe
+from tierlog.api.subscriptions import Subscribe
 from tierlog.errors import OutcomeUnknown, Unavailable
 
 

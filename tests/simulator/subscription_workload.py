@@ -9,7 +9,7 @@ import contextlib
 from collections import defaultdict
 
 from cursor.subscriptions.errors import StaleEpoch, SubscriptionBusy
-from metadata.subscriptions import cursor_log
+from metadata.topics.subscriptions import cursor_log
 from tests.simulator.client import Client
 from tests.simulator.kafka_workload import KafkaWorkload
 from tests.simulator.subscriber import Subscriber

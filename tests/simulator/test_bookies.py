@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from bookies.recovery import NeedsOperator
+from bookies.client.recovery import NeedsOperator
+from brokers.admin.nodes import declare_lost, drain_node
 from brokers.log.salvage import GAP_OFFSETS
-from brokers.operations import declare_lost, drain_node
 from tests.simulator.client import RETRIABLE, batches_of
 from tests.simulator.script import Log, many_logs, problems, scripted, status
 from tierlog.errors import Invalid

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from metadata.topics import DELETED, delete_topic
+from metadata.topics.topic import DELETED, delete_topic
 from tests.simulator.runner import require_success
 from tests.simulator.script import Log, problems, scripted
 from tests.simulator.time_passing import pass_time

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from brokers.coordinators.frames import encode_frames
-from metadata.coordinator_logs import GROUP_LOGS
+from brokers.state.frames import encode_frames
+from metadata.topics.coordinator_logs import GROUP_LOGS
 from tests.simulator.client import Client
 from tests.simulator.script import scripted
 from tierlog.cold.documents import read_document

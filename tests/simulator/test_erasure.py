@@ -7,12 +7,12 @@ import pytest
 
 from bookies import protocol
 from bookies.protocol import About, SegmentRef
-from brokers.operations import declare_lost
-from metadata import erasures
-from metadata.partitions import partition_key
+from brokers.admin.nodes import declare_lost
+from metadata.jobs import erasures
 from metadata.store import Delete, Put
-from metadata.topics import DELETED, delete_topic
-from offloader.eraser import KEPT_MS
+from metadata.topics.partitions import partition_key
+from metadata.topics.topic import DELETED, delete_topic
+from offloader.erasure.eraser import KEPT_MS
 from tests.simulator.erasure_workload import INDEXED, Ledger, serve_erasures
 from tests.simulator.script import scripted
 from tests.simulator.stores import at_once

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from brokers.log.tenure import Roll
+from brokers.log.owned_record import Roll
+from metadata.cluster.halt import HALT_KEY
 from metadata.damage import discard_unknown_topic
-from metadata.halt import HALT_KEY
-from metadata.partitions import (
+from metadata.store import Delete, Put
+from metadata.topics.partitions import (
     EMPTIED_MAX,
     LostRecord,
     PartitionRecord,
@@ -16,8 +17,7 @@ from metadata.partitions import (
     partition_key,
     used_key,
 )
-from metadata.store import Delete, Put
-from metadata.topics import topic_key
+from metadata.topics.topic import topic_key
 from tests.simulator.script import Log, problems, scripted
 
 

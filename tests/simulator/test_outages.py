@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import replace
 
 from brokers.log.roller import SEGMENTS_SOFT_MAX
-from metadata.partitions import partition_key
+from metadata.topics.partitions import partition_key
 from tests.simulator.script import Log, problems, scripted
 
 

@@ -5,8 +5,8 @@ from collections import Counter
 
 import pytest
 
-from brokers.operations import drain_node
-from metadata.lease_guard import STUCK_SECONDS
+from brokers.admin.nodes import drain_node
+from metadata.cluster.lease_guard import STUCK_SECONDS
 from tests.simulator.client import RETRIABLE
 from tests.simulator.script import Log, many_logs, scripted
 from tierlog.errors import NotOwner, OffsetOutOfRange

@@ -8,7 +8,7 @@ import pytest
 from brokers.log import calls, producers
 from brokers.log.calls import Write
 from brokers.log.receipts import REMEMBERED_SECONDS
-from metadata.receipts import RECEIPTS
+from metadata.topics.receipts import RECEIPTS
 from tests.simulator.script import Log, scripted
 from tierlog.errors import Unavailable
 from tierlog.records.plain import Record, encode_batch

@@ -8,16 +8,16 @@ from unittest.mock import patch
 import pytest
 from msgspec import structs
 
-from brokers.coordinators.frames import encode_frames
-from brokers.coordinators.markers import Markers
 from brokers.coordinators.seeds import seed_positions
-from cursor.changes import Committed, GroupKey, Position, Unstaged
-from metadata import topics
-from metadata.partitions import partition_key
-from metadata.sqlite import SqliteStore
+from brokers.state.frames import encode_frames
+from brokers.transactions.markers import Markers
+from cursor.groups.changes import Committed, GroupKey, Position, Unstaged
 from metadata.store import Delete
-from offloader.restore import OFFSET_GAP, plan
-from offloader.restore.transactions import Judgement, Notes
+from metadata.store.sqlite import SqliteStore
+from metadata.topics import topic as topics
+from metadata.topics.partitions import partition_key
+from offloader.backup.restore import OFFSET_GAP, plan
+from offloader.backup.restore.transactions import Judgement, Notes
 from tests.simulator.group_workload import Member
 from tests.simulator.kafka_client import KafkaClient, Refused, serve_kafka
 from tests.simulator.restore_workload import lose_etcd, restore, start_again
@@ -187,7 +187,7 @@ async def test_a_segment_that_was_closed_as_empty_gives_way_to_a_later_one(world
 
 
 def test_segments_of_format_1_are_ordered_by_their_entries(monkeypatch):
-    monkeypatch.setattr("metadata.cluster.ClusterFormat.current", 1)
+    monkeypatch.setattr("metadata.cluster.identity.ClusterFormat.current", 1)
     test_a_segment_that_was_closed_as_empty_gives_way_to_a_later_one(0)
 
 
@@ -383,7 +383,7 @@ async def test_the_bucket_alone_gives_only_whole_transactions(world):
 
 @pytest.fixture
 def short_margin(monkeypatch):
-    for module in ("offloader.transaction_spans", "offloader.restore.transactions"):
+    for module in ("offloader.files.transaction_spans", "offloader.backup.restore.transactions"):
         monkeypatch.setattr(f"{module}.MARGIN_MS", 10_000)
 
 

@@ -4,7 +4,7 @@ import asyncio
 
 from brokers.access.freshness import TRUSTED_SECONDS
 from brokers.access.needs import Needs
-from metadata.users import FIRST_ADMIN
+from metadata.tenancy.users import FIRST_ADMIN
 from tests.simulator.revocation_workload import TOKEN, revoked_during_a_cut, signed_in
 from tests.simulator.script import scripted
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from metadata.cluster import load_cluster
-from metadata.nodes import OFFLOADERS, OffloaderNode
-from metadata.partitions import segment_order, used_key
+from metadata.cluster.identity import load_cluster
+from metadata.cluster.nodes import OFFLOADERS, OffloaderNode
 from metadata.store import Delete, Put
+from metadata.topics.partitions import segment_order, used_key
 from metadata.upgrade import upgrade_cluster
 from tests.simulator.hot_mistakes import found_in_format_1
 from tests.simulator.script import Log, problems, scripted

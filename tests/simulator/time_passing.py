@@ -2,7 +2,7 @@
 
 import asyncio
 
-from metadata.clock import COMPARE_SECONDS
+from metadata.cluster.clock import COMPARE_SECONDS
 
 
 async def pass_time(world, time_ms):

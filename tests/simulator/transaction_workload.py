@@ -7,8 +7,8 @@ import itertools
 
 from kafka.protocol import producer
 
-from brokers.kafka.codes import Code
-from metadata.coordinator_logs import TRANSACTION_LOGS, log_of
+from brokers.protocols.kafka.codes import Code
+from metadata.topics.coordinator_logs import TRANSACTION_LOGS, log_of
 from tests.simulator.group_workload import (
     GROUP,
     GROUP_LOG,

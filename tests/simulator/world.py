@@ -6,13 +6,13 @@ import zlib
 from dataclasses import replace
 from random import Random
 
-from bookies.bookie import Bookie, BookieConfig
-from bookies.state import StateFile
+from bookies.journal.state import StateFile
+from bookies.server.bookie import Bookie, BookieConfig
 from brokers.broker import Broker, BrokerConfig
-from brokers.budget import cold_cache_bytes
-from metadata.partitions import decode_partition, owner_key, partition_key
+from brokers.memory.budget import cold_cache_bytes
 from metadata.store import WentBack
-from metadata.topics import Topic, create_topic
+from metadata.topics.partitions import decode_partition, owner_key, partition_key
+from metadata.topics.topic import Topic, create_topic
 from offloader.offloader import OffloaderConfig
 from offloader.typed_offloader import TypedOffloader
 from tests.simulator.disk import Disk, PowerLost

@@ -11,7 +11,7 @@ from tests.harness.processes import run_tierlog
 from tests.spark_tiered_reader.live import LiveTopic
 from tests.spark_tiered_reader.stores import StoredTopic
 from tierlog.errors import Invalid, NotFound
-from tierlog_cli.sql import TABLE_ROWS_MAX, print_result
+from tierlog_cli.commands.sql import TABLE_ROWS_MAX, print_result
 
 ODD_VALUES = r"""
     SELECT 'a,"b"\r\e' AS text, x'ff' AS raw, binary('é') AS utf8, null AS nothing, 1.50 AS price,

@@ -7,7 +7,7 @@ from random import Random
 import pytest
 from pyroaring import BitMap64
 
-from cursor.members import Now
+from cursor.groups.members import Now
 from cursor.subscriptions.acks import AckSet, Cursor, apply
 from cursor.subscriptions.definition import Definition, Settings
 from cursor.subscriptions.dispatch import Dispatcher

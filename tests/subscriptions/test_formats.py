@@ -3,12 +3,17 @@
 import pytest
 from pyroaring import BitMap64
 
-from brokers.coordinators.frames import encode_frames
+from brokers.state.frames import encode_frames
 from brokers.subscriptions.seeds import CURSOR_FRAMES
 from cursor.subscriptions import changes
 from cursor.subscriptions.acks import Cursor, apply
 from cursor.subscriptions.definition import Definition, Settings
-from metadata.subscriptions import cursor_log, seed_prefix, served_partition, subscription_key
+from metadata.topics.subscriptions import (
+    cursor_log,
+    seed_prefix,
+    served_partition,
+    subscription_key,
+)
 from tierlog import formats
 from tierlog.errors import Corrupt, NewerFormat
 from tierlog.names import PartitionId

@@ -9,9 +9,9 @@ from msgspec import structs
 from brokers.log.errors import BacklogFull
 from brokers.subscriptions.pages import DECODED_BYTES_MAX
 from cursor.subscriptions.errors import SubscriptionBusy, UnknownSubscription
-from metadata.jobs import run_jobs
-from metadata.subscriptions import cursor_log
-from metadata.topics import UnknownTopic
+from metadata.jobs.requests import run_jobs
+from metadata.topics.subscriptions import cursor_log
+from metadata.topics.topic import UnknownTopic
 from tests.simulator.client import Client
 from tests.simulator.restore_workload import lose_etcd, restore, start_again
 from tests.simulator.runner import require_success

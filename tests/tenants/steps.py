@@ -4,8 +4,8 @@ import contextlib
 
 from msgspec.structs import replace
 
-from metadata.tenant_changes import create_scope, update_scope
-from metadata.tenants import Scope, list_scopes, tenant_of
+from metadata.tenancy.changes import create_scope, update_scope
+from metadata.tenancy.tenants import Scope, list_scopes, tenant_of
 from tests.offloader.rig import Log
 from tierlog.errors import AlreadyExists
 

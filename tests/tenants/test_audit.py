@@ -2,10 +2,10 @@
 
 import pytest
 
-from brokers import audit
-from metadata.audit import AUDIT, TEXT_CHARS_MAX, id_prefix
-from metadata.audit_archive import PAGE_ENTRIES_MAX, read_audit
-from offloader.audit_archiving import archive_audit
+from brokers.admin import audit
+from metadata.tenancy.audit import AUDIT, TEXT_CHARS_MAX, id_prefix
+from metadata.tenancy.audit_archive import PAGE_ENTRIES_MAX, read_audit
+from offloader.backup.audit_archiving import archive_audit
 from tests.offloader.rig import DAY_MS, becomes
 from tests.offloader.test_restore import restore
 from tierlog.errors import NotFound, OutcomeUnknown, Unavailable

@@ -4,13 +4,13 @@ import asyncio
 
 import pytest
 
-from metadata.bucket import attach_bucket
+from metadata.cluster.bucket import attach_bucket
 from metadata.store import Delete, Put
-from metadata.tenants import load_scope
+from metadata.tenancy.tenants import load_scope
+from offloader.backup.tenancy_copy import TenancyCopy, copy_tenancy, load_tenancy
+from offloader.backup.tenancy_restore import catch_up_tenancy
+from offloader.backup.verify import Verifier
 from offloader.context import Superseded
-from offloader.tenancy_copy import TenancyCopy, copy_tenancy, load_tenancy
-from offloader.tenancy_restore import catch_up_tenancy
-from offloader.verify import Verifier
 from tests.offloader.rig import becomes
 from tests.offloader.test_restore import restore
 from tests.tenants.steps import SHOP, before_next_transaction, create, new_log

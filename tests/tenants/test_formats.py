@@ -2,12 +2,12 @@
 
 import pytest
 
-from metadata.audit import Entry
-from metadata.audit_archive import Archived, archive_key
-from metadata.bucket import Attached
-from metadata.tenants import Gate, Scope
-from metadata.usage import StoredBytes
-from offloader.tenancy_copy import Copies, TenancyCopy
+from metadata.cluster.bucket import Attached
+from metadata.tenancy.audit import Entry
+from metadata.tenancy.audit_archive import Archived, archive_key
+from metadata.tenancy.tenants import Gate, Scope
+from metadata.tenancy.usage import StoredBytes
+from offloader.backup.tenancy_copy import Copies, TenancyCopy
 from tierlog import formats
 
 ENTRY = Entry(id="00000086400000-ab", time_ms=86_400_000, who="ada", action="a", outcome="ok")

@@ -8,11 +8,11 @@ import pytest
 from brokers.broker import Broker, BrokerConfig
 from brokers.tenants import meter
 from brokers.tenants.rates import DELAY_SECONDS_MAX, Rates
-from metadata.tenants import CONSUME_RATE, PRODUCE_RATE, STORAGE, Scope
+from metadata.tenancy.tenants import CONSUME_RATE, PRODUCE_RATE, STORAGE, Scope
 from tests.harness.waiting import soon
 from tests.offloader.rig import becomes
 from tests.tenants.steps import SHOP, alter, create, new_log
-from tierlog.client.errors import QuotaExceeded, Throttled
+from tierlog.api.errors import QuotaExceeded, Throttled
 
 
 class TurnedClock:

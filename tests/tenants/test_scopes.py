@@ -4,19 +4,19 @@ import asyncio
 
 import pytest
 
-from brokers.catalog import Catalog
+from brokers.ownership.catalog import Catalog
 from metadata.connect import open_metadata
-from metadata.schemas import Registries, Subject, Version
-from metadata.tenant_changes import begin_deleting, create_scope, delete_tenant
-from metadata.tenants import NotEmpty, Scope, UnknownNamespace, UnknownTenant
-from metadata.topics import Protected, UnknownTopic
+from metadata.tenancy.changes import begin_deleting, create_scope, delete_tenant
+from metadata.tenancy.tenants import NotEmpty, Scope, UnknownNamespace, UnknownTenant
+from metadata.topics.schemas import Registries, Subject, Version
+from metadata.topics.topic import Protected, UnknownTopic
 from offloader.context import Superseded
-from offloader.namespace_removal import remove_namespace
-from offloader.typed_copies import copy_registry
+from offloader.deletion.namespace_removal import remove_namespace
+from offloader.files.typed_copies import copy_registry
 from tests.harness.waiting import soon
 from tests.offloader.rig import DAY_MS, becomes
 from tests.tenants.steps import SHOP, alter, before_next_transaction, create, names, new_log
-from tierlog.client.errors import QuotaExceeded
+from tierlog.api.errors import QuotaExceeded
 from tierlog.cold.catalog import read_topic
 from tierlog.errors import AlreadyExists
 from tierlog.runtime.system import system_runtime

@@ -17,8 +17,8 @@ from tests.clients.common import SECONDS, settings, unique
 from tests.harness.cluster import Cluster
 from tests.harness.processes import run_tierlog
 from tests.harness.waiting import eventually
+from tierlog.api.errors import QuotaExceeded, Throttled
 from tierlog.client.connection import Connection
-from tierlog.client.errors import QuotaExceeded, Throttled
 from tierlog.cold.objects import open_backend
 from tierlog.errors import Forbidden, Unauthenticated
 

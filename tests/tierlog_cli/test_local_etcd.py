@@ -2,8 +2,8 @@
 
 import http.client
 
-from tierlog_cli.children import Children
-from tierlog_cli.local_cluster import start_etcd
+from tierlog_cli.servers.children import Children
+from tierlog_cli.servers.local_cluster import start_etcd
 
 
 def test_it_takes_no_request_that_a_web_page_could_send(tmp_path):

@@ -7,9 +7,9 @@ from tests.harness.certificates import Authority
 from tests.harness.processes import run_tierlog
 from tests.tierlog_cli.test_settings import parse
 from tierlog.errors import Invalid
-from tierlog_cli import nodes, servers
 from tierlog_cli.main import main
 from tierlog_cli.options import run
+from tierlog_cli.servers import commands as servers
 from tierlog_cli.token_file import own_admin_token, read_token
 
 TOKEN = "s3cret-_" * 4
@@ -38,7 +38,7 @@ def outcome(monkeypatch):
         raise WouldStart
 
     for name in ("standalone", "metadata_store", "bookie", "broker", "offloader"):
-        monkeypatch.setattr(nodes, name, stop_here)
+        monkeypatch.setattr(wiring, name, stop_here)
     monkeypatch.setattr(servers, "serve", lambda node, *_: run(node.__aenter__()))
 
     def outcome(command, *flags):

@@ -7,14 +7,14 @@ import asyncio
 import secrets
 from dataclasses import dataclass, field
 
-from tierlog.client import wire
-from tierlog.client.event_messages import (
+from tierlog.api.events import (
     AppendMany,
     AppendOutcome,
     AppendOutcomes,
     KeyAppend,
 )
-from tierlog.client.messages import Problem
+from tierlog.api.messages import Problem
+from tierlog.client import wire
 from tierlog.client.session import Session
 from tierlog.errors import OutcomeUnknown, TierlogError
 

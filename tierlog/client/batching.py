@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from typing import NamedTuple
 
-from tierlog.client.limits import (
+from tierlog.api.limits import (
     BATCH_BYTES_MAX,
     BATCH_OVERHEAD_BYTES,
     FORGOTTEN,
     RECORD_OVERHEAD_BYTES,
 )
-from tierlog.client.messages import (
+from tierlog.api.messages import (
     RECORDS_PER_REQUEST_MAX,
     NewRecord,
     Position,

@@ -3,8 +3,8 @@
 import asyncio
 import math
 
+from tierlog.api.erasures import Erasure, NewErasure, erasure_path, poll_seconds
 from tierlog.client.base import Base
-from tierlog.client.erasure_messages import Erasure, NewErasure, erasure_path, poll_seconds
 from tierlog.client.records import as_data
 from tierlog.client.wire import topic_path
 from tierlog.errors import OutcomeUnknown

@@ -4,10 +4,7 @@ import time
 from collections.abc import AsyncGenerator, Iterable
 from functools import cached_property
 
-from tierlog.client import wire
-from tierlog.client.append_batching import AppendBatches
-from tierlog.client.base import Base
-from tierlog.client.event_messages import (
+from tierlog.api.events import (
     NO_EVENTS,
     AppendEvents,
     AppendOutcome,
@@ -17,7 +14,10 @@ from tierlog.client.event_messages import (
     VersionConflict,
     check_key,
 )
-from tierlog.client.messages import RECORDS_PER_REQUEST_MAX, Binary
+from tierlog.api.messages import RECORDS_PER_REQUEST_MAX, Binary
+from tierlog.client import wire
+from tierlog.client.append_batching import AppendBatches
+from tierlog.client.base import Base
 from tierlog.client.records import NewRecord, Record, as_data, as_headers, from_message
 from tierlog.errors import Invalid, OutcomeUnknown
 

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
-from tierlog.client import messages
+from tierlog.api import messages
+from tierlog.api.errors import PartlyStored
+from tierlog.api.limits import BATCH_BYTES_MAX
+from tierlog.api.messages import Position, TopicSummary, from_data
+from tierlog.api.partitioner import partition_for
 from tierlog.client.batching import Lane, chunks_of, new_producer_id
-from tierlog.client.errors import PartlyStored
-from tierlog.client.limits import BATCH_BYTES_MAX
-from tierlog.client.messages import Position, TopicSummary, from_data
-from tierlog.client.partitioner import partition_for
 from tierlog.client.records import Headers, NewRecord, to_message
 from tierlog.client.session import Session
 from tierlog.client.topics import Topics

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator
 
-from tierlog.client.messages import RECORDS_PER_REQUEST_MAX, PartitionOffsets, RecordPage
+from tierlog.api.messages import RECORDS_PER_REQUEST_MAX, PartitionOffsets, RecordPage
 from tierlog.client.records import Record, from_message
 from tierlog.client.topics import Topics
 from tierlog.client.wire import partition_path

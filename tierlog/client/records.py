@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from tierlog.client import messages
-from tierlog.client.messages import Binary, Data, Header, StoredRecord, from_data
+from tierlog.api import messages
+from tierlog.api.messages import Binary, Data, Header, StoredRecord, from_data
 
 Headers = Sequence[tuple[str, bytes | None]]
 

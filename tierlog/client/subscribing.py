@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Literal
 
+from tierlog.api.subscriptions import Subscribe, SubscriptionType
 from tierlog.client.base import Base
 from tierlog.client.subscription import AsyncSubscription
-from tierlog.client.subscription_messages import Subscribe, SubscriptionType
 
 
 class Subscribing(Base):

@@ -10,11 +10,8 @@ from typing import Any, Self, TypeVar
 
 from msgspec import Struct
 
-from tierlog.client import wire
-from tierlog.client.messages import RECORDS_PER_REQUEST_MAX, Position, TopicSummary, from_data
-from tierlog.client.records import Record
-from tierlog.client.session import ATTEMPT_SECONDS, Session
-from tierlog.client.subscription_messages import (
+from tierlog.api.messages import RECORDS_PER_REQUEST_MAX, Position, TopicSummary, from_data
+from tierlog.api.subscriptions import (
     Acknowledge,
     Delivered,
     Receive,
@@ -26,6 +23,9 @@ from tierlog.client.subscription_messages import (
     SubscriptionSummary,
     subscription_path,
 )
+from tierlog.client import wire
+from tierlog.client.records import Record
+from tierlog.client.session import ATTEMPT_SECONDS, Session
 from tierlog.errors import Invalid, OutcomeUnknown, TierlogError
 
 T = TypeVar("T")

@@ -5,8 +5,8 @@ import contextlib
 from collections.abc import Mapping
 from functools import cached_property
 
+from tierlog.api.messages import NewTopic, TopicSummary
 from tierlog.client.base import Base
-from tierlog.client.messages import NewTopic, TopicSummary
 from tierlog.client.wire import topic_path
 from tierlog.errors import AlreadyExists
 from tierlog.names import check_name

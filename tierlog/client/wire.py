@@ -8,7 +8,7 @@ from urllib.parse import SplitResult, urlencode, urlsplit
 
 import msgspec
 
-from tierlog.client.messages import Failure
+from tierlog.api.messages import Failure
 from tierlog.errors import Invalid, NotFound, OutcomeUnknown, TierlogError, Unavailable
 from tierlog.names import check_name, check_namespace
 

@@ -15,7 +15,7 @@ class SystemClock:
         return time.time_ns() // 1_000_000
 
     def earliest_ms(self) -> int:
-        """Alone it has nothing to doubt itself by. See `metadata.clock`."""
+        """Alone it has nothing to doubt itself by. See `metadata.cluster.clock`."""
         return self.now_ms()
 
     def monotonic(self) -> float:

@@ -11,7 +11,7 @@ from benchmarks.peers.generator import Generator
 from benchmarks.peers.shapes import KIB, Shape
 from benchmarks.peers.systems.base import SETTLE_SECONDS_MAX, STAND_IN, Background, System
 from benchmarks.peers.systems.offloading import Offloading
-from metadata.nodes import choose
+from metadata.cluster.nodes import choose
 from tests.faults.watching import healthy
 from tests.harness.cluster import Cluster
 from tests.harness.minio import MinioServer

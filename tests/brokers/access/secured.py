@@ -9,7 +9,7 @@ import aiohttp
 from kafka.protocol import sasl
 
 from tests.brokers.kafka.wire import connect
-from tierlog_cli import nodes
+from tierlog_cli.servers import wiring
 
 ADMIN_TOKEN = "t" * 32
 OURS, THEIRS = "acme/shop", "rival/shop"
@@ -96,7 +96,7 @@ async def sign_in(wire, name, secret):
 async def secured(folder, **settings):
     settings = {"auth": True, "admin_token": ADMIN_TOKEN, "lease_seconds": 60, **settings}
     async with (
-        nodes.standalone(folder, **settings) as node,
+        wiring.standalone(folder, **settings) as node,
         aiohttp.ClientSession(node.http_url) as session,
     ):
         yield Secured(node, session)

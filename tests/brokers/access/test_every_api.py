@@ -2,8 +2,8 @@
 
 import pytest
 
-from brokers.kafka.apis import APIS, NAMES
-from brokers.kafka.call import Api
+from brokers.protocols.kafka.apis import APIS, NAMES
+from brokers.protocols.kafka.call import Api
 from tests.brokers.access.secured import OURS, THEIRS
 from tests.brokers.kafka.wire import batch_of, connect
 

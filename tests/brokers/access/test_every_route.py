@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from brokers.http.route import Route
-from brokers.http.server import HttpServer
+from brokers.protocols.http.route import Route
+from brokers.protocols.http.server import HttpServer
 from tests.brokers.access.secured import OURS, THEIRS
 from tests.harness.processes import ROOT
 

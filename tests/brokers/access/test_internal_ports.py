@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 from msgspec.structs import replace
 
-from metadata.cluster import CLUSTER_KEY, load_cluster
+from metadata.cluster.identity import CLUSTER_KEY, load_cluster
+from metadata.cluster.nodes import Nodes
+from metadata.cluster.reachability import REACHES_METADATA
 from metadata.connect import open_metadata
-from metadata.nodes import Nodes
-from metadata.reach import REACHES_METADATA
 from metadata.store import Put
 from metadata.upgrade import raise_format
 from tests.harness.cluster import Endpoint
@@ -25,7 +25,7 @@ from tierlog.records.plain import Record, encode_batch
 from tierlog.runtime.rpc_client import RpcClient
 from tierlog.runtime.system import system_runtime
 from tierlog.runtime.tasks import Tasks
-from tierlog_cli import nodes
+from tierlog_cli.servers import wiring
 
 
 async def answers(address, secret=b""):
@@ -46,7 +46,7 @@ async def write(broker, name):
 
 
 async def test_standalone_answers_only_callers_with_its_secret(tmp_path):
-    async with nodes.standalone(tmp_path, auth=True) as node:
+    async with wiring.standalone(tmp_path, auth=True) as node:
         secret = node.broker.runtime.secret.value
         await soon(lambda: node.bookie._runtime.secret.value)
         for address in (node.bookie.address, node.broker.membership.record.rpc_address):
@@ -59,12 +59,15 @@ async def test_standalone_answers_only_callers_with_its_secret(tmp_path):
 
 async def test_the_secret_waits_for_the_upgrade_since_old_servers_cannot_show_it(tmp_path, etcd):
     async with (
-        nodes.metadata_store(etcd) as store,
-        nodes.bookie(store, tmp_path / "b", port=0) as bookie,
+        wiring.metadata_store(etcd) as store,
+        wiring.bookie(store, tmp_path / "b", port=0) as bookie,
     ):
         old = replace(await load_cluster(store), format=1)
         await store.transact([], [Put(CLUSTER_KEY, formats.encode(old))])
-        async with nodes.broker(store, str(tmp_path / "cold"), auth=True, copies=1) as (broker, *_):
+        async with wiring.broker(store, str(tmp_path / "cold"), auth=True, copies=1) as (
+            broker,
+            *_,
+        ):
             await write(broker, "before")
             assert await answers(bookie.address)
             await raise_format(store)

@@ -9,12 +9,12 @@ from kafka.net.sasl.scram import ScramClient
 from kafka.protocol import metadata, sasl
 
 from brokers.access import service
-from brokers.kafka import sign_in as kafka_sign_in
+from brokers.protocols.kafka import sign_in as kafka_sign_in
 from metadata.store import scan
 from tests.brokers.access.secured import ADMIN, OURS, THEIRS, Login, secured, sign_in
 from tests.brokers.kafka.wire import connect
 from tests.harness.waiting import soon
-from tierlog_cli import nodes
+from tierlog_cli.servers import wiring
 
 PASSWORD, NEXT = "pässword, the first", "password=the second"
 FAILED, UNSUPPORTED, ILLEGAL_STATE = 58, 33, 34
@@ -197,7 +197,7 @@ async def test_the_first_admin_is_made_once(tmp_path):
 
 
 async def test_an_open_broker_offers_no_mechanism_and_ignores_tokens(tmp_path):
-    async with nodes.standalone(tmp_path) as node, connect(node.kafka_address) as wire:
+    async with wiring.standalone(tmp_path) as node, connect(node.kafka_address) as wire:
         reply = await wire.call(sasl.SaslHandshakeRequest(mechanism="PLAIN"))
         assert (reply.error_code, reply.mechanisms) == (UNSUPPORTED, [])
         async with aiohttp.request("GET", f"{node.http_url}/v1/whoami", headers=ADMIN.headers) as r:

@@ -1,8 +1,8 @@
 """An in-process node with the topic "t", the group "g" and the transactional id "w"."""
 
-from brokers.coordinators.transactions import Target, TransactionKey
-from cursor.changes import GroupKey, Position, Slot
-from cursor.members import Caller
+from brokers.transactions.machine import Target, TransactionKey
+from cursor.groups.changes import GroupKey, Position, Slot
+from cursor.groups.members import Caller
 from tests.harness.waiting import soon
 from tierlog.errors import Unavailable
 from tierlog.names import DEFAULT_NAMESPACE

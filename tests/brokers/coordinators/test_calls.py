@@ -1,7 +1,7 @@
 import pytest
 
-from brokers.coordinators.calls import Calls
 from brokers.subscriptions.calls import REPEATABLE, SEEK
+from brokers.transactions.calls import Calls
 from tests.simulator.runner import require_success
 from tierlog.errors import NotOwner, OutcomeUnknown
 

@@ -2,10 +2,9 @@
 
 import pytest
 
-from brokers.coordinators.frames import FRAME_BYTES, encode_frames
 from brokers.coordinators.seeds import GROUP_FRAMES
-from brokers.coordinators.transaction_shard import TRANSACTION_FRAMES
-from brokers.coordinators.transactions import (
+from brokers.state.frames import FRAME_BYTES, encode_frames
+from brokers.transactions.machine import (
     Expired,
     Phase,
     Producer,
@@ -13,8 +12,9 @@ from brokers.coordinators.transactions import (
     Transaction,
     TransactionKey,
 )
-from cursor import changes
-from metadata.coordinator_logs import GROUP_LOGS, TRANSACTION_LOGS, log_of, log_of_producer
+from brokers.transactions.shard import TRANSACTION_FRAMES
+from cursor.groups import changes
+from metadata.topics.coordinator_logs import GROUP_LOGS, TRANSACTION_LOGS, log_of, log_of_producer
 from tierlog.errors import Corrupt, NewerFormat
 
 GROUP = changes.GroupKey("a/b", "g")

@@ -4,12 +4,13 @@ import asyncio
 
 import pytest
 
-from brokers.coordinators import calls, transaction_shard
-from brokers.coordinators.errors import InvalidTransactionState
-from brokers.coordinators.transactions import Producer, Target
 from brokers.log.errors import StaleProducerEpoch
-from cursor.members import Caller
-from metadata.deleted import undelete_topic
+from brokers.transactions import calls
+from brokers.transactions import shard as transaction_shard
+from brokers.transactions.errors import InvalidTransactionState
+from brokers.transactions.machine import Producer, Target
+from cursor.groups.members import Caller
+from metadata.topics.deleted import undelete_topic
 from tests.brokers.coordinators.bench import GROUP, batch_of
 from tests.brokers.kafka.steering import Gate
 from tests.harness.waiting import soon

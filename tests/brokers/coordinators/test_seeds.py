@@ -1,6 +1,6 @@
-from brokers.coordinators.frames import encode_frames
 from brokers.coordinators.seeds import seed_positions, seeded_logs
-from cursor.changes import Committed, Position, Roster, Seat, Settled, Staged
+from brokers.state.frames import encode_frames
+from cursor.groups.changes import Committed, Position, Roster, Seat, Settled, Staged
 from tests.brokers.coordinators.bench import GROUP
 from tests.cursor.script import profile
 from tierlog.records.plain import Record, encode_batch

@@ -2,10 +2,10 @@ import asyncio
 
 import pytest
 
-from brokers.coordinators import state_log
 from brokers.log.takeover import retire
-from cursor.members import Caller
-from metadata.partitions import load_partition
+from brokers.state import state_log
+from cursor.groups.members import Caller
+from metadata.topics.partitions import load_partition
 from tests.brokers.coordinators.bench import GROUP
 from tests.brokers.kafka.steering import Gate
 from tests.cursor.script import profile

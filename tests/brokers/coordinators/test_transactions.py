@@ -1,8 +1,9 @@
 import pytest
 from msgspec.structs import replace
 
-from brokers.coordinators import errors, transactions
-from brokers.coordinators.transactions import (
+from brokers.transactions import errors
+from brokers.transactions import machine as transactions
+from brokers.transactions.machine import (
     EPOCH_MAX,
     RETENTION_MS,
     Producer,

@@ -1,9 +1,9 @@
 import pyarrow as pa
 import pytest
 
-from brokers.http import arrow
+from brokers.protocols.http import arrow
+from tierlog.api.messages import NewTopic, TopicSummary
 from tierlog.client.connection import Connection
-from tierlog.client.messages import NewTopic, TopicSummary
 from tierlog.errors import Invalid, NotFound, OffsetOutOfRange
 from tierlog.records.batch import empty_batch, marker_batch
 from tierlog.records.plain import Record, encode_batch

@@ -9,8 +9,8 @@ import pytest
 from aiohttp.test_utils import make_mocked_request
 from openapi_spec_validator import validate
 
-from brokers.http.bodies import BODY_BYTES_MAX
-from brokers.http.origin import origin_guard
+from brokers.protocols.http.bodies import BODY_BYTES_MAX
+from brokers.protocols.http.origin import origin_guard
 from tests.harness.processes import ROOT
 from tierlog.errors import Forbidden
 

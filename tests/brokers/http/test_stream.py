@@ -7,10 +7,10 @@ import json
 
 import pytest
 
-from brokers.http import stream
+from brokers.protocols.http import stream
 from tests.brokers.http.api import Api
 from tests.harness.waiting import eventually, soon
-from tierlog_cli import nodes
+from tierlog_cli.servers import wiring
 
 
 class Events:
@@ -127,7 +127,7 @@ async def test_a_reader_that_leaves_or_stalls_frees_its_place_and_memory(tmp_pat
                 write(api, topic, 0, "\0" * 1_000_000)  # JSON makes 6 MB of it.
             eventually(has_room)
 
-    async with nodes.standalone(tmp_path) as node:
+    async with wiring.standalone(tmp_path) as node:
         await asyncio.to_thread(use, node.http_url)
         await soon(lambda: node.broker.budget.used_bytes == 0)
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.brokers.kafka.wire import connect
 from tierlog.names import DEFAULT_NAMESPACE
-from tierlog_cli import nodes
+from tierlog_cli.servers import wiring
 
 
 @pytest.fixture
@@ -15,8 +15,8 @@ def broker_config():
 @pytest.fixture
 async def node(tmp_path, broker_config, monkeypatch):
     """In this process, with the topic "t" of two partitions. Tests may hold up its loop."""
-    monkeypatch.setattr(nodes, "bookie", partial(nodes.bookie, lease_seconds=60))
-    async with nodes.standalone(tmp_path, lease_seconds=60, **broker_config) as node:
+    monkeypatch.setattr(wiring, "bookie", partial(wiring.bookie, lease_seconds=60))
+    async with wiring.standalone(tmp_path, lease_seconds=60, **broker_config) as node:
         await node.broker.topics.create(DEFAULT_NAMESPACE, "t", 2, {})
         yield node
 

@@ -2,7 +2,7 @@
 
 import asyncio
 
-from metadata.jobs import run_jobs
+from metadata.jobs.requests import run_jobs
 from tests.harness.waiting import soon
 from tierlog.names import DEFAULT_NAMESPACE
 

@@ -6,12 +6,12 @@ import pytest
 from kafka.protocol import admin
 from msgspec.structs import replace
 
-from brokers.kafka.codes import Code
-from brokers.kafka.configs import TOPIC_RESOURCE, Source
-from metadata.cluster import CLUSTER_KEY, load_cluster
+from brokers.protocols.kafka.codes import Code
+from brokers.protocols.kafka.configs import TOPIC_RESOURCE, Source
+from metadata.cluster.identity import CLUSTER_KEY, load_cluster
 from metadata.store import Put
-from metadata.tenant_changes import update_scope
-from metadata.topics import topic_key
+from metadata.tenancy.changes import update_scope
+from metadata.topics.topic import topic_key
 from tests.brokers.kafka.steering import create, partition_of
 from tests.brokers.kafka.wire import batch_of, values
 from tests.harness.waiting import soon

@@ -5,11 +5,11 @@ import struct
 import pytest
 from kafka.protocol.metadata import ApiVersionsRequest, ApiVersionsResponse, MetadataRequest
 
-from brokers import memory_pool
-from brokers.kafka import server
-from brokers.kafka.apis import APIS
-from brokers.kafka.codes import Code
-from brokers.kafka.decoding import ITEMS_MAX
+from brokers.memory import pool as memory_pool
+from brokers.protocols.kafka import server
+from brokers.protocols.kafka.apis import APIS
+from brokers.protocols.kafka.codes import Code
+from brokers.protocols.kafka.decoding import ITEMS_MAX
 from tests.brokers.kafka.steering import create, partition_of
 from tests.brokers.kafka.wire import (
     batch_of,
@@ -24,7 +24,7 @@ from tests.brokers.kafka.wire import (
 from tests.harness.processes import ROOT
 from tests.harness.waiting import soon
 from tierlog.records.validate import validate
-from tierlog_cli.nodes import standalone
+from tierlog_cli.servers.wiring import standalone
 
 PRODUCE = frame_of(produce_request("t", batch_of(b"v")), 8)
 

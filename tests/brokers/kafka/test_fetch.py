@@ -1,5 +1,5 @@
-from brokers.kafka.codes import Code
-from brokers.kafka.slow_reads import RUNNING_MAX
+from brokers.protocols.kafka.codes import Code
+from brokers.protocols.kafka.slow_reads import RUNNING_MAX
 from tests.brokers.kafka.steering import Gate, create, evict, partition_of
 from tests.brokers.kafka.wire import batch_of, connect, fetch_request, shares, values
 from tests.harness.waiting import soon

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from brokers.kafka import fetch
 from brokers.log.salvage import GAP_OFFSETS, with_gap_at_end
+from brokers.protocols.kafka import fetch
 from tests.brokers.kafka.steering import evict, partition_of
 from tests.brokers.kafka.wire import batch_of, connect
 from tests.harness.waiting import soon

@@ -3,8 +3,8 @@ import asyncio
 import pytest
 from kafka.protocol.metadata import MetadataRequest
 
-from brokers.kafka.codes import Code
-from brokers.kafka.topic_metadata import LOOKUPS_MAX, STEP_PARTITIONS
+from brokers.protocols.kafka.codes import Code
+from brokers.protocols.kafka.topic_metadata import LOOKUPS_MAX, STEP_PARTITIONS
 from tests.brokers.kafka.steering import Gate, create
 from tests.harness.waiting import soon
 
@@ -52,7 +52,7 @@ async def test_one_request_creates_only_so_many_topics_and_the_next_goes_on(wire
 
 
 async def test_known_topics_are_described_while_the_store_hangs(node, wire, monkeypatch):
-    monkeypatch.setattr("brokers.kafka.topic_metadata.LOOKUP_SECONDS_MAX", 0.05)
+    monkeypatch.setattr("brokers.protocols.kafka.topic_metadata.LOOKUP_SECONDS_MAX", 0.05)
     Gate(monkeypatch, node.broker.topics, "find")
     assert await described(wire, ["t", "new"]) == {
         "t": (Code.NONE, 2),

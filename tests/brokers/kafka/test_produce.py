@@ -5,8 +5,8 @@ import cramjam
 import pytest
 from kafka.protocol.producer import ProduceRequest, ProduceResponse
 
-from brokers.kafka.codes import Code
-from brokers.kafka.produce_response import Result, encode_response
+from brokers.protocols.kafka.codes import Code
+from brokers.protocols.kafka.produce_response import Result, encode_response
 from tests.brokers.kafka.steering import Gate, create, evict, partition_of
 from tests.brokers.kafka.wire import batch_of, connect, produce_request, produced, values
 from tests.harness.waiting import soon

@@ -4,7 +4,7 @@ import pytest
 from kafka.protocol import admin
 from kafka.protocol.metadata import MetadataRequest
 
-from brokers.kafka.codes import Code
+from brokers.protocols.kafka.codes import Code
 from tests.brokers.kafka.wire import batch_of, values
 
 

@@ -5,7 +5,7 @@ import contextlib
 
 from kafka.protocol import admin, consumer, metadata, producer, sasl
 
-from brokers.kafka.apis import APIS
+from brokers.protocols.kafka.apis import APIS
 from tests.tierlog.records.samples import their_batch, their_records
 from tierlog.records.plain import Record
 from tierlog.runtime.network import split_address

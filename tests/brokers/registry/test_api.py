@@ -14,8 +14,8 @@ from confluent_kafka.schema_registry import (
 )
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
-from brokers.registry.messages import Proposal
-from brokers.registry.service import Schemas
+from brokers.schemas.messages import Proposal
+from brokers.schemas.service import Schemas
 from metadata.connect import open_metadata
 from tests.brokers.registry.clients import http, succeed
 from tests.offloader.typed_bench import TOPIC, Bench
@@ -95,7 +95,7 @@ async def test_an_invalid_default_is_refused_unless_the_registry_has_it_already(
     schema = record() | {"fields": [{"name": "n", "type": "int", "default": None}]}
     with pytest.raises(InvalidSchema, match="the default of the field n"):
         await bench.register(schema, "AVRO")
-    with mock.patch("brokers.registry.registrar.check_flawless"):
+    with mock.patch("brokers.schemas.registrar.check_flawless"):
         schema_id = await bench.register(schema, "AVRO")
     assert await bench.register(schema, "AVRO") == schema_id
     assert [field.name for field in (await bench.converters.converter(TOPIC)).fields[0].type] == [

@@ -3,9 +3,9 @@ import json
 import pytest
 from confluent_kafka import KafkaError
 
-from brokers.registry import service
-from brokers.registry.messages import Proposal
-from metadata.sqlite import SqliteStore
+from brokers.schemas import service
+from brokers.schemas.messages import Proposal
+from metadata.store.sqlite import SqliteStore
 from tests.brokers.registry.clients import add_schema, consume, create, http, produce, try_produce
 from tests.offloader.typed_bench import NAMESPACE, TOPIC
 from tests.tierlog.schemas.samples import avro_value, json_object, record

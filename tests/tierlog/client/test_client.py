@@ -19,8 +19,8 @@ from tests.harness.processes import free_port
 from tests.harness.relay import Relay
 from tests.harness.waiting import eventually
 from tierlog import AsyncClient, Client, NewRecord, Position
+from tierlog.api.partitioner import partition_for
 from tierlog.client import producing
-from tierlog.client.partitioner import partition_for
 
 SMALL_BATCHES = {"max.message.bytes": "500"}
 

@@ -2,7 +2,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from kafka.partitioner.default import murmur2
 
-from tierlog.client.partitioner import partition_for
+from tierlog.api.partitioner import partition_for
 
 
 @given(st.binary(max_size=40), st.integers(1, 10_000))

@@ -6,12 +6,12 @@ import contextlib
 import pytest
 
 from tierlog import AsyncClient
-from tierlog_cli import nodes
+from tierlog_cli.servers import wiring
 
 
 @pytest.fixture
 async def node(tmp_path):
-    async with nodes.standalone(tmp_path) as node:
+    async with wiring.standalone(tmp_path) as node:
         yield node
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from tierlog import NO_EVENTS, Client, NotFound
 from tierlog.client.connection import Connection, topic_path
-from tierlog_cli.consume import Reader, Start
+from tierlog_cli.commands.consume import Reader, Start
+from tierlog_cli.commands.sender import Sender
 from tierlog_cli.input.records import InputRecord
-from tierlog_cli.sender import Sender
 
 LARGE = 600_000
 """Two such values fill a page."""

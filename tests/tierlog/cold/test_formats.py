@@ -19,8 +19,8 @@ from pyiceberg.table.metadata import new_table_metadata
 from pyiceberg.table.sorting import UNSORTED_SORT_ORDER
 from pyiceberg.table.update import update_table_metadata
 
-from metadata.jobs import Job
-from metadata.upkeep import Sweep, Upkeep
+from metadata.jobs.requests import Job
+from metadata.topics.upkeep import Sweep, Upkeep
 from tests.tierlog.cold.building import make_rows, write_file
 from tests.tierlog.cold.memory import MemoryBackend
 from tierlog import formats

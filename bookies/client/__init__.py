@@ -1,0 +1,1 @@
+"""Writing, reading, recovering and placing segments, for brokers and offloaders."""

@@ -1,0 +1,93 @@
+"""Gathering the entries of all partitions into few calls to each bookie."""
+
+import asyncio
+import logging
+from functools import partial
+from typing import Protocol
+from weakref import WeakValueDictionary
+
+from bookies import protocol
+from bookies.client.pool import BookiePool
+from bookies.protocol import Append, SegmentRef, Verdict
+from metadata.topics.partitions import Replica
+from tierlog.errors import TierlogError
+
+CALL_BYTES_MAX = 4 << 20
+HELD_BYTES_MAX = 256 << 10
+"""With more, the time on the wire matters, and the cost of one more call does not."""
+log = logging.getLogger(__name__)
+
+
+class Writer(Protocol):
+    def answered(self, replica: int, end_offset: int, verdict: Verdict) -> None: ...
+
+
+Awaited = tuple[Writer, int, int]
+"""Whom to tell of an entry, with the replica's number and the entry's end. Only this waits for
+the answer, so that a frozen bookie does not pin the entries."""
+
+
+class Outbox:
+    """For one boot of one bookie.
+
+    While a call is out, small entries wait for its answer. They would wait for its sync on the
+    bookie anyway, and here they share the next call.
+    """
+
+    def __init__(self, pool: BookiePool, replica: Replica) -> None:
+        self._pool = pool
+        self._replica = replica
+        self._writes: list[tuple[SegmentRef, int]] = []
+        self._entries: list[memoryview] = []
+        self._awaited: list[Awaited] = []
+        self._size_bytes = 0
+        self._calls = 0
+        self._flush_is_due = False
+
+    def add(self, write: tuple[SegmentRef, int], entry: memoryview, awaited: Awaited) -> None:
+        self._writes.append(write)
+        self._entries.append(entry)
+        self._awaited.append(awaited)
+        self._size_bytes += len(entry)
+        if self._size_bytes >= CALL_BYTES_MAX:
+            self.flush()
+        elif not self._flush_is_due and (not self._calls or self._size_bytes >= HELD_BYTES_MAX):
+            self._flush_is_due = True
+            asyncio.get_running_loop().call_soon(self.flush)
+
+    def flush(self) -> None:
+        self._flush_is_due = False
+        if self._entries:
+            request = Append(self._replica.bookie, self._replica.boot, self._writes)
+            call = self._pool.call(protocol.APPEND, request, self._entries)
+            call.add_done_callback(partial(self._answered, self._awaited))
+            self._writes, self._entries, self._awaited, self._size_bytes = [], [], [], 0
+            self._calls += 1
+
+    def _answered(self, awaited: list[Awaited], call: asyncio.Future[list[Verdict]]) -> None:
+        pool, replica = self._pool, self._replica
+        self._calls -= 1
+        try:
+            verdicts = call.result()
+        except TierlogError as error:
+            if not pool.is_suspect(replica.bookie):
+                log.warning("bookie %s failed a write: %s", replica.bookie, error)
+            pool.shun(replica.bookie, replica.boot)
+            verdicts = [Verdict.REFUSED] * len(awaited)
+        try:
+            if not self._calls:
+                self.flush()
+            for (writer, number, end_offset), verdict in zip(awaited, verdicts, strict=True):
+                writer.answered(number, end_offset, verdict)
+        except Exception as bug:
+            pool.tasks.fail(bug)
+
+
+class Sender:
+    def __init__(self, pool: BookiePool) -> None:
+        self.pool = pool
+        self._outboxes: WeakValueDictionary[Replica, Outbox] = WeakValueDictionary()
+
+    def outbox(self, replica: Replica) -> Outbox:
+        """It lasts while a writer or a call has it."""
+        return self._outboxes.setdefault(replica, Outbox(self.pool, replica))

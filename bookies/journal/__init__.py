@@ -1,0 +1,1 @@
+"""The append-only store in which a bookie keeps all its segments."""

@@ -1,0 +1,1 @@
+"""The bookie: it answers requests from its journal, and looks after that journal."""

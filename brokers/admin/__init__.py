@@ -1,0 +1,1 @@
+"""What operators do, whichever protocol asks, and the audit log of it."""

@@ -1,0 +1,1 @@
+"""Which broker owns which partition, and how a request reaches it."""

@@ -1,0 +1,315 @@
+"""Any partition from any broker: each operation goes to the owner, and follows it as it moves."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import TypeVar
+
+import msgspec
+
+from brokers.log import calls
+from brokers.log.calls import About, At, Fetch, Fetched, FirstTry, OfKey, Recall, Write, WriteIf
+from brokers.log.context import LogContext
+from brokers.log.errors import BacklogFull, NoKeyIndex
+from brokers.log.keyed import Condition, History, KeyedLog, Verdict
+from brokers.log.partition import Appended, Offsets, Partition, Permit, Read
+from brokers.log.salvage import salvage
+from brokers.ownership.owners import Owners
+from brokers.tenants.service import Tenants
+from metadata.topics.topic import Topic
+from tierlog.api.errors import Throttled
+from tierlog.api.events import check_key
+from tierlog.api.partitioner import partition_for
+from tierlog.errors import (
+    Fenced,
+    Invalid,
+    NotFound,
+    NotOwner,
+    OutcomeUnknown,
+    TierlogError,
+    Unavailable,
+)
+from tierlog.records.batch import Batch, BatchHeader, read_header
+from tierlog.records.entry import parse_entries
+from tierlog.runtime.network import Buffer
+from tierlog.runtime.rpc import Method
+from tierlog.runtime.rpc_client import RpcClient
+from tierlog.runtime.rpc_server import RpcServer
+
+RETRY_SECONDS_MAX = 10.0
+READ_BYTES_MAX = 16 << 20
+_CALL_SECONDS = 30.0
+_PAUSE_SECONDS_MIN, _PAUSE_SECONDS_MAX = 0.01, 0.25
+
+Request = TypeVar("Request", bound=About)
+Reply = TypeVar("Reply")
+
+
+def partition_of(topic: Topic, key: bytes) -> int:
+    """For the calls about one key."""
+    if not topic.settings.indexes_keys:
+        raise NoKeyIndex(f"topic {topic.name!r} was not created with key.index=true")
+    check_key(key)
+    return partition_for(key, topic.partitions)
+
+
+def is_refusal(error: TierlogError) -> bool:
+    """Whether it is about the write itself, which may have been allowed on its first try."""
+    return isinstance(error, Invalid | Throttled) and not isinstance(error, NotFound)
+
+
+class Logs:
+    def __init__(
+        self,
+        context: LogContext,
+        broker_id: int,
+        owners: Owners,
+        server: RpcServer,
+        peers: RpcClient,
+        tenants: Tenants,
+    ) -> None:
+        self._context = context
+        self._id = broker_id
+        self._owners = owners
+        self._peers = peers
+        self._tenants = tenants
+        server.handle_bulk(calls.APPEND, self._append)
+        server.handle_bulk(calls.APPEND_IF, self._append_if)
+        server.handle(calls.FIRST_TRY, self._first_try)
+        server.handle(calls.VERSION, self._version)
+        server.handle(calls.HISTORY, self._history)
+        server.handle(calls.READ, self._read)
+        server.handle(calls.OFFSETS, self._offsets)
+        server.handle(calls.FIND_TIME, self._find_time)
+        server.handle(calls.SEAL, self._seal)
+        server.handle(calls.PERMIT, self._permit)
+        server.handle(calls.REVOKE_PERMITS, self._revoke_permits)
+        server.handle(calls.TRIM, self._trim)
+        server.handle(calls.SALVAGE, self._salvage)
+
+    async def append(
+        self,
+        topic: Topic,
+        number: int,
+        batch: Batch,
+        request_id: bytes = b"",
+        permit: Permit | None = None,
+    ) -> Appended:
+        """After an unknown outcome it tries again only with a producer id or a request id."""
+        request = Write(
+            topic, number, batch.max_timestamp_ms, request_id, batch.min_timestamp_ms, permit
+        )
+        here = partial(self._append, data=batch.data)
+        repeatable = batch.header.producer_id >= 0 or bool(request_id)
+        return await self._route(calls.APPEND, here, request, [batch.data], repeatable)
+
+    async def append_if(
+        self, topic: Topic, number: int, condition: Condition, batch: Batch
+    ) -> Verdict:
+        request = WriteIf(topic, number, batch.max_timestamp_ms, condition, batch.min_timestamp_ms)
+        here = partial(self._append_if, data=batch.data)
+        return await self._route(calls.APPEND_IF, here, request, [batch.data])
+
+    async def first_try(
+        self, topic: Topic, number: int, header: BatchHeader, request_id: bytes = b""
+    ) -> Appended | None:
+        """Where the same write is stored already. It stores nothing."""
+        if header.producer_id < 0 and not request_id:
+            return None
+        request = FirstTry(topic, number, header, request_id)
+        return next(iter(await self._route(calls.FIRST_TRY, self._first_try, request)), None)
+
+    async def version(self, topic: Topic, key: bytes) -> int:
+        """Raises KeyUndecided if a transaction that wrote the key stays open."""
+        request = OfKey(topic, partition_of(topic, key), key)
+        return await self._route(calls.VERSION, self._version, request)
+
+    async def history(
+        self, topic: Topic, key: bytes, from_version: int, limit: int, latest: bool = False
+    ) -> History:
+        request = Recall(topic, partition_of(topic, key), key, from_version, limit, latest)
+        await self._tenants.admit_read(topic.namespace)
+        found = await self._route(calls.HISTORY, self._history, request)
+        self._tenants.consumed(topic.namespace, len(msgspec.msgpack.encode(found)))
+        return found
+
+    async def read(
+        self,
+        topic: Topic,
+        number: int,
+        offset: int,
+        bytes_max: int,
+        committed_only: bool = False,
+        wait_seconds: float = 0,
+        metered: bool = True,
+    ) -> Read:
+        """Unless what it finds goes to no client, it is `metered` by the namespace's quota."""
+        bytes_max = min(bytes_max, READ_BYTES_MAX)
+        if metered:
+            await self._tenants.admit_read(topic.namespace)
+            bytes_max = self._tenants.read_bytes_max(topic.namespace, bytes_max)
+        request = Fetch(topic, number, offset, bytes_max, committed_only, wait_seconds)
+        found = await self._route(calls.READ, self._read, request, seconds=wait_seconds)
+        if metered:
+            self._tenants.consumed(topic.namespace, sum(map(len, found.parts)))
+        if not found.hot:
+            return Read(list(found.parts), found.offsets, found.aborted, [])
+        entries = [entry for part in found.parts for entry in parse_entries(part)]
+        return Read([entry.batches for entry in entries], found.offsets, found.aborted, entries)
+
+    async def offsets(self, topic: Topic, number: int) -> Offsets:
+        return await self._route(calls.OFFSETS, self._offsets, About(topic, number))
+
+    async def find_time(
+        self, topic: Topic, number: int, timestamp_ms: int
+    ) -> tuple[int, int] | None:
+        found = await self._route(calls.FIND_TIME, self._find_time, At(topic, number, timestamp_ms))
+        return (found[0], found[1]) if found else None
+
+    async def offset_at(self, topic: Topic, number: int, timestamp_ms: int) -> int:
+        """Of the first record that is no older, or else the end, as it was before the search."""
+        stable = (await self.offsets(topic, number)).stable
+        found = await self.find_time(topic, number, timestamp_ms)
+        return found[0] if found else stable
+
+    async def seal(self, topic: Topic, number: int) -> int:
+        return await self._route(calls.SEAL, self._seal, About(topic, number))
+
+    async def permit(self, topic: Topic, number: int) -> Permit:
+        return await self._route(calls.PERMIT, self._permit, About(topic, number))
+
+    async def revoke_permits(self, topic: Topic, number: int) -> None:
+        await self._route(calls.REVOKE_PERMITS, self._revoke_permits, About(topic, number))
+
+    async def trim(self, topic: Topic, number: int, offset: int) -> int:
+        """Returns the new start of the log."""
+        return await self._route(calls.TRIM, self._trim, At(topic, number, offset))
+
+    async def salvage(self, topic: Topic, number: int) -> list[tuple[int, int]]:
+        """Give up what is lost. Returns the hot tier's gaps, as (first offset, end offset)."""
+        return await self._route(calls.SALVAGE, self._salvage, About(topic, number))
+
+    async def _route(
+        self,
+        method: Method[Request, Reply],
+        here: Callable[[Request], Awaitable[Reply]],
+        request: Request,
+        payload: Sequence[Buffer] = (),
+        repeatable: bool = True,
+        seconds: float = 0,
+    ) -> Reply:
+        partition, now = (
+            request.topic.partition(request.number),
+            self._context.runtime.clock.monotonic,
+        )
+        deadline, pause = now() + RETRY_SECONDS_MAX, _PAUSE_SECONDS_MIN
+        unknown: OutcomeUnknown | None = None
+        while True:
+            try:
+                if (leader := self._owners.leader(partition)) is None:
+                    raise NotOwner("no broker is alive")
+                if leader.id == self._id:
+                    return await here(request)
+                call = (leader.rpc_address, method, request, _CALL_SECONDS + seconds, payload)
+                return await self._peers.call(*call)
+            except OutcomeUnknown as error:
+                if not repeatable or now() > deadline:
+                    raise
+                unknown = error
+            except Unavailable as error:
+                if now() > deadline or isinstance(error, BacklogFull):
+                    raise (unknown or error) from None
+            except TierlogError as error:
+                # A refusal says nothing of an earlier try of the same write.
+                if unknown and payload:
+                    raise unknown from error
+                raise
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, _PAUSE_SECONDS_MAX)
+
+    async def _partition(self, request: About) -> Partition:
+        return await self._owners.take(request.topic, request.number)
+
+    async def _keys(self, request: About) -> KeyedLog:
+        if (keys := (await self._partition(request)).keys) is None:
+            raise NoKeyIndex(f"topic {request.topic.name!r} has no key index")
+        return keys
+
+    async def _append(self, request: Write, data: Buffer) -> Appended:
+        batch = Batch(
+            read_header(data), data, request.value, min_timestamp_ms=request.min_timestamp_ms
+        )
+        await self._context.budget.room_for_entry()
+        partition = await self._partition(request)
+        if request.permit not in (None, partition.permit):
+            raise Fenced("an erasure or a takeover has come between")
+        return await partition.append(batch, request.request_id)
+
+    async def _append_if(self, request: WriteIf, data: Buffer) -> Verdict:
+        batch = Batch(
+            read_header(data), data, request.value, min_timestamp_ms=request.min_timestamp_ms
+        )
+        await self._context.budget.room_for_entry()
+        return await (await self._keys(request)).append(request.condition, batch)
+
+    async def _first_try(self, request: FirstTry) -> list[Appended]:
+        partition = await self._partition(request)
+        found = await partition.find_first_try(request.header, request.request_id)
+        return [found] if found else []
+
+    async def _version(self, request: OfKey) -> int:
+        return await (await self._keys(request)).version(request.key)
+
+    async def _history(self, request: Recall) -> History:
+        query = (request.key, request.from_version, request.limit, request.latest)
+        return await (await self._keys(request)).history(*query)
+
+    async def _read(self, request: Fetch) -> Fetched:
+        partition = await self._partition(request)
+        moved = asyncio.Event()
+        partition.watch(moved.set)
+        query = (request.value, request.bytes_max, request.committed_only)
+        try:
+            read = await partition.read(*query)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(request.wait_seconds):
+                    while request.wait_seconds and not read.batches:
+                        await moved.wait()
+                        moved.clear()
+                        read = await partition.read(*query)
+        finally:
+            partition.unwatch(moved.set)
+        parts = [entry.encoded for entry in read.entries] or [memoryview(b) for b in read.batches]
+        return Fetched(read.offsets, read.aborted, bool(read.entries), parts)
+
+    async def _offsets(self, request: About) -> Offsets:
+        return await (await self._partition(request)).confirmed_offsets()
+
+    async def _find_time(self, request: At) -> list[int]:
+        return list(await (await self._partition(request)).find_time(request.value) or ())
+
+    async def _seal(self, request: About) -> int:
+        return await (await self._partition(request)).seal()
+
+    async def _permit(self, request: About) -> Permit:
+        return (await self._partition(request)).permit
+
+    async def _revoke_permits(self, request: About) -> Permit:
+        partition = await self._partition(request)
+        await partition.revoke_permits()
+        return partition.permit
+
+    async def _trim(self, request: At) -> int:
+        partition = await self._partition(request)
+        await partition.trim(request.value)
+        return partition.offsets.start
+
+    async def _salvage(self, request: About) -> list[tuple[int, int]]:
+        partition_id = request.topic.partition(request.number)
+        if self._owners.is_here(partition_id) and not self._owners.owned(partition_id):
+            raise Unavailable("a takeover of the partition is under way")
+        partition = self._owners.owned(partition_id) or await asyncio.shield(
+            self._owners.start_taking(request.topic, partition_id, salvage=True)
+        )
+        return await salvage(self._context, partition)

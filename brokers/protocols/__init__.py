@@ -1,0 +1,1 @@
+"""One adapter for each protocol. An adapter only translates."""

@@ -1,0 +1,49 @@
+"""The hot offset at which a time of arrival lies. The files tell this for the cold ones."""
+
+from msgspec import Struct
+
+from brokers.access.needs import Needs
+from brokers.protocols.http.arrow import SameTopic
+from brokers.protocols.http.route import PARTITION, Call, Route
+from tierlog.api.messages import Int64
+
+
+class ArrivalQuery(SameTopic, frozen=True, kw_only=True):
+    start: Int64
+    time_ms: Int64
+
+
+class Arrival(Struct, frozen=True):
+    """The first offset from `start` on that arrived at the time or later, or else the end.
+    Null if the search met records that have left the hot tier."""
+
+    offset: int | None
+
+
+async def find_arrival(call: Call) -> Arrival:
+    wanted, logs = call.query(ArrivalQuery), call.broker.logs
+    topic, number = await call.partition()
+    low, high = wanted.start, (await logs.offsets(topic, number)).end
+    while low < high:
+        read = await logs.read(topic, number, (low + high) // 2, 1, metered=False)
+        if not read.entries:
+            return Arrival(None)
+        entry = read.entries[0]
+        if entry.arrival_ms < wanted.time_ms:
+            low = entry.end_offset
+        else:
+            high = entry.first_offset
+    return Arrival(low)
+
+
+ROUTES = [
+    Route(
+        "GET",
+        PARTITION + "/arrival",
+        find_arrival,
+        "Find a hot offset by its time of arrival",
+        Arrival,
+        query=ArrivalQuery,
+        needs=Needs.CONSUME,
+    ),
+]

@@ -1,0 +1,176 @@
+"""Bulk routes for Spark's executors: rows out as Arrow, and Kafka batches in."""
+
+import io
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec import Struct
+
+from brokers.access.needs import Needs
+from brokers.memory.decoding import decode, inspect
+from brokers.protocols.http import idempotency
+from brokers.protocols.http.consume import read_committed
+from brokers.protocols.http.errors import UnsupportedMediaType
+from brokers.protocols.http.produce import check_batch
+from brokers.protocols.http.replies import Reply
+from brokers.protocols.http.route import PARTITION, TOPIC, Call, Route
+from metadata.topics.topic import load_topic
+from tierlog.api.messages import Int64, Position, Request
+from tierlog.errors import Invalid
+from tierlog.records.arrow import entries_to_arrow
+from tierlog.records.batch import split
+from tierlog.records.entry import Aborted, Entry, Kind
+from tierlog.records.row import SCHEMA
+from tierlog.records.validate import validate
+from tierlog.runtime.network import Buffer
+from tierlog.runtime.tasks import each_of, gather
+
+ARROW = "application/vnd.apache.arrow.stream"
+BATCH = "application/octet-stream"
+READ_BYTES_MAX = 4 << 20
+PAGE_BYTES = 8 << 20
+"""A page ends with the chunk of rows that takes it past this."""
+WAIT_SECONDS = 5
+# Batches rebuilt from the cold tier do not tell when they arrived.
+_PAGE_SCHEMA = SCHEMA.remove(SCHEMA.get_field_index("arrival"))
+
+
+class StableRange(Struct, frozen=True):
+    start: int
+    stable: int
+
+
+class TopicOffsets(Struct, frozen=True):
+    """For each partition in order, its first offset and the end of its committed records."""
+
+    topic_id: str
+    partitions: list[StableRange]
+
+
+class SameTopic(Request, frozen=True, kw_only=True):
+    """With `topic_id`, the request fails if the name has come to stand for another topic."""
+
+    topic_id: str | None = None
+
+
+class PageQuery(SameTopic, frozen=True, kw_only=True):
+    start: Int64
+    end: Int64
+
+
+async def topic_offsets(call: Call) -> TopicOffsets:
+    # From the store: this broker's copy may not know of partitions added through another.
+    topic = (await load_topic(call.broker.store, call.namespace, call.topic_name)).topic
+    found = await each_of(range(topic.partitions), partial(call.broker.logs.offsets, topic), gather)
+    return TopicOffsets(topic.id, [StableRange(each.start, each.stable) for each in found])
+
+
+async def read_page(call: Call) -> Reply:
+    wanted = call.query(PageQuery)
+    topic, number = await call.partition()
+    if wanted.start >= wanted.end:
+        raise Invalid(f"start {wanted.start} does not lie before end {wanted.end}")
+    read = await read_committed(call, topic, number, wanted.start, READ_BYTES_MAX, WAIT_SECONDS)
+    work = partial(to_page, read.batches, read.aborted, number, range(wanted.start, wanted.end))
+    await call.reading.grow(2 * PAGE_BYTES if read.batches else 0, finishing=True)
+    return Reply([*await decode(call.broker.runtime.blocking, call.reading, work)], ARROW)
+
+
+class _Parts(io.RawIOBase):
+    """A file that keeps what it is given, without a copy."""
+
+    def __init__(self) -> None:
+        self.parts: list[Buffer] = []
+
+    def writable(self) -> bool:
+        return True
+
+    def write(self, data: Any) -> int:
+        self.parts.append(part := memoryview(data).cast("B"))
+        return len(part)
+
+
+def to_page(
+    batches: Sequence[Buffer], aborted: Sequence[Aborted], number: int, offsets: range
+) -> list[Buffer]:
+    """An Arrow stream of the first rows among `offsets`. Its metadata says where to go on."""
+    next_offset, entries = offsets.start, []
+    for header, batch in (found for data in batches for found in split(data)):
+        if header.base_offset < offsets.stop:
+            next_offset = header.base_offset + header.span
+            entries.append(Entry(Kind.DATA, header.base_offset, next_offset, 0, 0, 0, 0, batch))
+    chunks, size_bytes = [], 0
+    for chunk in entries_to_arrow(entries, number, aborted):
+        if rows := _cut(chunk, offsets):
+            chunks.append(rows.select(_PAGE_SCHEMA.names))
+            size_bytes += rows.nbytes
+            if size_bytes >= PAGE_BYTES:
+                next_offset = rows["offset"][-1].as_py() + 1
+                break
+    schema = _PAGE_SCHEMA.with_metadata({"next_offset": str(min(next_offset, offsets.stop))})
+    sink = _Parts()
+    with pa.ipc.new_stream(sink, schema) as writer:
+        for rows in chunks:
+            writer.write_batch(rows)
+    return sink.parts
+
+
+def _cut(rows: pa.RecordBatch, offsets: range) -> pa.RecordBatch:
+    first, end = (
+        pc.less(rows["offset"], bound).true_count for bound in (offsets.start, offsets.stop)
+    )
+    return rows.slice(first, end - first)
+
+
+async def append_batch(call: Call) -> Position:
+    call.query(SameTopic)
+    topic, number = await call.partition()
+    if call.request.content_type != BATCH:
+        raise UnsupportedMediaType(f"send the batch with the header Content-Type: {BATCH}")
+    batch = await inspect(
+        call.broker.runtime.blocking, call.memory, validate, await call.raw_body()
+    )
+    if batch.header.transactional:
+        raise Invalid("transactions need the Kafka protocol")
+
+    async def admit() -> None:
+        await check_batch(call, topic, batch)
+        await call.admit_write()
+
+    if stored := await idempotency.first_tries(call, topic, {number: batch}, b"", admit):
+        return Position(number, stored[number])
+    return Position(number, (await call.broker.logs.append(topic, number, batch)).offset)
+
+
+ROUTES = [
+    Route(
+        "GET",
+        TOPIC + "/offsets",
+        topic_offsets,
+        "Show all committed ranges",
+        TopicOffsets,
+        needs=Needs.DESCRIBE,
+    ),
+    Route(
+        "GET",
+        PARTITION + "/arrow",
+        read_page,
+        "Read rows as Arrow",
+        ARROW,
+        query=PageQuery,
+        needs=Needs.CONSUME,
+    ),
+    Route(
+        "POST",
+        PARTITION + "/batches",
+        append_batch,
+        "Write one Kafka record batch",
+        Position,
+        BATCH,
+        SameTopic,
+        needs=Needs.PRODUCE,
+    ),
+]

@@ -1,0 +1,130 @@
+"""Routes by which a subscription's consumers get and acknowledge messages, in plain requests."""
+
+from collections.abc import Sequence
+
+from brokers.access.needs import Needs
+from brokers.protocols.http.record_json import data_field, headers_field
+from brokers.protocols.http.route import Call, Route
+from brokers.protocols.http.subscriptions import SUBSCRIPTION, subscription_of
+from brokers.subscriptions.calls import Delivery
+from brokers.subscriptions.ids import message_id
+from cursor.subscriptions.definition import Definition
+from metadata.topics.topic import Topic
+from tierlog.api.subscriptions import (
+    Acknowledge,
+    Delivered,
+    Detach,
+    Receive,
+    Received,
+    Reject,
+)
+from tierlog.names import check_name
+from tierlog.records.batch import NO_TIMESTAMP
+
+CONSUMER = SUBSCRIPTION + "/consumers/{consumer}"
+_INLINE_MESSAGES_MAX = 1000
+
+
+async def attach_consumer(call: Call) -> None:
+    await call.broker.subscriptions.attach(*await _consumer_of(call))
+
+
+async def detach_consumer(call: Call) -> None:
+    failed = call.query(Detach).failed
+    await call.broker.subscriptions.detach(*await _consumer_of(call), failed)
+
+
+async def heartbeat(call: Call) -> None:
+    await call.broker.subscriptions.receiver(*await _consumer_of(call)).heartbeat()
+
+
+async def receive_messages(call: Call) -> Received:
+    wanted = await call.body(Receive)
+    receiver = call.broker.subscriptions.receiver(*await _consumer_of(call))
+    await call.reading.room()
+    deliveries = await receiver.receive(
+        wanted.epoch, wanted.limit, wanted.wait_ms / 1000, lambda: call.request.transport is None
+    )
+    return Received(await as_messages(call, deliveries))
+
+
+async def ack_messages(call: Call) -> None:
+    wanted, (topic, definition, _) = await call.body(Acknowledge), await _consumer_of(call)
+    await call.broker.subscriptions.ack(topic, definition, wanted.ids, wanted.cumulative)
+
+
+async def nack_messages(call: Call) -> None:
+    wanted = await call.body(Reject)
+    await call.broker.subscriptions.nack(*await _consumer_of(call), wanted.ids, wanted.delay_ms)
+
+
+async def as_messages(call: Call, deliveries: Sequence[Delivery]) -> list[Delivered]:
+    if len(deliveries) <= _INLINE_MESSAGES_MAX:
+        return _messages(deliveries)
+    return await call.broker.runtime.blocking(_messages, deliveries)
+
+
+def _messages(deliveries: Sequence[Delivery]) -> list[Delivered]:
+    return [
+        Delivered(
+            id=message_id(each),
+            delivery_count=each.count,
+            partition=each.partition,
+            offset=each.offset,
+            timestamp_ms=None if each.timestamp == NO_TIMESTAMP else each.timestamp,
+            key=data_field(each.key),
+            value=data_field(each.value),
+            headers=headers_field(each.headers),
+        )
+        for each in deliveries
+    ]
+
+
+async def _consumer_of(call: Call) -> tuple[Topic, Definition, str]:
+    check_name(call.path("consumer"), "consumer")
+    return *await subscription_of(call), call.path("consumer")
+
+
+ROUTES = [
+    Route("PUT", CONSUMER, attach_consumer, "Attach a consumer", needs=Needs.CONSUME),
+    Route(
+        "DELETE",
+        CONSUMER,
+        detach_consumer,
+        "Detach a consumer, and free what it holds",
+        query=Detach,
+        needs=Needs.CONSUME,
+    ),
+    Route(
+        "POST",
+        CONSUMER + "/heartbeat",
+        heartbeat,
+        "Show that a consumer is alive",
+        needs=Needs.CONSUME,
+    ),
+    Route(
+        "POST",
+        CONSUMER + "/receive",
+        receive_messages,
+        "Get messages",
+        Received,
+        Receive,
+        needs=Needs.CONSUME,
+    ),
+    Route(
+        "POST",
+        CONSUMER + "/ack",
+        ack_messages,
+        "Acknowledge messages",
+        body=Acknowledge,
+        needs=Needs.CONSUME,
+    ),
+    Route(
+        "POST",
+        CONSUMER + "/nack",
+        nack_messages,
+        "Give messages back",
+        body=Reject,
+        needs=Needs.CONSUME,
+    ),
+]

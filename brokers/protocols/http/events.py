@@ -1,0 +1,264 @@
+"""Routes for one key's events: an append that depends on the key's version, and its history."""
+
+import asyncio
+import re
+from typing import Annotated
+from urllib.parse import unquote_to_bytes
+
+import msgspec
+from aiohttp import web
+from msgspec import Meta
+
+from brokers.access.needs import Needs
+from brokers.log.keyed import Condition, History, Verdict
+from brokers.memory.pool import NoRoom
+from brokers.ownership.routing import is_refusal, partition_of
+from brokers.protocols.http import idempotency
+from brokers.protocols.http.consume import stored_record
+from brokers.protocols.http.errors import PreconditionRequired
+from brokers.protocols.http.produce import check_batch
+from brokers.protocols.http.record_json import to_json
+from brokers.protocols.http.replies import Reply
+from brokers.protocols.http.route import JSON, TOPIC, Call, Route
+from metadata.topics.topic import Topic
+from tierlog.api.events import (
+    NO_EVENTS,
+    AppendEvents,
+    AppendMany,
+    AppendOutcome,
+    AppendOutcomes,
+    EventPage,
+    EventsAppended,
+    KeyAppend,
+    NewEvent,
+    VersionConflict,
+)
+from tierlog.api.messages import RECORDS_PER_REQUEST_MAX, Failure, Problem, Request, from_data
+from tierlog.errors import Invalid, OutcomeUnknown, TierlogError
+from tierlog.records.batch import Batch
+from tierlog.records.plain import Record, encode_batch, record_bytes
+
+SHARED_SECONDS_MAX = 1
+"""How long one append may hold up the reply to the others of its request."""
+_VERSION_TAG = re.compile(r'"(-1|0|[1-9][0-9]{0,17})"')
+_INLINE_BYTES_MAX, _INLINE_RECORDS_MAX = 16 << 10, 100
+"""For less, the way to a thread and back would cost more than the work."""
+
+
+class KeyQuery(Request, frozen=True, kw_only=True):
+    key: Annotated[str, Meta(description="Any bytes, percent-encoded")]
+
+
+class HistoryQuery(KeyQuery, frozen=True, kw_only=True):
+    from_version: Annotated[int, Meta(ge=NO_EVENTS, le=2**63 - 1)] = 0
+    latest: bool = False
+    limit: Annotated[int, Meta(ge=1, le=RECORDS_PER_REQUEST_MAX)] = 1000
+
+
+async def append_events(call: Call) -> Reply:
+    call.query(KeyQuery)
+    key, expected = _key(call), _expected_version(call)
+    request, topic = await call.body(AppendEvents), await call.topic()
+    number = partition_of(topic, key)
+    over_quota = await _over_quota(call)
+    stored, version = await _append(call, topic, key, expected, request.events, over_quota)
+    if stored:
+        return _reply(version, EventsAppended(number, version))
+    return _reply(version, Failure(_conflict(expected, version)), 412)
+
+
+async def append_many(call: Call) -> AppendOutcomes:
+    appends, topic = (await call.body(AppendMany)).appends, await call.topic()
+    by_key = {from_data(each.key) or b"": each for each in appends}
+    if len(by_key) < len(appends):
+        raise Invalid("a request has one append for each key at most")
+    if sum(len(each.events) for each in appends) > RECORDS_PER_REQUEST_MAX:
+        raise Invalid(f"a request has {RECORDS_PER_REQUEST_MAX} events at most")
+    over_quota = await _over_quota(call)
+    tasks = [
+        asyncio.create_task(_outcome(call, topic, *each, over_quota)) for each in by_key.items()
+    ]
+    try:
+        await asyncio.wait(tasks, timeout=SHARED_SECONDS_MAX)
+        late = Problem(OutcomeUnknown.code, "it takes longer than the others may wait: repeat it")
+        outcomes = [t.result() if t.done() else AppendOutcome(error=late) for t in tasks]
+        if over_quota and all(o.error and o.error.code == over_quota.code for o in outcomes):
+            raise over_quota
+        return AppendOutcomes(outcomes)
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+async def read_history(call: Call) -> Reply | web.Response:
+    broker, query, key = call.broker, call.query(HistoryQuery), _key(call)
+    topic = await call.topic()
+    number = partition_of(topic, key)
+    await call.reading.room()
+    found = await broker.logs.history(topic, key, query.from_version, query.limit, query.latest)
+    if not call.reading.try_grow(size_bytes := sum(map(record_bytes, found.records))):
+        raise NoRoom("this tenant's readers have their share of it")
+    known = _VERSION_TAG.findall(call.request.headers.get("If-None-Match", ""))
+    if not found.more and str(found.version) in known:
+        return web.Response(status=304, headers=_headers(found.version))
+    if size_bytes <= _INLINE_BYTES_MAX and len(found.records) <= _INLINE_RECORDS_MAX:
+        return _reply(found.version, _page(found, topic, number))
+    return _reply(found.version, await broker.runtime.blocking(_page, found, topic, number))
+
+
+async def _over_quota(call: Call) -> TierlogError | None:
+    """The refusal for those of the request's appends that are not stored already."""
+    try:
+        await call.admit_write()
+    except TierlogError as error:
+        if idempotency.HEADER in call.request.headers and is_refusal(error):
+            return error
+        raise
+    return None
+
+
+async def _outcome(
+    call: Call, topic: Topic, key: bytes, append: KeyAppend, over_quota: TierlogError | None
+) -> AppendOutcome:
+    try:
+        stored, version = await _append(
+            call, topic, key, append.expected_version, append.events, over_quota
+        )
+    except TierlogError as error:
+        return AppendOutcome(error=Problem(error.code, str(error)))
+    if stored:
+        return AppendOutcome(version=version)
+    return AppendOutcome(error=_conflict(append.expected_version, version))
+
+
+async def _append(
+    call: Call,
+    topic: Topic,
+    key: bytes,
+    expected: int,
+    events: list[NewEvent],
+    over_quota: TierlogError | None,
+) -> Verdict:
+    broker, number = call.broker, partition_of(topic, key)
+    content, now_ms = msgspec.msgpack.encode([key, expected, events]), broker.runtime.clock.now_ms()
+    given_id = idempotency.request_id(call, content)
+    if len(content) + len(key) * len(events) <= _INLINE_BYTES_MAX:
+        batch = _encode(key, events, now_ms)
+    else:
+        # The body has the key once, and the batch has it in every record.
+        await call.memory.grow(2 * len(key) * len(events), finishing=True)
+        async with call.memory.turn:
+            batch = await broker.runtime.blocking(_encode, key, events, now_ms)
+
+    async def admit() -> None:
+        if over_quota:
+            raise over_quota
+        await check_batch(call, topic, batch)
+
+    if stored := await idempotency.first_tries(call, topic, {number: batch}, given_id, admit):
+        return Verdict(True, stored[number] + len(events) - 1)
+    # Without an idempotency key, only the broker's own retries are the same request.
+    request_id = given_id or broker.runtime.random.randbytes(idempotency.ID_BYTES)
+    condition = Condition(key, expected, request_id, events[-1].value is None)
+    return await broker.logs.append_if(topic, number, condition, batch)
+
+
+def _key(call: Call) -> bytes:
+    """From the query as it was sent: aiohttp would replace the bytes that are not UTF-8."""
+    pairs = (part.partition("=") for part in call.request.raw_path.partition("?")[2].split("&"))
+    given = [text for name, _, text in pairs if name == "key"]
+    if len(given) != 1:
+        raise Invalid("bad query: give `key` once")
+    return unquote_to_bytes(given[0].replace("+", " ").encode(errors="surrogateescape"))
+
+
+def _expected_version(call: Call) -> int:
+    headers = call.request.headers
+    match, none_match = headers.getall("If-Match", []), headers.getall("If-None-Match", [])
+    if len(match) == 1 and not none_match and (tag := _VERSION_TAG.fullmatch(match[0])):
+        return int(tag[1])
+    if none_match == ["*"] and not match:
+        return NO_EVENTS
+    raise (Invalid if match or none_match else PreconditionRequired)(
+        'send either If-Match with one version in quotes, as in If-Match: "41", '
+        "or If-None-Match: * for a key with no events"
+    )
+
+
+def _encode(key: bytes, events: list[NewEvent], now_ms: int) -> Batch:
+    return encode_batch(
+        Record(
+            key,
+            from_data(event.value),
+            [(header.key, from_data(header.value)) for header in event.headers],
+            now_ms if event.timestamp_ms is None else event.timestamp_ms,
+        )
+        for event in events
+    )
+
+
+def _page(found: History, topic: Topic, number: int) -> EventPage:
+    records = [stored_record(record, number) for record in found.records]
+    return EventPage(records=records, version=found.version, more=found.more, topic_id=topic.id)
+
+
+def _conflict(expected: int, version: int) -> Problem:
+    message = f"the key {_state(version)}, and the append expects that it {_state(expected)}"
+    return Problem(VersionConflict.code, message, version)
+
+
+def _state(version: int) -> str:
+    return "has no events" if version == NO_EVENTS else f"is at version {version}"
+
+
+def _reply(version: int, body: msgspec.Struct, status: int = 200) -> Reply:
+    return Reply(to_json(body), JSON, status, _headers(version))
+
+
+def _headers(version: int) -> dict[str, str]:
+    """A cache on the way would keep what has been erased."""
+    return {"ETag": f'"{version}"', "Cache-Control": "no-store"}
+
+
+ROUTES = [
+    Route(
+        "POST",
+        TOPIC + "/events",
+        append_events,
+        "Append events to a key that is still at a version. The reply's ETag is the new version",
+        EventsAppended,
+        AppendEvents,
+        KeyQuery,
+        headers={
+            "If-Match": "The version that the key must be at, in quotes",
+            "If-None-Match": "* if the key must have no events",
+            **idempotency.DESCRIBED,
+        },
+        statuses={
+            412: "The key is at another version, which ETag and `current_version` give",
+            428: "Neither If-Match nor If-None-Match was sent",
+        },
+        needs=Needs.PRODUCE,
+    ),
+    Route(
+        "POST",
+        TOPIC + "/appends",
+        append_many,
+        "Make several appends, each to another key and with an outcome of its own",
+        AppendOutcomes,
+        AppendMany,
+        headers=idempotency.DESCRIBED,
+        needs=Needs.PRODUCE,
+    ),
+    Route(
+        "GET",
+        TOPIC + "/events",
+        read_history,
+        "Read a key's committed records, from both tiers. The reply's ETag is its `version`",
+        EventPage,
+        query=HistoryQuery,
+        headers={"If-None-Match": "A version that the caller has read up to, in quotes"},
+        statuses={304: "The key is still at that version"},
+        needs=Needs.CONSUME,
+    ),
+]

@@ -1,0 +1,153 @@
+"""What a route is, and what its handler gets."""
+
+import re
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import msgspec
+from aiohttp import web
+
+from brokers.access.caller import Caller
+from brokers.access.needs import Needs
+from brokers.broker import Broker
+from brokers.protocols.http.bodies import BODY_BYTES_MAX, read_body, reserve_for_json
+from brokers.protocols.http.errors import UnsupportedMediaType
+from metadata.topics.topic import Topic, UnknownTopic, load_topic
+from tierlog.client.wire import TOPIC_ID
+from tierlog.errors import Invalid
+from tierlog.names import DEFAULT_NAMESPACE, check_name, check_namespace
+
+T = TypeVar("T")
+
+JSON = "application/json"
+TOPIC = "/v1/topics/{topic}"
+PARTITION = TOPIC + "/partitions/{partition}"
+
+
+class Call:
+    """One request. What it takes from the broker's memory budget goes back on `release`."""
+
+    body_bytes_max = BODY_BYTES_MAX
+
+    def __init__(self, broker: Broker, request: web.Request) -> None:
+        self.broker = broker
+        self.request = request
+        self.caller = broker.access.stranger
+        self.needs = Needs.CLUSTER_ADMIN
+        self.namespace = DEFAULT_NAMESPACE
+        self.target = "/".join(request.match_info.values()) or request.query.get("name", "")
+        self.detail = ""
+        """With `target`, what the audit log says of an admin action."""
+        self.memory = broker.budget.for_request("")
+        """For the body, and what is made of it."""
+        self.reading = broker.budget.for_read("")
+        """For what is read, and the reply."""
+        self._body_bytes = 0
+
+    def begin(self, caller: Caller, needs: Needs) -> None:
+        caller.require(Needs.SIGN_IN)
+        self.caller, self.needs, path = caller, needs, self.request.match_info
+        if "tenant" in path and "namespace" in path:
+            self.namespace = f"{path['tenant']}/{path['namespace']}"
+        else:
+            self.namespace = self.request.query.get("namespace", caller.namespace)
+        check_namespace(self.namespace)
+        budget, payer = self.broker.budget, caller.payer(self.namespace)
+        self.memory, self.reading = budget.for_request(payer), budget.for_read(payer)
+
+    def confirm(self) -> None:
+        """Raise unless the caller has the route's grant now. What lasts must ask again."""
+        self.caller.require(self.needs, self.namespace, self.request.match_info.get("topic"))
+
+    def may(self, topic: str) -> bool:
+        return self.caller.may(self.needs, self.namespace, topic)
+
+    async def admit_write(self) -> None:
+        """Hold the body, which has been read, to the namespace's quotas."""
+        await self.broker.tenants.admit_write(self.namespace, self._body_bytes)
+
+    def path(self, name: str) -> str:
+        return self.request.match_info[name]
+
+    @property
+    def topic_name(self) -> str:
+        check_name(self.path("topic"))
+        return self.path("topic")
+
+    async def topic(self) -> Topic:
+        """With the id that the request names, if it names one."""
+        topic = await self.broker.topics.find(self.namespace, self.topic_name)
+        wanted = self.request.headers.get(TOPIC_ID) or self.request.query.get("topic_id")
+        if wanted and wanted != topic.id:
+            # From the store: this broker's copy may not know of the new topic yet.
+            topic = (await load_topic(self.broker.store, self.namespace, topic.name)).topic
+            if wanted != topic.id:
+                raise UnknownTopic(f"topic {topic.name!r} was deleted and made anew meanwhile")
+        return topic
+
+    async def partition(self) -> tuple[Topic, int]:
+        topic, text = await self.topic(), self.path("partition")
+        if not re.fullmatch(r"[0-9]{1,9}", text):
+            raise UnknownTopic(f"topic {topic.name!r} has no partition {text[:20]!r}")
+        return topic, topic.partition(int(text)).number
+
+    def query(self, kind: type[T]) -> T:
+        given = {name: text for name, text in self.request.query.items() if name != "namespace"}
+        try:
+            return msgspec.convert(given, kind, strict=False)
+        except (msgspec.ValidationError, UnicodeError) as error:
+            raise Invalid(f"bad query: {error}") from None
+
+    async def body(self, kind: type[T]) -> T:
+        """No body at all counts as `{}`."""
+        if self.request.body_exists and self.request.content_type != JSON:
+            raise UnsupportedMediaType(f"send the body with the header Content-Type: {JSON}")
+        try:
+            return msgspec.json.decode(await self.json_text() or b"{}", type=kind)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise Invalid(f"bad body: {error}") from None
+
+    async def json_text(self) -> bytearray | bytes:
+        """The body, with room to decode it."""
+        await reserve_for_json(body := await self.raw_body(), self.memory)
+        return body
+
+    async def raw_body(self) -> bytearray | bytes:
+        blocking = self.broker.runtime.blocking
+        body = await read_body(self.request, self.memory, blocking, self.body_bytes_max)
+        self._body_bytes = len(body)
+        # The sender chooses when its body arrives, and may have lost its grant by then.
+        self.confirm()
+        return body
+
+    def hang_up(self) -> None:
+        if transport := self.request.transport:
+            transport.abort()
+
+    def release(self) -> None:
+        self.memory.release()
+        self.reading.release()
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """`reply` and `body` are each a type that goes as JSON, a media type, or None for nothing.
+
+    The handler returns that type, bytes, None, or a response of its own.
+    """
+
+    method: str
+    path: str
+    handler: Callable[[Call], Awaitable[Any]]
+    summary: str
+    reply: Any = None
+    body: Any = None
+    query: type[msgspec.Struct] | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """The request headers that it heeds, with what each means."""
+    statuses: Mapping[int, str] = field(default_factory=dict)
+    """Those that need a word of their own. From 400 up they carry an error."""
+    frames: tuple[Any, Any] | None = None
+    """For a WebSocket: the types of what the client sends, and of what the broker sends."""
+    needs: Needs = field(kw_only=True)

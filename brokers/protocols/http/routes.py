@@ -1,0 +1,69 @@
+"""Every route of the API."""
+
+import functools
+
+import msgspec
+
+from brokers.access.needs import Needs
+from brokers.protocols.console import routes as console
+from brokers.protocols.http import (
+    arrival,
+    arrow,
+    audit,
+    cluster,
+    consume,
+    consumer_socket,
+    consumers,
+    deleted_topics,
+    erasures,
+    events,
+    groups,
+    probes,
+    produce,
+    stream,
+    subscriptions,
+    tenants,
+    topics,
+    users,
+)
+from brokers.protocols.http.openapi import openapi_document
+from brokers.protocols.http.route import JSON, Call, Route
+from brokers.protocols.registry import topic_routes
+
+ROUTES = [
+    *cluster.ROUTES,
+    *users.ROUTES,
+    *tenants.ROUTES,
+    *audit.ROUTES,
+    *topics.ROUTES,
+    *deleted_topics.ROUTES,
+    *groups.ROUTES,
+    *produce.ROUTES,
+    *consume.ROUTES,
+    *stream.ROUTES,
+    *events.ROUTES,
+    *erasures.ROUTES,
+    *subscriptions.ROUTES,
+    *consumers.ROUTES,
+    *consumer_socket.ROUTES,
+    *arrow.ROUTES,
+    *arrival.ROUTES,
+    *topic_routes.ROUTES,
+]
+
+
+async def describe_api(_: Call) -> bytes:
+    return _document()
+
+
+@functools.cache
+def _document() -> bytes:
+    return msgspec.json.encode(openapi_document(ROUTES))
+
+
+PAGES = [
+    Route("GET", "/v1/openapi.json", describe_api, "Describe the API", JSON, needs=Needs.NOTHING),
+    *probes.PAGES,
+    *console.PAGES,
+]
+"""Served like the API, and no part of its description."""

@@ -1,0 +1,131 @@
+"""Routes that create, show, move and delete subscriptions."""
+
+from collections import Counter
+
+from msgspec.structs import asdict
+
+from brokers.access.needs import Needs
+from brokers.protocols.http.route import TOPIC, Call, Route
+from brokers.subscriptions.calls import Standing
+from cursor.subscriptions.definition import Definition
+from metadata.topics.topic import Topic
+from tierlog.api.messages import Position
+from tierlog.api.subscriptions import (
+    ConsumerState,
+    CursorState,
+    SeekTo,
+    Sought,
+    Subscribe,
+    SubscriptionDetail,
+    SubscriptionList,
+    SubscriptionSummary,
+)
+from tierlog.errors import Invalid, TierlogError
+
+SUBSCRIPTION = TOPIC + "/subscriptions/{subscription}"
+
+
+async def subscription_of(call: Call) -> tuple[Topic, Definition]:
+    topic = await call.topic()
+    return topic, await call.broker.subscriptions.definitions.find(topic, call.path("subscription"))
+
+
+async def list_subscriptions(call: Call) -> SubscriptionList:
+    definitions = await call.broker.subscriptions.definitions.current((await call.topic()).id)
+    return SubscriptionList([_summary(definition) for definition in definitions])
+
+
+async def put_subscription(call: Call) -> SubscriptionSummary:
+    wanted, topic = await call.body(Subscribe), await call.topic()
+    name = call.path("subscription")
+    return _summary(await call.broker.subscriptions.ensure(topic, name, wanted, call.caller))
+
+
+async def describe_subscription(call: Call) -> SubscriptionDetail:
+    topic, definition = await subscription_of(call)
+    standings = await call.broker.subscriptions.describe(topic, definition)
+    reached = [each for each in standings if isinstance(each, Standing)]
+    held: Counter[str] = Counter()
+    for standing in reached:
+        held.update(standing.held)
+    return SubscriptionDetail(
+        **asdict(_summary(definition)),
+        backlog=sum(standing.backlog for standing in reached),
+        unacknowledged=held.total(),
+        consumers=[ConsumerState(name=name, unacknowledged=held[name]) for name in sorted(held)],
+        partitions=[_cursor_state(*each) for each in enumerate(standings)],
+    )
+
+
+async def seek_subscription(call: Call) -> Sought:
+    to, (topic, definition) = await call.body(SeekTo), await subscription_of(call)
+    if (to.offset is not None) + (to.time_ms is not None) + to.end != 1:
+        raise Invalid("give one of `offset`, `time_ms` and `end`")
+    only = to.partition
+    numbers = range(topic.partitions) if only is None else [topic.partition(only).number]
+    offsets = await call.broker.subscriptions.seek(
+        topic, definition, numbers, to.offset, to.time_ms
+    )
+    return Sought([Position(*each) for each in zip(numbers, offsets, strict=True)])
+
+
+async def delete_subscription(call: Call) -> None:
+    await call.broker.subscriptions.delete(*await subscription_of(call))
+
+
+def _summary(definition: Definition) -> SubscriptionSummary:
+    settings = asdict(definition.settings)
+    return SubscriptionSummary(name=definition.name, created_ms=definition.created_ms, **settings)
+
+
+def _cursor_state(number: int, standing: Standing | TierlogError) -> CursorState:
+    if isinstance(standing, TierlogError):
+        return CursorState(partition=number, problem=str(standing))
+    return CursorState(
+        partition=number,
+        offset=standing.floor,
+        end_offset=standing.end_offset,
+        backlog=standing.backlog,
+        unacknowledged=sum(standing.held.values()),
+        waiting=standing.waiting,
+        problem=standing.problem,
+    )
+
+
+ROUTES = [
+    Route(
+        "GET",
+        TOPIC + "/subscriptions",
+        list_subscriptions,
+        "List subscriptions",
+        SubscriptionList,
+        needs=Needs.CONSUME,
+    ),
+    Route(
+        "PUT",
+        SUBSCRIPTION,
+        put_subscription,
+        "Create a subscription, or change its settings",
+        SubscriptionSummary,
+        Subscribe,
+        needs=Needs.CONSUME,
+    ),
+    Route(
+        "GET",
+        SUBSCRIPTION,
+        describe_subscription,
+        "Show a subscription, its backlog and its consumers",
+        SubscriptionDetail,
+        needs=Needs.CONSUME,
+    ),
+    Route("DELETE", SUBSCRIPTION, delete_subscription, "Delete a subscription", needs=Needs.ADMIN),
+    Route(
+        "POST",
+        SUBSCRIPTION + "/seek",
+        seek_subscription,
+        "Move a subscription",
+        Sought,
+        SeekTo,
+        needs=Needs.CONSUME,
+    ),
+]

@@ -1,0 +1,21 @@
+"""AlterConfigs: the settings given replace all of a topic's own."""
+
+from kafka.protocol.admin import AlterConfigsResponse
+
+from brokers.protocols.kafka.call import Call, Message
+from brokers.protocols.kafka.configs import Changes, alter, config_values
+from metadata.topics.topic import Topic
+
+_PROTECTION = "deletion.protection"
+
+
+async def handle(call: Call, request: Message) -> Message:
+    return await alter(call, request, _changes, AlterConfigsResponse)
+
+
+def _changes(configs: list[Message], topic: Topic) -> Changes:
+    resets = dict.fromkeys(name for name in topic.config if not topic.inherits(name))
+    if topic.settings.protected:
+        # A tool that has never heard of protection must not lift it by leaving it out.
+        resets.pop(_PROTECTION, None)
+    return {**resets, **config_values(configs)}

@@ -1,0 +1,105 @@
+"""What the requests about settings have in common."""
+
+from collections.abc import Callable, Mapping
+from enum import IntEnum
+from typing import NamedTuple
+
+from brokers.access.admin import settings_detail
+from brokers.protocols.kafka.call import Call, Message
+from brokers.protocols.kafka.codes import error_fields
+from brokers.protocols.kafka.each import each, failure
+from metadata.topics.settings import DEFAULTS, InvalidSetting
+from metadata.topics.topic import Topic, with_config
+from tierlog.errors import Invalid
+
+TOPIC_RESOURCE = 2
+BROKER_RESOURCE = 4
+
+Changes = Mapping[str, str | None]
+"""None resets a setting."""
+
+
+class Source(IntEnum):
+    TOPIC = 1
+    CLUSTER_DEFAULT = 3
+    """For what a topic inherits, which tools must not take for its own."""
+    BROKER_START = 4
+    DEFAULT = 5
+
+
+class Config(NamedTuple):
+    name: str
+    value: str
+    source: Source
+
+
+def topic_configs(call: Call, topic: Topic) -> list[Config]:
+    def source(name: str) -> Source:
+        if name not in topic.config:
+            return Source.DEFAULT
+        return Source.CLUSTER_DEFAULT if topic.inherits(name) else Source.TOPIC
+
+    defaults = DEFAULTS | {"min.insync.replicas": str(call.broker.config.copies // 2 + 1)}
+    values = defaults | topic.config
+    return [Config(name, value, source(name)) for name, value in sorted(values.items())]
+
+
+def config_values(configs: list[Message]) -> dict[str, str]:
+    check_distinct(configs)
+    return {config.name: value_of(config) for config in configs}
+
+
+def check_distinct(configs: list[Message]) -> None:
+    if len({config.name for config in configs}) < len(configs):
+        raise Invalid("the request names a setting more than once")
+
+
+def value_of(config: Message) -> str:
+    if config.value is None:
+        raise InvalidSetting(f"{config.name} needs a value")
+    return str(config.value)
+
+
+async def change_topic(
+    call: Call, name: str, change: Callable[[Topic], Topic], validate_only: bool, detail: str
+) -> None:
+    """`detail` tells the audit log what is asked for."""
+    deed = call.administering("alter_topic", name, dry_run=validate_only, detail=detail)
+    async with deed as namespace:
+        await call.broker.topics.update(namespace, name, change, validate_only)
+
+
+async def alter(
+    call: Call,
+    request: Message,
+    changes: Callable[[list[Message], Topic], Changes],
+    response: Message,
+) -> Message:
+    """Apply `changes` to each topic of the request, and answer with the class `response`."""
+
+    async def alter_one(resource: Message) -> None:
+        if resource.resource_type != TOPIC_RESOURCE:
+            raise Invalid("only topics can be altered: a broker takes its settings when it starts")
+        defaults = await call.broker.topics.defaults(call.sign_in.caller.namespace)
+
+        def edit(topic: Topic) -> Topic:
+            return with_config(topic, changes(resource.configs, topic), defaults)
+
+        detail = settings_detail((config.name, config.value) for config in resource.configs)
+        await change_topic(call, resource.resource_name, edit, request.validate_only, detail)
+
+    outcomes = await each(request.resources, alter_one, identity)
+    return response(
+        responses=[
+            response.AlterConfigsResourceResponse(
+                resource_type=resource.resource_type,
+                resource_name=resource.resource_name,
+                **error_fields(failure(outcome)),
+            )
+            for resource, outcome in zip(request.resources, outcomes, strict=True)
+        ]
+    )
+
+
+def identity(resource: Message) -> tuple[int, str]:
+    return resource.resource_type, resource.resource_name

@@ -1,0 +1,124 @@
+"""What the handlers for groups and transactions share: error codes, and offsets in requests."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from brokers.access.needs import Needs
+from brokers.protocols.kafka.call import Call, Message
+from brokers.protocols.kafka.codes import CODES, Code, Codes, error_code
+from brokers.transactions import errors as transactions
+from brokers.transactions.machine import Producer
+from cursor.groups import errors as groups
+from cursor.groups.changes import GroupKey, Position, Slot
+from cursor.groups.positions import check_metadata
+from metadata.topics.topic import Topic, UnknownTopic
+from tierlog.errors import Fenced, Invalid, NotOwner, OutcomeUnknown, TierlogError, Unavailable
+from tierlog.names import InvalidName
+
+COORDINATOR_CODES: Codes = {
+    **CODES,
+    # The one code that every client retries on every one of these requests.
+    **dict.fromkeys([Unavailable, NotOwner, OutcomeUnknown, Fenced], Code.NOT_COORDINATOR),
+    InvalidName: Code.UNKNOWN_TOPIC_OR_PARTITION,
+    groups.InvalidGroupId: Code.INVALID_GROUP_ID,
+    groups.UnknownGroup: Code.GROUP_ID_NOT_FOUND,
+    groups.GroupNotEmpty: Code.NON_EMPTY_GROUP,
+    groups.GroupFull: Code.GROUP_MAX_SIZE_REACHED,
+    groups.UnknownMember: Code.UNKNOWN_MEMBER_ID,
+    groups.MemberIdRequired: Code.MEMBER_ID_REQUIRED,
+    groups.FencedInstance: Code.FENCED_INSTANCE_ID,
+    groups.IllegalGeneration: Code.ILLEGAL_GENERATION,
+    groups.RebalanceInProgress: Code.REBALANCE_IN_PROGRESS,
+    groups.InconsistentProtocol: Code.INCONSISTENT_GROUP_PROTOCOL,
+    groups.InvalidSessionTimeout: Code.INVALID_SESSION_TIMEOUT,
+    groups.MetadataTooLarge: Code.OFFSET_METADATA_TOO_LARGE,
+    transactions.ProducerFenced: Code.INVALID_PRODUCER_EPOCH,
+    transactions.UnknownTransaction: Code.INVALID_PRODUCER_ID_MAPPING,
+    transactions.InvalidTransactionState: Code.INVALID_TXN_STATE,
+    transactions.InvalidTransactionTimeout: Code.INVALID_TRANSACTION_TIMEOUT,
+    transactions.TransactionEnding: Code.CONCURRENT_TRANSACTIONS,
+}
+
+
+def coordinator_code(error: TierlogError, knows_fenced: bool = False) -> int:
+    """`knows_fenced` says that the request's version has the code PRODUCER_FENCED."""
+    if knows_fenced and isinstance(error, transactions.ProducerFenced):
+        return Code.PRODUCER_FENCED
+    return error_code(error, COORDINATOR_CODES)
+
+
+def check_straggler(call: Call, producer: Producer, group: str | None = None) -> None:
+    """One who may not produce must not get a producer's connection closed."""
+    caller = call.sign_in.caller
+    if caller.may(Needs.PRODUCE, caller.namespace):
+        call.stragglers.check(call.connection_number, caller.namespace, producer, group)
+
+
+async def find_topic(call: Call, name: str) -> Topic | None:
+    try:
+        return await call.broker.topics.find(call.namespace(name), name)
+    except (UnknownTopic, InvalidName):
+        return None
+
+
+async def commit_offsets(
+    call: Call,
+    group_id: str,
+    topics: Sequence[Message],
+    commit: Callable[[GroupKey, list[Position]], Awaitable[None]],
+    topic_type: Message,
+) -> list[Message]:
+    """Commit the offsets that are valid, and return the `topics` of the response."""
+    positions: list[Position] = []
+    refused: dict[Slot, int] = {}
+    code: int = Code.NONE
+    try:
+        key = call.group(group_id)
+        for asked in topics:
+            topic = await find_topic(call, asked.name) if call.may(asked.name) else None
+            for partition in asked.partitions:
+                try:
+                    call.namespace(asked.name)
+                    positions.append(_position(call, topic, partition))
+                except Invalid as error:
+                    refused[Slot(asked.name, partition.partition_index)] = coordinator_code(error)
+        if positions:
+            await commit(key, positions)
+    except TierlogError as error:
+        code = coordinator_code(error)
+    return partition_codes(topic_type, topics, refused, code)
+
+
+def partition_codes(
+    topic_type: Message, topics: Sequence[Message], refused: dict[Slot, int], code: int
+) -> list[Message]:
+    """A response's topics, in which each partition that is not `refused` has `code`."""
+    partition_type = topic_type.fields["partitions"].data_class
+    return [
+        topic_type(
+            name=asked.name,
+            partitions=[
+                partition_type(
+                    partition_index=each.partition_index,
+                    error_code=refused.get(Slot(asked.name, each.partition_index), code),
+                )
+                for each in asked.partitions
+            ],
+        )
+        for asked in topics
+    ]
+
+
+def _position(call: Call, topic: Topic | None, partition: Message) -> Position:
+    if topic is None:
+        raise UnknownTopic("there is no such topic")
+    metadata = partition.committed_metadata or ""
+    check_metadata(metadata)
+    return Position(
+        topic.name,
+        topic.id,
+        topic.partition(partition.partition_index).number,
+        partition.committed_offset,
+        call.broker.runtime.clock.now_ms(),
+        metadata,
+        partition.committed_leader_epoch,
+    )

@@ -1,0 +1,58 @@
+"""CreateTopics."""
+
+from kafka.protocol.admin import CreateTopicsResponse
+
+from brokers.protocols.kafka.call import Call, Message
+from brokers.protocols.kafka.codes import error_fields
+from brokers.protocols.kafka.configs import config_values, topic_configs
+from brokers.protocols.kafka.each import each
+from brokers.protocols.kafka.replicas import assigned_factor, bad_assignment, check_factor
+from tierlog.errors import Invalid, TierlogError
+
+_DEFAULT = -1
+_Result = CreateTopicsResponse.CreatableTopicResult
+
+
+async def handle(call: Call, request: Message) -> Message:
+    async def create(asked: Message) -> Message:
+        config, dry_run = config_values(asked.configs), request.validate_only
+        async with call.administering("create_topic", asked.name, dry_run=dry_run) as namespace:
+            count, factor = _shape(call, asked)
+            topic = await call.broker.topics.create(
+                namespace, asked.name, count, config, dry_run, replication_factor=factor
+            )
+        return _Result(
+            name=asked.name,
+            num_partitions=count,
+            replication_factor=factor,
+            configs=[
+                _Result.CreatableTopicConfigs(name=name, value=value, config_source=source)
+                for name, value, source in topic_configs(call, topic)
+            ],
+            **error_fields(None),
+        )
+
+    outcomes = await each(request.topics, create, lambda asked: asked.name)
+    return CreateTopicsResponse(
+        topics=[
+            _Result(name=asked.name, **error_fields(outcome))
+            if isinstance(outcome, TierlogError)
+            else outcome
+            for asked, outcome in zip(request.topics, outcomes, strict=True)
+        ]
+    )
+
+
+def _shape(call: Call, asked: Message) -> tuple[int, int]:
+    """The number of partitions and the replication factor."""
+    count, factor = asked.num_partitions, asked.replication_factor
+    if not asked.assignments:
+        factor = call.broker.config.copies if factor == _DEFAULT else factor
+        check_factor(factor)
+        return call.broker.config.default_partitions if count == _DEFAULT else count, factor
+    if (count, factor) != (_DEFAULT, _DEFAULT):
+        raise Invalid("an assignment comes without a number of partitions or a replication factor")
+    numbers = sorted(place.partition_index for place in asked.assignments)
+    if numbers != list(range(len(numbers))):
+        raise bad_assignment("an assignment names each partition once, from 0 up")
+    return len(numbers), assigned_factor(call, [place.broker_ids for place in asked.assignments])

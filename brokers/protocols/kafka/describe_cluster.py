@@ -1,0 +1,37 @@
+"""DescribeCluster."""
+
+from typing import Any
+
+from kafka.protocol.admin import DescribeClusterResponse
+
+from brokers.protocols.kafka.call import Call, Message
+from brokers.protocols.kafka.codes import Code
+from tierlog.runtime.network import split_address
+
+_BROKER_ENDPOINTS = 1
+
+
+async def handle(call: Call, request: Message) -> Message:
+    if request.endpoint_type != _BROKER_ENDPOINTS:
+        return DescribeClusterResponse(
+            error_code=Code.UNSUPPORTED_ENDPOINT_TYPE, error_message="tierlog has no controllers"
+        )
+    return DescribeClusterResponse(
+        **cluster_fields(call, DescribeClusterResponse.DescribeClusterBroker)
+    )
+
+
+def cluster_fields(call: Call, describe_broker: Message) -> dict[str, Any]:
+    """This broker is listed even between two leases. librdkafka drops every broker that is left
+    out, and with none left it may never turn to its bootstrap addresses again."""
+    alive = (call.broker.membership.record, *call.broker.nodes.brokers.values())
+    nodes = {node.id: node for node in alive}
+    return {
+        "cluster_id": call.broker.cluster_id,
+        # Any broker takes admin requests, and this one is known to be alive.
+        "controller_id": call.broker.id,
+        "brokers": [
+            describe_broker(node.id, *split_address(node.kafka_address), node.zone or None)
+            for _, node in sorted(nodes.items())
+        ],
+    }

@@ -1,0 +1,1 @@
+"""The schema registry, and the check of values against it."""

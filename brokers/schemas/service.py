@@ -1,0 +1,114 @@
+"""A broker's schemas: the registry, and the check for topics that refuse unfit records."""
+
+import asyncio
+from dataclasses import dataclass
+
+from brokers.memory.decoding import inspect
+from brokers.memory.pool import Reservation
+from brokers.schemas.registrar import Registrar
+from metadata.store import Store
+from metadata.topics.columns import CACHED_TOPICS_MAX, NoSchema, TopicSchemas
+from metadata.topics.topic import Topic
+from tierlog.errors import Unavailable
+from tierlog.records.batch import Batch
+from tierlog.records.kernel.json_text import count_values
+from tierlog.records.plain import iterate_records
+from tierlog.runtime import Runtime
+from tierlog.schemas.errors import Misfit, RecordDoesNotFit, excerpt
+from tierlog.schemas.json_schema.schema import JsonSchema
+from tierlog.schemas.records import RecordConverter
+from tierlog.schemas.topic import TopicSchema
+
+TRUSTED_SECONDS = 1.0
+"""How long a schema accepts records before the broker looks for a newer one."""
+OUTAGE_TRUSTED_SECONDS = 30.0
+"""The same after a look has failed, so that producers seldom wait for a store that is down."""
+CHECKS_MAX = 2
+"""At once. The other threads are for disks."""
+VALUES_MAX = 2_000_000
+"""In one record of JSON."""
+
+
+@dataclass(slots=True)
+class _Check:
+    schema: TopicSchema
+    converter: RecordConverter
+    trusted_until: float
+
+
+class Schemas:
+    def __init__(self, runtime: Runtime, store: Store) -> None:
+        self.topics = TopicSchemas(store, runtime.blocking)
+        self.registries = self.topics.registries
+        self.registrar = Registrar(runtime, self.registries)
+        self._runtime = runtime
+        self._checks: dict[str, _Check] = {}
+        self._threads = asyncio.Semaphore(CHECKS_MAX)
+
+    async def check(self, topic: Topic, batch: Batch, memory: Reservation | None = None) -> None:
+        """Raise RecordDoesNotFit for the first record that breaks the topic's schema.
+
+        A compressed batch inflates into `memory`.
+        """
+        known = self._checks.get(topic.id)
+        if known and self._runtime.clock.monotonic() >= known.trusted_until:
+            try:
+                known = await self._refresh(topic)
+            except Unavailable:
+                known.trusted_until = self._runtime.clock.monotonic() + OUTAGE_TRUSTED_SECONDS
+        problem = await self._first_problem(known, batch, memory) if known else None
+        if known is None or problem:
+            # The producer may have registered its schema a moment ago, through another broker.
+            fresh = await self._refresh(topic)
+            problem = problem if fresh is known else await self._first_problem(fresh, batch, memory)
+        if problem:
+            raise RecordDoesNotFit(f"topic {topic.name!r} refuses {problem}")
+
+    async def _first_problem(
+        self, check: _Check, batch: Batch, memory: Reservation | None
+    ) -> str | None:
+        if memory and batch.header.codec:
+            return await inspect(
+                self._runtime.blocking, memory, _first_problem, check.converter, batch
+            )
+        async with self._threads:
+            return await self._runtime.blocking(_first_problem, check.converter, batch)
+
+    async def _refresh(self, topic: Topic) -> _Check:
+        schema = (await self.topics.resolve(topic)).schema
+        if schema is None:
+            raise RecordDoesNotFit(f"value.schema.validation is on, and {NoSchema.of(topic)}")
+        check = self._checks.get(topic.id)
+        if check is None or check.schema.version != schema.version:
+            check = _Check(schema, await self._runtime.blocking(RecordConverter, schema, True), 0)
+        check.trusted_until = self._runtime.clock.monotonic() + TRUSTED_SECONDS
+        self._checks.pop(topic.id, None)
+        self._checks[topic.id] = check
+        if len(self._checks) > CACHED_TOPICS_MAX:
+            del self._checks[next(iter(self._checks))]
+        return check
+
+
+def _check_values(converter: RecordConverter, value: bytes) -> None:
+    """JSON is parsed whole, into some 30 times its size, before anything else can refuse it."""
+    if len(value) > VALUES_MAX:
+        schema_id, start = converter.identify(value)
+        is_json = isinstance(converter.schema(schema_id), JsonSchema)
+        if is_json and count_values(memoryview(value)[start:]) > VALUES_MAX:
+            raise Misfit(f"it has more than {VALUES_MAX} JSON values")
+
+
+def _first_problem(converter: RecordConverter, batch: Batch) -> str | None:
+    for index, record in enumerate(iterate_records(batch.data)):
+        try:
+            if record.value is not None:
+                _check_values(converter, record.value)
+                converter.convert(record.value)
+        except Misfit as misfit:
+            return f"record {index} of the batch: {misfit}"
+        except MemoryError:
+            raise Unavailable("the broker has no memory left to check a record") from None
+        except Exception as error:
+            # Whatever a library makes of a strange value, it must not stop the broker.
+            return f"record {index} of the batch: {excerpt(ascii(error))}"
+    return None

@@ -1,0 +1,1 @@
+"""Internal logs, in which coordinators and subscriptions keep their state."""

@@ -1,0 +1,167 @@
+"""An owner's part in transactions: none begins without its coordinator, and none is left open.
+
+A marker that arrives may be a late copy, or come from a deposed coordinator, and the producer may
+be in its next transaction by now. So a marker only prompts the owner to ask:
+
+1. Note which transaction the producer has open.
+2. Ask the current coordinator for its verdict.
+3. Write the marker if that same transaction is still open.
+"""
+
+import asyncio
+from collections import deque
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from brokers.log.errors import StaleProducerEpoch
+from brokers.log.partition import Appended, Partition
+from brokers.transactions.calls import VERIFY, Calls, Claim
+from brokers.transactions.errors import ProducerFenced
+from brokers.transactions.machine import Producer, Target
+from brokers.transactions.participants import Open, Participant, PartitionParticipant
+from metadata.topics.coordinator_logs import TRANSACTION_LOGS, log_of_producer
+from tierlog.errors import Invalid, TierlogError, Unavailable
+from tierlog.names import PartitionId
+from tierlog.records.batch import Batch
+from tierlog.records.entry import Decision
+from tierlog.runtime.tasks import Tasks
+
+HELD_BATCHES_MAX = 256
+"""For one producer and partition, while the first is being verified."""
+
+
+class _Held(NamedTuple):
+    partition: Partition
+    batch: Batch
+    outcome: asyncio.Future[Appended]
+
+
+@dataclass(eq=False, slots=True)
+class _Check:
+    overtaken: bool = False
+
+
+class Markers:
+    def __init__(self, calls: Calls, tasks: Tasks) -> None:
+        self._calls = calls
+        self._tasks = tasks
+        self._held: dict[tuple[PartitionId, int], deque[_Held]] = {}
+        self._checks: dict[tuple[Target, int], list[_Check]] = {}
+
+    def append(self, partition: Partition, batch: Batch) -> asyncio.Future[Appended]:
+        """Append a transactional batch. A producer's batches keep the order of the calls."""
+        producer = _producer_of(batch)
+        key = (partition.id, producer.id)
+        if key not in self._held:
+            if partition.in_transaction(*producer):
+                return partition.append(batch)
+            self._held[key] = deque()
+            self._tasks.spawn(self._release(key))
+        if len(self._held[key]) >= HELD_BATCHES_MAX:
+            raise Unavailable("too many batches wait for their transaction's coordinator")
+        held = _Held(partition, batch, asyncio.get_running_loop().create_future())
+        self._held[key].append(held)
+        return held.outcome
+
+    async def admit(self, participant: Participant, producer: Producer) -> None:
+        """Returns when the producer may write. The caller must do so before it next suspends."""
+        if (found := _find(participant, producer.id)) and found.producer == producer:
+            return
+        key = (participant.target, producer.id)
+        self._checks.setdefault(key, []).append(check := _Check())
+        try:
+            claim = Claim(producer, participant.target)
+            await self._calls.ask_owner(_coordinator(producer), VERIFY, claim)
+        finally:
+            self._checks[key].remove(check)
+            if not self._checks[key]:
+                del self._checks[key]
+        # A marker that passes the answer on its way here would leave the write open forever.
+        # Only the producer may try again: it may have given this request up, and a second check
+        # could let it into the producer's next transaction.
+        if check.overtaken:
+            raise Unavailable("a transaction of this producer ended while its write was checked")
+
+    async def end(self, participant: Participant, producer: Producer, commit: bool) -> None:
+        """Returns once nothing of the transaction that the marker was sent for can be open."""
+        if found := _find(participant, producer.id):
+            if await self.resolve(participant, found):
+                return
+            if _find(participant, producer.id):
+                raise Unavailable("the producer has another transaction open")
+        await self._mark(participant, producer, commit)
+
+    async def resolve(self, participant: Participant, found: Open) -> bool:
+        """Returns whether it wrote the marker."""
+        claim = Claim(found.producer, participant.target)
+        verdict, decision = await self._calls.ask_verdict(_coordinator(found.producer), claim)
+        if verdict is None or _find(participant, found.producer.id) != found:
+            return False
+        producer = Producer(found.producer.id, verdict.epoch)
+        await self._mark(participant, producer, verdict.commit, decision)
+        return True
+
+    async def _mark(
+        self,
+        participant: Participant,
+        producer: Producer,
+        commit: bool,
+        decision: Decision | None = None,
+    ) -> None:
+        for check in self._checks.get((participant.target, producer.id), ()):
+            check.overtaken = True
+        await participant.mark(producer, commit, decision)
+
+    async def _release(self, key: tuple[PartitionId, int]) -> None:
+        queue = self._held[key]
+        while queue:
+            partition, batch, outcome = queue[0]
+            try:
+                await self._admit_batch(partition, batch)
+                partition.append(batch).add_done_callback(partial(_pass_on, outcome))
+                queue.popleft()
+            except Invalid as error:
+                _fail(queue.popleft().outcome, error)
+            except TierlogError as error:
+                # The batches behind it would only arrive out of sequence.
+                while queue:
+                    _fail(queue.popleft().outcome, error)
+        del self._held[key]
+
+    async def _admit_batch(self, partition: Partition, batch: Batch) -> None:
+        try:
+            await self.admit(PartitionParticipant(partition), _producer_of(batch))
+        except ProducerFenced as error:
+            raise StaleProducerEpoch(str(error)) from error
+        except Invalid:
+            raise
+        except TierlogError as error:
+            raise Unavailable(f"the transaction could not be verified: {error}") from error
+
+
+def _producer_of(batch: Batch) -> Producer:
+    return Producer(batch.header.producer_id, batch.header.producer_epoch)
+
+
+def _coordinator(producer: Producer) -> PartitionId:
+    return TRANSACTION_LOGS.partition(log_of_producer(producer.id))
+
+
+def _find(participant: Participant, producer_id: int) -> Open | None:
+    opened = participant.open_transactions()
+    return next((each for each in opened if each.producer.id == producer_id), None)
+
+
+def _pass_on(outcome: asyncio.Future[Appended], appended: asyncio.Future[Appended]) -> None:
+    if appended.cancelled():
+        outcome.cancel()
+    elif error := appended.exception():
+        _fail(outcome, error)
+    elif not outcome.done():
+        outcome.set_result(appended.result())
+
+
+def _fail(outcome: asyncio.Future[Appended], error: BaseException) -> None:
+    if not outcome.done():
+        outcome.set_exception(error)

@@ -1,0 +1,1 @@
+"""Consumer groups: who is in one, and which positions it has committed."""

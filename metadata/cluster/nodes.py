@@ -1,0 +1,121 @@
+"""The servers of a cluster. Each live one keeps a key under its lease."""
+
+import hashlib
+from collections.abc import Callable, Iterable, Mapping
+from typing import Literal, TypeVar
+
+import msgspec
+
+from metadata.store import Put, Store, Unchanged
+from metadata.store.watch_cache import Mirror, stored
+from tierlog import formats
+from tierlog.errors import Unavailable
+from tierlog.runtime.tasks import Tasks, gather
+
+BROKERS = "brokers/"
+BOOKIES = "bookies/"
+LIVE_BOOKIES = "live-bookies/"
+OFFLOADERS = "offloaders/"
+_ATTEMPTS_MAX = 8
+
+Candidate = TypeVar("Candidate", int, str)
+
+
+class Node(formats.Stored, frozen=True, kw_only=True):
+    reads_format: int | msgspec.UnsetType = msgspec.UNSET
+    """The newest that its release reads; unset for format 1. Only the node itself writes this
+    record, so the field needs no new format, and old servers go on seeing the node."""
+
+
+class BrokerNode(Node, frozen=True, kw_only=True):
+    id: int
+    zone: str = ""
+    rpc_address: str
+    kafka_address: str
+    http_url: str
+    draining: bool = False
+    problem: str = ""
+
+
+class BookieRecord(formats.Stored, frozen=True, kw_only=True):
+    """Outlives the bookie: only the operator may say that its data is gone."""
+
+    id: str
+    address: str
+    zone: str = ""
+    state: Literal["active", "draining", "lost"] = "active"
+
+
+class BookieNode(Node, frozen=True, kw_only=True):
+    id: str
+    address: str
+    zone: str = ""
+    boot: int
+    used_bytes: int
+    free_bytes: int
+    read_only: bool = False
+    damaged_through: int = 0
+    """Segments of this boot and earlier ones may have lost entries here."""
+    problem: str = ""
+
+
+class OffloaderNode(Node, frozen=True, kw_only=True):
+    id: str
+    problem: str = ""
+
+
+class Nodes:
+    """A view of all the servers. The dictionaries are keyed by id, as text."""
+
+    def __init__(self, store: Store) -> None:
+        self.broker_mirror = Mirror(store, BROKERS, stored(BrokerNode))
+        self.bookie_mirror = Mirror(store, BOOKIES, stored(BookieRecord))
+        self.live_bookie_mirror = Mirror(store, LIVE_BOOKIES, stored(BookieNode))
+        self.offloader_mirror = Mirror(store, OFFLOADERS, stored(OffloaderNode))
+        self.brokers = self.broker_mirror.values
+        self.bookies = self.bookie_mirror.values
+        self.live_bookies = self.live_bookie_mirror.values
+        self.offloaders = self.offloader_mirror.values
+        self._mirrors = (
+            self.broker_mirror,
+            self.bookie_mirror,
+            self.live_bookie_mirror,
+            self.offloader_mirror,
+        )
+
+    async def start(self, tasks: Tasks) -> None:
+        await gather(mirror.start(tasks) for mirror in self._mirrors)
+
+    async def load(self) -> None:
+        """Look once, without following changes."""
+        await gather(mirror.load() for mirror in self._mirrors)
+
+    def live_by_role(self) -> dict[str, Mapping[str, BrokerNode | BookieNode | OffloaderNode]]:
+        return {"broker": self.brokers, "bookie": self.live_bookies, "offloader": self.offloaders}
+
+    def bookie_state(self, bookie: str) -> str:
+        record = self.bookies.get(bookie)
+        return record.state if record else "active"
+
+
+async def update_bookie(
+    store: Store, bookie: str, change: Callable[[BookieRecord | None], BookieRecord]
+) -> None:
+    key = BOOKIES + bookie
+    for _ in range(_ATTEMPTS_MAX):
+        item = await store.get(key)
+        old = stored(BookieRecord)(item) if item else None
+        new = change(old)
+        unchanged = Unchanged(key, item.revision if item else 0)
+        if new == old or await store.transact([unchanged], [Put(key, formats.encode(new))]):
+            return
+    raise Unavailable(f"the record of bookie {bookie} keeps changing")
+
+
+def choose(key: str, candidates: Iterable[Candidate]) -> Candidate | None:
+    """Rendezvous hashing: when a candidate comes or goes, only its share of the keys moves."""
+    return max(candidates, key=lambda candidate: stable_hash(f"{key} {candidate}"), default=None)
+
+
+def stable_hash(text: str) -> int:
+    return int.from_bytes(hashlib.blake2b(text.encode(), digest_size=8).digest())

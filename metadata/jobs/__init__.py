@@ -1,0 +1,1 @@
+"""Records of work that brokers ask of the offloaders."""

@@ -1,0 +1,1 @@
+"""Records about tenants, namespaces, users, grants and the audit log."""

@@ -1,0 +1,1 @@
+"""Records about topics: their settings, partitions, schemas and subscriptions."""

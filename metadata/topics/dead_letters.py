@@ -1,0 +1,24 @@
+"""Which topics hold a topic's dead letters. It stays known when their subscription is gone."""
+
+from metadata.store import Put, Store, scan
+from metadata.topics.topic import Topic
+from tierlog import formats
+
+DEAD_LETTERS = "dead-letters/"
+ORIGIN_HEADER = "dead-letter-topic"
+
+
+def holders_prefix(source: Topic) -> str:
+    return f"{DEAD_LETTERS}{source.id}/"
+
+
+async def note_holder(store: Store, source: Topic, holder: Topic) -> None:
+    key = holders_prefix(source) + holder.id
+    await store.transact([], [Put(key, formats.encode(formats.Stored()))])
+
+
+async def load_holder_ids(store: Store, source: Topic) -> list[str]:
+    prefix = holders_prefix(source)
+    return [
+        item.key.removeprefix(prefix) async for page in scan(store, prefix) for item in page.items
+    ]

@@ -1,0 +1,231 @@
+"""Topics: their records, and the transactions that create, change and delete them."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, NamedTuple
+
+from msgspec import UNSET, UnsetType
+from msgspec.structs import replace
+
+from metadata.store import Delete, Item, Put, Store, Unchanged
+from metadata.topics.settings import (
+    MESSAGE_BYTES_MAX,
+    InvalidSetting,
+    TopicSettings,
+    parse_settings,
+)
+from tierlog import formats
+from tierlog.errors import AlreadyExists, Invalid, NotFound, OutcomeUnknown, Unavailable
+from tierlog.names import PartitionId, check_name, check_namespace
+
+TOPICS = "topics/"
+DELETED = "deleted/"
+PARTITIONS_MAX = 10_000
+_INTERNAL = "internal-"
+_ATTEMPTS_MAX = 8
+
+
+class UnknownTopic(NotFound):
+    code = "unknown_topic"
+
+    @classmethod
+    def named(cls, name: str) -> "UnknownTopic":
+        return cls(f"there is no topic {name!r}")
+
+
+class InvalidPartitions(Invalid):
+    code = "invalid_partitions"
+
+
+class Protected(Invalid):
+    code = "protected"
+
+
+class Growth(NamedTuple):
+    partitions_before: int
+    at_ms: int
+
+
+class Topic(formats.Stored, frozen=True, kw_only=True, gc=False):
+    id: str
+    namespace: str
+    name: str
+    partitions: int
+    config: dict[str, str]
+    """Only the settings that were given."""
+    created_ms: int
+    producer_floor: int = 0
+    """Producers with a lower id may have written to an earlier life of this name, so their
+    sequence numbers need not start at 0."""
+    growth: Annotated[tuple[Growth, ...], formats.Since(2)] = ()
+    """The last times that it got partitions. A write's retry must go where its first try went."""
+    former_names: Annotated[tuple[str, ...], formats.Since(2)] = ()
+    """Under which it was deleted, and which the bucket must stop listing it under."""
+    # The next two only change what is shown. An older server may drop them, so they need no format.
+    replication_factor: int | UnsetType = UNSET
+    """As a Kafka client gave it. It has no effect on the number of copies."""
+    inherited: tuple[str, ...] | UnsetType = UNSET
+    """The names in `config` whose values were the namespace's or the tenant's defaults."""
+
+    def inherits(self, name: str) -> bool:
+        return name in (self.inherited or ())
+
+    @property
+    def settings(self) -> TopicSettings:
+        return parse_settings(self.config)
+
+    def partition(self, number: int) -> PartitionId:
+        if not 0 <= number < self.partitions:
+            raise UnknownTopic(f"topic {self.name!r} has no partition {number}")
+        return PartitionId(self.id, number)
+
+    def partition_ids(self) -> list[PartitionId]:
+        return [PartitionId(self.id, number) for number in range(self.partitions)]
+
+
+class DeletedTopic(formats.Stored, frozen=True, kw_only=True):
+    """Kept until the grace period has passed and the topic's data is gone."""
+
+    topic: Topic
+    deleted_ms: int
+    purging: bool = False
+    """Set before any data is removed. From then on the topic cannot be brought back."""
+
+
+class LoadedTopic(NamedTuple):
+    topic: Topic
+    revision: int
+
+
+def internal_topic(name: str, partitions: int) -> Topic:
+    """Logs of the brokers' own state. They are in no catalog, and never become Parquet."""
+    return Topic(
+        id=_INTERNAL + name,
+        namespace="tierlog/internal",
+        name=name,
+        partitions=partitions,
+        config={"max.message.bytes": str(MESSAGE_BYTES_MAX)},
+        created_ms=0,
+    )
+
+
+def is_internal(partition: PartitionId) -> bool:
+    return partition.topic_id.startswith(_INTERNAL)
+
+
+def internal_topic_of(partition: PartitionId) -> Topic:
+    """Enough of the topic to own this partition of it."""
+    return internal_topic(partition.topic_id.removeprefix(_INTERNAL), partition.number + 1)
+
+
+def topic_key(namespace: str, name: str) -> str:
+    return f"{TOPICS}{namespace}/{name}"
+
+
+def deleted_prefix(namespace: str, name: str) -> str:
+    return f"{DELETED}{namespace}/{name}/"
+
+
+def deleted_key(topic: Topic) -> str:
+    return deleted_prefix(topic.namespace, topic.name) + topic.id
+
+
+def decode_topic(item: Item) -> Topic:
+    return formats.decode(item.value, Topic, item.key)
+
+
+def check_topic(topic: Topic) -> None:
+    check_namespace(topic.namespace)
+    check_name(topic.name)
+    if not 1 <= topic.partitions <= PARTITIONS_MAX:
+        raise InvalidPartitions(
+            f"a topic has 1 to {PARTITIONS_MAX} partitions, not {topic.partitions}"
+        )
+    parse_settings(topic.config)
+
+
+async def load_topic(store: Store, namespace: str, name: str) -> LoadedTopic:
+    check_name(name)
+    item = await store.get(topic_key(namespace, name))
+    if item is None:
+        raise UnknownTopic.named(name)
+    return LoadedTopic(decode_topic(item), item.revision)
+
+
+async def create_topic(store: Store, topic: Topic) -> LoadedTopic:
+    check_topic(topic)
+    key = topic_key(topic.namespace, topic.name)
+    revision = await store.transact([Unchanged(key, 0)], [Put(key, formats.encode(topic))])
+    if revision is None:
+        raise AlreadyExists(f"topic {topic.name!r} already exists")
+    return LoadedTopic(topic, revision)
+
+
+async def update_topic(
+    store: Store, namespace: str, name: str, change: Callable[[Topic], Topic]
+) -> LoadedTopic:
+    key = topic_key(namespace, name)
+    for _ in range(_ATTEMPTS_MAX):
+        old = await load_topic(store, namespace, name)
+        new = change(old.topic)
+        check_change(old.topic, new)
+        put = Put(key, formats.encode(new))
+        if revision := await store.transact([Unchanged(key, old.revision)], [put]):
+            return LoadedTopic(new, revision)
+    raise Unavailable(f"topic {name!r} keeps changing; try again")
+
+
+def with_config(
+    topic: Topic, changes: Mapping[str, str | None], defaults: Mapping[str, str] | None = None
+) -> Topic:
+    """None takes a setting back to its value in `defaults`, or else to the built-in one."""
+    config, inherited = dict(topic.config), set(topic.inherited or ()) - changes.keys()
+    for name, text in changes.items():
+        if text is not None:
+            config[name] = text
+        elif defaults and name in defaults:
+            config[name] = defaults[name]
+            inherited.add(name)
+        else:
+            config.pop(name, None)
+    return replace(topic, config=config, inherited=tuple(sorted(inherited)) or UNSET)
+
+
+def check_change(old: Topic, new: Topic) -> None:
+    check_topic(new)
+    if new.partitions < old.partitions:
+        raise InvalidPartitions(f"topic {old.name!r} cannot lose partitions")
+    if new.settings.indexes_keys != old.settings.indexes_keys:
+        raise InvalidSetting("key.index is set when a topic is created, and cannot be changed")
+    if new.partitions > old.partitions and old.settings.indexes_keys:
+        raise InvalidPartitions(
+            f"topic {old.name!r} has key.index=true, and more partitions would split its keys"
+        )
+    if new.settings.keeps_less_than(old.settings):
+        check_unprotected(old, "given a shorter retention")
+
+
+def check_unprotected(topic: Topic, action: str) -> None:
+    if topic.settings.protected:
+        raise Protected(
+            f"topic {topic.name!r} is protected and cannot be {action}: "
+            "set deletion.protection=false first"
+        )
+
+
+async def delete_topic(store: Store, namespace: str, name: str, now_ms: int) -> LoadedTopic:
+    """Free the name. The data stays until the offloader purges it."""
+    key = topic_key(namespace, name)
+    for _ in range(_ATTEMPTS_MAX):
+        topic, revision = await load_topic(store, namespace, name)
+        check_unprotected(topic, "deleted")
+        deleted = Put(
+            deleted_key(topic), formats.encode(DeletedTopic(topic=topic, deleted_ms=now_ms))
+        )
+        try:
+            if done := await store.transact([Unchanged(key, revision)], [Delete(key), deleted]):
+                return LoadedTopic(topic, done)
+        except OutcomeUnknown:
+            if item := await store.get(deleted.key):
+                return LoadedTopic(topic, item.revision)
+            raise
+    raise Unavailable(f"topic {name!r} keeps changing; try again")

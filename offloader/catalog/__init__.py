@@ -1,0 +1,1 @@
+"""What the bucket says about itself: topic names, progress, and the store's stamp."""

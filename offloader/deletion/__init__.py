@@ -1,0 +1,1 @@
+"""Retention, the sweep, and purging deleted topics and namespaces."""

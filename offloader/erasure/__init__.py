@@ -1,0 +1,1 @@
+"""Erasing a key from the bucket, the bookies and the brokers."""

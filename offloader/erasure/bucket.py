@@ -1,0 +1,156 @@
+"""Taking keys out of a partition's part of the bucket. Every step may be repeated.
+
+1. Read each key from its last record, and rewrite the files that hold it, oldest first. Whatever
+   removes rows goes oldest first, so once that record is gone, the key's earlier ones are too.
+2. Raise the sweep counter, forgetting the replaced files at once, and abort all uploads. An upload
+   that begins later sees the raise before it sends a byte (see `upload`).
+3. Sweep, and destroy the versions that a versioned bucket keeps of deleted objects.
+"""
+
+import contextlib
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec.structs import replace
+
+from metadata.jobs.erasures import Erasure
+from metadata.topics.dead_letters import ORIGIN_HEADER
+from metadata.topics.topic import Topic
+from offloader.context import Context
+from offloader.deletion.retention import trim
+from offloader.deletion.sweep import sweep
+from offloader.files import keys
+from offloader.files.editor import Editor, editing, fetch_own
+from offloader.files.rewrite import rewrite, scan
+from tierlog.cold.claim import check_claim
+from tierlog.cold.key_index import find_groups, read_checked
+from tierlog.cold.layout import MANIFEST_NAME, ColdPartition
+from tierlog.cold.manifest import ColdFile
+
+
+async def erase_rows(
+    context: Context, topic: Topic, number: int, erasures: Sequence[Erasure]
+) -> None:
+    """Erase the key of each one's last record, up to there. All must be offloaded."""
+    partition = topic.partition(number)
+    async with context.rewriting.hold(partition), editing(context, topic, number) as editor:
+        # Rows before the partition's start count as gone, and so may have no job that names them.
+        await trim(editor)
+        await remove_keys(editor, erasures)
+        async with context.offloading.hold(partition):
+            await editor.commit(lambda old: replace(old, sweeps=old.sweeps + 1, replaced=()))
+            for upload in await context.objects.list_uploads(editor.partition.prefix):
+                await context.objects.abort_upload(upload)
+            await sweep(context, editor.partition, topic, erases=True)
+
+
+async def remove_keys(editor: Editor, erasures: Sequence[Erasure]) -> None:
+    """Those without origins go first: the others may take the records that name their keys."""
+    for origins in sorted({each.origins for each in erasures}):
+        doomed = await read_keys(editor, [e.last_offset for e in erasures if e.origins == origins])
+        for file in editor.manifest.files:
+            if await _may_hold(editor, file, doomed):
+                rest = await rewrite(editor, [file], partial(_without, doomed, origins))
+                await editor.replace_files([file], rest)
+
+
+async def count_rows(
+    context: Context, topic: Topic, number: int, erasures: Sequence[Erasure]
+) -> list[int]:
+    """How many each would remove now."""
+    counts, blocking = Counter[tuple[tuple[str, ...], int]](), context.runtime.blocking
+    partition = topic.partition(number)
+    async with context.rewriting.hold(partition), editing(context, topic, number) as editor:
+        await trim(editor)
+        for origins in sorted({each.origins for each in erasures}):
+            offsets = [each.last_offset for each in erasures if each.origins == origins]
+            named = await _read_records(editor, offsets)
+            columns = ("key", "offset", "headers") if origins else ("key", "offset")
+            for file in editor.manifest.files:
+                if await _may_hold(editor, file, named):
+                    async for rows in scan(editor, file, columns):
+                        for offset, count in await blocking(_count, named, origins, rows):
+                            counts[origins, offset] += count
+    return [counts[each.origins, each.last_offset] for each in erasures]
+
+
+async def destroy_deleted(context: Context, partition: ColdPartition) -> None:
+    """Spares a file that the manifest names: somebody deleted it by mistake, and may want it."""
+    if versions := await context.objects.list_deleted(partition.prefix):
+        await check_claim(context.objects, context.cluster_id)
+        found = await fetch_own(context, partition)
+        names = [MANIFEST_NAME, *(file.name for file in (found.document.files if found else ()))]
+        needed = set(map(partition.file_key, names))
+        await context.objects.destroy([each for each in versions if each.key not in needed])
+
+
+async def read_keys(editor: Editor, offsets: Sequence[int]) -> pa.Table:
+    """The keys that are still at these offsets, each with its highest."""
+    named = await _read_records(editor, offsets)
+    return await editor.context.runtime.blocking(keys.latest_offsets, [named])
+
+
+async def _read_records(editor: Editor, offsets: Sequence[int]) -> pa.Table:
+    blocking, manifest = editor.context.runtime.blocking, editor.manifest
+    wanted, parts, read_offset = pa.array(offsets, pa.int64()), [keys.NO_KEYS], 0
+    for offset in sorted(offsets):
+        if offset >= read_offset and (index := manifest.seek(offset)) < len(manifest.files):
+            groups = scan(editor, manifest.files[index], ("key", "offset"), offset)
+            async with contextlib.aclosing(groups):
+                rows = await anext(groups)
+            parts.append(await blocking(_at, wanted, rows))
+            read_offset = rows["offset"][-1].as_py() + 1
+    return pa.concat_tables(part.cast(keys.NO_KEYS.schema) for part in parts).drop_null()
+
+
+async def _may_hold(editor: Editor, file: ColdFile, doomed: pa.Table) -> bool:
+    """By the file's key index, which comes in one request however many the keys are."""
+    wanted = doomed["key"].filter(pc.greater_equal(doomed["offset"], file.first_offset))
+    if not wanted or (index := file.key_index) is None:
+        return bool(wanted)
+    start = file.size_bytes - file.footer_bytes - index.size_bytes
+    span = (start, index.size_bytes, index.crc32c)
+    data = await read_checked(editor.context.objects, editor.partition, file, *span)
+
+    async def read(position: int, size_bytes: int, crc32c: int) -> bytes:
+        return data[position - start : position - start + size_bytes]
+
+    for key in wanted.to_pylist():
+        if await find_groups(read, file, key):
+            return True
+    return False
+
+
+def _at(offsets: pa.Array, rows: pa.Table) -> pa.Table:
+    return rows.filter(pc.is_in(rows["offset"], value_set=offsets)).select(["key", "offset"])
+
+
+def _without(doomed: pa.Table, origins: tuple[str, ...], rows: pa.Table) -> pa.Table:
+    found = pc.index_in(rows["key"], value_set=doomed["key"], skip_nulls=True)
+    stays = pc.greater(rows["offset"], doomed["offset"].take(found)).fill_null(True)
+    return rows.filter(pc.or_(stays, pc.invert(_came_from(origins, rows))) if origins else stays)
+
+
+def _count(named: pa.Table, origins: tuple[str, ...], rows: pa.Table) -> list[tuple[int, int]]:
+    """The offset of each named record, and how many rows have its key up to there."""
+    if origins:
+        rows = rows.filter(_came_from(origins, rows))
+    rows = rows.select(["key", "offset"]).cast(keys.NO_KEYS.schema)
+    last = named.rename_columns(["key", "last"])
+    pairs = rows.join(last, "key", join_type="inner", use_threads=False)
+    counts = pairs["last"].filter(pc.less_equal(pairs["offset"], pairs["last"])).value_counts()
+    return [(each["values"], each["counts"]) for each in counts.to_pylist()]
+
+
+def _came_from(origins: tuple[str, ...], rows: pa.Table) -> pa.ChunkedArray:
+    headers = pc.list_flatten(rows["headers"])
+    wanted = pa.array([name.encode() for name in origins])
+    names_one = pc.and_(
+        pc.equal(pc.struct_field(headers, "key"), ORIGIN_HEADER),
+        pc.is_in(pc.struct_field(headers, "value"), value_set=wanted),
+    )
+    letters = pc.list_parent_indices(rows["headers"]).filter(names_one)
+    return pc.is_in(rows["offset"], value_set=rows["offset"].take(letters))

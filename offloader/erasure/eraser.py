@@ -1,0 +1,195 @@
+"""Seeing erasures through: first the bucket, then every bookie and broker.
+
+All of a partition's erasures share each step, so a thousand keys cost one rewrite of a file.
+"""
+
+import contextlib
+from collections.abc import Awaitable, Sequence
+from typing import TypeVar
+
+from bookies import protocol
+from bookies.client.pool import BookiePool
+from metadata.cluster.nodes import BrokerNode, Nodes
+from metadata.jobs import erasures
+from metadata.jobs.erasure_copies import update_copies
+from metadata.jobs.erasures import MARKS, Erasure, Mark, Notice, Pending, decode_mark
+from metadata.store import Delete, Put, Unchanged
+from metadata.topics.topic import Topic
+from offloader.agenda import NOW
+from offloader.context import Context, Superseded
+from offloader.erasure.bucket import count_rows, destroy_deleted, erase_rows
+from offloader.files.offload_schedule import Mover
+from offloader.view import View
+from tierlog import formats
+from tierlog.cold.layout import ColdPartition
+from tierlog.errors import TierlogError, Unavailable
+from tierlog.names import PartitionId
+from tierlog.runtime.rpc_client import RpcClient
+from tierlog.runtime.tasks import gather, outcomes
+
+T = TypeVar("T")
+KEPT_MS = erasures.KEPT_DAYS * 86_400_000
+_WAIT_MS = 500
+_PROBLEM_CHARS_MAX = 300
+
+
+class Eraser:
+    def __init__(
+        self, context: Context, view: View, mover: Mover, pool: BookiePool, rpc: RpcClient
+    ) -> None:
+        self._context = context
+        self._store = context.store
+        self._view = view
+        self._mover = mover
+        self._pool = pool
+        self._rpc = rpc
+
+    async def visit(self, partition: PartitionId) -> int | None:
+        """Trouble at one stage does not hold up the erasures at the other."""
+        due_ms, failure = None, None
+        await self._update_copies(partition)
+        for stage, step in (("bucket", self._clean_bucket), ("servers", self._clean_servers)):
+            pending = await erasures.load_pending(self._store, partition)
+            if jobs := [job for job in pending if job.erasure.stage == stage]:
+                try:
+                    due_ms = await step(partition, jobs) or due_ms
+                except TierlogError as error:
+                    failure = error
+                    await self._report(jobs, str(error))
+        if failure:
+            raise failure
+        await self._update_copies(partition)
+        return due_ms
+
+    async def _update_copies(self, partition: PartitionId) -> None:
+        """They matter only to a restore, so a bucket that is down must not hold up the servers."""
+        with contextlib.suppress(TierlogError):
+            await update_copies(self._store, self._context.objects, partition)
+
+    async def expire(self, key: str) -> int | None:
+        """Drop an ended erasure or a mark once it has been kept long enough."""
+        now_ms, item = self._context.now_ms(), await self._store.get(key)
+        if item is None:
+            return None
+        is_mark = key.startswith(MARKS)
+        due_ms = expiry_ms(
+            decode_mark(item)[0] if is_mark else formats.decode(item.value, Erasure, key)
+        )
+        if due_ms > now_ms:
+            return due_ms
+        if is_mark:
+            partition = PartitionId.parse(key.removeprefix(MARKS))
+            if await erasures.load_pending(self._store, partition):
+                return now_ms + KEPT_MS
+        await self._store.transact([Unchanged(key, item.revision)], [Delete(key)])
+        return None
+
+    async def _clean_bucket(self, partition: PartitionId, jobs: Sequence[Pending]) -> int | None:
+        context, view = self._context, self._view
+        await view.reach(max(job.revision for job in jobs))
+        waiting: Sequence[Pending] = ()
+        if topic := view.topic(partition.topic_id):
+            offloaded = await self._offload(partition, max(job.erasure.end_offset for job in jobs))
+            waiting = [job for job in jobs if job.erasure.end_offset > offloaded]
+            jobs = [job for job in jobs if job.erasure.end_offset <= offloaded]
+        elif partition.topic_id in view.deleted:
+            raise Unavailable("the topic is being purged")
+        elif view.partition(partition):
+            raise Unavailable("the topic's record cannot be read")
+        if jobs:
+            end_offset = max(job.erasure.end_offset for job in jobs)
+            if topic and end_offset:
+                await self._mover.evict(topic, partition, end_offset)
+                jobs = await self._counted(topic, partition, jobs)
+                await erase_rows(context, topic, partition.number, [job.erasure for job in jobs])
+            await destroy_deleted(context, ColdPartition(jobs[0].erasure.namespace, *partition))
+            revision = await self._mark(partition, end_offset)
+            await erasures.update_pending(
+                self._store, jobs, stage="servers", mark_revision=revision, problem=""
+            )
+        if not waiting:
+            return None
+        await self._report(waiting, "a transaction on the partition is still open")
+        brokers, notice = self._pool.nodes.brokers.values(), Notice(partition)
+        await outcomes(
+            self._rpc.call(b.rpc_address, erasures.SEAL_DECIDED, notice) for b in brokers
+        )
+        return context.now_ms() + _WAIT_MS
+
+    async def _counted(
+        self, topic: Topic, partition: PartitionId, jobs: Sequence[Pending]
+    ) -> Sequence[Pending]:
+        """Before the first rewrite, since a job that is repeated would find fewer rows."""
+        new = [job for job in jobs if job.erasure.records is None and job.erasure.last_offset >= 0]
+        if not new or self._context.format.current < 2:
+            return jobs
+        counts = await count_rows(self._context, topic, partition.number, [j.erasure for j in new])
+        await erasures.save_counts(self._store, new, counts)
+        ids = {job.id for job in jobs}
+        pending = await erasures.load_pending(self._store, partition)
+        same = [job for job in pending if job.id in ids and job.erasure.stage == "bucket"]
+        if len(same) < len(jobs):
+            raise Superseded("another server has changed an erasure")
+        return same
+
+    async def _offload(self, partition: PartitionId, end_offset: int) -> int:
+        """As far towards it as open transactions allow. Returns how far that is."""
+        more = True
+        while more and self._mover.end_offset(partition) < end_offset:
+            more = await self._mover.visit(partition) == NOW
+        return self._mover.end_offset(partition)
+
+    async def _mark(self, partition: PartitionId, end_offset: int) -> int:
+        key = f"{MARKS}{partition}"
+        if old := await self._store.get(key):
+            end_offset = max(end_offset, decode_mark(old)[0].end_offset)
+        mark = Mark(end_offset=end_offset, marked_ms=self._context.latest_ms())
+        unchanged = Unchanged(key, old.revision if old else 0)
+        if revision := await self._store.transact([unchanged], [Put(key, formats.encode(mark))]):
+            return revision
+        raise Superseded("another offloader has marked the partition")
+
+    async def _clean_servers(self, partition: PartitionId, jobs: Sequence[Pending]) -> int | None:
+        """Any bookie may once have held the partition. A server that joins later reads the mark."""
+        nodes = Nodes(self._store)
+        await nodes.load()
+        revision = min(job.erasure.mark_revision for job in jobs)
+        bookies = [bookie for bookie in nodes.bookies.values() if bookie.state != "lost"]
+        clean_revision = min(
+            await gather(self._scrub(bookie.id, revision, nodes) for bookie in bookies),
+            default=revision,
+        )
+        done = [job for job in jobs if job.erasure.mark_revision <= clean_revision]
+        notice = Notice(partition, max(job.erasure.mark_revision for job in done))
+        await gather(self._forget(broker, notice) for broker in nodes.brokers.values())
+        now_ms = self._context.latest_ms()
+        await erasures.update_pending(self._store, done, stage="done", problem="", ended_ms=now_ms)
+        return self._context.now_ms() if len(done) < len(jobs) else None
+
+    async def _scrub(self, bookie: str, revision: int, nodes: Nodes) -> int:
+        if bookie not in nodes.live_bookies:
+            raise Unavailable(
+                f"bookie {bookie} is down and may hold a copy: start it, or destroy its disk and "
+                "run `tierlog node declare-lost`"
+            )
+        call = self._pool.call(protocol.SCRUB, protocol.Scrub(bookie, revision))
+        return await _from(f"bookie {bookie}", call)
+
+    async def _forget(self, broker: BrokerNode, notice: Notice) -> None:
+        call = self._rpc.call(broker.rpc_address, erasures.FORGET, notice)
+        await _from(f"broker {broker.id}", call)
+
+    async def _report(self, jobs: Sequence[Pending], problem: str) -> None:
+        with contextlib.suppress(TierlogError):
+            await erasures.update_pending(self._store, jobs, problem=problem[:_PROBLEM_CHARS_MAX])
+
+
+def expiry_ms(record: Erasure | Mark) -> int:
+    return (record.marked_ms if isinstance(record, Mark) else record.ended_ms or 0) + KEPT_MS
+
+
+async def _from(server: str, call: Awaitable[T]) -> T:
+    try:
+        return await call
+    except TierlogError as error:
+        raise Unavailable(f"waiting for {server}: {error}") from error

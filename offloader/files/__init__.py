@@ -1,0 +1,1 @@
+"""Writing a partition's files: offload, merging, compaction and typed columns."""

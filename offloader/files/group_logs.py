@@ -1,0 +1,34 @@
+"""Copying the consumer groups' logs to the bucket. They never become Parquet."""
+
+from bookies.client.pool import BookiePool
+from bookies.client.reader import written_part
+from metadata.topics.partitions import load_partition
+from offloader.context import Context, Superseded
+from offloader.files.offload import read_segment
+from tierlog.cold.claim import check_claim
+from tierlog.cold.documents import encode_document
+from tierlog.cold.log_copy import LogCopy, log_copy_key
+from tierlog.names import PartitionId
+
+
+async def copy_log(context: Context, pool: BookiePool, partition: PartitionId) -> int:
+    """Replace the copy by the log as it is now. Returns the end of its sealed segments."""
+    objects, key = context.objects, log_copy_key(partition)
+    await check_claim(objects, context.cluster_id)
+    # The bucket is read before the log, so that an older copy cannot replace a newer one.
+    old = await objects.get(key)
+    as_of_ms = context.now_ms()
+    record = (await load_partition(context.store, partition)).record
+    segments = list(record.sealed_segments)
+    if record.open_segment:
+        segments.append(await written_part(pool, partition, record.open_segment))
+    batches: list[memoryview] = []
+    for segment in segments:
+        async for entries in read_segment(context, pool, partition, segment, record.start_offset):
+            batches += [entry.batches for entry in entries]
+    if batches:
+        copy = LogCopy(as_of_ms=as_of_ms, batches=b"".join(batches))
+        data = await context.runtime.blocking(encode_document, copy)
+        if not await objects.put_if(key, data, old.version if old else None):
+            raise Superseded(f"{objects.url_of(key)} changed under the copy")
+    return record.next_offset

@@ -1,0 +1,1 @@
+"""Each topic's files as an Iceberg table."""

@@ -1,7 +1,0 @@
-"""Building a new cluster from the bucket, and from whichever bookies have survived."""
-
-from offloader.restore.partitions import OFFSET_GAP
-from offloader.restore.plan import PRODUCER_ID_GAP
-from offloader.restore.restorer import Restored, Restorer
-
-__all__ = ["OFFSET_GAP", "PRODUCER_ID_GAP", "Restored", "Restorer"]

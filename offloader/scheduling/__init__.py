@@ -1,0 +1,1 @@
+"""Deciding which work is due, and when."""

@@ -1,0 +1,182 @@
+"""The JSON bodies of the HTTP routes for subscriptions, and the frames of their WebSocket."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from tierlog.api.messages import (
+    RECORDS_PER_REQUEST_MAX,
+    Int32,
+    Int64,
+    Position,
+    Problem,
+    Request,
+    StoredRecord,
+)
+from tierlog.client.wire import topic_path
+from tierlog.names import check_name
+
+RECEIVE_WAIT_MS_MAX = 30_000
+_YEAR_MS = 365 * 86_400_000
+
+SubscriptionType = Literal["exclusive", "failover", "shared", "key_shared"]
+Span = Annotated[int, Meta(ge=0, le=_YEAR_MS)]
+Count = Annotated[int, Meta(ge=1, le=RECORDS_PER_REQUEST_MAX)]
+Ids = Annotated[list[str], Meta(min_length=1, max_length=RECORDS_PER_REQUEST_MAX)]
+_Text = Annotated[str, Meta(max_length=255)]
+
+
+def subscription_path(topic: str, name: str) -> str:
+    check_name(name, "subscription")
+    return f"{topic_path(topic)}/subscriptions/{name}"
+
+
+class Subscribe(Request, frozen=True, kw_only=True):
+    """What is left out stays as it is, or takes its default in a new subscription."""
+
+    start: Literal["earliest", "latest"] = "latest"
+    type: SubscriptionType | Literal["key-shared"] | None = None
+    routing_keys: Annotated[tuple[_Text, ...], Meta(max_length=32)] | None = None
+    headers: Annotated[dict[_Text, _Text | None], Meta(max_length=32)] | None = None
+    match: Literal["all", "any"] | None = None
+    ack_on_delivery: bool | None = None
+    ack_timeout_ms: Annotated[int, Meta(ge=100, le=_YEAR_MS)] | None = None
+    consumer_timeout_ms: Annotated[int, Meta(ge=2000, le=86_400_000)] | None = None
+    backoff_ms: Span | None = None
+    backoff_max_ms: Span | None = None
+    max_deliveries: Int32 | None = None
+    dead_letter_topic: str | None = None
+
+
+class SubscriptionSummary(Struct, frozen=True, kw_only=True):
+    name: str
+    created_ms: int
+    type: SubscriptionType
+    routing_keys: tuple[str, ...]
+    headers: dict[str, str | None]
+    match: Literal["all", "any"]
+    ack_on_delivery: bool
+    ack_timeout_ms: int
+    consumer_timeout_ms: int
+    backoff_ms: int
+    backoff_max_ms: int
+    max_deliveries: int
+    dead_letter_topic: str
+
+
+class SubscriptionList(Struct, frozen=True):
+    subscriptions: list[SubscriptionSummary]
+
+
+class CursorState(Struct, frozen=True, kw_only=True):
+    """All before `offset` is acknowledged. A partition out of reach has nulls."""
+
+    partition: int
+    offset: int | None = None
+    end_offset: int | None = None
+    backlog: int | None = None
+    unacknowledged: int | None = None
+    waiting: int | None = None
+    problem: str = ""
+
+
+class ConsumerState(Struct, frozen=True, kw_only=True):
+    name: str
+    unacknowledged: int
+
+
+class SubscriptionDetail(SubscriptionSummary, frozen=True, kw_only=True):
+    """The sums are over the partitions that could be reached."""
+
+    backlog: int
+    unacknowledged: int
+    consumers: list[ConsumerState]
+    partitions: list[CursorState]
+
+
+class SeekTo(Request, frozen=True, kw_only=True):
+    """To an offset, kept within each partition; to a time; or to the end. Give one of the three."""
+
+    partition: Int32 | None = None
+    offset: Int64 | None = None
+    time_ms: Int64 | None = None
+    end: bool = False
+
+
+class Sought(Struct, frozen=True):
+    positions: list[Position]
+
+
+class Detach(Request, frozen=True, kw_only=True):
+    """With `failed`, each message that the consumer holds counts a failed delivery."""
+
+    failed: bool = False
+
+
+class Receive(Request, frozen=True, kw_only=True):
+    """Start `epoch` at 1, and raise it after a request whose reply was lost, or was 504.
+
+    In epoch 0 any reply may have been lost, so a cumulative acknowledgement stays within one.
+    """
+
+    limit: Count = 1
+    wait_ms: Annotated[int, Meta(ge=0, le=RECEIVE_WAIT_MS_MAX)] = 0
+    epoch: Int32 = 0
+
+
+class Delivered(StoredRecord, frozen=True, kw_only=True):
+    id: str
+    delivery_count: int
+
+
+class Received(Struct, frozen=True):
+    messages: list[Delivered]
+
+
+class Acknowledge(Request, frozen=True, kw_only=True):
+    """`cumulative` also covers all that lies before each message in its partition."""
+
+    ids: Ids
+    cumulative: bool = False
+
+
+class Reject(Request, frozen=True, kw_only=True):
+    """`delay_ms` takes the place of the back-off."""
+
+    ids: Ids
+    delay_ms: Span | None = None
+
+
+class CreditFrame(Request, frozen=True, kw_only=True, tag="credit"):
+    """Allows this many more messages."""
+
+    count: Count
+
+
+class AckFrame(Acknowledge, frozen=True, kw_only=True, tag="ack"):
+    """`request` comes back in the answer."""
+
+    request: Int64 = 0
+
+
+class NackFrame(Reject, frozen=True, kw_only=True, tag="nack"):
+    request: Int64 = 0
+
+
+class MessagesFrame(Received, frozen=True, tag="messages"):
+    pass
+
+
+class DoneFrame(Struct, frozen=True, tag="done"):
+    request: int
+
+
+class ErrorFrame(Struct, frozen=True, tag="error"):
+    """Without `request`, the socket closes next."""
+
+    error: Problem
+    request: int | None = None
+
+
+ConsumerFrame = CreditFrame | AckFrame | NackFrame
+BrokerFrame = MessagesFrame | DoneFrame | ErrorFrame

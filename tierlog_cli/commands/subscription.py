@@ -1,0 +1,92 @@
+"""`tierlog subscription`."""
+
+import click
+
+from tierlog.api.subscriptions import (
+    SeekTo,
+    Sought,
+    SubscriptionDetail,
+    SubscriptionList,
+    subscription_path,
+)
+from tierlog.client.connection import Connection
+from tierlog.client.wire import topic_path
+from tierlog_cli.commands.consume import Start, to_option
+from tierlog_cli.options import client_options, json_option
+from tierlog_cli.output import print_json, print_table, printable
+
+
+@click.group()
+def subscription() -> None:
+    """List, show, move and delete a topic's subscriptions."""
+
+
+@subscription.command("list")
+@click.argument("topic")
+@json_option
+@client_options
+def list_subscriptions(connection: Connection, topic: str, as_json: bool) -> None:
+    """List the subscriptions of a topic."""
+    path = f"{topic_path(topic)}/subscriptions"
+    found = connection.retrying(lambda: connection.call("GET", path, SubscriptionList))
+    if as_json:
+        print_json(found.subscriptions)
+    else:
+        rows = (
+            (each.name, each.type, each.dead_letter_topic or None) for each in found.subscriptions
+        )
+        print_table(("name", "type", "dead letters"), rows)
+
+
+@subscription.command()
+@click.argument("topic")
+@click.argument("name")
+@json_option
+@client_options
+def describe(connection: Connection, topic: str, name: str, as_json: bool) -> None:
+    """Show a subscription's backlog and consumers. --json adds its settings."""
+    path = subscription_path(topic, name)
+    detail = connection.retrying(lambda: connection.call("GET", path, SubscriptionDetail))
+    if as_json:
+        print_json(detail)
+        return
+    summary = (detail.name, detail.type, detail.backlog, detail.unacknowledged)
+    print_table(("name", "type", "backlog", "unacknowledged"), [summary])
+    click.echo()
+    print_table(
+        ("partition", "offset", "end", "backlog", "unacknowledged", "waiting"),
+        (
+            (at.partition, at.offset, at.end_offset, at.backlog, at.unacknowledged, at.waiting)
+            for at in detail.partitions
+        ),
+    )
+    if detail.consumers:
+        click.echo()
+        rows = ((each.name, each.unacknowledged) for each in detail.consumers)
+        print_table(("consumer", "unacknowledged"), rows)
+    for cursor in detail.partitions:
+        if cursor.problem:
+            click.echo(f"Partition {cursor.partition}: {printable(cursor.problem)}")
+
+
+@subscription.command()
+@click.argument("topic")
+@click.argument("name")
+@to_option
+@click.option("--partition", type=click.IntRange(0), help="Only this partition.")
+@client_options
+def seek(connection: Connection, topic: str, name: str, to: Start, partition: int | None) -> None:
+    """Move a subscription. All before the new place counts as acknowledged, and nothing after."""
+    wanted = SeekTo(partition=partition, offset=to.offset, time_ms=to.time_ms, end=to == Start())
+    sought = connection.call("POST", f"{subscription_path(topic, name)}/seek", Sought, body=wanted)
+    print_table(("partition", "offset"), ((at.partition, at.offset) for at in sought.positions))
+
+
+@subscription.command()
+@click.argument("topic")
+@click.argument("name")
+@client_options
+def delete(connection: Connection, topic: str, name: str) -> None:
+    """Delete a subscription and what it has acknowledged. Its consumers get an error."""
+    connection.request("DELETE", subscription_path(topic, name))
+    click.echo(f"Deleted {name}")

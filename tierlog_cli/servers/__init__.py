@@ -1,0 +1,1 @@
+"""The commands that run servers, and the life of a server process."""
