@@ -33,13 +33,13 @@ class Append(Request, frozen=True):
     writes: list[tuple[SegmentRef, int]]
 
 
-class Verdict(IntEnum):
+class AppendOutcome(IntEnum):
     SYNCED = 0
     FENCED = 1
     REFUSED = 2
 
 
-class Claim(Request, frozen=True):
+class OwnerRequest(Request, frozen=True):
     """A segment, the boot in which it was written here, and the epoch of the owner who asks."""
 
     segment: SegmentRef
@@ -86,7 +86,7 @@ class FindTime(Range, frozen=True):
     timestamp_ms: int
 
 
-class Scrub(Request, frozen=True):
+class EraseRequest(Request, frozen=True):
     revision: int
     """Of an erasure's mark."""
 
@@ -101,11 +101,11 @@ class Holding(msgspec.Struct, frozen=True, array_like=True):
     """The offsets that can be read, in order. Damage and dropped files leave holes."""
 
 
-APPEND = Method("bookie.append", Append, list[Verdict])
+APPEND = Method("bookie.append", Append, list[AppendOutcome])
 COPY = Method("bookie.copy", About, Prefix)
 """Store the payload's entries, whatever the boot and the fence."""
-FENCE = Method("bookie.fence", Claim, Prefix)
-CONFIRM = Method("bookie.confirm", Claim, bool)
+FENCE = Method("bookie.fence", OwnerRequest, Prefix)
+CONFIRM = Method("bookie.confirm", OwnerRequest, bool)
 """Whether the owner could still append to the segment here."""
 MEASURE = Method("bookie.measure", About, Prefix)
 READ = Method("bookie.read", Read, memoryview)
@@ -113,7 +113,7 @@ READ = Method("bookie.read", Read, memoryview)
 FIND_TIME = Method("bookie.find_time", FindTime, int)
 """Where the range's first entry with a time at or after the given one starts, or else its end."""
 ABORTS = Method("bookie.aborts", Range, list[Aborted])
-SCRUB = Method("bookie.scrub", Scrub, int)
+ERASE = Method("bookie.scrub", EraseRequest, int)
 """Leave no byte from before any mark up to that one. Answers with the revision that is reached."""
 LIST_SEGMENTS = Method("bookie.list_segments", ListSegments, list[Holding])
 """The next ones by id, dropped ones too. Only a bookie that waits for a restore answers."""

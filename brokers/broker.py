@@ -17,10 +17,10 @@ from brokers.log.context import LogContext
 from brokers.log.tail import TailCache
 from brokers.memory.budget import MemoryBudget, tail_cache_bytes
 from brokers.monitoring.monitor import Monitor
-from brokers.ownership.balancer import Steward
-from brokers.ownership.cache_eraser import Forgetter
+from brokers.ownership.balancer import Balancer
+from brokers.ownership.cache_eraser import CacheEraser
 from brokers.ownership.catalog import Catalog
-from brokers.ownership.failure_detector import Vigil
+from brokers.ownership.failure_detector import FailureDetector
 from brokers.ownership.owners import OFFER, Owners
 from brokers.ownership.routing import Logs
 from brokers.ownership.store_check import StoreCheck
@@ -101,7 +101,7 @@ class Broker:
         self.audit = Audit(runtime, store)
         self.schemas = Schemas(runtime, store)
         self.subscriptions = Subscriptions(self)
-        self._steward: Steward | None = None
+        self._balancer: Balancer | None = None
         self.monitor = Monitor(self)
 
     async def start(self, kafka_address: str, http_url: str) -> None:
@@ -110,7 +110,7 @@ class Broker:
         self.id = stable_hash(kafka_address) % (2**31 - 1)
         self.cluster_id = (await join_cluster(store, runtime)).id
         await obey_halt(store, tasks)
-        await gather(view.start(tasks) for view in (self.format, self.nodes, self.topics.mirror))
+        await gather(view.start(tasks) for view in (self.format, self.nodes, self.topics.cache))
         await self.clock.start(tasks, self.nodes, self.peers, self.id)
         self.rpc.handle(READ_CLOCK, self.clock.read)
         self.rpc.handle(FIND_PROBE, self.store_check.find_probe)
@@ -133,28 +133,28 @@ class Broker:
         self.rpc.handle(OFFER, self.owners.take_offered)
         self.logs = Logs(context, self.id, self.owners, self.rpc, self.peers, self.tenants)
         await self.tenants.start()
-        self._steward = Steward(context, self.id, self.topics, self.owners)
-        self.topics.fence_deleted = self._steward.fence_deleted
-        await self._steward.start()
+        self._balancer = Balancer(context, self.id, self.topics, self.owners)
+        self.topics.fence_deleted = self._balancer.fence_deleted
+        await self._balancer.start()
         await self.subscriptions.start()
-        await Forgetter(context, self.owners).start(self.rpc)
+        await CacheEraser(context, self.owners).start(self.rpc)
         self.rpc.handle(REACHES_METADATA, partial(reaches_metadata, store))
         self.access.stay_fresh(tasks, self.nodes, self.peers)
-        Vigil(store, tasks, self.peers, self.nodes, self.membership).start(self.rpc)
+        FailureDetector(store, tasks, self.peers, self.nodes, self.membership).start(self.rpc)
         await self.membership.join()
-        await self.nodes.broker_mirror.reach(self.membership.created)
+        await self.nodes.broker_cache.reach(self.membership.created)
         self.rpc.handle(DRAIN, self._drain)
-        self.nodes.broker_mirror.listeners.append(self._broker_changed)
+        self.nodes.broker_cache.listeners.append(self._broker_changed)
         tasks.every(_REPORT_SECONDS, self._report)
         self.ready = True
 
     async def stop(self) -> None:
         """Safe after a failed start."""
-        if self._steward:
+        if self._balancer:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(STOP_SECONDS_MAX):
                     await self._announce_leaving()
-                    await self._steward.hand_over_all()
+                    await self._balancer.hand_over_all()
             self.owners.close_all("")
             await self.membership.leave()
         self.ready = False
@@ -182,10 +182,10 @@ class Broker:
     async def _announce_leaving(self) -> None:
         """The others must know before the first handover, or they would send its clients back."""
         self.membership.publish(replace(self.membership.record, draining=True))
-        mirror = self.nodes.broker_mirror
+        cache = self.nodes.broker_cache
         with contextlib.suppress(Unavailable):
-            await mirror.until(
-                lambda: (node := mirror.values.get(str(self.id))) is None or node.draining,
+            await cache.until(
+                lambda: (node := cache.values.get(str(self.id))) is None or node.draining,
                 _ANNOUNCE_SECONDS_MAX,
             )
 

@@ -12,7 +12,7 @@ class OffloaderConfig:
     lease_seconds: int = 4
     progress_seconds: float = 15
     """How often the bucket is told up to what time it is complete."""
-    patrol_seconds: float = 10
+    check_seconds: float = 10
     """Between two looks at a few manifests, and at the store's stamp."""
     history_seconds: float = 120
     """How much of the metadata store's history is kept, at least."""

@@ -7,7 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from bookies.client.pool import BookiePool
-from bookies.client.rollback_check import Witness
+from bookies.client.rollback_check import RollbackCheck
 from metadata.cluster.bucket import is_attached
 from metadata.cluster.clock import ClusterClock
 from metadata.cluster.halt import obey_halt
@@ -86,7 +86,7 @@ class Offloader:
         await self._clock.start(self.tasks, nodes, self._rpc, None)
         self._clock.listeners.append(planner.plan_anew)
         try:
-            await planner.stamper.admit()
+            await planner.stamps.admit()
         except (Unavailable, OutcomeUnknown) as error:
             # Repair must go on while a store that has worked before is down.
             if not await is_attached(self._store):
@@ -94,7 +94,7 @@ class Offloader:
             self._store_problem = str(error)
         await self._membership.join()
         await planner.start(self.tasks)
-        self.tasks.spawn(self._use_store(planner, Witness(pool)))
+        self.tasks.spawn(self._use_store(planner, RollbackCheck(pool)))
         self.tasks.every(_REPORT_SECONDS, partial(self._report, planner))
         self.monitor.started = (context, planner, nodes)
 
@@ -104,22 +104,22 @@ class Offloader:
         self._rpc.close()
         await self._membership.leave()
 
-    async def _use_store(self, planner: Planner, witness: Witness) -> None:
-        await self._wait_for(witness)
+    async def _use_store(self, planner: Planner, rollback_check: RollbackCheck) -> None:
+        await self._wait_for(rollback_check)
         while self._store_problem:
             await asyncio.sleep(_RECHECK_SECONDS)
             try:
-                await planner.stamper.admit()
+                await planner.stamps.admit()
                 self._store_problem = ""
             except (Unavailable, OutcomeUnknown) as error:
                 self._store_problem = str(error)
         planner.start_cold_work(self.tasks)
 
-    async def _wait_for(self, witness: Witness) -> None:
+    async def _wait_for(self, rollback_check: RollbackCheck) -> None:
         """On an old etcd's word, it could expire or purge what a later change has saved."""
         while True:
             try:
-                await witness.require()
+                await rollback_check.require()
             except Unavailable as error:
                 self._witness_problem = str(error)
                 await asyncio.sleep(_REPORT_SECONDS)

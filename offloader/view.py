@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from metadata.jobs.erasures import ERASED, ERASING, MARKS, Erasure, Mark
 from metadata.jobs.requests import JOBS, Job
 from metadata.store import Item, Put, Store
-from metadata.store.watch_cache import Mirror
+from metadata.store.watch_cache import WatchCache
 from metadata.topics.manifest_summaries import SUMMARIES, Summary
 from metadata.topics.partitions import OPEN, PARTITIONS, USED, PartitionRecord
 from metadata.topics.topic import DELETED, TOPICS, DeletedTopic, LoadedTopic, Topic
@@ -58,18 +58,18 @@ class View:
         self._store = store
         self._changed = changed
         self._started = False
-        self._mirror = Mirror(store, "", _decode, self._apply)
+        self._cache = WatchCache(store, "", _decode, self._apply)
 
     @property
     def revision(self) -> int:
-        return self._mirror.revision
+        return self._cache.revision
 
     async def start(self, tasks: Tasks) -> None:
-        await self._mirror.start(tasks)
+        await self._cache.start(tasks)
         self._started = True
 
     async def reach(self, revision: int) -> None:
-        await self._mirror.reach(revision)
+        await self._cache.reach(revision)
 
     async def catch_up(self) -> int:
         """Wait until all that was written before the call is here. Returns that revision."""
@@ -79,11 +79,11 @@ class View:
         return revision
 
     def keys(self) -> list[str]:
-        return [key for key, seen in self._mirror.values.items() if seen]
+        return [key for key, seen in self._cache.values.items() if seen]
 
     def announce(self, key: str) -> None:
         """Report the key's record as if it had just been put."""
-        seen = self._mirror.values.get(key)
+        seen = self._cache.values.get(key)
         if seen and key not in self.unreadable:
             prefix, name = _split(key)
             self._changed(prefix, name, seen.record, seen.revision)
@@ -106,7 +106,7 @@ class View:
         return self.summaries.get(partition) or Summary()
 
     def _record(self, key: str, kind: type[formats.S]) -> formats.S | None:
-        seen = self._mirror.values.get(key)
+        seen = self._cache.values.get(key)
         return seen.record if seen and isinstance(seen.record, kind) else None
 
     def _apply(self, key: str, old: _Seen | None, new: _Seen | None) -> None:
@@ -139,7 +139,7 @@ class View:
             self.announce(key)
 
     def _note_if_lost(self, name: str) -> None:
-        if USED + name in self._mirror.values and PARTITIONS + name not in self._mirror.values:
+        if USED + name in self._cache.values and PARTITIONS + name not in self._cache.values:
             self.lost[PartitionId.parse(name)] = None
         elif self.lost:
             self.lost.pop(PartitionId.parse(name), None)

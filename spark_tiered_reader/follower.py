@@ -6,7 +6,7 @@ from typing import Literal
 
 from spark_tiered_reader import plan
 from spark_tiered_reader.fetcher import Fetcher
-from spark_tiered_reader.positions import Position, share
+from spark_tiered_reader.positions import StreamOffsets, share
 from spark_tiered_reader.view import PartitionView, TopicView, load_cold, with_tail
 from tierlog.errors import NotFound, OffsetOutOfRange, Unavailable
 from tierlog.schemas.topic import TopicSchema
@@ -29,7 +29,7 @@ class Follower:
         """The one that gave the last batch its end."""
         self._target: dict[int, int] | None = None
 
-    def initial(self) -> Position:
+    def initial(self) -> StreamOffsets:
         view = self._look({})
         offsets = {}
         for number, partition in view.partitions.items():
@@ -38,12 +38,12 @@ class Follower:
             else:
                 chosen = plan.offset_for(self._start, number)
                 offsets[number] = partition.start if chosen is None else chosen
-        return Position(topic_id=view.topic_id, offsets=offsets, initial=True)
+        return StreamOffsets(topic_id=view.topic_id, offsets=offsets, initial=True)
 
     def stop_at_present(self) -> None:
         self._target = {number: part.end for number, part in self._look({}).partitions.items()}
 
-    def advance(self, position: Position, offsets_max: int | None) -> Position:
+    def advance(self, position: StreamOffsets, offsets_max: int | None) -> StreamOffsets:
         """The end of the batch that starts at `position`. If there is no news, `position`."""
         self._check_topic(position.topic_id)
         view = self._view = self._look(position.offsets)
@@ -61,9 +61,9 @@ class Follower:
         if offsets == position.offsets and not position.initial:
             return position
         origin = position.offsets if position.initial else None
-        return Position(topic_id=position.topic_id, offsets=offsets, origin=origin)
+        return StreamOffsets(topic_id=position.topic_id, offsets=offsets, origin=origin)
 
-    def pieces(self, start: Position, end: Position) -> list[plan.Piece]:
+    def pieces(self, start: StreamOffsets, end: StreamOffsets) -> list[plan.Piece]:
         self._check_topic(end.topic_id)
         starts = end.origin if start.initial and end.origin is not None else start.offsets
         # After a restart Spark asks again for the last batch, without asking for its end.

@@ -8,7 +8,7 @@ import msgspec
 from tierlog import formats
 
 
-class Position(formats.Stored, frozen=True, kw_only=True):
+class StreamOffsets(formats.Stored, frozen=True, kw_only=True):
     topic_id: str
     offsets: dict[int, int]
     """The next offset to read. A partition that is not named is new, and starts at 0."""
@@ -22,7 +22,7 @@ class Position(formats.Stored, frozen=True, kw_only=True):
 
     @staticmethod
     def from_spark(stored: Mapping[str, Any]) -> "Position":
-        return formats.decode(msgspec.json.encode(stored), Position, "the stream's checkpoint")
+        return formats.decode(msgspec.json.encode(stored), StreamOffsets, "the stream's checkpoint")
 
 
 def share(backlogs: Mapping[int, int], limit: int | None) -> dict[int, int]:

@@ -20,7 +20,7 @@ from pyspark.sql.types import StructType
 from spark_tiered_reader.fetcher import Fetcher
 from spark_tiered_reader.follower import Follower, Start
 from spark_tiered_reader.plan import pack_tasks
-from spark_tiered_reader.positions import Position
+from spark_tiered_reader.positions import StreamOffsets
 
 _OPTION = "settings_with_secrets"
 """Spark keeps an option with such a name out of its plans and logs."""
@@ -66,7 +66,7 @@ class _Reader(DataSourceStreamReader, SupportsTriggerAvailableNow):
 
     def latestOffset(self, start: dict[str, Any], limit: ReadLimit) -> dict[str, Any]:
         time.sleep(max(0.0, self._next_look - time.monotonic()))
-        position = Position.from_spark(start)
+        position = StreamOffsets.from_spark(start)
         offsets_max = limit.max_rows if isinstance(limit, ReadMaxRows) else None
         end = self._follower.advance(position, offsets_max)
         if end != position:
@@ -77,7 +77,9 @@ class _Reader(DataSourceStreamReader, SupportsTriggerAvailableNow):
         return start
 
     def partitions(self, start: dict[str, Any], end: dict[str, Any]) -> Sequence[InputPartition]:
-        pieces = self._follower.pieces(Position.from_spark(start), Position.from_spark(end))
+        pieces = self._follower.pieces(
+            StreamOffsets.from_spark(start), StreamOffsets.from_spark(end)
+        )
         fetcher = replace(self._settings.fetcher, newest_schema=self._follower.newest_schema())
         return [InputPartition((fetcher, task)) for task in pack_tasks(pieces)]
 

@@ -11,12 +11,12 @@ from bookies import protocol
 from bookies.client.copying import copy_segment
 from bookies.client.placement import NotEnoughBookies, spares
 from bookies.client.pool import BookiePool
-from bookies.protocol import Claim, Doubt, Prefix, SegmentRef
+from bookies.protocol import Doubt, OwnerRequest, Prefix, SegmentRef
 from metadata.topics.partitions import Replica, Segment
 from tierlog.errors import Corrupt, TierlogError, Unavailable
 from tierlog.names import PartitionId
 
-STRAGGLER_SECONDS = 0.05
+STALE_SECONDS = 0.05
 """Once the end can be chosen, how long to wait for the other replicas, to keep them listed."""
 SPARE_COPY_BYTES_MAX = 4 << 20
 """Beyond the quorum, a replica that lacks more than this is left to repair."""
@@ -80,7 +80,7 @@ async def _fence(
 
     async def ask(replica: Replica) -> None:
         try:
-            claim = Claim(replica.bookie, ref, replica.boot, epoch)
+            claim = OwnerRequest(replica.bookie, ref, replica.boot, epoch)
             answers[replica.bookie] = await pool.call(protocol.FENCE, claim)
         except TierlogError as error:
             if pool.is_lost(replica.bookie):
@@ -93,7 +93,7 @@ async def _fence(
     for answered in asyncio.as_completed(asking):
         await answered
         if can_choose(segment, answers):
-            await asyncio.wait(asking, timeout=STRAGGLER_SECONDS)
+            await asyncio.wait(asking, timeout=STALE_SECONDS)
             return dict(answers)
     reasons = "; ".join(f"bookie {bookie}: {why}" for bookie, why in silent.items())
     raise Unavailable(f"recovery of partition {partition} waits for {reasons}")

@@ -17,7 +17,7 @@ def ping(bookie: str) -> About:
     return About(bookie, _NO_SEGMENT)
 
 
-class Witness:
+class RollbackCheck:
     def __init__(self, pool: BookiePool) -> None:
         self._pool = pool
         self._heard = False

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from bookies import protocol
 from bookies.client.pool import BookiePool
-from bookies.protocol import Append, SegmentRef, Verdict
+from bookies.protocol import Append, AppendOutcome, SegmentRef
 from metadata.topics.partitions import Replica
 from tierlog.errors import TierlogError
 
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 class Writer(Protocol):
-    def answered(self, replica: int, end_offset: int, verdict: Verdict) -> None: ...
+    def answered(self, replica: int, end_offset: int, verdict: AppendOutcome) -> None: ...
 
 
 Awaited = tuple[Writer, int, int]
@@ -64,7 +64,7 @@ class Outbox:
             self._writes, self._entries, self._awaited, self._size_bytes = [], [], [], 0
             self._calls += 1
 
-    def _answered(self, awaited: list[Awaited], call: asyncio.Future[list[Verdict]]) -> None:
+    def _answered(self, awaited: list[Awaited], call: asyncio.Future[list[AppendOutcome]]) -> None:
         pool, replica = self._pool, self._replica
         self._calls -= 1
         try:
@@ -73,7 +73,7 @@ class Outbox:
             if not pool.is_suspect(replica.bookie):
                 log.warning("bookie %s failed a write: %s", replica.bookie, error)
             pool.shun(replica.bookie, replica.boot)
-            verdicts = [Verdict.REFUSED] * len(awaited)
+            verdicts = [AppendOutcome.REFUSED] * len(awaited)
         try:
             if not self._calls:
                 self.flush()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from bookies import protocol
 from bookies.client.sender import Sender
-from bookies.protocol import Claim, SegmentRef, Verdict
+from bookies.protocol import AppendOutcome, OwnerRequest, SegmentRef
 from metadata.topics.partitions import Replica, Segment
 from tierlog.errors import TierlogError
 from tierlog.names import PartitionId
@@ -82,12 +82,12 @@ class SegmentWriter:
         for outbox in self._outboxes:
             outbox.flush()
 
-    def answered(self, replica: int, end_offset: int, verdict: Verdict) -> None:
+    def answered(self, replica: int, end_offset: int, verdict: AppendOutcome) -> None:
         if self.quorum.failed[replica]:
             return
-        if verdict != Verdict.SYNCED:
+        if verdict != AppendOutcome.SYNCED:
             self.quorum.failed[replica] = True
-            self.fenced |= verdict == Verdict.FENCED
+            self.fenced |= verdict == AppendOutcome.FENCED
             self._troubled(self)
         elif self.quorum.synced(replica, end_offset):
             self._progressed(self.quorum.acknowledged_end)
@@ -99,7 +99,7 @@ class SegmentWriter:
         etcd lists as open, so the answers mean nothing once a roll has begun.
         """
         pool, (segment, epoch) = self._pool, self._write
-        claims = [Claim(r.bookie, segment, r.boot, epoch) for r in self.segment.replicas]
+        claims = [OwnerRequest(r.bookie, segment, r.boot, epoch) for r in self.segment.replicas]
         calls = [pool.call(protocol.CONFIRM, claim, (), CONFIRM_SECONDS_MAX) for claim in claims]
         agreed = 0
         for answer in asyncio.as_completed([pool.tasks.attempt(_agrees(call)) for call in calls]):

@@ -1,4 +1,4 @@
-"""The disk seam: one flat folder of files. Every call blocks, and may raise OSError."""
+"""The disk's interface: one flat folder of files. Every call blocks, and may raise OSError."""
 
 import contextlib
 import errno

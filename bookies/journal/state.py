@@ -48,7 +48,7 @@ class SavedGeneration(formats.Stored, frozen=True, kw_only=True):
     sequence: int = 0
 
 
-class SavedRoster(formats.Stored, frozen=True, kw_only=True):
+class SavedPeers(formats.Stored, frozen=True, kw_only=True):
     cluster: str
     peers: dict[str, bool]
     """Every bookie that the cluster has had, and whether it was declared lost."""
@@ -57,7 +57,7 @@ class SavedRoster(formats.Stored, frozen=True, kw_only=True):
     sequence: int = 0
 
 
-Kept = TypeVar("Kept", State, SavedGeneration, SavedRoster)
+Kept = TypeVar("Kept", State, SavedGeneration, SavedPeers)
 
 
 class TwinFile(Generic[Kept]):

@@ -15,11 +15,11 @@ from bookies.journal.space import Space, file_bytes_max
 from bookies.journal.state import State, StateFile
 from bookies.server.collector import Collector
 from bookies.server.duplicate_check import outlast_predecessor
-from bookies.server.erasure_marks import Floors
+from bookies.server.erasure_marks import ErasureMarks
 from bookies.server.generation import ADVANCE_SECONDS, Generation
-from bookies.server.journal_eraser import Scrubber
+from bookies.server.journal_eraser import JournalEraser
 from bookies.server.monitor import BookieMonitor
-from bookies.server.peers import Roster
+from bookies.server.peers import KnownPeers
 from bookies.server.restore_mode import Waiting, adopted
 from bookies.server.service import Service
 from metadata.cluster.halt import obey_halt
@@ -28,7 +28,7 @@ from metadata.cluster.membership import Membership
 from metadata.cluster.nodes import BOOKIES, LIVE_BOOKIES, BookieNode, BookieRecord, update_bookie
 from metadata.cluster.reachability import REACHES_METADATA, reaches_metadata
 from metadata.store import Store, WentBack
-from metadata.store.watch_cache import Mirror, stored
+from metadata.store.watch_cache import WatchCache, stored
 from tierlog.errors import Fenced, Invalid, TierlogError, Unavailable
 from tierlog.formats import FORMAT
 from tierlog.runtime import Runtime
@@ -70,7 +70,7 @@ class Bookie:
         self._disk = disk
         self._config = config
         self._server = RpcServer(runtime, self.tasks)
-        self._records = Mirror(store, BOOKIES, stored(BookieRecord))
+        self._records = WatchCache(store, BOOKIES, stored(BookieRecord))
         self._collect_now = Signal()
         self._journal: Journal | None = None
         self._membership: Membership[BookieNode] | None = None
@@ -85,22 +85,22 @@ class Bookie:
         self.tasks.spawn(journal.trash.run())
         space = Space(self._runtime, self._disk, journal, config.capacity_bytes)
         await space.measure()
-        floors = Floors(self._store)
-        await floors.mirror.start(self.tasks)
-        collector = Collector(self._runtime, self._store, journal, space, floors, self._generation)
+        marks = ErasureMarks(self._store)
+        await marks.cache.start(self.tasks)
+        collector = Collector(self._runtime, self._store, journal, space, marks, self._generation)
         # First, so that a start on an old etcd leaves the generation fit for the newer one.
         await collector.forget_dropped()
         await self._generation.leap(journal.state.boot)
-        scrubber = Scrubber(self._runtime, self.tasks, self._disk, journal, collector, floors)
-        Service(journal, space, floors, self._declared_lost).serve(self._server, scrubber)
+        eraser = JournalEraser(self._runtime, self.tasks, self._disk, journal, collector, marks)
+        Service(journal, space, marks, self._declared_lost).serve(self._server, eraser)
         self._server.handle(REACHES_METADATA, functools.partial(reaches_metadata, self._store))
         port = await self._server.listen(config.host, config.port)
         self.address = join_address(config.advertise or config.host, port)
         await self._unlist_predecessors()
         await update_bookie(self._store, self.id, self._registered)
         cluster_id = journal.state.cluster
-        roster = Roster(self._runtime, self._store, self._disk, cluster_id, self._records)
-        await roster.start(self.tasks)
+        peers = KnownPeers(self._runtime, self._store, self._disk, cluster_id, self._records)
+        await peers.start(self.tasks)
         key, node = LIVE_BOOKIES + self.id, self._describe(journal, space)
         membership = self._membership = Membership(
             self._runtime, self._store, self.tasks, key, node, config.lease_seconds

@@ -7,7 +7,7 @@ from bookies.journal.journal import Journal
 from bookies.journal.space import Space
 from bookies.protocol import READ_BYTES_MAX, SegmentRef
 from bookies.server.dropping import find_dropped
-from bookies.server.erasure_marks import Floors
+from bookies.server.erasure_marks import ErasureMarks
 from bookies.server.generation import Generation
 from metadata.store import Store
 from tierlog.errors import Unavailable
@@ -26,7 +26,7 @@ class Collector:
         store: Store,
         journal: Journal,
         space: Space,
-        floors: Floors,
+        marks: ErasureMarks,
         generation: Generation,
     ) -> None:
         self.turn = asyncio.Lock()
@@ -35,7 +35,7 @@ class Collector:
         self._store = store
         self._journal = journal
         self._space = space
-        self._floors = floors
+        self._erasure_marks = marks
         self._generation = generation
         self._sparse_since: dict[int, float] = {}
 
@@ -60,7 +60,7 @@ class Collector:
         """
         journal = self._journal
         dropped, undecided = await find_dropped(
-            self._store, journal.state.cluster, journal.index, self._floors
+            self._store, journal.state.cluster, journal.index, self._erasure_marks
         )
         if dropped:
             # Until now, these segments would have shown that an earlier snapshot of etcd is old.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from bookies.journal.index import Index
 from bookies.protocol import SegmentRef
-from bookies.server.erasure_marks import Floors
+from bookies.server.erasure_marks import ErasureMarks
 from metadata.cluster.halt import halt
 from metadata.cluster.identity import CLUSTER_KEY, Cluster
 from metadata.store import OPERATIONS_MAX, Store
@@ -46,7 +46,9 @@ def fate_of_unlisted(segment: SegmentRef, record: PartitionRecord, erased: bool)
     return Fate.DROPPED if erased else Fate.KEPT
 
 
-async def find_dropped(store: Store, cluster_id: str, index: Index, floors: Floors) -> Findings:
+async def find_dropped(
+    store: Store, cluster_id: str, index: Index, marks: ErasureMarks
+) -> Findings:
     """List first, then read: a segment is in etcd before any bookie sees it. Raises WentBack."""
     local: dict[PartitionId, list[SegmentRef]] = {}
     for replica in index.values():
@@ -60,7 +62,7 @@ async def find_dropped(store: Store, cluster_id: str, index: Index, floors: Floo
         for partition, item in zip(some, items, strict=True):
             if item:
                 record = decode_partition(item).record
-                dropped += await _dropped_from(store, record, local[partition], floors)
+                dropped += await _dropped_from(store, record, local[partition], marks)
             elif await is_purged(store, partition.topic_id):
                 dropped += [segment.id for segment in local[partition]]
             else:
@@ -70,11 +72,11 @@ async def find_dropped(store: Store, cluster_id: str, index: Index, floors: Floo
 
 
 async def _dropped_from(
-    store: Store, record: PartitionRecord, local: list[SegmentRef], floors: Floors
+    store: Store, record: PartitionRecord, local: list[SegmentRef], marks: ErasureMarks
 ) -> list[str]:
     listed, dropped = {segment.id for segment in record.segments}, []
     for segment in (segment for segment in local if segment.id not in listed):
-        fate = fate_of_unlisted(segment, record, floors.reaches(segment))
+        fate = fate_of_unlisted(segment, record, marks.reaches(segment))
         partition = PartitionId(*segment.partition)
         # A broker that was paused through a purge may have made a fresh record.
         if fate == Fate.UNHEARD_OF and not await is_purged(store, partition.topic_id):

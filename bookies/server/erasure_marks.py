@@ -3,14 +3,14 @@
 from bookies.protocol import SegmentRef
 from metadata.jobs.erasures import MARKS, Mark, decode_mark
 from metadata.store import Store
-from metadata.store.watch_cache import Mirror
+from metadata.store.watch_cache import WatchCache
 from tierlog.names import PartitionId
 
 
-class Floors:
+class ErasureMarks:
     def __init__(self, store: Store) -> None:
         self.offsets: dict[tuple[str, int], int] = {}
-        self.mirror = Mirror(store, MARKS, decode_mark, self._changed)
+        self.cache = WatchCache(store, MARKS, decode_mark, self._changed)
 
     def bars(self, segment: SegmentRef) -> bool:
         """A paused writer or repairer would bring back what has been erased."""

@@ -11,7 +11,7 @@ from bookies.journal.disk import Disk, read_unless_bad
 from bookies.journal.journal import Journal
 from bookies.protocol import SegmentRef
 from bookies.server.collector import Collector
-from bookies.server.erasure_marks import Floors
+from bookies.server.erasure_marks import ErasureMarks
 from metadata.topics.partitions import LostRecord
 from tierlog.errors import Unavailable
 from tierlog.names import PartitionId
@@ -23,7 +23,7 @@ _DELETE_SECONDS_MAX = 10
 _POLL_SECONDS = 0.02
 
 
-class Scrubber:
+class JournalEraser:
     def __init__(
         self,
         runtime: Runtime,
@@ -31,22 +31,22 @@ class Scrubber:
         disk: Disk,
         journal: Journal,
         collector: Collector,
-        floors: Floors,
+        marks: ErasureMarks,
     ) -> None:
         self._blocking = runtime.blocking
         self._tasks = tasks
         self._disk = disk
         self._journal = journal
         self._collector = collector
-        self._floors = floors
+        self._erasure_marks = marks
         self._clean_revision = 0
         self._running: asyncio.Future[None] | None = None
         self._sealed: dict[int, set[SegmentRef] | None] = {}
         """What is in the files that no longer change, so that each is read once."""
 
-    async def scrub(self, revision: int) -> int:
+    async def erase(self, revision: int) -> int:
         """The revision, at least this one, up to which every mark has been carried out."""
-        await self._floors.mirror.reach(revision)
+        await self._erasure_marks.cache.reach(revision)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_ANSWER_SECONDS_MAX):
                 while self._clean_revision < revision:
@@ -60,11 +60,11 @@ class Scrubber:
     async def _run(self) -> None:
         journal, collector = self._journal, self._collector
         async with collector.turn:
-            # In this order: the floors bar new entries, and those let in before reach the index.
-            revision = self._floors.mirror.revision
+            # In this order: the marks bar new entries, and those let in before reach the index.
+            revision = self._erasure_marks.cache.revision
             await journal.settled()
             undecided = await collector.forget_dropped()
-            if segment := next(filter(self._floors.reaches, undecided), None):
+            if segment := next(filter(self._erasure_marks.reaches, undecided), None):
                 raise LostRecord.of(PartitionId(*segment.partition))
             try:
                 files = await self._tainted_files()
@@ -103,7 +103,7 @@ class Scrubber:
         return tainted
 
     def _is_erased(self, segment: SegmentRef) -> bool:
-        return self._floors.reaches(segment) and segment.id not in self._journal.index
+        return self._erasure_marks.reaches(segment) and segment.id not in self._journal.index
 
     async def _delete(self, file: int) -> None:
         self._journal.delete_files([file])

@@ -3,11 +3,11 @@
 from msgspec.structs import replace
 
 from bookies.journal.disk import Disk
-from bookies.journal.state import SavedRoster, TwinFile
+from bookies.journal.state import SavedPeers, TwinFile
 from metadata.cluster.nodes import BookieRecord
 from metadata.cluster.restores import LEAST_QUORUM_KEY, LeastQuorum
 from metadata.store import Store
-from metadata.store.watch_cache import Mirror, stored
+from metadata.store.watch_cache import WatchCache, stored
 from tierlog.errors import Unavailable
 from tierlog.runtime import Runtime
 from tierlog.runtime.tasks import Signal, Tasks
@@ -16,12 +16,12 @@ COPIES = ("roster-a", "roster-b")
 _RETRY_SECONDS = 30.0
 
 
-def load_roster(disk: Disk, cluster_id: str) -> SavedRoster | None:
-    saved = TwinFile(disk, SavedRoster, COPIES).load()
+def load_peers(disk: Disk, cluster_id: str) -> SavedPeers | None:
+    saved = TwinFile(disk, SavedPeers, COPIES).load()
     return saved if saved and saved.cluster == cluster_id else None
 
 
-class Roster:
+class KnownPeers:
     """It forgets nothing, so an etcd that has gone back takes nothing out of it."""
 
     def __init__(
@@ -30,13 +30,13 @@ class Roster:
         store: Store,
         disk: Disk,
         cluster_id: str,
-        records: Mirror[BookieRecord],
+        records: WatchCache[BookieRecord],
     ) -> None:
         self._blocking = runtime.blocking
-        self._file = TwinFile(disk, SavedRoster, COPIES)
-        self._saved = SavedRoster(cluster=cluster_id, peers={})
+        self._file = TwinFile(disk, SavedPeers, COPIES)
+        self._saved = SavedPeers(cluster=cluster_id, peers={})
         self._records = records
-        self._quorum = Mirror(store, LEAST_QUORUM_KEY, stored(LeastQuorum))
+        self._quorum = WatchCache(store, LEAST_QUORUM_KEY, stored(LeastQuorum))
         self._changed = Signal()
 
     async def start(self, tasks: Tasks) -> None:
@@ -44,8 +44,8 @@ class Roster:
         if saved and saved.cluster == self._saved.cluster:
             self._saved = saved
         await self._quorum.start(tasks)
-        for mirror in (self._records, self._quorum):
-            mirror.listeners.append(lambda *_: self._changed.set())
+        for cache in (self._records, self._quorum):
+            cache.listeners.append(lambda *_: self._changed.set())
         tasks.every(_RETRY_SECONDS, self._save, self._changed)
 
     async def _save(self) -> None:

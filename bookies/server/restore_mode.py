@@ -17,7 +17,7 @@ from bookies.journal.reads import read_places
 from bookies.journal.scan import scan
 from bookies.journal.state import State
 from bookies.protocol import Holding, ListSegments, Read, Request
-from bookies.server.peers import load_roster
+from bookies.server.peers import load_peers
 from metadata.cluster.bucket import is_attached
 from metadata.cluster.identity import load_cluster
 from metadata.cluster.membership import Membership
@@ -71,12 +71,12 @@ class Waiting:
     async def start(self, host: str, port: int, advertise: str = "") -> None:
         """It shows itself before the long scan, so that no restore goes ahead without it."""
         runtime, disk, state = self._runtime, self._disk, self._state
-        roster = await runtime.blocking(load_roster, disk, state.cluster)
+        saved = await runtime.blocking(load_peers, disk, state.cluster)
         record = WaitingBookie(
             id=state.bookie,
             cluster_id=state.cluster,
-            peers=roster.peers if roster else {},
-            least_quorum=roster.least_quorum if roster else 0,
+            peers=saved.peers if saved else {},
+            least_quorum=saved.least_quorum if saved else 0,
         )
         key = WAITING_BOOKIES + state.bookie
         self._membership = Membership(

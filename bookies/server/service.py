@@ -11,19 +11,19 @@ from bookies.journal.space import Space
 from bookies.protocol import (
     About,
     Append,
-    Claim,
+    AppendOutcome,
     Doubt,
+    EraseRequest,
     FindTime,
+    OwnerRequest,
     Prefix,
     Range,
     Read,
     Request,
-    Scrub,
     SegmentRef,
-    Verdict,
 )
-from bookies.server.erasure_marks import Floors
-from bookies.server.journal_eraser import Scrubber
+from bookies.server.erasure_marks import ErasureMarks
+from bookies.server.journal_eraser import JournalEraser
 from tierlog.errors import Corrupt, Unavailable
 from tierlog.records.entry import Aborted, Entry, parse_entries
 from tierlog.runtime.rpc import Pieces
@@ -36,11 +36,15 @@ _PIECE_BYTES_MIN = 4096
 
 class Service:
     def __init__(
-        self, journal: Journal, space: Space, floors: Floors, declared_lost: Callable[[], bool]
+        self,
+        journal: Journal,
+        space: Space,
+        marks: ErasureMarks,
+        declared_lost: Callable[[], bool],
     ) -> None:
         self._journal = journal
         self._space = space
-        self._floors = floors
+        self._erasure_marks = marks
         self._declared_lost = declared_lost
         self._fences: dict[tuple[str, int], int] = {}
         """The lowest epoch that may append, by partition. A new boot fences all, and clears it."""
@@ -49,7 +53,7 @@ class Service:
         self._queued_ends: dict[str, int] = {}
         """Of the segments that have appends on their way to the disk."""
 
-    def serve(self, server: RpcServer, scrubber: Scrubber) -> None:
+    def serve(self, server: RpcServer, eraser: JournalEraser) -> None:
         server.handle_bulk(protocol.APPEND, self._append)
         server.handle_bulk(protocol.COPY, self._copy)
         server.handle(protocol.FENCE, self._fence)
@@ -58,9 +62,9 @@ class Service:
         server.handle(protocol.READ, self._read)
         server.handle(protocol.FIND_TIME, self._find_time)
         server.handle(protocol.ABORTS, self._aborts)
-        server.handle(protocol.SCRUB, partial(self._scrub, scrubber))
+        server.handle(protocol.ERASE, partial(self._erase, eraser))
 
-    def _append(self, request: Append, payload: memoryview) -> asyncio.Future[list[Verdict]]:
+    def _append(self, request: Append, payload: memoryview) -> asyncio.Future[list[AppendOutcome]]:
         self._check(request)
         self._journal.check_writable()
         if request.boot != self._journal.state.boot:
@@ -73,14 +77,16 @@ class Service:
         verdicts, accepted = [], []
         for (segment, epoch), entry in zip(request.writes, entries, strict=True):
             if epoch < self._fences.get(segment.partition, 0):
-                verdicts.append(Verdict.FENCED)
-            elif entry.first_offset != self._next_offset(segment) or self._floors.bars(segment):
-                verdicts.append(Verdict.REFUSED)
+                verdicts.append(AppendOutcome.FENCED)
+            elif entry.first_offset != self._next_offset(segment) or self._erasure_marks.bars(
+                segment
+            ):
+                verdicts.append(AppendOutcome.REFUSED)
             else:
-                verdicts.append(Verdict.SYNCED)
+                verdicts.append(AppendOutcome.SYNCED)
                 accepted.append((segment, entry))
                 self._queued_ends[segment.id] = entry.end_offset
-        reply: asyncio.Future[list[Verdict]] = asyncio.get_running_loop().create_future()
+        reply: asyncio.Future[list[AppendOutcome]] = asyncio.get_running_loop().create_future()
         if accepted:
             synced = self._journal.write(accepted)
             synced.add_done_callback(lambda _: self._answer(reply, verdicts, accepted, synced))
@@ -93,8 +99,8 @@ class Service:
 
     def _answer(
         self,
-        reply: asyncio.Future[list[Verdict]],
-        verdicts: list[Verdict],
+        reply: asyncio.Future[list[AppendOutcome]],
+        verdicts: list[AppendOutcome],
         accepted: list[tuple[SegmentRef, Entry]],
         synced: asyncio.Future[bool],
     ) -> None:
@@ -111,14 +117,14 @@ class Service:
         self._journal.check_writable()
         if not self._space.admits_copy(len(payload)):
             raise Unavailable("the bookie's disk is full")
-        if self._floors.bars(request.segment):
+        if self._erasure_marks.bars(request.segment):
             raise Unavailable(f"an erasure has dropped segment {request.segment.id}")
         entries = [(request.segment, entry) for entry in parse_entries(payload)]
         if not await self._journal.write(entries):
             raise Unavailable(f"the write failed: {self._journal.problem}")
         return self._prefix(request.segment)
 
-    async def _fence(self, request: Claim) -> Prefix:
+    async def _fence(self, request: OwnerRequest) -> Prefix:
         """Raise the fence, finish what was accepted before it, and only then measure."""
         self._check(request)
         self._raise_fence(request.segment.partition, request.epoch)
@@ -138,7 +144,7 @@ class Service:
         if len(self._fences) == FENCES_MAX:
             self._journal.start_new_boot("it holds too many fences")
 
-    async def _confirm(self, request: Claim) -> bool:
+    async def _confirm(self, request: OwnerRequest) -> bool:
         self._check(request)
         fence = self._fences.get(request.segment.partition, 0)
         return request.boot == self._journal.state.boot and request.epoch >= fence
@@ -167,9 +173,9 @@ class Service:
     async def _aborts(self, request: Range) -> list[Aborted]:
         return self._whole(request).aborts(request.offset, request.end_offset)
 
-    async def _scrub(self, scrubber: Scrubber, request: Scrub) -> int:
+    async def _erase(self, eraser: JournalEraser, request: EraseRequest) -> int:
         self._check(request)
-        return await scrubber.scrub(request.revision)
+        return await eraser.erase(request.revision)
 
     def _whole(self, request: Range) -> ReplicaIndex:
         """To say that something is absent, a replica must have no hole."""

@@ -10,7 +10,7 @@ import contextlib
 from metadata.cluster.nodes import Nodes
 from metadata.cluster.reachability import REACHES_METADATA
 from metadata.store import Store, scan
-from metadata.store.watch_cache import Mirror
+from metadata.store.watch_cache import WatchCache
 from metadata.tenancy.users import REALM_KEY, USERS, User, decode_user
 from tierlog.errors import Corrupt, NewerFormat, TierlogError, Unavailable
 from tierlog.runtime import Clock
@@ -25,7 +25,7 @@ _ANSWER_SECONDS_MAX = 2.0
 
 
 class Freshness:
-    def __init__(self, clock: Clock, store: Store, users: Mirror[User]) -> None:
+    def __init__(self, clock: Clock, store: Store, users: WatchCache[User]) -> None:
         self._clock = clock
         self._store = store
         self._users = users

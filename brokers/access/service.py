@@ -12,7 +12,7 @@ from brokers.access.caller import Anyone, Caller, Directory, Member
 from brokers.access.freshness import ROUND_SECONDS, Freshness
 from metadata.cluster.nodes import Nodes
 from metadata.store import Store
-from metadata.store.watch_cache import Mirror
+from metadata.store.watch_cache import WatchCache
 from metadata.tenancy import users
 from metadata.tenancy.credentials import (
     ITERATIONS,
@@ -51,10 +51,10 @@ class Access:
         """A caller before any credentials."""
         self._runtime = runtime
         self._store = store
-        self._mirror = Mirror(store, USERS, decode_user, self._changed)
-        self.freshness = Freshness(runtime.clock, store, self._mirror)
+        self._cache = WatchCache(store, USERS, decode_user, self._changed)
+        self.freshness = Freshness(runtime.clock, store, self._cache)
         self._directory = Directory(
-            self._mirror.values, namespace_id, runtime.clock, self.freshness.check
+            self._cache.values, namespace_id, runtime.clock, self.freshness.check
         )
         self._tokens: dict[bytes, tuple[User, Token]] = {}
         self._hashing = asyncio.Semaphore(HASHING_MAX)
@@ -73,8 +73,8 @@ class Access:
                 admin = users.new_admin(FIRST_ADMIN, token)
                 await users.create_user(self._store, admin, only_as_first=True)
                 log.info("made the first user, %r", FIRST_ADMIN)
-        await self._mirror.start(tasks)
-        if not self._mirror.values:
+        await self._cache.start(tasks)
+        if not self._cache.values:
             log.warning("there is no user yet: see --admin-token-file and `tierlog user recover`")
 
     def stay_fresh(self, tasks: Tasks, nodes: Nodes, peers: RpcClient) -> None:
@@ -87,7 +87,7 @@ class Access:
     async def reach(self, revision: int) -> None:
         """Wait until a change to a user holds on this broker."""
         if self.on:
-            await self._mirror.reach(revision)
+            await self._cache.reach(revision)
 
     def by_token(self, secret: bytes) -> Caller:
         self.freshness.check()
@@ -120,7 +120,7 @@ class Access:
         name = login.partition("@")[0]
         salt = self._realm.salt(name)
         nobody = User(name=name, namespace="", created_ms=0, salt=salt, iterations=ITERATIONS)
-        return self._mirror.values.get(name, nobody)
+        return self._cache.values.get(name, nobody)
 
     def member(self, login: str, user: User, proven: Credential) -> Caller:
         """`login` is NAME, or NAME@TENANT/NAMESPACE for another namespace than the user's home."""

@@ -16,8 +16,8 @@ from brokers.transactions.shard import TRANSACTION_FRAMES
 from cursor.groups.changes import (
     Change,
     Committed,
+    CommittedOffset,
     GroupKey,
-    Position,
     Roster,
     Settled,
     Slot,
@@ -104,7 +104,7 @@ def _without_broken(
 
     Nor may a later transaction's position, which would skip the same input.
     """
-    staged: dict[tuple[GroupKey, Position], bool] = {}
+    staged: dict[tuple[GroupKey, CommittedOffset], bool] = {}
     stopped: set[tuple[GroupKey, Slot]] = set()
     for change in changes:
         key = change.group

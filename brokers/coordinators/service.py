@@ -11,7 +11,7 @@ from brokers.log.partition import Appended, Partition
 from brokers.state.shards import Shards
 from brokers.state.state_log import StateLog
 from brokers.transactions import calls
-from brokers.transactions.calls import Calls, Claim, FullRuling, Listing, Marker, Reset, Ruling
+from brokers.transactions.calls import Calls, Enrolment, FullRuling, Listing, Marker, Reset, Ruling
 from brokers.transactions.machine import Producer, Target, TransactionKey
 from brokers.transactions.markers import Markers
 from brokers.transactions.participants import (
@@ -22,7 +22,7 @@ from brokers.transactions.participants import (
 )
 from brokers.transactions.producer_ids import ProducerIds
 from brokers.transactions.shard import TRANSACTION_FRAMES, TransactionShard
-from cursor.groups.changes import GroupKey, Position
+from cursor.groups.changes import CommittedOffset, GroupKey
 from cursor.groups.members import Caller
 from cursor.groups.views import GroupView, PositionsView
 from metadata.topics.coordinator_logs import GROUP_LOGS, TRANSACTION_LOGS, log_of, log_of_producer
@@ -76,7 +76,11 @@ class Coordinators:
         return self.markers.append(partition, batch)
 
     async def stage(
-        self, key: GroupKey, caller: Caller, producer: Producer, positions: Sequence[Position]
+        self,
+        key: GroupKey,
+        caller: Caller,
+        producer: Producer,
+        positions: Sequence[CommittedOffset],
     ) -> None:
         """Commit positions as part of the producer's transaction."""
         shard = await self.of_group(key)
@@ -130,13 +134,13 @@ class Coordinators:
             return
         await self.markers.end(participant, marker.producer, marker.commit)
 
-    async def _verify(self, claim: Claim) -> None:
+    async def _verify(self, claim: Enrolment) -> None:
         await (await self.transactions.get(log_of_producer(claim.producer.id))).verify(*claim)
 
-    async def _verdict(self, claim: Claim) -> Ruling:
+    async def _verdict(self, claim: Enrolment) -> Ruling:
         return Ruling((await self._decision(claim)).verdict)
 
-    async def _decision(self, claim: Claim) -> FullRuling:
+    async def _decision(self, claim: Enrolment) -> FullRuling:
         shard = await self.transactions.get(log_of_producer(claim.producer.id))
         return await shard.verdict(*claim)
 

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self, TypeVar
 from brokers.coordinators.seeds import GROUP_FRAMES, SEEDS, adopt_seed
 from brokers.state.state_log import StateLog
 from cursor.groups import errors
-from cursor.groups.changes import Change, GroupKey, Position, Profile, Slot
+from cursor.groups.changes import Change, CommittedOffset, GroupKey, Profile, Slot
 from cursor.groups.group import Group, Groups
 from cursor.groups.members import Caller, Joined, Now
 from cursor.groups.views import GroupView, view_group
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 
 class Fetched(NamedTuple):
-    committed: dict[Slot, Position]
+    committed: dict[Slot, CommittedOffset]
     undecided: set[Slot]
 
 
@@ -101,7 +101,9 @@ class GroupShard:
                     outcomes.append(error)
         return outcomes
 
-    async def commit(self, key: GroupKey, caller: Caller, positions: Sequence[Position]) -> None:
+    async def commit(
+        self, key: GroupKey, caller: Caller, positions: Sequence[CommittedOffset]
+    ) -> None:
         async with self.log.answering():
             self.groups.for_commit(key, caller, self.now).commit(caller, positions, self.now)
 
@@ -110,7 +112,7 @@ class GroupShard:
         key: GroupKey,
         caller: Caller,
         producer: tuple[int, int],
-        positions: Sequence[Position],
+        positions: Sequence[CommittedOffset],
     ) -> None:
         async with self.log.answering():
             group = self.groups.for_commit(key, caller, self.now)
@@ -122,7 +124,7 @@ class GroupShard:
                 return Fetched(dict(group.positions.committed), group.positions.undecided())
             return Fetched({}, set())
 
-    async def reset(self, key: GroupKey, positions: Sequence[Position]) -> None:
+    async def reset(self, key: GroupKey, positions: Sequence[CommittedOffset]) -> None:
         async with self.log.answering():
             self.groups.ensure(key, self.now).reset(positions)
 

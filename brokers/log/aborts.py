@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from bookies.client.pool import BookiePool
 from bookies.client.reader import read_aborts
-from brokers.log.owned_record import Tenure
+from brokers.log.owned_record import OwnedRecord
 from tierlog.records.entry import Aborted
 from tierlog.runtime.tasks import gather
 
@@ -13,11 +13,11 @@ _marker_offset = attrgetter("marker_offset")
 
 
 class Aborts:
-    def __init__(self, pool: BookiePool, tenure: Tenure) -> None:
-        self.known_from = tenure.record.next_offset
+    def __init__(self, pool: BookiePool, owned_record: OwnedRecord) -> None:
+        self.known_from = owned_record.record.next_offset
         """Markers before it are from an earlier owner's time, and are fetched when needed."""
         self._pool = pool
-        self._tenure = tenure
+        self._owned_record = owned_record
         self._aborted: list[Aborted] = []
         self._longest = 0
 
@@ -31,12 +31,12 @@ class Aborts:
     async def learn_from(self, offset: int) -> None:
         segments = [
             segment
-            for segment in self._tenure.record.sealed_segments
+            for segment in self._owned_record.record.sealed_segments
             if offset < segment.sealed_end <= self.known_from
         ]
         if not segments:
             return
-        partition = self._tenure.partition
+        partition = self._owned_record.partition
         found = await gather(
             read_aborts(self._pool, partition, s) for s in segments if s.has_aborts
         )

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from brokers.log.keyed import Condition, History, Verdict
+from brokers.log.keyed import AppendResult, Condition, History
 from brokers.log.partition import Appended, Offsets, Permit
 from metadata.topics.topic import Topic
 from tierlog.records.batch import NO_TIMESTAMP, BatchHeader
@@ -61,7 +61,7 @@ class Fetched(msgspec.Struct, frozen=True):
 
 
 APPEND = Method("log.append", Write, Appended)
-APPEND_IF = Method("log.append_if", WriteIf, Verdict)
+APPEND_IF = Method("log.append_if", WriteIf, AppendResult)
 FIRST_TRY = Method("log.first_try", FirstTry, list[Appended])
 VERSION = Method("log.version", OfKey, int)
 HISTORY = Method("log.history", Recall, History)

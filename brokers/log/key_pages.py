@@ -24,7 +24,7 @@ _MARKER = memoryview(bytes(8)).cast("Q")
 
 
 @dataclass(slots=True)
-class Page:
+class KeyPage:
     first_offset: int
     end_offset: int
     table: HashTable
@@ -40,7 +40,7 @@ class KeyPages:
     def __init__(self, context: LogContext, reading: Reading) -> None:
         self.end_offset = reading.offsets.end
         """Counting the entries that are pending."""
-        self.shelf = Shelf[int, Page](context.key_memory.pages)
+        self.shelf = Shelf[int, KeyPage](context.key_memory.pages)
         self._blocking = context.runtime.blocking
         self._budget = context.budget
         self._reading = reading
@@ -71,17 +71,17 @@ class KeyPages:
     def is_absent(self, hashed: int, first_offset: int, end_offset: int) -> bool:
         return self.absent_from(hashed, first_offset, end_offset) == first_offset
 
-    async def page_at(self, offset: int) -> Page:
+    async def page_at(self, offset: int) -> KeyPage:
         """`offset` is acknowledged. Raises Unavailable if it has left the hot tier."""
         if page := self._kept(offset):
             return page
         async with self._loading:
             return self._kept(offset) or await self._load(offset)
 
-    async def _load(self, offset: int) -> Page:
+    async def _load(self, offset: int) -> KeyPage:
         segment = self._reading.hot_segment(offset)
         if not segment.replicas:
-            return Page(segment.first_offset, segment.sealed_end, HashTable(1))
+            return KeyPage(segment.first_offset, segment.sealed_end, HashTable(1))
         aligned = offset - offset % PAGE_ROWS_MAX
         pages = self.shelf.items.values()
         earlier = (page.end_offset for page in pages if page.end_offset <= offset)
@@ -96,24 +96,24 @@ class KeyPages:
         self._keep(page)
         return page
 
-    def _kept(self, offset: int) -> Page | None:
+    def _kept(self, offset: int) -> KeyPage | None:
         at = bisect_right(self._firsts, offset)
         page = self.shelf.items.get(self._firsts[at - 1]) if at else None
         return page if page and offset < page.end_offset else None
 
-    def _keep(self, page: Page) -> None:
+    def _keep(self, page: KeyPage) -> None:
         # A dropped page's start would hide a part of the new one.
         self._firsts = sorted(self.shelf.items)
         insort(self._firsts, page.first_offset)
         self.shelf.keep(page.first_offset, page, page.table.capacity * _ROW_BYTES + _PAGE_BYTES)
 
 
-def _new_page(first_offset: int, rows: int) -> Page:
+def _new_page(first_offset: int, rows: int) -> KeyPage:
     capacity = 1 << (min(max(rows, PAGE_ROWS_MIN), PAGE_ROWS_MAX) - 1).bit_length()
-    return Page(first_offset, first_offset, HashTable(capacity))
+    return KeyPage(first_offset, first_offset, HashTable(capacity))
 
 
-def _fill(page: Page, entries: list[Entry], end_offset: int) -> None:
+def _fill(page: KeyPage, entries: list[Entry], end_offset: int) -> None:
     for entry in entries:
         for header, batch in split(entry.batches):
             if (base := header.base_offset) >= end_offset:

@@ -36,7 +36,7 @@ class Condition(NamedTuple):
     ends_in_tombstone: bool
 
 
-class Verdict(NamedTuple):
+class AppendResult(NamedTuple):
     stored: bool
     version: int
     """Of the append's last record if it is stored, and else the key's."""
@@ -72,14 +72,14 @@ class KeyedLog:
         self._history = KeyHistory(context, reading, appender, self.pages)
         self._known = Shelf[bytes, _Known](context.key_memory.versions)
 
-    async def append(self, condition: Condition, batch: Batch) -> Verdict:
+    async def append(self, condition: Condition, batch: Batch) -> AppendResult:
         """All of the batch's records have the condition's key."""
         key = condition.key
         first_try = partial(self._appender.first_try, batch.header, condition.request_id)
         for _ in range(_ATTEMPTS_MAX):
             if first_try() is not None:
                 first = await self._write(batch, condition.request_id)
-                return Verdict(True, first.offset + batch.header.span - 1)
+                return AppendResult(True, first.offset + batch.header.span - 1)
             known = await self._read(partial(self._look_up, key))
             if first_try() is not None:
                 continue
@@ -91,7 +91,7 @@ class KeyedLog:
                 known = _Known(self.pages.end_offset - 1, self.pages.end_offset)
                 self._remember(key, known, condition.ends_in_tombstone)
                 await written
-                return Verdict(True, known.version)
+                return AppendResult(True, known.version)
             await self._acknowledged(self.pages.end_offset)
         raise Unavailable("the key is written too often to check its version")
 
@@ -156,7 +156,7 @@ class KeyedLog:
         # The later record may have made compaction remove the one that was looked for.
         raise Unavailable("the key was written while its version was looked up")
 
-    async def _refuse(self, condition: Condition, batch: Batch, known: _Known) -> Verdict:
+    async def _refuse(self, condition: Condition, batch: Batch, known: _Known) -> AppendResult:
         """Unless this is a retry that is too old for its receipt to be left."""
         await self._acknowledged(known.end_offset)
         after = condition.version + 1
@@ -164,13 +164,13 @@ class KeyedLog:
             search = KeySearch(condition.key, after, known.version + 1, 1)
             for record, entry in await self._read(partial(self._history.find, search)):
                 if entry and entry.request_id == condition.request_id:
-                    return Verdict(True, entry.end_offset - 1)
+                    return AppendResult(True, entry.end_offset - 1)
                 unsure = not entry and record.offset < self._appender.accepted.receipts_offset
                 if unsure and record._replace(offset=0) == _first_record(batch):
                     raise OutcomeUnknown("the same event is stored, too long ago to tell by whom")
         # A deposed owner may have missed the very append that this one builds on.
         await self._confirm()
-        return Verdict(False, known.version)
+        return AppendResult(False, known.version)
 
     def _is_current(self, hashed: int, known: _Known, end_offset: int) -> bool:
         return self.pages.is_absent(hashed, known.end_offset, end_offset)

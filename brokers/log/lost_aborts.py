@@ -14,7 +14,7 @@ from bookies.client.reader import read_entries
 from bookies.client.recovery import NeedsOperator
 from bookies.protocol import READ_BYTES_MAX, About, Prefix, SegmentRef
 from brokers.log.context import LogContext
-from brokers.log.owned_record import Tenure
+from brokers.log.owned_record import OwnedRecord
 from brokers.log.producers import OpenTransaction, Producers
 from metadata.topics.partitions import PartitionRecord, Segment
 from tierlog.records.batch import marker_batch, read_header, split
@@ -22,19 +22,21 @@ from tierlog.records.entry import Aborted, Committed, Entry, Kind, build_entry
 from tierlog.runtime.tasks import outcomes
 
 
-async def abort_undecided(context: LogContext, tenure: Tenure) -> bool:
+async def abort_undecided(context: LogContext, owned_record: OwnedRecord) -> bool:
     """Returns whether there was such a gap. All other segments must be readable."""
-    gaps = [s for s in tenure.record.sealed_segments if s.has_aborts and not s.replicas]
+    gaps = [s for s in owned_record.record.sealed_segments if s.has_aborts and not s.replicas]
     if gaps:
-        undecided = await _find_undecided(context, tenure)
+        undecided = await _find_undecided(context, owned_record)
         for gap in gaps:
-            await _write_markers(context, tenure, gap, undecided[gap.id])
+            await _write_markers(context, owned_record, gap, undecided[gap.id])
     return bool(gaps)
 
 
-async def _find_undecided(context: LogContext, tenure: Tenure) -> dict[str, list[OpenTransaction]]:
+async def _find_undecided(
+    context: LogContext, owned_record: OwnedRecord
+) -> dict[str, list[OpenTransaction]]:
     """By gap: those that were open at its start, unless something after it tells their end."""
-    record = tenure.record
+    record = owned_record.record
     open_: dict[int, OpenTransaction] = {}
     at_gaps: dict[str, list[OpenTransaction]] = {}
     known: dict[int, list[range]] = {}
@@ -43,7 +45,7 @@ async def _find_undecided(context: LogContext, tenure: Tenure) -> dict[str, list
     for segment in record.sealed_segments:
         if segment.has_aborts and not segment.replicas:
             at_gaps[segment.id], open_ = list(open_.values()), {}
-        async for entry in _transactional_entries(context, tenure, segment):
+        async for entry in _transactional_entries(context, owned_record, segment):
             for header, _ in split(entry.batches):
                 who, at = header.producer_id, header.base_offset
                 if header.control:
@@ -58,11 +60,11 @@ async def _find_undecided(context: LogContext, tenure: Tenure) -> dict[str, list
 
 
 async def _transactional_entries(
-    context: LogContext, tenure: Tenure, segment: Segment
+    context: LogContext, owned_record: OwnedRecord, segment: Segment
 ) -> AsyncIterator[Entry]:
-    offset = max(segment.first_offset, tenure.record.start_offset)
+    offset = max(segment.first_offset, owned_record.record.start_offset)
     while segment.replicas and offset < segment.sealed_end:
-        read = read_entries(context.pool, tenure.partition, segment, offset, READ_BYTES_MAX)
+        read = read_entries(context.pool, owned_record.partition, segment, offset, READ_BYTES_MAX)
         for entry in await read:
             offset = entry.end_offset
             if read_header(entry.batches).transactional:
@@ -79,7 +81,7 @@ def _first_offset(marker: Entry) -> int:
 
 
 async def _write_markers(
-    context: LogContext, tenure: Tenure, gap: Segment, undecided: list[OpenTransaction]
+    context: LogContext, owned_record: OwnedRecord, gap: Segment, undecided: list[OpenTransaction]
 ) -> None:
     """They take the gap's last offsets, in a segment of their own.
 
@@ -97,7 +99,7 @@ async def _write_markers(
     rest = replace(gap, end_offset=first_offset, has_aborts=False)
     parts = [rest] if first_offset > gap.first_offset else []
     if not entries:
-        await tenure.update(lambda record: with_parts(record, gap, parts))
+        await owned_record.update(lambda record: with_parts(record, gap, parts))
         return
     quorum = context.copies // 2 + 1
     markers = replace(
@@ -109,8 +111,11 @@ async def _write_markers(
         replicas=place(context.pool, context.copies, quorum),
         size_bytes=sum(len(entry.encoded) for entry in entries),
     )
-    await tenure.update(lambda record: with_parts(record, gap, [*parts, markers]))
-    ref, payload = SegmentRef.of(tenure.partition, markers), [entry.encoded for entry in entries]
+    await owned_record.update(lambda record: with_parts(record, gap, [*parts, markers]))
+    ref, payload = (
+        SegmentRef.of(owned_record.partition, markers),
+        [entry.encoded for entry in entries],
+    )
     answers = await outcomes(
         context.pool.call(protocol.COPY, About(replica.bookie, ref), payload)
         for replica in markers.replicas

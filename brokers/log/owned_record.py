@@ -72,7 +72,7 @@ def _id(segment: Segment | None) -> str | None:
     return segment.id if segment else None
 
 
-class Tenure:
+class OwnedRecord:
     """The offloader and repair change the record too, but never its epoch or its open segment."""
 
     def __init__(self, store: Store, partition: PartitionId, loaded: Loaded) -> None:

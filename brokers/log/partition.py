@@ -14,7 +14,7 @@ from brokers.log.context import LogContext
 from brokers.log.errors import OutOfOrderSequence, TransactionOpen, UnknownProducer
 from brokers.log.flow import Flow
 from brokers.log.keyed import KeyedLog
-from brokers.log.owned_record import Tenure
+from brokers.log.owned_record import OwnedRecord
 from brokers.log.producers import OpenTransaction
 from brokers.log.reading import Offsets, Read, Reading
 from brokers.log.receipts import Receipts
@@ -43,13 +43,13 @@ class Permit(NamedTuple):
 
 class Partition:
     def __init__(
-        self, context: LogContext, topic: Topic, tenure: Tenure, receipts: Receipts
+        self, context: LogContext, topic: Topic, owned_record: OwnedRecord, receipts: Receipts
     ) -> None:
-        self.id = tenure.partition
+        self.id = owned_record.partition
         self.topic = topic
-        self.epoch = tenure.epoch
-        self.permit = Permit(tenure.epoch, 0)
-        self.tenure = tenure
+        self.epoch = owned_record.epoch
+        self.permit = Permit(owned_record.epoch, 0)
+        self.owned_record = owned_record
         self.closed = False
         self.leaving = False
         """It takes no more writes."""
@@ -57,10 +57,10 @@ class Partition:
         self._context = context
         self._clock = context.runtime.clock
         self._read_at = self._clock.monotonic()
-        self._appender = Appender(context, tenure.record, receipts, self._acknowledged)
-        self._reading = Reading(context, tenure, self._appender, topic.namespace)
+        self._appender = Appender(context, owned_record.record, receipts, self._acknowledged)
+        self._reading = Reading(context, owned_record, self._appender, topic.namespace)
         self._roller = Roller(
-            context, tenure, self._appender, topic.settings, self._progressed, self.close
+            context, owned_record, self._appender, topic.settings, self._progressed, self.close
         )
         self.keys = (
             KeyedLog(context, self._reading, self._appender, self.append, self.confirmed_offsets)
@@ -70,8 +70,8 @@ class Partition:
         self._warned_of_keys = False
         self._watchers: dict[Callable[[], None], None] = {}
         self._close_callbacks: list[Callable[[], None]] = []
-        tenure.changed = self._reading.record_changed
-        tenure.ended = self._deposed
+        owned_record.changed = self._reading.record_changed
+        owned_record.ended = self._deposed
 
     @property
     def offsets(self) -> Offsets:
@@ -161,7 +161,9 @@ class Partition:
 
     def is_hot(self, offset: int) -> bool:
         """If not, what the hot tier gave for it may since have been deleted or erased."""
-        return offset >= max(self.tenure.record.hot_offset, self.tenure.record.start_offset)
+        return offset >= max(
+            self.owned_record.record.hot_offset, self.owned_record.record.start_offset
+        )
 
     def sure_offsets(self) -> Offsets | None:
         return self.offsets if not self.closed and self._context.lease_is_sure() else None
@@ -172,7 +174,7 @@ class Partition:
         self._read_at = self._clock.monotonic()
         writer = self._roller.writer
         if writer is None or not await writer.confirm():
-            await self._as_owner(self.tenure.refresh())
+            await self._as_owner(self.owned_record.refresh())
         return self.offsets
 
     def read_memory(self, offset: int, bytes_max: int, committed_only: bool) -> Read | None:
@@ -202,7 +204,7 @@ class Partition:
         """The offset up to which the log now lies in sealed segments."""
         self._check_writable()
         await self._as_owner(asyncio.shield(self._context.tasks.attempt(self._roller.seal(True))))
-        return self.tenure.record.next_offset
+        return self.owned_record.record.next_offset
 
     async def revoke_permits(self) -> None:
         """Once it returns, a write with an earlier permit can be read, or will never be stored."""
@@ -215,7 +217,7 @@ class Partition:
         end = (await self.confirmed_offsets()).end
         if not 0 <= offset <= end:
             raise OffsetOutOfRange(f"offset {offset} is outside the log, which ends at {end}")
-        if offset > self.tenure.record.next_offset:
+        if offset > self.owned_record.record.next_offset:
             await self.seal()
 
         def trimmed(record: PartitionRecord) -> PartitionRecord:
@@ -223,7 +225,7 @@ class Partition:
                 record = record.without_segments_before(offset)
             return replace(record, start_offset=max(offset, record.start_offset))
 
-        await self._as_owner(self.tenure.update(trimmed))
+        await self._as_owner(self.owned_record.update(trimmed))
 
     def watch(self, callback: Callable[[], None]) -> None:
         """Until `unwatch`, call back when the end moves, or the partition closes."""

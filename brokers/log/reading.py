@@ -10,7 +10,7 @@ from bookies.client.reader import find_entry, read_entries
 from brokers.log.aborts import Aborts
 from brokers.log.appender import Appender
 from brokers.log.context import LogContext
-from brokers.log.owned_record import Tenure
+from brokers.log.owned_record import OwnedRecord
 from brokers.log.tail import Tail
 from brokers.memory.decoding import inspect
 from metadata.topics.partitions import PartitionRecord, Segment
@@ -45,14 +45,14 @@ class Read(NamedTuple):
 
 class Reading:
     def __init__(
-        self, context: LogContext, tenure: Tenure, appender: Appender, namespace: str
+        self, context: LogContext, owned_record: OwnedRecord, appender: Appender, namespace: str
     ) -> None:
         self._context = context
-        self._tenure = tenure
+        self._owned_record = owned_record
         self._appender = appender
-        self.cold = ColdPartition(namespace, *tenure.partition)
+        self.cold = ColdPartition(namespace, *owned_record.partition)
         self._tail = Tail(context.tails)
-        self._aborts = Aborts(context.pool, tenure)
+        self._aborts = Aborts(context.pool, owned_record)
         self._bookie_reads = asyncio.Semaphore(_BOOKIE_READS_MAX)
         self._entry_bytes = 0
         """Of the last one that a bookie sent."""
@@ -60,12 +60,12 @@ class Reading:
 
     @property
     def offsets(self) -> Offsets:
-        start, end = self._tenure.record.start_offset, self._appender.end_offset
+        start, end = self._owned_record.record.start_offset, self._appender.end_offset
         return Offsets(start, max(start, self._appender.settled.stable_offset(end)), end)
 
     @property
     def record(self) -> PartitionRecord:
-        return self._tenure.record
+        return self._owned_record.record
 
     def add(self, entry: Entry) -> None:
         self._tail.add(entry)
@@ -74,7 +74,7 @@ class Reading:
 
     def record_changed(self, old: PartitionRecord) -> None:
         """What is evicted may be rewritten in the bucket, so no copy of it stays in memory."""
-        new = self._tenure.record
+        new = self._owned_record.record
         if (new.hot_offset, new.start_offset) != (old.hot_offset, old.start_offset):
             self._tail.drop_before(new.hot_offset)
             self._aborts.drop_before(new.hot_offset)
@@ -92,7 +92,7 @@ class Reading:
         if offset >= limit:
             self._tail.follow()
             return Read([], offsets, [], [])
-        if offset < self._tenure.record.hot_offset:
+        if offset < self._owned_record.record.hot_offset:
             batches = self._context.cold.peek(self.cold, offset, bytes_max)
             return Read(batches, offsets, [], []) if batches else None
         entries = self._tail.read(offset, limit, bytes_max)
@@ -126,12 +126,12 @@ class Reading:
     async def despite_eviction(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """A segment may be dropped or moved during a read. Then the record says where to look."""
         for _ in range(_ATTEMPTS_MAX - 1):
-            record = self._tenure.record
+            record = self._owned_record.record
             try:
                 return await attempt()
             except (Corrupt, Unavailable):
-                await self._tenure.refresh()
-                if self._tenure.record.segments == record.segments:
+                await self._owned_record.refresh()
+                if self._owned_record.record.segments == record.segments:
                     raise
         return await attempt()
 
@@ -158,7 +158,7 @@ class Reading:
 
     async def _from_bookies(self, segment: Segment, offset: int, bytes_max: int) -> list[Entry]:
         """A reply has a whole entry, however large, and writes queue behind it on its link."""
-        pool, partition = self._context.pool, self._tenure.partition
+        pool, partition = self._context.pool, self._owned_record.partition
         async with self._bookie_reads:
             with self._context.budget.for_bookie_read(self.cold.namespace) as memory:
                 await memory.grow(max(bytes_max, self._entry_bytes))
@@ -167,7 +167,7 @@ class Reading:
         return entries
 
     def _check_hot(self, offset: int) -> None:
-        if offset < self._tenure.record.hot_offset:
+        if offset < self._owned_record.record.hot_offset:
             raise Unavailable("the segment was evicted during the read, and its aborts with it")
 
     def _hot_read(self, entries: list[Entry], committed_only: bool) -> Read:
@@ -176,7 +176,11 @@ class Reading:
         return Read([entry.batches for entry in entries], self.offsets, aborted, entries)
 
     async def _find_time(self, timestamp_ms: int) -> tuple[int, int] | None:
-        context, partition, record = self._context, self._tenure.partition, self._tenure.record
+        context, partition, record = (
+            self._context,
+            self._owned_record.partition,
+            self._owned_record.record,
+        )
         start, segments = record.start_offset, self._segments()
         if start < record.hot_offset:
             found = await context.cold.find_time(self.cold, timestamp_ms, start, record.hot_offset)
@@ -200,7 +204,7 @@ class Reading:
 
     def _segments(self) -> list[Segment]:
         """The open one ends at what is acknowledged: no reader sees more."""
-        record = self._tenure.record
+        record = self._owned_record.record
         segments = list(record.sealed_segments)
         if record.open_segment:
             segments.append(replace(record.open_segment, end_offset=self._appender.end_offset))

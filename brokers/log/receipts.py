@@ -17,7 +17,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from brokers.log.context import LogContext
-from brokers.log.owned_record import Tenure
+from brokers.log.owned_record import OwnedRecord
 from brokers.log.producers import Overflow, Producers, Standing
 from brokers.log.receipt_index import ReceiptIndex, pack_receipt
 from metadata.store import Put, Unchanged
@@ -45,9 +45,9 @@ class _Page(NamedTuple):
 class Receipts:
     """The saved ones of one partition. Each `Producers` that it gets is of that partition."""
 
-    def __init__(self, context: LogContext, tenure: Tenure) -> None:
+    def __init__(self, context: LogContext, owned_record: OwnedRecord) -> None:
         self._context = context
-        self._tenure = tenure
+        self._owned_record = owned_record
         self._index = ReceiptIndex()
         self._pages: deque[_Page] = deque()
         self._clock = context.runtime.clock
@@ -62,8 +62,10 @@ class Receipts:
         return bool(self._pages)
 
     @classmethod
-    async def load(cls, context: LogContext, tenure: Tenure, producers: Producers) -> "Receipts":
-        receipts, prefix = cls(context, tenure), receipts_prefix(tenure.partition)
+    async def load(
+        cls, context: LogContext, owned_record: OwnedRecord, producers: Producers
+    ) -> "Receipts":
+        receipts, prefix = cls(context, owned_record), receipts_prefix(owned_record.partition)
         after, more = "", producers.has_overflowed
         while more:
             items, _, more = await context.store.range(prefix, after=after, limit=_PAGES_PER_READ)
@@ -130,14 +132,20 @@ class Receipts:
             return
         except TierlogError as error:
             if not self._problem:
-                log.warning("partition %s cannot save receipts: %s", self._tenure.partition, error)
+                log.warning(
+                    "partition %s cannot save receipts: %s", self._owned_record.partition, error
+                )
             self._problem = str(error)
             await asyncio.sleep(1)
         self._tending = False
 
     async def _save(self, settled: Producers, others: Sequence[Producers]) -> None:
         """A page whose outcome is unknown is put again as it was, since that put may yet arrive."""
-        store, partition, epoch = self._context.store, self._tenure.partition, self._tenure.epoch
+        store, partition, epoch = (
+            self._context.store,
+            self._owned_record.partition,
+            self._owned_record.epoch,
+        )
         async with self._one_at_a_time:
             if self._unresolved is None and not settled.overflows:
                 return

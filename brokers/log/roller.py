@@ -11,7 +11,7 @@ from bookies.client.placement import NotEnoughBookies, can_improve, check_enough
 from bookies.client.writer import SegmentWriter
 from brokers.log.appender import Appender
 from brokers.log.context import LogContext
-from brokers.log.owned_record import Roll, Tenure, unlisted
+from brokers.log.owned_record import OwnedRecord, Roll, unlisted
 from metadata.topics.partitions import Segment, ordered_segment_id
 from metadata.topics.settings import TopicSettings
 from tierlog.errors import TierlogError, Unavailable
@@ -42,7 +42,7 @@ class Roller:
     def __init__(
         self,
         context: LogContext,
-        tenure: Tenure,
+        owned_record: OwnedRecord,
         appender: Appender,
         settings: TopicSettings,
         progressed: Callable[[int], None],
@@ -54,7 +54,7 @@ class Roller:
         self.written_at = -ACTIVE_SECONDS
         self._context = context
         self._now = context.runtime.clock.monotonic
-        self._tenure = tenure
+        self._owned_record = owned_record
         self._appender = appender
         self._progressed = progressed
         self._give_up = give_up
@@ -76,13 +76,13 @@ class Roller:
 
     @property
     def crowded(self) -> bool:
-        return len(self._tenure.record.segments) >= SEGMENTS_SOFT_MAX
+        return len(self._owned_record.record.segments) >= SEGMENTS_SOFT_MAX
 
     def check_writable(self) -> None:
         """Refuse a batch before it has an offset, if it could only wait."""
         if self.writer is None:
             check_enough(self._context.pool.nodes, self.ack_quorum)
-            self._check_room(len(self._tenure.record.sealed_segments))
+            self._check_room(len(self._owned_record.record.sealed_segments))
 
     def send(self, entry: Entry) -> None:
         self.written_at = self._now()
@@ -106,7 +106,7 @@ class Roller:
     def review(self) -> None:
         """Roll in the background, if there is a reason."""
         if self.writer and self.writer.fenced:
-            self._tenure.ended()
+            self._owned_record.ended()
         elif not self._rolling and self._has_reason():
             self._rolling = True
             self._context.tasks.spawn(self._roll_while_needed())
@@ -117,7 +117,7 @@ class Roller:
             async with self._one_at_a_time:
                 await self._resolve()
                 if reopen:
-                    await self._tenure.refresh()
+                    await self._owned_record.refresh()
                 if self._contents.entries or not reopen:
                     await self._roll(reopen, insist=True)
         finally:
@@ -168,7 +168,7 @@ class Roller:
                 self.problem = ""
             except TierlogError as error:
                 if not self.problem and not self._stopped:
-                    log.warning("partition %s cannot roll: %s", self._tenure.partition, error)
+                    log.warning("partition %s cannot roll: %s", self._owned_record.partition, error)
                 self.problem = str(error)
             if self._appender.end_offset > stalled_at or not self._appender.busy:
                 stalled_since, stalled_at = self._now(), self._appender.end_offset
@@ -182,14 +182,14 @@ class Roller:
         await self._resolve()
         if self.writer and self.writer.quorum.reachable and self._has_reason():
             # Sending the swap ends the segment, so first make sure that etcd is there to take it.
-            await self._tenure.refresh()
+            await self._owned_record.refresh()
         if self._has_reason():
             await self._roll(reopen=True, insist=False)
 
     async def _roll(self, reopen: bool, insist: bool) -> None:
         await self._appender.saved.make_room(self._appender.settled, self._appender.accepted)
         if self._stopped:
-            raise Unavailable(f"partition {self._tenure.partition} is closed")
+            raise Unavailable(f"partition {self._owned_record.partition} is closed")
         writer, opened = self.writer, None
         try:
             if reopen and self._is_active:
@@ -209,15 +209,15 @@ class Roller:
         """Nothing is acknowledged until the outcome of a swap that was sent is known."""
         if (roll := self._unresolved) is None:
             return
-        await self._tenure.update(roll.apply)
+        await self._owned_record.update(roll.apply)
         self._unresolved = None
         if roll.opened and not self._stopped:
-            sender, tenure = self._context.sender, self._tenure
+            sender, owned_record = self._context.sender, self._owned_record
             self.writer = SegmentWriter(
                 sender,
-                tenure.partition,
+                owned_record.partition,
                 roll.opened,
-                tenure.epoch,
+                owned_record.epoch,
                 self._progressed,
                 self._troubled,
             )
@@ -235,7 +235,7 @@ class Roller:
         short = set(writer.segment.replicas) - set(writer.quorum.holders())
         async with self._one_at_a_time:
             await self._resolve()
-            await self._tenure.update(lambda old: unlisted(old, writer.segment.id, short))
+            await self._owned_record.update(lambda old: unlisted(old, writer.segment.id, short))
 
     def _end_writing(self) -> None:
         if self.writer:
@@ -256,7 +256,7 @@ class Roller:
 
     def _new_segment(self) -> Segment:
         context = self._context
-        self._check_room(len(self._tenure.record.segments))
+        self._check_room(len(self._owned_record.record.segments))
         if self.ack_quorum > context.copies:
             raise NotEnoughBookies(f"min.insync.replicas exceeds the {context.copies} copies")
         return Segment(
@@ -273,11 +273,11 @@ class Roller:
         if self._context.format.current < 2:
             return unique
         self._segments_made += 1
-        return ordered_segment_id(self._tenure.epoch, self._segments_made, unique)
+        return ordered_segment_id(self._owned_record.epoch, self._segments_made, unique)
 
     def _check_room(self, segments: int) -> None:
         if segments >= SEGMENTS_MAX:
             raise Unavailable(
-                f"partition {self._tenure.partition} has {SEGMENTS_MAX} segments that wait for "
+                f"partition {self._owned_record.partition} has {SEGMENTS_MAX} segments that wait for "
                 "the offloader, and takes no more"
             )

@@ -6,7 +6,7 @@ from bookies import protocol
 from bookies.protocol import About, SegmentRef
 from brokers.log.context import LogContext
 from brokers.log.lost_aborts import abort_undecided, with_parts
-from brokers.log.owned_record import Tenure
+from brokers.log.owned_record import OwnedRecord
 from brokers.log.partition import Partition
 from brokers.log.producers import Producers
 from metadata.jobs.erasures import fail_erasures
@@ -35,46 +35,50 @@ def with_gap_at_end(record: PartitionRecord, gap_id: str, now_ms: int) -> Partit
 async def salvage(context: LogContext, partition: Partition) -> list[tuple[int, int]]:
     """Returns the gaps of the hot tier."""
     await partition.seal()
-    await _give_up_unreadable(context, partition.tenure, partition.topic.namespace)
+    await _give_up_unreadable(context, partition.owned_record, partition.topic.namespace)
     if partition.keys:
         partition.keys.forget()
-    sealed = partition.tenure.record.sealed_segments
+    sealed = partition.owned_record.record.sealed_segments
     gaps = [(gap.first_offset, gap.sealed_end) for gap in sealed if not gap.replicas]
-    if await abort_undecided(context, partition.tenure):
+    if await abort_undecided(context, partition.owned_record):
         # What this owner remembers of entries and aborts is no longer what the log holds.
         await partition.hand_over()
     return gaps
 
 
-async def _give_up_unreadable(context: LogContext, tenure: Tenure, namespace: str) -> None:
+async def _give_up_unreadable(
+    context: LogContext, owned_record: OwnedRecord, namespace: str
+) -> None:
     """Turn into a gap the part of each sealed segment that no bookie holds from its start on.
 
     The bucket and each bookie that is not declared lost must answer, since silence proves nothing.
     """
-    await tenure.refresh()
-    for segment in tenure.record.sealed_segments:
+    await owned_record.refresh()
+    for segment in owned_record.record.sealed_segments:
         if segment.replicas:
-            await _give_up(context, tenure, namespace, segment)
+            await _give_up(context, owned_record, namespace, segment)
 
 
-async def _give_up(context: LogContext, tenure: Tenure, namespace: str, segment: Segment) -> None:
-    pool, ref = context.pool, SegmentRef.of(tenure.partition, segment)
+async def _give_up(
+    context: LogContext, owned_record: OwnedRecord, namespace: str, segment: Segment
+) -> None:
+    pool, ref = context.pool, SegmentRef.of(owned_record.partition, segment)
     present = [replica.bookie for replica in segment.replicas if not pool.is_lost(replica.bookie)]
     held = await gather(pool.call(protocol.MEASURE, About(bookie, ref)) for bookie in present)
     end = max((prefix.end_offset for prefix in held), default=segment.first_offset)
     if end >= segment.sealed_end:
         return
-    context.cold.forget(cold := ColdPartition(namespace, *tenure.partition))
+    context.cold.forget(cold := ColdPartition(namespace, *owned_record.partition))
     manifest = await context.cold.manifest(cold)
     if manifest and manifest.end_offset >= segment.sealed_end:
-        await tenure.update(lambda record: record.without_segments_before(segment.sealed_end))
+        await owned_record.update(lambda record: record.without_segments_before(segment.sealed_end))
         return
     kept = [replace(segment, end_offset=end)] if end > segment.first_offset else []
     gap_id = context.runtime.new_id()
     parts = [*kept, _gap(gap_id, end, segment.sealed_end, segment.sealed_ms, segment.has_aborts)]
     lost, now_ms = range(end, segment.sealed_end), context.runtime.clock.now_ms()
-    await fail_erasures(context.store, tenure.partition, lost, now_ms)
-    await tenure.update(lambda record: with_parts(record, segment, parts))
+    await fail_erasures(context.store, owned_record.partition, lost, now_ms)
+    await owned_record.update(lambda record: with_parts(record, segment, parts))
 
 
 def _gap(gap_id: str, first_offset: int, end_offset: int, now_ms: int, has_aborts: bool) -> Segment:

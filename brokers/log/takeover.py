@@ -9,7 +9,7 @@ from bookies.client.reader import read_entries
 from bookies.client.recovery import Recovered, recover
 from bookies.protocol import READ_BYTES_MAX
 from brokers.log.context import LogContext
-from brokers.log.owned_record import Roll, Tenure
+from brokers.log.owned_record import OwnedRecord, Roll
 from brokers.log.producers import Producers
 from brokers.log.receipts import Receipts
 from brokers.log.salvage import with_gap_at_end
@@ -41,7 +41,9 @@ class Claimant(NamedTuple):
     lease: int
 
 
-async def claim(store: Store, partition: PartitionId, topic: Topic, claimant: Claimant) -> Tenure:
+async def claim(
+    store: Store, partition: PartitionId, topic: Topic, claimant: Claimant
+) -> OwnedRecord:
     """In one transaction: put the owner key under the lease, and raise the epoch.
 
     The topic must still exist, or a broker with an old view could bring back a purged partition.
@@ -69,7 +71,7 @@ async def claim(store: Store, partition: PartitionId, topic: Topic, claimant: Cl
         if item and not used:
             puts.append(mark_used(partition))
         if swapped := await swap_partition(store, partition, old, new, unchanged, puts):
-            return Tenure(store, partition, swapped)
+            return OwnedRecord(store, partition, swapped)
     raise Unavailable(f"the record of partition {partition} keeps changing")
 
 
@@ -81,39 +83,45 @@ async def retire(context: LogContext, partition: PartitionId) -> None:
             return
         new = replace(old.record, epoch=old.record.epoch + 1)
         if swapped := await swap_partition(context.store, partition, old, new):
-            await close_open_segment(context, Tenure(context.store, partition, swapped))
+            await close_open_segment(context, OwnedRecord(context.store, partition, swapped))
             return
     raise Unavailable(f"the record of partition {partition} keeps changing")
 
 
-async def close_open_segment(context: LogContext, tenure: Tenure, salvage: bool = False) -> None:
+async def close_open_segment(
+    context: LogContext, owned_record: OwnedRecord, salvage: bool = False
+) -> None:
     """The partition may be served once this has returned, and no earlier."""
-    segment = tenure.record.open_segment
+    segment = owned_record.record.open_segment
     if segment is None:
         return
-    recovered = await recover(context.pool, tenure.partition, segment, tenure.epoch, salvage)
-    producers = await _replay_producers(context, tenure, recovered)
+    recovered = await recover(
+        context.pool, owned_record.partition, segment, owned_record.epoch, salvage
+    )
+    producers = await _replay_producers(context, owned_record, recovered)
     if producers.is_oversize:
-        await (await Receipts.load(context, tenure, producers)).make_room(producers)
+        await (await Receipts.load(context, owned_record, producers)).make_room(producers)
     roll = Roll.at(recovered.segment.sealed_end, producers, recovered.segment, None)
     if recovered.certain:
-        await tenure.update(roll.apply)
+        await owned_record.update(roll.apply)
     else:
         gap_id, now_ms = context.runtime.new_id(), context.runtime.clock.earliest_ms()
-        await tenure.update(
+        await owned_record.update(
             lambda old: (
                 with_gap_at_end(roll.apply(old), gap_id, now_ms) if old.open_segment else old
             )
         )
 
 
-async def _replay_producers(context: LogContext, tenure: Tenure, recovered: Recovered) -> Producers:
+async def _replay_producers(
+    context: LogContext, owned_record: OwnedRecord, recovered: Recovered
+) -> Producers:
     segment = recovered.segment
-    producers = Producers(tenure.record.producers)
+    producers = Producers(owned_record.record.producers)
     offset = recovered.checkpoint_offset or segment.first_offset
     while offset < segment.sealed_end:
         entries = await read_entries(
-            context.pool, tenure.partition, segment, offset, READ_BYTES_MAX
+            context.pool, owned_record.partition, segment, offset, READ_BYTES_MAX
         )
         producers, offset = replayed(producers, entries), entries[-1].end_offset
     return producers

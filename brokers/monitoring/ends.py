@@ -31,7 +31,7 @@ class Ends:
 
     def start(self) -> None:
         self._broker.rpc.handle(ENDS, self._owned_here)
-        self._broker.owners.mirror.listeners.append(self._owner_changed)
+        self._broker.owners.cache.listeners.append(self._owner_changed)
 
     async def find(self, partitions: Collection[PartitionId]) -> dict[PartitionId, Span]:
         """Those that are out of reach are left out."""
@@ -42,7 +42,7 @@ class Ends:
         by_owner: defaultdict[int, list[PartitionId]] = defaultdict(list)
         unowned = []
         async for partition in paced(partitions):
-            if held := broker.owners.mirror.values.get(name := str(partition)):
+            if held := broker.owners.cache.values.get(name := str(partition)):
                 by_owner[held.owner.broker].append(partition)
             elif span := self._idle.get(name):
                 found[partition] = span

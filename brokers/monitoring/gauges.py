@@ -60,7 +60,7 @@ def cluster(broker: "Broker") -> list[Family]:
 
 
 async def _topic_shares(broker: "Broker") -> dict[Labels, float]:
-    scopes = broker.tenants.mirror.values.items()
+    scopes = broker.tenants.cache.values.items()
     limits = {name: each.quotas[TOPIC_COUNT] for name, each in scopes if TOPIC_COUNT in each.quotas}
     counts: Counter[str] = Counter()
     async for topic in paced(broker.topics.by_id.values() if limits else ()):

@@ -8,7 +8,7 @@ import msgspec
 
 from brokers.log.partition import Partition
 from brokers.monitoring.ends import Ends
-from cursor.groups.changes import Position
+from cursor.groups.changes import CommittedOffset
 from cursor.groups.group import Group
 from tierlog.monitoring.exporter import paced
 from tierlog.monitoring.families import Family, Labels, gauge, largest
@@ -111,7 +111,7 @@ class Lags:
             )
             merge(lags, part)
 
-    def _positions(self) -> Iterator[tuple[Group, Position, PartitionId]]:
+    def _positions(self) -> Iterator[tuple[Group, CommittedOffset, PartitionId]]:
         for shard in self._coordinators.groups.loaded():
             for group in list(shard.groups.by_key.values()):
                 for position in list(group.positions.committed.values()):

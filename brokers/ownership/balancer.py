@@ -11,7 +11,7 @@ from brokers.log.takeover import retire
 from brokers.ownership.catalog import Catalog
 from brokers.ownership.owners import Owners
 from metadata.store import Event, HistoryCompacted, scan
-from metadata.store.watch_cache import Mirror
+from metadata.store.watch_cache import WatchCache
 from metadata.topics.partitions import OPEN, OWNERS, PARTITIONS, decode_partition
 from metadata.topics.subscriptions import served_partition
 from metadata.topics.topic import Topic, internal_topic_of, is_internal
@@ -26,7 +26,7 @@ _FAILURE_KEPT_SECONDS = 30.0
 log = logging.getLogger(__name__)
 
 
-class Steward:
+class Balancer:
     def __init__(
         self, context: LogContext, broker_id: int, topics: Catalog, owners: Owners
     ) -> None:
@@ -34,18 +34,18 @@ class Steward:
         self._id = broker_id
         self._topics = topics
         self._owners = owners
-        self._open = Mirror(context.store, OPEN, lambda item: True)
+        self._open = WatchCache(context.store, OPEN, lambda item: True)
         self._chores: dict[PartitionId, asyncio.Future[None]] = {}
         self._wake = Signal()
 
     async def start(self) -> None:
         tasks, nodes = self._context.tasks, self._context.pool.nodes
-        await gather([self._open.start(tasks), self._owners.mirror.start(tasks)])
-        self._topics.mirror.listeners.append(self._topic_changed)
-        self._owners.mirror.listeners.append(self._wake_if_gone)
-        nodes.broker_mirror.listeners.append(lambda *_: self._wake.set())
-        nodes.bookie_mirror.listeners.append(lambda *_: self._wake.set())
-        nodes.live_bookie_mirror.listeners.append(self._wake_if_gone)
+        await gather([self._open.start(tasks), self._owners.cache.start(tasks)])
+        self._topics.cache.listeners.append(self._topic_changed)
+        self._owners.cache.listeners.append(self._wake_if_gone)
+        nodes.broker_cache.listeners.append(lambda *_: self._wake.set())
+        nodes.bookie_cache.listeners.append(lambda *_: self._wake.set())
+        nodes.live_bookie_cache.listeners.append(self._wake_if_gone)
         tasks.spawn(self._follow_records(self._open.revision))
         tasks.every(ROUND_SECONDS, self._round, self._wake)
 
@@ -105,7 +105,7 @@ class Steward:
 
     def _release_unused_keys(self) -> None:
         """A failed takeover or a partition that was given up leaves its owner key behind."""
-        for name, held in self._owners.mirror.values.items():
+        for name, held in self._owners.cache.values.items():
             if held.owner.broker == self._id:
                 partition = PartitionId.parse(name)
                 if not self._owners.is_here(partition):
@@ -113,7 +113,7 @@ class Steward:
 
     def _adopt_orphans(self) -> None:
         """An open segment without an owner would never be sealed, offloaded or repaired."""
-        for name in [name for name in self._open.values if name not in self._owners.mirror.values]:
+        for name in [name for name in self._open.values if name not in self._owners.cache.values]:
             partition = PartitionId.parse(name)
             default = self._owners.default_owner(partition)
             if self._owners.is_here(partition) or default is None or default.id != self._id:
@@ -128,7 +128,7 @@ class Steward:
                     self._owners.start_taking(topic, partition)
 
     async def _retire(self, partition: PartitionId) -> None:
-        await self._owners.witness.require()
+        await self._owners.rollback_check.require()
         await retire(self._context, partition)
 
     def _start(self, partition: PartitionId, chore: Coroutine[None, None, None]) -> None:
@@ -140,7 +140,7 @@ class Steward:
             running.add_done_callback(lambda _: self._chores.pop(partition))
 
     async def _follow_records(self, revision: int) -> None:
-        """Only the owned partitions' records are decoded, so this is no Mirror."""
+        """Only the owned partitions' records are decoded, so this is no WatchCache."""
         while True:
             with contextlib.suppress(HistoryCompacted):
                 async for events in self._context.store.watch(PARTITIONS, revision):
@@ -167,4 +167,4 @@ class Steward:
 
 async def _refreshed(partition: Partition) -> None:
     with contextlib.suppress(Fenced):
-        await partition.tenure.refresh()
+        await partition.owned_record.refresh()

@@ -6,18 +6,18 @@ from brokers.log.context import LogContext
 from brokers.log.partition import Partition
 from brokers.ownership.owners import Owners
 from metadata.jobs.erasures import FORGET, MARKS, SEAL_DECIDED, Notice, decode_mark
-from metadata.store.watch_cache import Mirror
+from metadata.store.watch_cache import WatchCache
 from tierlog.names import PartitionId
 from tierlog.runtime.rpc_server import RpcServer
 
 
-class Forgetter:
+class CacheEraser:
     """It follows the marks, so a broker that was away when the offloader asked forgets too."""
 
     def __init__(self, context: LogContext, owners: Owners) -> None:
         self._context = context
         self._owners = owners
-        self._marks = Mirror(context.store, MARKS, decode_mark)
+        self._marks = WatchCache(context.store, MARKS, decode_mark)
         self._forgetting: dict[PartitionId, asyncio.Future[None]] = {}
 
     async def start(self, server: RpcServer) -> None:
@@ -50,7 +50,7 @@ class Forgetter:
         owned = self._owners.owned(PartitionId(*notice.partition))
         if owned is None:
             return False
-        record = owned.tenure.record
+        record = owned.owned_record.record
         if not record.stable_offset < min(owned.offsets.stable, record.next_offset):
             return False
         await owned.seal()

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from metadata.cluster.identity import load_cluster, next_producer_id
 from metadata.store import Put, Store, Unchanged
-from metadata.store.watch_cache import Mirror
+from metadata.store.watch_cache import WatchCache
 from metadata.tenancy.admission import admit_topic, load_defaults
 from metadata.tenancy.tenants import Scope, tenant_of
 from metadata.topics import topic as topics
@@ -32,7 +32,7 @@ class Catalog:
     """
 
     def __init__(self, runtime: Runtime, store: Store, copies: int, founds: bool = True) -> None:
-        self.mirror = Mirror(store, TOPICS, decode_topic, self._changed)
+        self.cache = WatchCache(store, TOPICS, decode_topic, self._changed)
         self.by_id: dict[str, Topic] = {}
         self.fence_deleted: Callable[[Topic], Awaitable[None]] | None = None
         self._runtime = runtime
@@ -42,16 +42,16 @@ class Catalog:
         self._retrying = asyncio.Lock()
 
     def get(self, namespace: str, name: str) -> Topic | None:
-        return self.mirror.values.get(f"{namespace}/{name}")
+        return self.cache.values.get(f"{namespace}/{name}")
 
     def all(self, namespace: str) -> list[Topic]:
-        return [topic for topic in self.mirror.values.values() if topic.namespace == namespace]
+        return [topic for topic in self.cache.values.values() if topic.namespace == namespace]
 
     async def find(self, namespace: str, name: str) -> Topic:
         """Also finds a topic that another broker has only just created."""
         if topic := self.get(namespace, name):
             return topic
-        await self.mirror.reach((await topics.load_topic(self._store, namespace, name)).revision)
+        await self.cache.reach((await topics.load_topic(self._store, namespace, name)).revision)
         if topic := self.get(namespace, name):
             return topic
         raise UnknownTopic.named(name)
@@ -85,14 +85,14 @@ class Catalog:
             async with self._retrying if attempt else contextlib.nullcontext():
                 admitted = await self._try_to_create(topic, validate_only, inherit)
             if admitted:
-                await self.mirror.reach(admitted.revision)
+                await self.cache.reach(admitted.revision)
                 return admitted.topic
             await asyncio.sleep(self._runtime.random.random() * attempt * _PAUSE_SECONDS)
         raise Unavailable(f"namespace {namespace} keeps changing; try again")
 
     async def undelete(self, namespace: str, name: str, new_name: str | None = None) -> Topic:
         topic, revision = await undelete_topic(self._store, namespace, name, new_name)
-        await self.mirror.reach(revision)
+        await self.cache.reach(revision)
         return topic
 
     async def update(
@@ -118,13 +118,13 @@ class Catalog:
             topics.check_change(old, new := checked(old))
             return new
         topic, revision = await topics.update_topic(self._store, namespace, name, checked)
-        await self.mirror.reach(revision)
+        await self.cache.reach(revision)
         return topic
 
     async def delete(self, namespace: str, name: str) -> Topic:
         now_ms = self._runtime.clock.now_ms()
         topic, revision = await topics.delete_topic(self._store, namespace, name, now_ms)
-        await self.mirror.reach(revision)
+        await self.cache.reach(revision)
         if self.fence_deleted:
             await self.fence_deleted(topic)
         return topic

@@ -23,7 +23,7 @@ LEASE = Method("broker.lease", bool, int)
 """The broker's lease, at once or after a wait."""
 
 
-class Vigil:
+class FailureDetector:
     def __init__(
         self,
         store: Store,
@@ -41,7 +41,7 @@ class Vigil:
 
     def start(self, server: RpcServer) -> None:
         server.handle(LEASE, self._tell_lease)
-        self._nodes.broker_mirror.listeners.append(self._changed)
+        self._nodes.broker_cache.listeners.append(self._changed)
         for name, node in self._nodes.brokers.items():
             self._changed(name, None, node)
 

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from bookies.client.recovery import NeedsOperator
-from bookies.client.rollback_check import Witness
+from bookies.client.rollback_check import RollbackCheck
 from brokers.log.context import LogContext
 from brokers.log.partition import Partition
 from brokers.log.producers import Producers
@@ -17,7 +17,7 @@ from brokers.ownership.catalog import Catalog
 from metadata.cluster.membership import Membership
 from metadata.cluster.nodes import BrokerNode, choose
 from metadata.store import Delete, Item, Unchanged
-from metadata.store.watch_cache import Mirror, stored
+from metadata.store.watch_cache import WatchCache, stored
 from metadata.topics.partitions import OWNERS, Loaded, Owner, owner_key
 from metadata.topics.subscriptions import served_partition
 from metadata.topics.topic import Topic, is_internal
@@ -56,12 +56,12 @@ class Owners:
         topics: Catalog,
         peers: RpcClient,
     ) -> None:
-        self.mirror = Mirror(context.store, OWNERS, _decode_held, self._held_changed)
+        self.cache = WatchCache(context.store, OWNERS, _decode_held, self._held_changed)
         self.failures: dict[PartitionId, Failure] = {}
         """Of the latest takeovers that failed."""
         self.stopping = False
         self.takeovers = 0
-        self.witness = Witness(context.pool)
+        self.rollback_check = RollbackCheck(context.pool)
         self.closed: Callable[[Partition], None] = lambda partition: None
         self._context = context
         self._membership = membership
@@ -90,7 +90,7 @@ class Owners:
         """The owner, or the broker that will take the partition on first use."""
         if (here := self._owned.get(partition)) and not here.leaving:
             return self._membership.record
-        held = self.mirror.values.get(str(partition))
+        held = self.cache.values.get(str(partition))
         if held and held.owner.broker != self._id:
             return self._brokers.get(str(held.owner.broker)) or self.default_owner(partition)
         return self.default_owner(partition)
@@ -110,7 +110,7 @@ class Owners:
         if partition is None and self._is_on_its_way(partition_id):
             # Sent back to the old owner, a client would pause for longer than the handover takes.
             with contextlib.suppress(Unavailable):
-                await self.mirror.until(
+                await self.cache.until(
                     lambda: not self._is_on_its_way(partition_id), _RELEASE_SECONDS_MAX
                 )
             partition = self._owned.get(partition_id)
@@ -141,7 +141,7 @@ class Owners:
         async with self._handover_turns:
             in_use = not partition.idle_seconds
             await partition.hand_over()
-            held = self.mirror.values.get(str(partition.id))
+            held = self.cache.values.get(str(partition.id))
             if held and held.owner.epoch == partition.epoch:
                 with contextlib.suppress(TierlogError):
                     await self.release(partition.id, held)
@@ -153,12 +153,12 @@ class Owners:
         if self._released.get(str(partition)) != held.revision:
             key = owner_key(partition)
             await self._context.store.transact([Unchanged(key, held.revision)], [Delete(key)])
-            if self.mirror.values.get(str(partition)) == held:
+            if self.cache.values.get(str(partition)) == held:
                 self._released[str(partition)] = held.revision
 
     def record_changed(self, partition: PartitionId, loaded: Loaded) -> None:
         if partition in self._owned:
-            self._owned[partition].tenure.observe(*loaded)
+            self._owned[partition].owned_record.observe(*loaded)
         elif partition in self._taking:
             self._missed[partition] = loaded
 
@@ -193,20 +193,22 @@ class Owners:
         self.takeovers += 1
         partition.on_close(lambda: self._forget(partition_id))
         if missed:
-            partition.tenure.observe(*missed)
+            partition.owned_record.observe(*missed)
         return partition
 
     async def _take_over(self, topic: Topic, partition: PartitionId, salvage: bool) -> Partition:
         context, lease = self._context, self._membership.lease
         if not lease:
             raise NotOwner("this broker is waiting for a new lease")
-        await self.witness.require()
-        tenure = await claim(context.store, partition, topic, Claimant(self._id, lease))
-        await close_open_segment(context, tenure, salvage)
-        receipts = await Receipts.load(context, tenure, Producers(tenure.record.producers))
+        await self.rollback_check.require()
+        owned_record = await claim(context.store, partition, topic, Claimant(self._id, lease))
+        await close_open_segment(context, owned_record, salvage)
+        receipts = await Receipts.load(
+            context, owned_record, Producers(owned_record.record.producers)
+        )
         if self._membership.lease != lease or self.stopping:
             raise NotOwner("this broker lost its lease during the takeover")
-        return Partition(context, self._topics.by_id.get(topic.id, topic), tenure, receipts)
+        return Partition(context, self._topics.by_id.get(topic.id, topic), owned_record, receipts)
 
     def _failed(self, partition: PartitionId, error: TierlogError) -> TierlogError:
         if isinstance(error, OutcomeUnknown):
@@ -220,7 +222,7 @@ class Owners:
         return error
 
     def _is_on_its_way(self, partition: PartitionId) -> bool:
-        held = self.mirror.values.get(str(partition))
+        held = self.cache.values.get(str(partition))
         if held is None or held.owner.broker == self._id:
             return False
         default = self.default_owner(partition)

@@ -12,7 +12,7 @@ from brokers.log import calls
 from brokers.log.calls import About, At, Fetch, Fetched, FirstTry, OfKey, Recall, Write, WriteIf
 from brokers.log.context import LogContext
 from brokers.log.errors import BacklogFull, NoKeyIndex
-from brokers.log.keyed import Condition, History, KeyedLog, Verdict
+from brokers.log.keyed import AppendResult, Condition, History, KeyedLog
 from brokers.log.partition import Appended, Offsets, Partition, Permit, Read
 from brokers.log.salvage import salvage
 from brokers.ownership.owners import Owners
@@ -106,7 +106,7 @@ class Logs:
 
     async def append_if(
         self, topic: Topic, number: int, condition: Condition, batch: Batch
-    ) -> Verdict:
+    ) -> AppendResult:
         request = WriteIf(topic, number, batch.max_timestamp_ms, condition, batch.min_timestamp_ms)
         here = partial(self._append_if, data=batch.data)
         return await self._route(calls.APPEND_IF, here, request, [batch.data])
@@ -246,7 +246,7 @@ class Logs:
             raise Fenced("an erasure or a takeover has come between")
         return await partition.append(batch, request.request_id)
 
-    async def _append_if(self, request: WriteIf, data: Buffer) -> Verdict:
+    async def _append_if(self, request: WriteIf, data: Buffer) -> AppendResult:
         batch = Batch(
             read_header(data), data, request.value, min_timestamp_ms=request.min_timestamp_ms
         )

@@ -20,7 +20,7 @@ from metadata.cluster.store_location import (
 from metadata.store import Store, WentBack
 from metadata.topics.manifest_summaries import load_summary
 from tierlog.cold.backend import UnusableStore
-from tierlog.cold.claim import Claim
+from tierlog.cold.claim import StoreClaim
 from tierlog.cold.layout import ColdPartition, probe_key
 from tierlog.cold.objects import ObjectStore
 from tierlog.cold.reached import Reached
@@ -44,7 +44,7 @@ class StoreCheck:
         self._runtime = runtime
         self._store = store
         self._objects = objects
-        self._claim: Claim | None = None
+        self._claim: StoreClaim | None = None
         self._is_known = False
 
     async def start(self, tasks: Tasks) -> None:

@@ -8,7 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 from brokers.broker import Broker
 from brokers.state.state_log import StateLog, replaying
 from metadata.cluster.nodes import BrokerNode
-from metadata.store.watch_cache import Mirror
+from metadata.store.watch_cache import WatchCache
 from metadata.topics.partitions import PARTITIONS
 from metadata.topics.topic import Topic
 from tierlog.errors import NotOwner, TierlogError, Unavailable
@@ -43,7 +43,7 @@ class Shards(Generic[S]):
         self._load = load
         self._shards: dict[int, S] = {}
         self._loading: dict[int, asyncio.Future[S]] = {}
-        self._used = Mirror(broker.store, f"{PARTITIONS}{topic.id}/", lambda item: True)
+        self._used = WatchCache(broker.store, f"{PARTITIONS}{topic.id}/", lambda item: True)
 
     async def start(self) -> None:
         await self._used.start(self._broker.tasks)

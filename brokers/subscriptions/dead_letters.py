@@ -59,7 +59,7 @@ async def dead_letter_topic(broker: "Broker", source: Topic, name: str) -> Topic
     return await broker.topics.find(source.namespace, name)
 
 
-class Undertaker:
+class DeadLetterMover:
     """Goes round one feed's doomed messages, so that a refused one holds up no other."""
 
     def __init__(self, broker: "Broker", feed: Feed) -> None:

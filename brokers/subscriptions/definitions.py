@@ -5,7 +5,7 @@ from collections.abc import Callable
 from cursor.subscriptions.definition import Definition
 from cursor.subscriptions.errors import UnknownSubscription
 from metadata.store import Delete, Put, Store, Unchanged, scan
-from metadata.store.watch_cache import Mirror, stored
+from metadata.store.watch_cache import WatchCache, stored
 from metadata.topics.subscriptions import SUBSCRIPTIONS, subscription_key
 from metadata.topics.topic import Topic
 from tierlog import formats
@@ -21,7 +21,7 @@ class Definitions:
     """Each change returns once this broker's own view shows it."""
 
     def __init__(self, store: Store) -> None:
-        self.mirror = Mirror(store, SUBSCRIPTIONS, _decode, self._changed)
+        self.cache = WatchCache(store, SUBSCRIPTIONS, _decode, self._changed)
         self._store = store
         self._by_topic: dict[str, dict[str, Definition]] = {}
 
@@ -57,7 +57,7 @@ class Definitions:
                 return new
             same = Unchanged(key, item.revision if item else 0)
             if revision := await self._store.transact([same], [Put(key, formats.encode(new))]):
-                await self.mirror.reach(revision)
+                await self.cache.reach(revision)
                 return new
         raise Unavailable(f"subscription {name!r} keeps changing; try again")
 
@@ -67,7 +67,7 @@ class Definitions:
             if (item := await self._store.get(key)) is None:
                 raise UnknownSubscription.named(name)
             if done := await self._store.transact([Unchanged(key, item.revision)], [Delete(key)]):
-                await self.mirror.reach(done)
+                await self.cache.reach(done)
                 return
         raise Unavailable(f"subscription {name!r} keeps changing; try again")
 

@@ -28,7 +28,7 @@ _RECORD_OVERHEAD_BYTES = 200
 _offset = attrgetter("offset")
 
 
-class Page(NamedTuple):
+class DecodedPage(NamedTuple):
     """An offset in its range that has no record will never have one."""
 
     first_offset: int
@@ -61,12 +61,12 @@ class Pages:
         self._tasks = tasks
         self._budget = budget
         self._loaded = loaded
-        self._pages: list[tuple[float, Page, Reservation]] = []
+        self._pages: list[tuple[float, DecodedPage, Reservation]] = []
         self._reading: dict[int, asyncio.Future[None]] = {}
         self._failures: dict[int, TierlogError] = {}
         self._closed = False
 
-    def get(self, offset: int) -> Page | None:
+    def get(self, offset: int) -> DecodedPage | None:
         """None while it is being read. The offset lies below the stable end."""
         for _, page, _ in reversed(self._pages):
             if page.first_offset <= offset < page.end_offset:
@@ -127,17 +127,17 @@ def _is_small(read: Read) -> bool:
     )
 
 
-def _decode(read: Read, offset: int) -> Page:
+def _decode(read: Read, offset: int) -> DecodedPage:
     """Compressed batches can inflate a long way, so the page may end before the read does."""
     records: list[Record] = []
     end_offset, size_bytes = offset, 0
     for header, batch in committed_batches(read):
         for record in iterate_records(batch, offset):
             if size_bytes >= DECODED_BYTES_MAX:
-                return Page(offset, record.offset, records, size_bytes)
+                return DecodedPage(offset, record.offset, records, size_bytes)
             records.append(record)
             size_bytes += record_bytes(record) + _RECORD_OVERHEAD_BYTES
         end_offset = header.base_offset + header.span
         if size_bytes >= 4 * PAGE_BYTES:
             break
-    return Page(offset, end_offset, records, size_bytes)
+    return DecodedPage(offset, end_offset, records, size_bytes)

@@ -37,7 +37,7 @@ class Subscriptions:
         self._calls = Calls(broker, calls.REPEATABLE)
 
     async def start(self) -> None:
-        await self.definitions.mirror.start(self._broker.tasks)
+        await self.definitions.cache.start(self._broker.tasks)
         self.host.start(self._calls)
 
     async def ensure(

@@ -10,7 +10,7 @@ from brokers.groups.shard import read_clock
 from brokers.log.partition import Partition
 from brokers.state.state_log import StateLog
 from brokers.subscriptions.calls import Place, Standing
-from brokers.subscriptions.dead_letters import Undertaker
+from brokers.subscriptions.dead_letters import DeadLetterMover
 from brokers.subscriptions.definitions import Definitions
 from brokers.subscriptions.feed import Feed
 from brokers.subscriptions.pages import Pages
@@ -50,7 +50,7 @@ class Shard:
         self._broker = broker
         self._definitions = definitions
         self._pages = Pages(partition, broker.runtime, broker.tasks, broker.budget, self.notify)
-        self._undertakers: dict[str, Undertaker] = {}
+        self._movers: dict[str, DeadLetterMover] = {}
         self._syncing = asyncio.Lock()
         self._checking = asyncio.Lock()
         self._next_check: asyncio.Future[None] | None = None
@@ -132,7 +132,7 @@ class Shard:
                     self._record(cursor)
             for subscription in gone:
                 self.feeds.pop(subscription).retired = True
-                del self._undertakers[subscription]
+                del self._movers[subscription]
                 self.log.add(Dropped(subscription))
                 self._reshaped = True
         self.notify()
@@ -157,7 +157,7 @@ class Shard:
             dispatcher.backlog(end_offset),
             {name: len(consumer.held) for name, consumer in dispatcher.consumers.items()},
             len(dispatcher.order.waiting),
-            self._undertakers[dispatcher.cursor.id].problem,
+            self._movers[dispatcher.cursor.id].problem,
         )
 
     def backlog(self, end_offset: int) -> int:
@@ -216,7 +216,7 @@ class Shard:
                     feed.read_ahead(now)
                 if settings.drops_oldest:
                     feed.dispatcher.shed(settings.backlog_records, self.partition.offsets.stable)
-            self._undertakers[feed.dispatcher.cursor.id].attend()
+            self._movers[feed.dispatcher.cursor.id].attend()
         self._eager = limited or any(feed.dispatcher.doomed for feed in self.feeds.values())
         # A watched partition is not let go as idle, which would end every hold on a message.
         if any(feed.dispatcher.consumers or feed.dispatcher.doomed for feed in self.feeds.values()):
@@ -283,7 +283,7 @@ class Shard:
         if old := self.feeds.get(cursor.id):
             old.retired = True
         feed = self.feeds[cursor.id] = Feed(dispatcher, self.partition, self._pages, self.notify)
-        self._undertakers[cursor.id] = Undertaker(self._broker, feed)
+        self._movers[cursor.id] = DeadLetterMover(self._broker, feed)
         return cursor
 
     def _record(self, cursor: Cursor) -> None:

@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 from metadata.cluster.nodes import choose
 from metadata.store import Delete, Put
-from metadata.store.watch_cache import Mirror, stored
+from metadata.store.watch_cache import WatchCache, stored
 from metadata.tenancy.tenants import STORAGE, Scope
 from metadata.tenancy.usage import STORED, StoredBytes, measure
 from tierlog import formats
@@ -40,7 +40,7 @@ class _Turns:
 
 class Meter:
     def __init__(self, broker: "Broker", scopes: Mapping[str, Scope]) -> None:
-        self.mirror = Mirror(broker.store, STORED, stored(StoredBytes))
+        self.cache = WatchCache(broker.store, STORED, stored(StoredBytes))
         self._broker = broker
         self._scopes = scopes
         self._loops: dict[str, asyncio.Task[None]] = {}
@@ -51,7 +51,7 @@ class Meter:
         self._broker.tasks.every(MEASURE_SECONDS, self._plan)
 
     def stored_bytes(self, scope: Scope) -> int:
-        known = self.mirror.values.get(scope.name)
+        known = self.cache.values.get(scope.name)
         return known.size_bytes if known and known.scope_id == scope.id else 0
 
     async def usage(self, name: str) -> Usage:
@@ -87,7 +87,7 @@ class Meter:
             segment.id: partition.open_bytes
             for partition in self._broker.owners.all_owned()
             if _within(partition.topic.namespace, name)
-            and (segment := partition.tenure.record.open_segment)
+            and (segment := partition.owned_record.record.open_segment)
         }
 
     async def _plan(self) -> None:
@@ -96,7 +96,7 @@ class Meter:
         limited = [name for name, scope in self._scopes.items() if STORAGE in scope.quotas]
         mine = [
             name
-            for name in dict.fromkeys([*limited, *self.mirror.values])
+            for name in dict.fromkeys([*limited, *self.cache.values])
             if choose(name, broker.nodes.brokers) == str(broker.id)
         ]
         for name in sorted(self._loops.keys() - mine):
@@ -115,7 +115,7 @@ class Meter:
             return
         usage = await self.usage(name)
         new = StoredBytes(scope_id=scope.id, size_bytes=usage.hot_bytes + usage.cold_bytes)
-        if new != self.mirror.values.get(name):
+        if new != self.cache.values.get(name):
             await store.transact([], [Put(STORED + name, formats.encode(new))])
         await asyncio.sleep(_REST_FACTOR * (now() - began))
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from brokers.tenants.meter import Meter
 from brokers.tenants.rates import CHARGED, Rates
-from metadata.store.watch_cache import Mirror, stored
+from metadata.store.watch_cache import WatchCache, stored
 from metadata.tenancy.tenants import (
     BUILT_IN,
     SCOPES,
@@ -32,19 +32,19 @@ _BEAT_SECONDS = 0.5
 
 class Tenants:
     def __init__(self, broker: "Broker") -> None:
-        self.mirror = Mirror(broker.store, SCOPES, stored(Scope), self._changed)
+        self.cache = WatchCache(broker.store, SCOPES, stored(Scope), self._changed)
         self._broker = broker
         self._rates = Rates(broker.runtime.clock)
-        self._meter = Meter(broker, self.mirror.values)
+        self._meter = Meter(broker, self.cache.values)
         self._waiting_bytes = 0
         self._full: dict[str, str] = {}
         """The scopes that have used up their storage, each with the refusal's text."""
-        self._meter.mirror.listeners.append(self._changed)
+        self._meter.cache.listeners.append(self._changed)
         self.throttled_seconds = self._rates.throttled_seconds
 
     async def start(self) -> None:
         broker = self._broker
-        await gather(mirror.start(broker.tasks) for mirror in (self.mirror, self._meter.mirror))
+        await gather(cache.start(broker.tasks) for cache in (self.cache, self._meter.cache))
         broker.rpc.handle(CHARGED, self._rates.take_shared)
         broker.tasks.spawn(self._rates.share(broker.tasks, broker.peers, self.peer_addresses))
         self._meter.start()
@@ -55,7 +55,7 @@ class Tenants:
 
     def namespace_id(self, namespace: str) -> str | None:
         """None if it does not exist, or is being deleted."""
-        scope = self.mirror.values.get(namespace) or BUILT_IN.get(namespace)
+        scope = self.cache.values.get(namespace) or BUILT_IN.get(namespace)
         return scope.id if scope and not scope.deleting else None
 
     async def require(self, namespace: str) -> Scope:
@@ -64,7 +64,7 @@ class Tenants:
         scope, revision = await load_scope(self._broker.store, namespace)
         if scope.deleting:
             raise UnknownNamespace(f"namespace {namespace} is being deleted")
-        await self.mirror.reach(revision)
+        await self.cache.reach(revision)
         return scope
 
     async def usage(self, name: str) -> Usage:
@@ -75,7 +75,7 @@ class Tenants:
         """Each scope that has one, with the bytes that it last stored, and its limit."""
         return [
             (name, self._meter.stored_bytes(scope), scope.quotas[STORAGE])
-            for name, scope in self.mirror.values.items()
+            for name, scope in self.cache.values.items()
             if STORAGE in scope.quotas
         ]
 
@@ -135,7 +135,7 @@ class Tenants:
             seconds -= step_seconds
 
     def _changed(self, name: str, *_: object) -> None:
-        scope = self.mirror.values.get(name)
+        scope = self.cache.values.get(name)
         self._rates.follow(name, scope)
         self._full.pop(name, None)
         if scope and STORAGE in scope.quotas:

@@ -5,8 +5,8 @@ from collections.abc import Awaitable, Callable, Container
 from types import NoneType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from brokers.transactions.machine import Producer, Target, Verdict
-from cursor.groups.changes import GroupKey, Position
+from brokers.transactions.machine import Decision, Producer, Target
+from cursor.groups.changes import CommittedOffset, GroupKey
 from cursor.groups.views import GroupView, PositionsView
 from tierlog.errors import OutcomeUnknown, Unavailable
 from tierlog.names import PartitionId
@@ -21,7 +21,7 @@ PATIENCE_SECONDS = 8.0
 _RETRY_SECONDS = 0.1
 
 
-class Claim(NamedTuple):
+class Enrolment(NamedTuple):
     producer: Producer
     target: Target
 
@@ -33,11 +33,11 @@ class Marker(NamedTuple):
 
 
 class Ruling(NamedTuple):
-    verdict: Verdict | None
+    verdict: Decision | None
 
 
 class FullRuling(NamedTuple):
-    verdict: Verdict | None
+    verdict: Decision | None
     decision: Decision | None = None
     """Of a commit."""
 
@@ -49,12 +49,12 @@ class Listing(NamedTuple):
 
 class Reset(NamedTuple):
     group: GroupKey
-    positions: list[Position]
+    positions: list[CommittedOffset]
 
 
-VERIFY = Method("transaction.verify", Claim, NoneType)
-VERDICT = Method("transaction.verdict", Claim, Ruling)
-DECISION = Method("transaction.decision", Claim, FullRuling)
+VERIFY = Method("transaction.verify", Enrolment, NoneType)
+VERDICT = Method("transaction.verdict", Enrolment, Ruling)
+DECISION = Method("transaction.decision", Enrolment, FullRuling)
 """Takes the place of VERDICT once the cluster has format 2, and so every broker answers it."""
 MARK = Method("transaction.mark", Marker, NoneType)
 LIST_GROUPS = Method("group.list", Listing, list[GroupView])
@@ -80,7 +80,7 @@ class Calls:
         self._local[method.name] = handler
         self._broker.rpc.handle(method, handler)
 
-    async def ask_verdict(self, log: PartitionId, claim: Claim) -> FullRuling:
+    async def ask_verdict(self, log: PartitionId, claim: Enrolment) -> FullRuling:
         if self._broker.format.current >= 2:
             return await self.ask_owner(log, DECISION, claim)
         return FullRuling(*await self.ask_owner(log, VERDICT, claim))

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 from brokers.log.errors import StaleProducerEpoch
 from brokers.log.partition import Appended, Partition
-from brokers.transactions.calls import VERIFY, Calls, Claim
+from brokers.transactions.calls import VERIFY, Calls, Enrolment
 from brokers.transactions.errors import ProducerFenced
 from brokers.transactions.machine import Producer, Target
 from brokers.transactions.participants import Open, Participant, PartitionParticipant
@@ -71,7 +71,7 @@ class Markers:
         key = (participant.target, producer.id)
         self._checks.setdefault(key, []).append(check := _Check())
         try:
-            claim = Claim(producer, participant.target)
+            claim = Enrolment(producer, participant.target)
             await self._calls.ask_owner(_coordinator(producer), VERIFY, claim)
         finally:
             self._checks[key].remove(check)
@@ -94,7 +94,7 @@ class Markers:
 
     async def resolve(self, participant: Participant, found: Open) -> bool:
         """Returns whether it wrote the marker."""
-        claim = Claim(found.producer, participant.target)
+        claim = Enrolment(found.producer, participant.target)
         verdict, decision = await self._calls.ask_verdict(_coordinator(found.producer), claim)
         if verdict is None or _find(participant, found.producer.id) != found:
             return False

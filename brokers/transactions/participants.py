@@ -8,7 +8,7 @@ from brokers.groups.shard import GroupShard
 from brokers.log.errors import StaleProducerEpoch
 from brokers.log.partition import Partition
 from brokers.transactions.machine import Producer, Target
-from cursor.groups.changes import GroupKey, Position
+from cursor.groups.changes import CommittedOffset, GroupKey
 from metadata.topics.topic import Topic, UnknownTopic, load_topic
 from tierlog.records.entry import Decision
 
@@ -86,8 +86,8 @@ async def live_topic(broker: Broker, namespace: str, name: str, topic_id: str) -
 
 
 async def of_live_topics(
-    broker: Broker, namespace: str, positions: Sequence[Position]
-) -> list[Position]:
+    broker: Broker, namespace: str, positions: Sequence[CommittedOffset]
+) -> list[CommittedOffset]:
     """Positions in a deleted topic are hidden and not removed, since it may be brought back."""
     topics = dict.fromkeys((each.topic, each.topic_id) for each in positions)
     live = {key for key in topics if await live_topic(broker, namespace, *key)}

@@ -21,7 +21,7 @@ class Slot(NamedTuple):
     partition: int
 
 
-class Position(msgspec.Struct, frozen=True, array_like=True, gc=False):
+class CommittedOffset(msgspec.Struct, frozen=True, array_like=True, gc=False):
     topic: str
     topic_id: str
     """A position means nothing in a later topic of the same name."""
@@ -74,7 +74,7 @@ class Settled(msgspec.Struct, frozen=True, tag="settled"):
 
 class Committed(msgspec.Struct, frozen=True, tag="committed"):
     group: GroupKey
-    positions: tuple[Position, ...]
+    positions: tuple[CommittedOffset, ...]
 
 
 class Forgotten(msgspec.Struct, frozen=True, tag="forgotten"):
@@ -88,7 +88,7 @@ class Staged(msgspec.Struct, frozen=True, tag="staged"):
     group: GroupKey
     producer_id: int
     producer_epoch: int
-    positions: tuple[Position, ...]
+    positions: tuple[CommittedOffset, ...]
 
 
 class Unstaged(msgspec.Struct, frozen=True, tag="unstaged"):

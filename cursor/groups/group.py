@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from cursor.groups import errors
-from cursor.groups.changes import Change, Deleted, GroupKey, Position, Roster, Settled, Slot
+from cursor.groups.changes import Change, CommittedOffset, Deleted, GroupKey, Roster, Settled, Slot
 from cursor.groups.members import CONSUMER, ID_CHARS_MAX, Caller, Now, subscribed_topics
 from cursor.groups.positions import Positions
 from cursor.groups.rebalance import Phase, Rebalancer
@@ -27,7 +27,7 @@ class Group:
     def unused(self) -> bool:
         return self.rebalancer.vacant and not (self.positions.committed or self.positions.stages)
 
-    def commit(self, caller: Caller, positions: Sequence[Position], now: Now) -> None:
+    def commit(self, caller: Caller, positions: Sequence[CommittedOffset], now: Now) -> None:
         """Somebody outside the group may commit only while it has no members."""
         if caller.generation >= 0 or self.rebalancer.members:
             self.rebalancer.authenticate(caller, now)
@@ -36,14 +36,18 @@ class Group:
         self.positions.commit(positions)
 
     def stage(
-        self, caller: Caller, producer: tuple[int, int], positions: Sequence[Position], now: Now
+        self,
+        caller: Caller,
+        producer: tuple[int, int],
+        positions: Sequence[CommittedOffset],
+        now: Now,
     ) -> None:
         """Older clients do not say which member they are, and are fenced by their epoch alone."""
         if caller.generation >= 0 or (self.rebalancer.members and caller != Caller()):
             self.rebalancer.authenticate(caller, now)
         self.positions.stage(*producer, positions)
 
-    def reset(self, positions: Sequence[Position]) -> None:
+    def reset(self, positions: Sequence[CommittedOffset]) -> None:
         self.check_idle()
         self.positions.commit(positions)
 

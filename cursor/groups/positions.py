@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from cursor.groups.changes import (
     Committed,
+    CommittedOffset,
     Forgotten,
     GroupKey,
-    Position,
     PositionChange,
     Slot,
     Staged,
@@ -27,24 +27,26 @@ class Stage:
     """One transaction's positions. A later transaction of the producer gets another object."""
 
     producer_epoch: int
-    positions: dict[Slot, Position] = field(default_factory=dict)
+    positions: dict[Slot, CommittedOffset] = field(default_factory=dict)
 
 
 class Positions:
     def __init__(self, group: GroupKey, store: Callable[[PositionChange], None]) -> None:
-        self.committed: dict[Slot, Position] = {}
+        self.committed: dict[Slot, CommittedOffset] = {}
         self.stages: dict[int, Stage] = {}
         self._group = group
         self._store = store
 
-    def commit(self, positions: Sequence[Position]) -> None:
+    def commit(self, positions: Sequence[CommittedOffset]) -> None:
         self._make(Committed(self._group, part) for part in _parts(positions))
         # The later of two commits wins, even if the earlier one's transaction ends after it.
         for producer_id, stage in self.stages.items():
             overtaken = [each for each in positions if each.slot in stage.positions]
             self.stage(producer_id, stage.producer_epoch, overtaken)
 
-    def stage(self, producer_id: int, producer_epoch: int, positions: Sequence[Position]) -> None:
+    def stage(
+        self, producer_id: int, producer_epoch: int, positions: Sequence[CommittedOffset]
+    ) -> None:
         self._make(
             Staged(self._group, producer_id, producer_epoch, part) for part in _parts(positions)
         )

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from cursor.groups.changes import Position, Slot
+from cursor.groups.changes import CommittedOffset, Slot
 from cursor.groups.group import Group
 from cursor.groups.rebalance import Phase
 
@@ -23,11 +23,11 @@ class GroupView(msgspec.Struct, frozen=True):
     protocol: str
     member_count: int
     members: list[MemberView] = []
-    positions: list[Position] = []
+    positions: list[CommittedOffset] = []
 
 
 class PositionsView(msgspec.Struct, frozen=True):
-    committed: list[Position] = []
+    committed: list[CommittedOffset] = []
     undecided: list[Slot] = []
 
 

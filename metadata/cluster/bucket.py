@@ -5,7 +5,7 @@ import secrets
 from metadata.store import Put, Store, Unchanged
 from tierlog import formats
 from tierlog.cold.backend import UnusableStore
-from tierlog.cold.claim import Claim, check_claim, check_conditional_writes, claim_store
+from tierlog.cold.claim import StoreClaim, check_claim, check_conditional_writes, claim_store
 from tierlog.cold.objects import ObjectStore
 
 ATTACHED_KEY = "bucket"
@@ -21,7 +21,7 @@ async def is_attached(store: Store) -> bool:
 
 async def attach_bucket(
     store: Store, objects: ObjectStore, cluster_id: str, fresh_id: str = ""
-) -> Claim:
+) -> StoreClaim:
     """Claim the store the first time, and from then on accept no other. Raises UnusableStore.
 
     Servers that start together may each claim another store. The first to record its own wins.

@@ -7,7 +7,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 
 from metadata.store import Put, Store, Unchanged, WentBack
-from metadata.store.watch_cache import Mirror, stored
+from metadata.store.watch_cache import WatchCache, stored
 from tierlog import formats
 from tierlog.errors import TierlogError
 from tierlog.runtime.tasks import Tasks
@@ -46,8 +46,8 @@ async def obey_halt(
         if new:
             tasks.spawn(stop(new.evidence))
 
-    mirror = Mirror(store, HALT_KEY, stored(Halt))
-    await mirror.start(tasks)
-    if found := mirror.values.get(""):
+    cache = WatchCache(store, HALT_KEY, stored(Halt))
+    await cache.start(tasks)
+    if found := cache.values.get(""):
         raise WentBack.because(found.evidence)
-    mirror.listeners.append(changed)
+    cache.listeners.append(changed)

@@ -1,7 +1,7 @@
 """The cluster's identity and format, and the counter behind its producer ids."""
 
 from metadata.store import Put, Store, Unchanged
-from metadata.store.watch_cache import Mirror, stored
+from metadata.store.watch_cache import WatchCache, stored
 from tierlog import formats
 from tierlog.errors import Unavailable
 from tierlog.runtime import Runtime
@@ -24,14 +24,14 @@ class ClusterFormat:
     """Follows the cluster's format, which only rises. A lagging view merely writes an older one."""
 
     def __init__(self, store: Store) -> None:
-        self.mirror = Mirror(store, CLUSTER_KEY, stored(Cluster))
+        self.cache = WatchCache(store, CLUSTER_KEY, stored(Cluster))
 
     async def start(self, tasks: Tasks) -> None:
-        await self.mirror.start(tasks)
+        await self.cache.start(tasks)
 
     @property
     def current(self) -> int:
-        cluster = self.mirror.values.get("")
+        cluster = self.cache.values.get("")
         return cluster.format if cluster else 1
 
 

@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 import msgspec
 
 from metadata.store import Put, Store, Unchanged
-from metadata.store.watch_cache import Mirror, stored
+from metadata.store.watch_cache import WatchCache, stored
 from tierlog import formats
 from tierlog.errors import Unavailable
 from tierlog.runtime.tasks import Tasks, gather
@@ -68,27 +68,27 @@ class Nodes:
     """A view of all the servers. The dictionaries are keyed by id, as text."""
 
     def __init__(self, store: Store) -> None:
-        self.broker_mirror = Mirror(store, BROKERS, stored(BrokerNode))
-        self.bookie_mirror = Mirror(store, BOOKIES, stored(BookieRecord))
-        self.live_bookie_mirror = Mirror(store, LIVE_BOOKIES, stored(BookieNode))
-        self.offloader_mirror = Mirror(store, OFFLOADERS, stored(OffloaderNode))
-        self.brokers = self.broker_mirror.values
-        self.bookies = self.bookie_mirror.values
-        self.live_bookies = self.live_bookie_mirror.values
-        self.offloaders = self.offloader_mirror.values
-        self._mirrors = (
-            self.broker_mirror,
-            self.bookie_mirror,
-            self.live_bookie_mirror,
-            self.offloader_mirror,
+        self.broker_cache = WatchCache(store, BROKERS, stored(BrokerNode))
+        self.bookie_cache = WatchCache(store, BOOKIES, stored(BookieRecord))
+        self.live_bookie_cache = WatchCache(store, LIVE_BOOKIES, stored(BookieNode))
+        self.offloader_cache = WatchCache(store, OFFLOADERS, stored(OffloaderNode))
+        self.brokers = self.broker_cache.values
+        self.bookies = self.bookie_cache.values
+        self.live_bookies = self.live_bookie_cache.values
+        self.offloaders = self.offloader_cache.values
+        self._caches = (
+            self.broker_cache,
+            self.bookie_cache,
+            self.live_bookie_cache,
+            self.offloader_cache,
         )
 
     async def start(self, tasks: Tasks) -> None:
-        await gather(mirror.start(tasks) for mirror in self._mirrors)
+        await gather(cache.start(tasks) for cache in self._caches)
 
     async def load(self) -> None:
         """Look once, without following changes."""
-        await gather(mirror.load() for mirror in self._mirrors)
+        await gather(cache.load() for cache in self._caches)
 
     def live_by_role(self) -> dict[str, Mapping[str, BrokerNode | BookieNode | OffloaderNode]]:
         return {"broker": self.brokers, "bookie": self.live_bookies, "offloader": self.offloaders}

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 
 from metadata.cluster.identity import load_cluster
 from metadata.store import Put, Store, Unchanged
-from metadata.store.watch_cache import Mirror, stored
+from metadata.store.watch_cache import WatchCache, stored
 from tierlog import formats
 from tierlog.runtime.secret import Secret
 from tierlog.runtime.tasks import Tasks
@@ -45,7 +45,7 @@ async def following_secret(
 
     tasks = Tasks()
     try:
-        await Mirror(store, SECRET_KEY, stored(ServerSecret), changed).start(tasks)
+        await WatchCache(store, SECRET_KEY, stored(ServerSecret), changed).start(tasks)
         if needed:
             await make_secret()
             tasks.every(_LOOK_SECONDS, make_secret)

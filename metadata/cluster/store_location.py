@@ -22,7 +22,7 @@ from metadata.store import Put, Store, Unchanged, WentBack
 from metadata.store.watch_cache import stored
 from tierlog import formats
 from tierlog.cold.backend import UnusableStore
-from tierlog.cold.claim import Claim
+from tierlog.cold.claim import StoreClaim
 from tierlog.cold.documents import decode_document, encode_document
 from tierlog.cold.layout import STAMP_KEY
 from tierlog.cold.objects import ObjectStore
@@ -93,7 +93,7 @@ def elsewhere(objects: ObjectStore, locations: tuple[str, ...]) -> UnusableStore
     )
 
 
-async def inspect_place(store: Store, objects: ObjectStore, claim: Claim) -> Standing:
+async def inspect_place(store: Store, objects: ObjectStore, claim: StoreClaim) -> Standing:
     """The first caller's location becomes the cluster's. Raises WentBack if the store is ahead."""
     place, revision = await load_place(store)
     serial, tag = await _read_stamp(objects, claim)
@@ -111,7 +111,9 @@ async def inspect_place(store: Store, objects: ObjectStore, claim: Claim) -> Sta
     return Standing(place, revision, is_known, serial, tag)
 
 
-async def raise_stamp(store: Store, objects: ObjectStore, claim: Claim, tag: str | None) -> None:
+async def raise_stamp(
+    store: Store, objects: ObjectStore, claim: StoreClaim, tag: str | None
+) -> None:
     """`tag` is that of a stamp which the caller has checked. If that is gone, nothing is stored."""
     serial = (await update_place(store, lambda old: replace(old, issued=old.issued + 1))).issued
     stamp = Stamp(cluster_id=claim.cluster_id, restores=claim.restores, serial=serial)
@@ -127,7 +129,9 @@ async def add_location(store: Store, location: str) -> None:
     await update_place(store, add)
 
 
-async def follow_data_folder(store: Store, objects: ObjectStore, claim: Claim, path: str) -> None:
+async def follow_data_folder(
+    store: Store, objects: ObjectStore, claim: StoreClaim, path: str
+) -> None:
     """A store at `path` in the folder that holds the metadata moves, and is copied, with it."""
     standing, inside = await inspect_place(store, objects, claim), f"{path} in the data folder"
     if standing.is_known or inside in standing.place.locations:
@@ -156,7 +160,7 @@ async def load_not_moved(store: Store) -> Unchanged:
     return Unchanged(MOVED_KEY, item.revision if item else 0)
 
 
-async def _read_stamp(objects: ObjectStore, claim: Claim) -> tuple[int, str | None]:
+async def _read_stamp(objects: ObjectStore, claim: StoreClaim) -> tuple[int, str | None]:
     """One from before a restore counts as none, and so does a damaged one."""
     found = await objects.get(STAMP_KEY)
     if found is None:

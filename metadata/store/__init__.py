@@ -49,7 +49,7 @@ class Item(NamedTuple):
     lease: int
 
 
-class Page(NamedTuple):
+class KeyRange(NamedTuple):
     items: list[Item]
     revision: int
     more: bool
@@ -98,7 +98,7 @@ class Store(Protocol):
 
     async def range(
         self, prefix: str, *, after: str = "", limit: int = PAGE_ITEMS_MAX, revision: int = 0
-    ) -> Page:
+    ) -> KeyRange:
         """Keys with the prefix that sort after `after`, as of `revision` (0 for now).
 
         An old revision may raise HistoryCompacted.
@@ -135,7 +135,7 @@ class Store(Protocol):
     async def close(self) -> None: ...
 
 
-async def scan(store: Store, prefix: str) -> AsyncGenerator[Page, None]:
+async def scan(store: Store, prefix: str) -> AsyncGenerator[KeyRange, None]:
     """Every key with the prefix, page by page, at one revision."""
     page = await store.range(prefix)
     revision = page.revision

@@ -16,9 +16,9 @@ from metadata.store import (
     Event,
     HistoryCompacted,
     Item,
+    KeyRange,
     LeaseExpired,
     Operation,
-    Page,
     Put,
     Unchanged,
     WentBack,
@@ -67,12 +67,12 @@ class EtcdStore:
 
     async def range(
         self, prefix: str, *, after: str = "", limit: int = PAGE_ITEMS_MAX, revision: int = 0
-    ) -> Page:
+    ) -> KeyRange:
         start = self._key(max(prefix, after + "\0") if after else prefix)
         reply = await self._range(
             rpc.RangeRequest(key=start, range_end=self._end(prefix), limit=limit, revision=revision)
         )
-        return Page([self._item(pair) for pair in reply.kvs], reply.header.revision, reply.more)
+        return KeyRange([self._item(pair) for pair in reply.kvs], reply.header.revision, reply.more)
 
     async def transact(
         self, conditions: Sequence[Condition], operations: Sequence[Operation]

@@ -11,8 +11,8 @@ from metadata.store import (
     Event,
     HistoryCompacted,
     Item,
+    KeyRange,
     Operation,
-    Page,
     Put,
     Unchanged,
 )
@@ -68,7 +68,7 @@ class Keyspace:
                 insort(self._keys, key)
             self.items[key] = item
 
-    def range(self, prefix: str, after: str, limit: int, revision: int) -> Page:
+    def range(self, prefix: str, after: str, limit: int, revision: int) -> KeyRange:
         if revision > self.revision:
             raise Unavailable(f"the metadata has not reached revision {revision}")
         # Changes come newest first, so the oldest one decides what a key held at `revision`.
@@ -86,7 +86,7 @@ class Keyspace:
         ]
         if earlier:
             items = sorted([*items, *filter(None, earlier.values())])
-        return Page(items[:limit], self.revision, len(items) > limit)
+        return KeyRange(items[:limit], self.revision, len(items) > limit)
 
     def events_after(self, prefix: str, revision: int) -> list[Event]:
         if revision > self.revision:

@@ -15,9 +15,9 @@ from metadata.store import (
     Delete,
     Event,
     Item,
+    KeyRange,
     LeaseExpired,
     Operation,
-    Page,
     Put,
 )
 from metadata.store.keyspace import Keyspace
@@ -75,7 +75,7 @@ class SqliteStore:
 
     async def range(
         self, prefix: str, *, after: str = "", limit: int = PAGE_ITEMS_MAX, revision: int = 0
-    ) -> Page:
+    ) -> KeyRange:
         await self.open()
         return self._keyspace.range(prefix, after, limit, revision)
 

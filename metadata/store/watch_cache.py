@@ -21,7 +21,7 @@ def stored(kind: type[formats.S]) -> Callable[[Item], formats.S]:
     return lambda item: formats.decode(item.value, kind, item.key)
 
 
-class Mirror(Generic[T]):
+class WatchCache(Generic[T]):
     """`changed(name, old, new)` follows each change to `values`; None stands for absent.
 
     A record that cannot be decoded is logged and left as it was, so never read absence here as

@@ -41,7 +41,7 @@ from offloader.files.typed import Converters
 from offloader.iceberg.tables import IcebergTables
 from offloader.pacing import in_parallel
 from tierlog import formats
-from tierlog.cold.claim import Claim, check_claim, check_conditional_writes
+from tierlog.cold.claim import StoreClaim, check_claim, check_conditional_writes
 from tierlog.cold.objects import ObjectStore
 from tierlog.cold.survey import list_namespaces
 from tierlog.errors import Invalid, NotFound
@@ -57,7 +57,7 @@ class Report(NamedTuple):
 
 
 class StoreAdmin:
-    def __init__(self, context: Context, claim: Claim) -> None:
+    def __init__(self, context: Context, claim: StoreClaim) -> None:
         self._context = context
         self._claim = claim
 
@@ -69,7 +69,7 @@ class StoreAdmin:
         await check_not_halted(store)
         claim = await attach_bucket(store, objects, cluster.id)
         cluster_format = ClusterFormat(store)
-        await cluster_format.mirror.load()
+        await cluster_format.cache.load()
 
         async def check_bucket() -> None:
             await check_claim(objects, cluster.id)

@@ -15,7 +15,7 @@ from offloader.files.typed_copies import RegistryCopy, registry_copy_key, source
 from offloader.pacing import in_parallel
 from tierlog.cold.backend import MissingObject, UnusableStore
 from tierlog.cold.catalog import ColdTopic, NamesRecord
-from tierlog.cold.claim import Claim
+from tierlog.cold.claim import StoreClaim
 from tierlog.cold.documents import fetch_document
 from tierlog.cold.files import SCAN_BYTES, open_file
 from tierlog.cold.layout import (
@@ -112,7 +112,7 @@ class Verifier:
                 await check_not_halted(self._store)
         objects = self._objects
         with self._noting():
-            claim = await fetch_document(objects, CLAIM_KEY, Claim)
+            claim = await fetch_document(objects, CLAIM_KEY, StoreClaim)
             if claim is None:
                 raise MissingObject(f"{objects.url_of(CLAIM_KEY)} is missing")
             if self._store:

@@ -19,7 +19,7 @@ from metadata.cluster.store_location import (
 from metadata.store import WentBack
 from offloader.context import Context
 from tierlog.cold.backend import UnusableStore
-from tierlog.cold.claim import Claim, check_conditional_writes
+from tierlog.cold.claim import StoreClaim, check_conditional_writes
 from tierlog.cold.layout import probe_key
 from tierlog.errors import TierlogError, Unavailable
 from tierlog.runtime.rpc_client import RpcClient
@@ -33,12 +33,12 @@ _ASK_SECONDS = 2.0
 _POLL_SECONDS = 0.5
 
 
-class Stamper:
+class StoreStamps:
     def __init__(self, context: Context, nodes: Nodes, rpc: RpcClient) -> None:
         self._context = context
         self._nodes = nodes
         self._rpc = rpc
-        self._claim: Claim | None = None
+        self._claim: StoreClaim | None = None
         self._is_confirmed = False
         """A broker has seen this offloader's probe."""
         self._changed_revision = 0
@@ -73,7 +73,7 @@ class Stamper:
             except (UnusableStore, WentBack) as error:
                 tasks.fail(error)
 
-        tasks.every(self._context.config.patrol_seconds, look, self._wake)
+        tasks.every(self._context.config.check_seconds, look, self._wake)
 
     def note_change(self, revision: int) -> None:
         """Offsets are being given out, or a manifest has changed. An idle store needs no stamp."""

@@ -156,7 +156,7 @@ class Eraser:
         revision = min(job.erasure.mark_revision for job in jobs)
         bookies = [bookie for bookie in nodes.bookies.values() if bookie.state != "lost"]
         clean_revision = min(
-            await gather(self._scrub(bookie.id, revision, nodes) for bookie in bookies),
+            await gather(self._erase(bookie.id, revision, nodes) for bookie in bookies),
             default=revision,
         )
         done = [job for job in jobs if job.erasure.mark_revision <= clean_revision]
@@ -166,13 +166,13 @@ class Eraser:
         await erasures.update_pending(self._store, done, stage="done", problem="", ended_ms=now_ms)
         return self._context.now_ms() if len(done) < len(jobs) else None
 
-    async def _scrub(self, bookie: str, revision: int, nodes: Nodes) -> int:
+    async def _erase(self, bookie: str, revision: int, nodes: Nodes) -> int:
         if bookie not in nodes.live_bookies:
             raise Unavailable(
                 f"bookie {bookie} is down and may hold a copy: start it, or destroy its disk and "
                 "run `tierlog node declare-lost`"
             )
-        call = self._pool.call(protocol.SCRUB, protocol.Scrub(bookie, revision))
+        call = self._pool.call(protocol.ERASE, protocol.EraseRequest(bookie, revision))
         return await _from(f"bookie {bookie}", call)
 
     async def _forget(self, broker: BrokerNode, notice: Notice) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 
 from metadata.cluster.identity import ClusterFormat
 from metadata.store import Store, scan
-from metadata.store.watch_cache import Mirror
+from metadata.store.watch_cache import WatchCache
 from metadata.topics.columns import CACHED_TOPICS_MAX, ColumnHistory, TopicSchemas
 from metadata.topics.schemas import HEADS, Registry
 from metadata.topics.topic import Topic, decode_topic, topic_key
@@ -45,9 +45,9 @@ class Converters:
         self._followed: dict[str, tuple[int, Registry]] = {}
         """The cluster's format and the registry that each namespace's topics have reached."""
         self._to_copy, self._to_follow = Signal(), Signal()
-        self._heads = Mirror(store, HEADS, lambda item: item.revision, self._changed)
+        self._heads = WatchCache(store, HEADS, lambda item: item.revision, self._changed)
         self._format = ClusterFormat(store)
-        self._format.mirror.listeners.append(self._changed)
+        self._format.cache.listeners.append(self._changed)
 
     async def start(self, tasks: Tasks) -> None:
         await self._heads.start(tasks)

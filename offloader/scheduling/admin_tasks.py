@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from metadata.store.watch_cache import Mirror
+from metadata.store.watch_cache import WatchCache
 from metadata.tenancy.audit import AUDIT
 from metadata.tenancy.tenants import SCOPES, TENANCY
 from offloader.agenda import Agenda
@@ -20,7 +20,7 @@ _RECHECK_MS = 300_000
 """For a copy that somebody has damaged or deleted."""
 
 
-class Custodian:
+class AdminTasks:
     def __init__(self, context: Context, mine: Callable[[str], bool]) -> None:
         self._context = context
         clock, store = context.runtime.clock, context.store
@@ -33,8 +33,10 @@ class Custodian:
             "deletion of namespace {}".format,
             1,
         )
-        self._tenancy = Mirror(store, TENANCY, lambda item: item.revision, self._tenancy_changed)
-        self._audit = Mirror(store, AUDIT, lambda item: item.revision, self._audit_changed)
+        self._tenancy = WatchCache(
+            store, TENANCY, lambda item: item.revision, self._tenancy_changed
+        )
+        self._audit = WatchCache(store, AUDIT, lambda item: item.revision, self._audit_changed)
 
     async def start(self, tasks: Tasks) -> None:
         await gather([self._tenancy.start(tasks), self._audit.start(tasks)])

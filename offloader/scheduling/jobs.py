@@ -9,7 +9,7 @@ from metadata.store import Delete, Put, Unchanged
 from metadata.topics.topic import Topic, UnknownTopic
 from offloader.agenda import NOW, is_passing
 from offloader.catalog.publisher import Publisher
-from offloader.catalog.store_stamps import Stamper
+from offloader.catalog.store_stamps import StoreStamps
 from offloader.context import Context
 from offloader.files.offload_schedule import Mover
 from offloader.scheduling.upkeep import tend
@@ -24,9 +24,9 @@ _OPEN_TRANSACTION = "a transaction is still open, or its end is not sealed yet"
 
 class JobRunner:
     def __init__(
-        self, context: Context, view: View, mover: Mover, publisher: Publisher, stamper: Stamper
+        self, context: Context, view: View, mover: Mover, publisher: Publisher, stamps: StoreStamps
     ) -> None:
-        self._stamper = stamper
+        self._stamps = stamps
         self._context = context
         self._view = view
         self._mover = mover
@@ -87,7 +87,7 @@ class JobRunner:
     async def _publish(self, topic: Topic) -> None:
         typing, tables = self._context.typing, self._context.tables
         await self._publisher.publish(topic.namespace)
-        await self._stamper.stamp()
+        await self._stamps.stamp()
         # The records are safe without these, and each reports its own trouble and is tried again.
         with contextlib.suppress(TierlogError):
             await self._mover.copy_group_logs()

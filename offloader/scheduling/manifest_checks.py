@@ -13,7 +13,7 @@ from tierlog.names import PartitionId
 LOOKS_PER_ROUND = 8
 
 
-class Patrol:
+class ManifestChecks:
     def __init__(self, context: Context, view: View, mine: Callable[[PartitionId], bool]) -> None:
         self._context = context
         self._view = view

@@ -14,14 +14,14 @@ from metadata.cluster.nodes import choose
 from metadata.cluster.store_location import PLACE_KEY, Place
 from metadata.jobs.erasures import ERASED, ERASING, MARKS, erasure_partition
 from metadata.jobs.requests import JOBS, job_partition
-from metadata.store.watch_cache import Mirror, stored
+from metadata.store.watch_cache import WatchCache, stored
 from metadata.topics.manifest_summaries import SUMMARIES, Summary
 from metadata.topics.partitions import OPEN, PARTITIONS
 from metadata.topics.topic import DELETED, TOPICS, Topic
 from metadata.topics.upkeep import SWEEPS, UPKEEP
 from offloader.agenda import Agenda
 from offloader.catalog.publisher import Publisher
-from offloader.catalog.store_stamps import Stamper
+from offloader.catalog.store_stamps import StoreStamps
 from offloader.context import Context
 from offloader.deletion.purge import purge_if_due
 from offloader.deletion.sweep import sweep_if_due
@@ -29,9 +29,9 @@ from offloader.erasure.eraser import Eraser, expiry_ms
 from offloader.files.offload_schedule import Mover
 from offloader.iceberg.mending import TableMender
 from offloader.replica_repair import Auditor, health
-from offloader.scheduling.admin_tasks import Custodian
+from offloader.scheduling.admin_tasks import AdminTasks
 from offloader.scheduling.jobs import JobRunner
-from offloader.scheduling.manifest_checks import Patrol
+from offloader.scheduling.manifest_checks import ManifestChecks
 from offloader.scheduling.upkeep import tend, upkeep_due_ms
 from offloader.view import View
 from tierlog.names import PartitionId
@@ -55,9 +55,9 @@ class Planner:
         self._mover = Mover(context, view, pool, lambda partition: self._upkeep.want(partition))
         self._auditor = Auditor(context, view, pool, self._mover.end_offset)
         self._publisher = Publisher(context, view)
-        self._patrol = Patrol(context, view, self._is_mine)
-        self.stamper = Stamper(context, pool.nodes, rpc)
-        self._place = Mirror(context.store, PLACE_KEY, stored(Place), self._place_changed)
+        self._manifest_checks = ManifestChecks(context, view, self._is_mine)
+        self.stamps = StoreStamps(context, pool.nodes, rpc)
+        self._place = WatchCache(context.store, PLACE_KEY, stored(Place), self._place_changed)
         self._health: object = None
         self._regroup = Signal()
         self._old_revision = 0
@@ -70,7 +70,7 @@ class Planner:
         self._repairs = by_partition("repair", self._auditor.visit, _WORKERS_MAX)
         self._jobs = Agenda[str](
             clock,
-            JobRunner(context, view, self._mover, self._publisher, self.stamper).visit,
+            JobRunner(context, view, self._mover, self._publisher, self.stamps).visit,
             lambda name: self._is_mine(job_partition(name)),
             lambda name: self._describe("job", job_partition(name)),
             config.offloads_max,
@@ -85,7 +85,7 @@ class Planner:
         self._erasures = by_partition("erasure", eraser.visit, config.rewrites_max)
         self._expiries = Agenda[str](clock, eraser.expire, self._is_mine, str, _WORKERS_MAX)
         self._mender = TableMender(context, view, self._is_mine)
-        self._custodian = custodian = Custodian(context, self._is_mine)
+        self._admin_tasks = admin_tasks = AdminTasks(context, self._is_mine)
         self._cold_work: list[Agenda[Any]] = [
             self._offloads,
             self._upkeep,
@@ -96,18 +96,18 @@ class Planner:
             self._erasures,
             self._expiries,
             self._mender.agenda,
-            custodian.copies,
-            custodian.archive,
-            custodian.removals,
+            admin_tasks.copies,
+            admin_tasks.archive,
+            admin_tasks.removals,
         ]
 
     async def start(self, tasks: Tasks) -> None:
         """Begin the work that needs no bucket."""
         await self._view.start(tasks)
-        await gather([self._custodian.start(tasks), self._place.start(tasks)])
-        self._nodes.offloader_mirror.listeners.append(self._offloaders_changed)
-        self._nodes.bookie_mirror.listeners.append(self._bookies_changed)
-        self._nodes.live_bookie_mirror.listeners.append(self._bookies_changed)
+        await gather([self._admin_tasks.start(tasks), self._place.start(tasks)])
+        self._nodes.offloader_cache.listeners.append(self._offloaders_changed)
+        self._nodes.bookie_cache.listeners.append(self._bookies_changed)
+        self._nodes.live_bookie_cache.listeners.append(self._bookies_changed)
         await self._plan_all()
         tasks.spawn(self._follow_offloaders())
         tasks.spawn(self._repairs.run(tasks))
@@ -116,8 +116,8 @@ class Planner:
     def start_cold_work(self, tasks: Tasks) -> None:
         for agenda in self._cold_work:
             tasks.spawn(agenda.run(tasks))
-        tasks.every(self._context.config.patrol_seconds, self._patrol.round)
-        self.stamper.start(tasks)
+        tasks.every(self._context.config.check_seconds, self._manifest_checks.round)
+        self.stamps.start(tasks)
 
     def plan_anew(self) -> None:
         """For a change of the clock, which leaves the deadlines wrong."""
@@ -128,7 +128,12 @@ class Planner:
             each for agenda in (*self._cold_work, self._repairs) for each in agenda.problems()
         )
         whole = filter(None, [self._context.guard.problem])
-        return [*whole, *self._view.unreadable.values(), *self._patrol.problems(), *failing]
+        return [
+            *whole,
+            *self._view.unreadable.values(),
+            *self._manifest_checks.problems(),
+            *failing,
+        ]
 
     def offloaded(self, partition: PartitionId) -> int | None:
         """An offset that the bucket is known to reach. None if the partition is another's."""
@@ -139,9 +144,9 @@ class Planner:
             self._plan_partition(PartitionId.parse(name))
         elif prefix == SUMMARIES:
             self._note_commit(PartitionId.parse(name), record)
-            self.stamper.note_change(revision)
+            self.stamps.note_change(revision)
         elif prefix == OPEN:
-            self.stamper.note_change(revision)
+            self.stamps.note_change(revision)
         elif prefix == SWEEPS:
             self._plan_sweep(PartitionId.parse(name), record.due_ms)
         elif prefix == JOBS:
@@ -168,7 +173,7 @@ class Planner:
     def _note_commit(self, partition: PartitionId, summary: Summary) -> None:
         """The commit may be that of a rebuild, which ends the partition's trouble."""
         self._publisher.note_partition(partition)
-        self._patrol.forget(partition)
+        self._manifest_checks.forget(partition)
         for agenda in (self._offloads, self._upkeep, self._sweeps, self._erasures):
             agenda.retry(partition)
         if summary.end_offset < summary.reached_offset:
@@ -189,7 +194,7 @@ class Planner:
             tables.changed(topic, partition.number)
 
     async def _plan_all(self) -> None:
-        self._custodian.plan_all()
+        self._admin_tasks.plan_all()
         self._mender.plan()
         for count, key in enumerate(self._view.keys(), 1):
             self._view.announce(key)
@@ -205,7 +210,7 @@ class Planner:
     def _place_changed(self, _: str, old: Place | None, new: Place | None) -> None:
         """A broker waits for a stamp, or the store may be whole again."""
         if new and (self._context.guard.problem or new.wanted != (old.wanted if old else 0)):
-            self.stamper.hurry()
+            self.stamps.hurry()
 
     def _offloaders_changed(self, _: str, old: object, new: object) -> None:
         """What falls due while another has it is dropped here, so its leaving needs a new plan."""

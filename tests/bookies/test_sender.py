@@ -6,7 +6,7 @@ import pytest
 
 from bookies.client.sender import CALL_BYTES_MAX, HELD_BYTES_MAX, Sender
 from bookies.client.writer import SegmentWriter
-from bookies.protocol import Verdict
+from bookies.protocol import AppendOutcome
 from metadata.topics.partitions import Replica, Segment
 from tierlog.names import PartitionId
 from tierlog.records.entry import build_entry
@@ -38,7 +38,7 @@ class Rig:
 
     def answer(self, number):
         count, reply = self.calls[number]
-        reply.set_result([Verdict.SYNCED] * count)
+        reply.set_result([AppendOutcome.SYNCED] * count)
 
     async def counts(self):
         await asyncio.sleep(0)

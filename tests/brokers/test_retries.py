@@ -50,7 +50,7 @@ class Server:
     async def limit(self, quotas):
         store, change = self.broker.store, partial(replace, quotas=quotas)
         _, revision = await update_scope(store, DEFAULT_NAMESPACE, change)
-        await self.broker.tenants.mirror.reach(revision)
+        await self.broker.tenants.cache.reach(revision)
 
     async def crowd(self, number, requests=3 * RECEIPTS_MAX, producers=PRODUCERS_MAX * 5 // 4):
         """Other clients write to the partition."""

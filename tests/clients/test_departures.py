@@ -28,7 +28,7 @@ async def test_a_group_goes_on_after_a_moment_when_no_broker_had_a_lease(node, w
     addresses = {"kafka_address": gone, "rpc_address": gone}
     killed = msgspec.structs.replace(broker.membership.record, id=7, draining=True, **addresses)
     put = Put(f"{BROKERS}7", formats.encode(killed), broker.membership.lease)
-    await broker.nodes.broker_mirror.reach(await node.store.transact([], [put]))
+    await broker.nodes.broker_cache.reach(await node.store.transact([], [put]))
     await wire.produce("t", batch_of(b"before"))
     with consumer(node.kafka_address, "group") as member:
 

@@ -2,7 +2,7 @@
 
 from kafka.protocol.consumer.metadata import ConsumerProtocolSubscription
 
-from cursor.groups.changes import GroupKey, Position, Profile
+from cursor.groups.changes import CommittedOffset, GroupKey, Profile
 from cursor.groups.group import Groups
 from cursor.groups.members import Caller, Now
 from cursor.groups.rebalance import GATHER_MS
@@ -87,7 +87,7 @@ class Script:
         return self
 
     def at(self, offset, topic="t", partition=0):
-        return [Position(topic, "id", partition, offset, self.ms)]
+        return [CommittedOffset(topic, "id", partition, offset, self.ms)]
 
     def offsets(self):
         return {slot: each.offset for slot, each in self.group.positions.committed.items()}

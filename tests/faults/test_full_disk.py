@@ -9,10 +9,10 @@ from tests.harness.processes import ROOT
 from tierlog.cold.folder import FolderBackend
 from tierlog.errors import Unavailable
 from tierlog_cli.servers.disk_reserve import (
-    BALLAST_BYTES,
-    BALLAST_FILE,
     NEEDED_BYTES,
-    adjust_ballast,
+    RESERVE_BYTES,
+    RESERVE_FILE,
+    adjust_reserve,
 )
 
 
@@ -31,14 +31,14 @@ def with_free_bytes(monkeypatch, count):
 def test_the_ballast_gives_way_to_a_full_disk_and_comes_back(tmp_path, monkeypatch):
     def size_with(free_bytes, kept_bytes):
         with_free_bytes(monkeypatch, free_bytes)
-        adjust_ballast(tmp_path, kept_bytes)
-        return (tmp_path / BALLAST_FILE).stat().st_size
+        adjust_reserve(tmp_path, kept_bytes)
+        return (tmp_path / RESERVE_FILE).stat().st_size
 
-    less = BALLAST_BYTES - NEEDED_BYTES
-    assert size_with(1 << 30, 0) == BALLAST_BYTES
-    assert [size_with(0, less), size_with(0, less), size_with(BALLAST_BYTES, 0)] == [less] * 3
+    less = RESERVE_BYTES - NEEDED_BYTES
+    assert size_with(1 << 30, 0) == RESERVE_BYTES
+    assert [size_with(0, less), size_with(0, less), size_with(RESERVE_BYTES, 0)] == [less] * 3
     assert size_with(0, 0) == less - NEEDED_BYTES
-    assert size_with(1 << 30, 0) == BALLAST_BYTES
+    assert size_with(1 << 30, 0) == RESERVE_BYTES
 
 
 def test_parquet_files_leave_the_last_of_a_disk_to_the_manifests(tmp_path, monkeypatch):

@@ -5,7 +5,7 @@ import pytest
 from metadata.cluster.nodes import OffloaderNode
 from metadata.connect import open_metadata
 from metadata.store import OPERATIONS_MAX, PAGE_ITEMS_MAX, Delete, Put, watch_cache
-from metadata.store.watch_cache import Mirror, stored
+from metadata.store.watch_cache import WatchCache, stored
 from tierlog import formats
 from tierlog.errors import Unavailable
 from tierlog.runtime.system import system_runtime
@@ -45,10 +45,12 @@ async def follow(store):
 
     async def start(source=store):
         changes = []
-        mirror = Mirror(source, "n/", stored(OffloaderNode), lambda *change: changes.append(change))
-        await mirror.start(tasks)
+        cache = WatchCache(
+            source, "n/", stored(OffloaderNode), lambda *change: changes.append(change)
+        )
+        await cache.start(tasks)
         changes.clear()
-        return mirror, changes
+        return cache, changes
 
     yield start
     await tasks.cancel()
@@ -64,12 +66,12 @@ def put(name, text):
 
 async def test_listeners_hear_each_real_change_under_the_prefix(store, follow):
     await store.transact([], [put("a", "1")])
-    mirror, changes = await follow()
+    cache, changes = await follow()
     for operation in (put("a", "1"), Put("n0", b"?"), put("a", "2"), put("b", "3"), Delete("n/a")):
         revision = await store.transact([], [operation])
-    await mirror.reach(revision)
+    await cache.reach(revision)
     assert changes == [("a", node("1"), node("2")), ("b", None, node("3")), ("a", node("2"), None)]
-    assert mirror.values == {"b": node("3")}
+    assert cache.values == {"b": node("3")}
 
 
 async def test_it_lists_more_than_a_page(store, follow):
@@ -81,22 +83,22 @@ async def test_it_lists_more_than_a_page(store, follow):
 
 async def test_compacted_events_are_made_up_for_by_a_new_listing(store, follow):
     await store.transact([], [put("same", "1"), put("changed", "2"), put("gone", "3")])
-    mirror, changes = await follow(delayed := Delayed(store))
-    same = mirror.values["same"]
+    cache, changes = await follow(delayed := Delayed(store))
+    same = cache.values["same"]
     await store.transact([], [put("changed", "4"), Delete("n/gone")])
     revision = await store.transact([], [put("new", "5")])
     await store.compact(revision)
     delayed.refused_lists = 1
     delayed.watching.set()
-    await mirror.reach(revision)
-    await mirror.reach(await store.transact([], [put("later", "6")]))
+    await cache.reach(revision)
+    await cache.reach(await store.transact([], [put("later", "6")]))
     assert changes == [
         ("changed", node("2"), node("4")),
         ("new", None, node("5")),
         ("gone", node("3"), None),
         ("later", None, node("6")),
     ]
-    assert mirror.values["same"] is same
+    assert cache.values["same"] is same
 
 
 @pytest.mark.parametrize(("value", "text"), [(b"{", "damaged"), (b'{"format":3}', "upgrade")])
@@ -104,15 +106,15 @@ async def test_an_unreadable_record_is_logged_and_left_as_it_was(
     store, follow, caplog, value, text
 ):
     await store.transact([], [put("a", "1")])
-    mirror, changes = await follow()
-    await mirror.reach(await store.transact([], [Put("n/a", value)]))
-    await mirror.load()
-    assert (mirror.values, changes) == ({"a": node("1")}, [])
+    cache, changes = await follow()
+    await cache.reach(await store.transact([], [Put("n/a", value)]))
+    await cache.load()
+    assert (cache.values, changes) == ({"a": node("1")}, [])
     assert "n/a" in caplog.text and text in caplog.text
 
 
 async def test_waiting_for_a_view_that_lags_has_a_limit(store, follow, monkeypatch):
     monkeypatch.setattr(watch_cache, "REACH_SECONDS_MAX", 0.01)
-    mirror, _ = await follow(Delayed(store))
+    cache, _ = await follow(Delayed(store))
     with pytest.raises(Unavailable, match="lags behind"):
-        await mirror.reach(await store.transact([], [put("a", "1")]))
+        await cache.reach(await store.transact([], [put("a", "1")]))

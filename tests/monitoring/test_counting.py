@@ -3,7 +3,7 @@
 from prometheus_client.parser import text_string_to_metric_families
 
 from brokers.monitoring.traffic import OTHER, STEPS, Rates, Scope, Traffic, summed
-from tierlog.monitoring.exposition import Page
+from tierlog.monitoring.exposition import Exposition
 from tierlog.monitoring.families import SERIES_MAX, Latencies, gauge, histogram, largest
 
 
@@ -54,7 +54,9 @@ def test_buckets_are_cumulative_and_a_metric_of_several_roles_is_listed_once():
     for seconds in (0.001, 0.002, 99):
         latencies.add(seconds)
     roles = [gauge("up", "", {(role,): 1}, "role") for role in ("broker", "bookie")]
-    text = Page().render([roles[0], histogram("wait", "", {(): latencies}), roles[1]]).decode()
+    text = (
+        Exposition().render([roles[0], histogram("wait", "", {(): latencies}), roles[1]]).decode()
+    )
     up, wait, *_ = text_string_to_metric_families(text)
     assert [sample.labels["role"] for sample in up.samples] == ["broker", "bookie"]
     counts = {sample.labels.get("le", sample.name): sample.value for sample in wait.samples}

@@ -24,7 +24,7 @@ async def delete(log):
 
 async def undelete(rig):
     _, revision = await undelete_topic(rig.store, DEFAULT_NAMESPACE, "events")
-    await rig.broker.topics.mirror.reach(revision)
+    await rig.broker.topics.cache.reach(revision)
 
 
 async def traces(log):

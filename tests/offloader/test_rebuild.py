@@ -14,7 +14,7 @@ from offloader.backup.verify import Verifier
 from offloader.context import Superseded
 from offloader.deletion.sweep import sweep
 from offloader.files.offload import evict
-from offloader.scheduling.manifest_checks import LOOKS_PER_ROUND, Patrol
+from offloader.scheduling.manifest_checks import LOOKS_PER_ROUND, ManifestChecks
 from offloader.view import View
 from spark_tiered_reader.view import load_cold
 from tests.harness.traces import decoded_object, holding
@@ -80,7 +80,7 @@ async def verify(rig, store=None):
 
 @on_both_stores
 async def test_a_deleted_manifest_fails_every_reader_until_it_is_rebuilt(rig):
-    await rig.pass_time(0, patrol_seconds=0.1)
+    await rig.pass_time(0, check_seconds=0.1)
     log = await rig.create(partitions=2)
     await log.partition(1).offload(b"other", evict=True)
     for value in (b"a", b"b", b"c"):
@@ -242,11 +242,11 @@ async def test_an_offload_writes_no_copy_and_a_round_of_the_patrol_has_a_fixed_c
     await rig.stop_offloaders()
     view, tasks = View(rig.store, lambda *_: None), Tasks()
     await view.start(tasks)
-    patrol = Patrol(rig.context(), view, lambda _: True)
+    checks = ManifestChecks(rig.context(), view, lambda _: True)
     rig.calls.clear()
-    await patrol.round()
+    await checks.round()
     assert len(rig.calls) == LOOKS_PER_ROUND
-    await patrol.round()
+    await checks.round()
     assert sorted(rig.calls) == sorted(("get", log.cold.manifest_key) for log in logs)
     await tasks.cancel()
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from bookies.journal.state import SavedRoster
+from bookies.journal.state import SavedPeers
 from metadata.cluster.restores import LeastQuorum, Restore
 from metadata.jobs.erasure_copies import ErasureCopy
 from metadata.jobs.erasures import Erasure
@@ -32,7 +32,7 @@ GOLDEN = [
         ),
     ),
     (
-        SavedRoster(cluster="c", peers={"a": False, "b": True}, least_quorum=2, sequence=1),
+        SavedPeers(cluster="c", peers={"a": False, "b": True}, least_quorum=2, sequence=1),
         (b'{"format":1,"cluster":"c","peers":{"a":false,"b":true},"least_quorum":2,"sequence":1}'),
     ),
     (

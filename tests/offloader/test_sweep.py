@@ -10,7 +10,7 @@ from offloader.deletion import sweep as sweep_module
 from offloader.deletion.sweep import sweep
 from tests.offloader.rig import DAY_MS, HOUR_MS, becomes, on_both_stores
 from tierlog.cold.backend import UnusableStore
-from tierlog.cold.claim import Claim
+from tierlog.cold.claim import StoreClaim
 from tierlog.cold.documents import encode_document
 from tierlog.cold.layout import CLAIM_KEY
 from tierlog.errors import Corrupt, OutcomeUnknown, TierlogError
@@ -99,7 +99,7 @@ async def test_in_doubt_nothing_is_deleted(rig, doubt):
         await rig.store.transact([], [Delete(partition_key(log.cold.id))])
         expected = Corrupt
     else:
-        rig.backend.put(CLAIM_KEY, encode_document(Claim(cluster_id="another")))
+        rig.backend.put(CLAIM_KEY, encode_document(StoreClaim(cluster_id="another")))
         expected = UnusableStore
     with pytest.raises(expected):
         await sweep(rig.context(), log.cold, log.topic)

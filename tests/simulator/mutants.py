@@ -6,11 +6,11 @@ import textwrap
 from typing import NamedTuple
 
 from bookies.client import recovery
-from bookies.client.rollback_check import Witness
+from bookies.client.rollback_check import RollbackCheck
 from bookies.journal.journal import Journal
 from bookies.server import dropping, duplicate_check
 from bookies.server.generation import Generation
-from bookies.server.journal_eraser import Scrubber
+from bookies.server.journal_eraser import JournalEraser
 from bookies.server.service import Service
 from brokers.access.freshness import Freshness
 from brokers.admin import erasing
@@ -24,7 +24,7 @@ from brokers.log.receipts import Receipts
 from brokers.log.roller import Roller
 from brokers.ownership.store_check import StoreCheck
 from brokers.protocols.kafka.produce import _Produce
-from brokers.subscriptions.dead_letters import Undertaker
+from brokers.subscriptions.dead_letters import DeadLetterMover
 from cursor.groups.group import Group
 from cursor.subscriptions.dispatch import Dispatcher
 from cursor.subscriptions.orders import ByKey
@@ -41,7 +41,7 @@ from offloader.backup.restore.partitions import PartitionRestorer
 from offloader.backup.restore.tail import Outline
 from offloader.backup.restore.transactions import Judgement
 from offloader.catalog.publisher import Publisher
-from offloader.catalog.store_stamps import Stamper
+from offloader.catalog.store_stamps import StoreStamps
 from offloader.deletion import sweep
 from offloader.erasure.eraser import Eraser
 from offloader.files.editor import Editor
@@ -63,19 +63,19 @@ class Mutant(NamedTuple):
     """A scripted case that exposes it at once, which `make test` runs in place of the scenario."""
 
 
-async def swap_whatever_the_epoch(tenure, change):
+async def swap_whatever_the_epoch(owned_record, change):
     """Write the owner's own view of the record over whatever is there now."""
-    new = change(tenure.record)
+    new = change(owned_record.record)
     while not (
         swapped := await swap_partition(
-            tenure._store,
-            tenure.partition,
-            await load_partition(tenure._store, tenure.partition),
+            owned_record._store,
+            owned_record.partition,
+            await load_partition(owned_record._store, owned_record.partition),
             new,
         )
     ):
         pass
-    tenure.observe(*swapped)
+    owned_record.observe(*swapped)
 
 
 _BLIND_SWAP = f"__import__('sys').modules[{__name__!r}].swap_whatever_the_epoch"
@@ -91,7 +91,7 @@ MUTANTS = {
     "sweep-counter": Mutant("cold", Editor.commit, "self.manifest.sweeps != self._sweeps", "False"),
     "table-before-sweep": Mutant("cold", sweep.sweep, "context.tables and topic", "False"),
     "broker-sees-probe": Mutant(
-        "cold", Stamper._ask_brokers, "not sighting.found", "False", "offloader_on_a_copy"
+        "cold", StoreStamps._ask_brokers, "not sighting.found", "False", "offloader_on_a_copy"
     ),
     "known-location": Mutant(
         "cold", StoreCheck._judge, "not standing.is_known", "False", "broker_on_a_copy"
@@ -100,7 +100,7 @@ MUTANTS = {
         "cold", inspect_place, "serial > (place.issued if place else 0)", "False", "backup_put_back"
     ),
     "stamp-behind": Mutant(
-        "cold", Stamper.stamp, "is_due and not standing.is_behind", "True", "store_put_back"
+        "cold", StoreStamps.stamp, "is_due and not standing.is_behind", "True", "store_put_back"
     ),
     "summary-before-commit": Mutant(
         "cold", least_manifest, "Reached(summary.version, max", "Reached(-1, min", "lost_manifest"
@@ -162,15 +162,15 @@ MUTANTS = {
     "epoch-in-roll": Mutant(
         "log",
         Roller._resolve,
-        "self._tenure.update(",
-        f"{_BLIND_SWAP}(self._tenure, ",
+        "self._owned_record.update(",
+        f"{_BLIND_SWAP}(self._owned_record, ",
         "freeze_in_takeover",
     ),
     "epoch-in-takeover": Mutant(
         "log",
         takeover.close_open_segment,
-        "tenure.update(roll.apply)",
-        f"{_BLIND_SWAP}(tenure, roll.apply)",
+        "owned_record.update(roll.apply)",
+        f"{_BLIND_SWAP}(owned_record, roll.apply)",
         "freeze_in_takeover",
     ),
     "generation-in-etcd": Mutant(
@@ -179,11 +179,11 @@ MUTANTS = {
     "segment-newer-than-its-record": Mutant(
         "log", dropping.fate_of_unlisted, "Fate.UNHEARD_OF", "Fate.DROPPED", "old_etcd"
     ),
-    "witness-before-takeover": Mutant(
-        "log", Witness.require, "not self._heard", "False", "old_etcd"
+    "rollback-check-before-takeover": Mutant(
+        "log", RollbackCheck.require, "not self._heard", "False", "old_etcd"
     ),
     "halt-stops-all": Mutant(
-        "log", halt.obey_halt, "mirror.listeners.append(changed)", "pass", "old_etcd"
+        "log", halt.obey_halt, "cache.listeners.append(changed)", "pass", "old_etcd"
     ),
     "absence-is-no-evidence": Mutant(
         "log",
@@ -208,14 +208,14 @@ MUTANTS = {
         "None",
         "copied_folder",
     ),
-    "every-bookie-scrubs": Mutant(
+    "every-bookie-erases": Mutant(
         "erasure",
         Eraser._clean_servers,
         'bookie.state != "lost"',
         "bookie.id in nodes.live_bookies",
     ),
     "dead-entries-in-live-files": Mutant(
-        "erasure", Scrubber._tainted_files, "any(map(self._is_erased, segments))", "False"
+        "erasure", JournalEraser._tainted_files, "any(map(self._is_erased, segments))", "False"
     ),
     "known-retry": Mutant("producers", Producers.offset_of, "return written.offset", "pass"),
     "saved-before-dropped": Mutant(
@@ -261,7 +261,7 @@ MUTANTS = {
     ),
     "dead-letter-is-stored": Mutant(
         "subscriptions",
-        Undertaker._write,
+        DeadLetterMover._write,
         "await broker.logs.append(topic, number, batch, permit=permit)",
         "pass",
     ),
@@ -272,7 +272,7 @@ MUTANTS = {
         "dead-letters", erasing._erase_letters, "job_id, letters.last_offset", "job_id, -1"
     ),
     "letters-wait-for-erasures": Mutant(
-        "dead-letters", Undertaker._permit, "job.erasure.last_offset >= first_offset", "False"
+        "dead-letters", DeadLetterMover._permit, "job.erasure.last_offset >= first_offset", "False"
     ),
     "permits-are-revoked": Mutant(
         "dead-letters", Partition.revoke_permits, "revocations + 1", "revocations"

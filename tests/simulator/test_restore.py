@@ -11,7 +11,7 @@ from msgspec import structs
 from brokers.coordinators.seeds import seed_positions
 from brokers.state.frames import encode_frames
 from brokers.transactions.markers import Markers
-from cursor.groups.changes import Committed, GroupKey, Position, Unstaged
+from cursor.groups.changes import Committed, CommittedOffset, GroupKey, Unstaged
 from metadata.store import Delete
 from metadata.store.sqlite import SqliteStore
 from metadata.topics import topic as topics
@@ -532,7 +532,9 @@ def test_a_whole_transaction_after_a_hole_does_not_vouch_for_those_before_it():
 
 async def test_a_position_is_judged_with_its_transaction_even_if_its_stage_is_lost():
     key = GroupKey(DEFAULT_NAMESPACE, "readers")
-    position = Position(topic="events", topic_id="events", partition=0, offset=9, committed_ms=8000)
+    position = CommittedOffset(
+        topic="events", topic_id="events", partition=0, offset=9, committed_ms=8000
+    )
     clamps = {PartitionId("events", 0): lambda offset: offset}
 
     async def groups_kept(*changes):

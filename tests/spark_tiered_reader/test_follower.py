@@ -12,7 +12,7 @@ from spark_tiered_reader.bucket import Bucket
 from spark_tiered_reader.fetcher import Fetcher
 from spark_tiered_reader.follower import Follower
 from spark_tiered_reader.plan import Piece
-from spark_tiered_reader.positions import Position, share
+from spark_tiered_reader.positions import StreamOffsets, share
 from tests.spark_tiered_reader.live import LiveTopic
 from tests.spark_tiered_reader.stores import StoredTopic
 from tierlog.errors import Corrupt, NewerFormat, NotFound, OffsetOutOfRange, Unavailable
@@ -43,13 +43,13 @@ def test_checkpoints_keep_their_format():
         '{"format": 1, "topic_id": "t", "offsets": {"0": 7, "1": 1000000000000}, '
         '"initial": false, "origin": {"0": 2}}'
     )
-    position = Position(topic_id="t", offsets={0: 7, 1: 10**12}, origin={0: 2})
+    position = StreamOffsets(topic_id="t", offsets={0: 7, 1: 10**12}, origin={0: 2})
     assert json.dumps(position.to_spark()) == golden
-    assert Position.from_spark(json.loads(golden)) == position
+    assert StreamOffsets.from_spark(json.loads(golden)) == position
     with pytest.raises(NewerFormat, match="checkpoint"):
-        Position.from_spark({"format": 3})
+        StreamOffsets.from_spark({"format": 3})
     with pytest.raises(Corrupt, match="checkpoint"):
-        Position.from_spark({"orders": {"0": 7}})
+        StreamOffsets.from_spark({"orders": {"0": 7}})
 
 
 @given(st.dictionaries(st.integers(0, 9), st.integers(0, 10**13)), st.integers(1, 10**6))
@@ -90,7 +90,7 @@ def test_a_batch_that_is_run_again_is_whole_or_an_error(topic):
     topic.fill(range(2, 4), start_offset=2)
 
     def pieces(first, end, topic_id=topic.id):
-        ends = (Position(topic_id=topic_id, offsets={0: offset}) for offset in (first, end))
+        ends = (StreamOffsets(topic_id=topic_id, offsets={0: offset}) for offset in (first, end))
         return Follower(fetcher_of(topic), "earliest").pieces(*ends)
 
     with pytest.raises(OffsetOutOfRange):

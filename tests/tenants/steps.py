@@ -20,13 +20,13 @@ async def create(rig, name=SHOP, **fields):
     scope, revision = await create_scope(
         rig.store, Scope(name=name, id=rig.runtime.new_id(), **fields)
     )
-    await rig.broker.tenants.mirror.reach(revision)
+    await rig.broker.tenants.cache.reach(revision)
     return scope
 
 
 async def alter(rig, name=SHOP, **fields):
     _, revision = await update_scope(rig.store, name, lambda old: replace(old, **fields))
-    await rig.broker.tenants.mirror.reach(revision)
+    await rig.broker.tenants.cache.reach(revision)
 
 
 async def names(rig):

@@ -77,7 +77,7 @@ async def test_brokers_that_race_create_exactly_the_quota_of_topics(etcd, limite
             await create_scope(stores[0], Scope(name=name, id=name, quotas=quotas))
         catalogs = [Catalog(runtime, store, 1) for store in stores]
         for catalog in catalogs:
-            await catalog.mirror.start(tasks)
+            await catalog.cache.start(tasks)
         await catalogs[0].create("acme/shop2", "neighbour", 1, {})
         made = await outcomes(catalogs[n % 3].create(SHOP, f"t{n}", 1, {}) for n in range(24))
         refused = [each for each in made if isinstance(each, QuotaExceeded)]

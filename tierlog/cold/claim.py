@@ -9,7 +9,7 @@ from tierlog.cold.objects import ObjectStore
 _NO_SUCH_VERSION = '"00000000000000000000000000000000"'
 
 
-class Claim(formats.Stored, frozen=True, kw_only=True):
+class StoreClaim(formats.Stored, frozen=True, kw_only=True):
     cluster_id: str
     restores: int = 0
     restoring: bool = False
@@ -19,16 +19,16 @@ class Claim(formats.Stored, frozen=True, kw_only=True):
     """Tells two stores apart that one cluster has claimed."""
 
 
-async def claim_store(objects: ObjectStore, cluster_id: str, store_id: str = "") -> Claim:
+async def claim_store(objects: ObjectStore, cluster_id: str, store_id: str = "") -> StoreClaim:
     """Take an unclaimed store, or check that it is this cluster's."""
     if await objects.get(CLAIM_KEY) is None:
-        claim = Claim(cluster_id=cluster_id, store_id=store_id)
+        claim = StoreClaim(cluster_id=cluster_id, store_id=store_id)
         await swap_document(objects, CLAIM_KEY, None, claim)
     return await check_claim(objects, cluster_id)
 
 
-async def check_claim(objects: ObjectStore, cluster_id: str) -> Claim:
-    found = await fetch_document(objects, CLAIM_KEY, Claim)
+async def check_claim(objects: ObjectStore, cluster_id: str) -> StoreClaim:
+    found = await fetch_document(objects, CLAIM_KEY, StoreClaim)
     if found is None:
         raise UnusableStore(
             f"{objects.url} is not the store that this cluster has been using: check --store"

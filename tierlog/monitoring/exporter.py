@@ -16,7 +16,7 @@ from tierlog.monitoring.families import Family, gauge
 from tierlog.runtime import Runtime
 
 if TYPE_CHECKING:
-    from tierlog.monitoring.exposition import Page
+    from tierlog.monitoring.exposition import Exposition
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _ITEMS_PER_TURN = 250
@@ -35,7 +35,7 @@ class Exporter:
     def __init__(self, runtime: Runtime, *sources: Source) -> None:
         self.sources = list(sources)
         self._blocking = runtime.blocking
-        self._page: Page | None = None
+        self._page: Exposition | None = None
         self._one_at_a_time = asyncio.Lock()
 
     async def scrape(self) -> bytes:
@@ -44,9 +44,9 @@ class Exporter:
             return await self._blocking(self._render, families)
 
     def _render(self, families: Sequence[Family]) -> bytes:
-        from tierlog.monitoring.exposition import Page
+        from tierlog.monitoring.exposition import Exposition
 
-        self._page = self._page or Page()
+        self._page = self._page or Exposition()
         return self._page.render(families)
 
 

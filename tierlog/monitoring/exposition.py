@@ -18,7 +18,7 @@ from tierlog.monitoring.families import BOUNDS_SECONDS, Buckets, Family
 _BOUNDS = [*map(floatToGoString, BOUNDS_SECONDS), "+Inf"]
 
 
-class Page(Collector):
+class Exposition(Collector):
     """One server's registry. `render` is for one thread at a time."""
 
     def __init__(self) -> None:

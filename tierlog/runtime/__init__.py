@@ -1,4 +1,4 @@
-"""The seams between the servers and the machine: time, randomness, threads and the network.
+"""The interfaces between the servers and the machine: time, randomness, threads and the network.
 
 Timers (`asyncio.sleep`, `asyncio.timeout`) belong to the event loop, which the simulator replaces.
 """

@@ -1,4 +1,4 @@
-"""The network seam: ordered links that carry frames."""
+"""The network's interface: ordered links that carry frames."""
 
 import ssl
 from collections.abc import Callable, Sequence

@@ -28,7 +28,7 @@ from tierlog_cli.servers.data_folder import (
     keep_metadata_private,
     path_inside,
 )
-from tierlog_cli.servers.disk_reserve import keeping_ballast
+from tierlog_cli.servers.disk_reserve import keeping_reserve
 from tierlog_cli.servers.exposure import advertised
 from tierlog_cli.token_file import own_admin_token, read_token
 
@@ -205,7 +205,7 @@ async def standalone(
             keep_secret(settings["admin_token"])
             log.info("the first admin's token is in %s", path)
         async with (
-            keeping_ballast(data_dir),
+            keeping_reserve(data_dir),
             following(tls),
             local_metadata(f"sqlite://{data_dir / SQLITE_FILE}", data_dir, store_url) as store,
             bookie(

@@ -97,7 +97,7 @@ async def _describe(
             manifest = await broker.monitor.manifests.get(cold)
     except TierlogError as error:
         problem = str(error)
-    held = broker.owners.mirror.values.get(str(partition))
+    held = broker.owners.cache.values.get(str(partition))
     owner = broker.nodes.brokers.get(str(held.owner.broker)) if held else None
     end_offset = max(record.next_offset, span[1] if span else 0)
     return PartitionTiers(

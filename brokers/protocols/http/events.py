@@ -10,7 +10,7 @@ from aiohttp import web
 from msgspec import Meta
 
 from brokers.access.needs import Needs
-from brokers.log.keyed import Condition, History, Verdict
+from brokers.log.keyed import AppendResult, Condition, History
 from brokers.memory.pool import NoRoom
 from brokers.ownership.routing import is_refusal, partition_of
 from brokers.protocols.http import idempotency
@@ -138,7 +138,7 @@ async def _append(
     expected: int,
     events: list[NewEvent],
     over_quota: TierlogError | None,
-) -> Verdict:
+) -> AppendResult:
     broker, number = call.broker, partition_of(topic, key)
     content, now_ms = msgspec.msgpack.encode([key, expected, events]), broker.runtime.clock.now_ms()
     given_id = idempotency.request_id(call, content)
@@ -156,7 +156,7 @@ async def _append(
         await check_batch(call, topic, batch)
 
     if stored := await idempotency.first_tries(call, topic, {number: batch}, given_id, admit):
-        return Verdict(True, stored[number] + len(events) - 1)
+        return AppendResult(True, stored[number] + len(events) - 1)
     # Without an idempotency key, only the broker's own retries are the same request.
     request_id = given_id or broker.runtime.random.randbytes(idempotency.ID_BYTES)
     condition = Condition(key, expected, request_id, events[-1].value is None)

@@ -10,7 +10,7 @@ from brokers.protocols.http.route import Call, Route
 from brokers.transactions import calls
 from brokers.transactions.calls import Calls, Listing, Reset
 from brokers.transactions.participants import of_live_topics
-from cursor.groups.changes import GroupKey, Position, Slot
+from cursor.groups.changes import CommittedOffset, GroupKey, Slot
 from cursor.groups.group import check_group_id
 from cursor.groups.members import CONSUMER, assigned_partitions
 from cursor.groups.views import GroupView
@@ -99,7 +99,7 @@ async def reset_group(call: Call) -> MovedPositions:
         raise Invalid("give an offset or a time, not both")
     topic = await call.broker.topics.find(call.namespace, wanted.topic)
 
-    async def position(partition: PartitionId) -> Position:
+    async def position(partition: PartitionId) -> CommittedOffset:
         start_offset, _, offset = await logs.offsets(topic, partition.number)
         if wanted.offset is not None:
             offset = min(max(wanted.offset, start_offset), offset)
@@ -107,7 +107,7 @@ async def reset_group(call: Call) -> MovedPositions:
             found = await logs.find_time(topic, partition.number, wanted.time_ms)
             offset = found[0] if found else offset
         now_ms = call.broker.runtime.clock.now_ms()
-        return Position(topic.name, topic.id, partition.number, offset, now_ms)
+        return CommittedOffset(topic.name, topic.id, partition.number, offset, now_ms)
 
     only = wanted.partition
     partitions = topic.partition_ids() if only is None else [topic.partition(only)]

@@ -69,7 +69,7 @@ async def alter_tenant(call: Call) -> ScopeSummary:
 
 async def delete_tenant(call: Call) -> None:
     revision = await tenant_changes.delete_tenant(call.broker.store, _tenant(call))
-    await call.broker.tenants.mirror.reach(revision)
+    await call.broker.tenants.cache.reach(revision)
 
 
 async def list_namespaces(call: Call) -> NamespaceList:
@@ -114,14 +114,14 @@ async def delete_namespace(call: Call) -> NamespaceDeletion:
         with contextlib.suppress(UnknownGroup):
             log = GROUP_LOGS.partition(log_of(*key))
             await calls.Calls(broker).ask_owner(log, calls.DELETE_GROUP, key)
-    mirror = broker.tenants.mirror
-    await mirror.reach(revision)
+    cache = broker.tenants.cache
+    await cache.reach(revision)
 
     def done() -> bool:
-        return name not in mirror.values or not mirror.values[name].deleting
+        return name not in cache.values or not cache.values[name].deleting
 
     with contextlib.suppress(Unavailable):
-        await mirror.until(done, DELETION_SECONDS_MAX if broker.nodes.offloaders else 0)
+        await cache.until(done, DELETION_SECONDS_MAX if broker.nodes.offloaders else 0)
     return NamespaceDeletion(done())
 
 
@@ -134,7 +134,7 @@ async def _create(call: Call, new: NewScope) -> ScopeSummary:
     broker, runtime = call.broker, call.broker.runtime
     await _check(call, new.defaults, new.quotas)
     scope = Scope(id=runtime.new_id(), created_ms=runtime.clock.now_ms(), **asdict(new))
-    await broker.tenants.mirror.reach(
+    await broker.tenants.cache.reach(
         (await tenant_changes.create_scope(broker.store, scope)).revision
     )
     return _summary(scope)
@@ -149,7 +149,7 @@ async def _alter(call: Call, name: str) -> ScopeSummary:
         return replace(old, defaults=defaults, quotas=_given({**old.quotas, **change.quotas}))
 
     scope, revision = await tenant_changes.update_scope(call.broker.store, name, changed)
-    await call.broker.tenants.mirror.reach(revision)
+    await call.broker.tenants.cache.reach(revision)
     return _summary(scope)
 
 

@@ -5,7 +5,7 @@ from kafka.protocol.producer import AddOffsetsToTxnResponse
 from brokers.access.needs import Needs
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import Code
-from brokers.protocols.kafka.coordinating import check_straggler, coordinator_code
+from brokers.protocols.kafka.coordinating import check_not_stale, coordinator_code
 from brokers.transactions.machine import Producer, Target
 from cursor.groups.group import check_group_id
 from tierlog.errors import TierlogError
@@ -15,7 +15,7 @@ _FENCED_FROM = 2
 
 async def handle(call: Call, request: Message) -> Message:
     producer = Producer(request.producer_id, request.producer_epoch)
-    check_straggler(call, producer)
+    check_not_stale(call, producer)
     try:
         key = call.transaction(request.transactional_id)
         group = call.group(request.group_id, Needs.CONSUME)

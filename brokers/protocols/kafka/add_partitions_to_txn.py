@@ -4,7 +4,7 @@ from kafka.protocol.producer import AddPartitionsToTxnResponse
 
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import Code
-from brokers.protocols.kafka.coordinating import check_straggler, coordinator_code, find_topic
+from brokers.protocols.kafka.coordinating import check_not_stale, coordinator_code, find_topic
 from brokers.transactions.machine import Producer, Target
 from cursor.groups.changes import Slot
 from tierlog.errors import TierlogError
@@ -16,7 +16,7 @@ _Partition = _Topic.fields["results_by_partition"].data_class
 
 async def handle(call: Call, request: Message) -> Message:
     producer = Producer(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch)
-    check_straggler(call, producer)
+    check_not_stale(call, producer)
     targets: list[Target] = []
     refused: dict[Slot, int] = {}
     code: int = Code.OPERATION_NOT_ATTEMPTED

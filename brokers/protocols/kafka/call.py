@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from brokers.protocols.kafka.lanes import Lanes
     from brokers.protocols.kafka.sign_in import SignIn
     from brokers.protocols.kafka.slow_reads import SlowReads
-    from brokers.protocols.kafka.stale_requests import Stragglers
 
 Message = Any
 """A kafka-python request or response. The library makes their fields at run time."""
@@ -43,7 +42,7 @@ class Call:
     """For the reply in the making, and until the client has read it."""
     lanes: "Lanes"
     slow_reads: "SlowReads"
-    stragglers: "Stragglers"
+    stale_requests: "StaleRequests"
     connection_number: int
     version: int = 0
     client_id: str = ""

@@ -8,7 +8,7 @@ from brokers.protocols.kafka.codes import CODES, Code, Codes, error_code
 from brokers.transactions import errors as transactions
 from brokers.transactions.machine import Producer
 from cursor.groups import errors as groups
-from cursor.groups.changes import GroupKey, Position, Slot
+from cursor.groups.changes import CommittedOffset, GroupKey, Slot
 from cursor.groups.positions import check_metadata
 from metadata.topics.topic import Topic, UnknownTopic
 from tierlog.errors import Fenced, Invalid, NotOwner, OutcomeUnknown, TierlogError, Unavailable
@@ -46,11 +46,11 @@ def coordinator_code(error: TierlogError, knows_fenced: bool = False) -> int:
     return error_code(error, COORDINATOR_CODES)
 
 
-def check_straggler(call: Call, producer: Producer, group: str | None = None) -> None:
+def check_not_stale(call: Call, producer: Producer, group: str | None = None) -> None:
     """One who may not produce must not get a producer's connection closed."""
     caller = call.sign_in.caller
     if caller.may(Needs.PRODUCE, caller.namespace):
-        call.stragglers.check(call.connection_number, caller.namespace, producer, group)
+        call.stale_requests.check(call.connection_number, caller.namespace, producer, group)
 
 
 async def find_topic(call: Call, name: str) -> Topic | None:
@@ -64,11 +64,11 @@ async def commit_offsets(
     call: Call,
     group_id: str,
     topics: Sequence[Message],
-    commit: Callable[[GroupKey, list[Position]], Awaitable[None]],
+    commit: Callable[[GroupKey, list[CommittedOffset]], Awaitable[None]],
     topic_type: Message,
 ) -> list[Message]:
     """Commit the offsets that are valid, and return the `topics` of the response."""
-    positions: list[Position] = []
+    positions: list[CommittedOffset] = []
     refused: dict[Slot, int] = {}
     code: int = Code.NONE
     try:
@@ -108,12 +108,12 @@ def partition_codes(
     ]
 
 
-def _position(call: Call, topic: Topic | None, partition: Message) -> Position:
+def _position(call: Call, topic: Topic | None, partition: Message) -> CommittedOffset:
     if topic is None:
         raise UnknownTopic("there is no such topic")
     metadata = partition.committed_metadata or ""
     check_metadata(metadata)
-    return Position(
+    return CommittedOffset(
         topic.name,
         topic.id,
         topic.partition(partition.partition_index).number,

@@ -4,7 +4,7 @@ from kafka.protocol.producer import EndTxnResponse
 
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import Code
-from brokers.protocols.kafka.coordinating import check_straggler, coordinator_code
+from brokers.protocols.kafka.coordinating import check_not_stale, coordinator_code
 from brokers.transactions.machine import Producer
 from tierlog.errors import TierlogError
 
@@ -13,7 +13,7 @@ _FENCED_FROM = 2
 
 async def handle(call: Call, request: Message) -> Message:
     producer = Producer(request.producer_id, request.producer_epoch)
-    check_straggler(call, producer)
+    check_not_stale(call, producer)
     try:
         key = call.transaction(request.transactional_id)
         await (await call.coordinators.of_transaction(key)).end(key, producer, request.committed)

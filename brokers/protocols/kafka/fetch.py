@@ -10,7 +10,7 @@ from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import READ_CODES, Code, error_code
 from brokers.protocols.kafka.fetch_response import Share, encode_response
 from brokers.protocols.kafka.gaps import final_gap, gap_end, read_past_gaps, with_records
-from brokers.protocols.kafka.slow_reads import Position
+from brokers.protocols.kafka.slow_reads import FetchPoint
 from metadata.topics.topic import Topic, UnknownTopic
 from tierlog.api.errors import Throttled
 from tierlog.errors import Invalid, NotOwner, TierlogError
@@ -50,7 +50,7 @@ async def handle(call: Call, request: Message) -> list[Buffer]:
 
 
 class _Want:
-    def __init__(self, share: Share, topic: Topic, position: Position, bytes_max: int) -> None:
+    def __init__(self, share: Share, topic: Topic, position: FetchPoint, bytes_max: int) -> None:
         self.share = share
         self.topic = topic
         self.position = position
@@ -77,7 +77,7 @@ class _Fetch:
         self._shares: dict[tuple[str, int], Share] = {}
         self._due: dict[_Want, None] = {}
         """Those to look at in the next round."""
-        self._lagging: dict[Position, _Want] = {}
+        self._lagging: dict[FetchPoint, _Want] = {}
         """Those that memory cannot serve."""
         self._gaps: dict[_Want, int] = {}
         """Those that began in a gap, with the offset that they asked for."""
@@ -92,7 +92,7 @@ class _Fetch:
             topic = self._call.broker.topics.get(self._call.namespace(name), name)
             if topic is None:
                 raise UnknownTopic.named(name)
-            position = Position(
+            position = FetchPoint(
                 topic.partition(asked.partition), asked.fetch_offset, committed_only
             )
             self._due[_Want(share, topic, position, asked.partition_max_bytes)] = None
@@ -136,7 +136,7 @@ class _Fetch:
                 break
             self._begin_read(want, position, len(self._lagging))
 
-    def _begin_read(self, want: _Want, position: Position, sharers: int) -> None:
+    def _begin_read(self, want: _Want, position: FetchPoint, sharers: int) -> None:
         if position not in self._slow:
             bytes_max = min(want.bytes_max, max(self._bytes_max // sharers, SLOW_READ_BYTES_MIN))
             work = partial(_read, self._call, want.topic, position, bytes_max)
@@ -210,7 +210,7 @@ class _Fetch:
                 share.batches.append(batches := final_gap(offset, end))
                 share.size = len(batches)
 
-    def _read_ended(self, position: Position) -> None:
+    def _read_ended(self, position: FetchPoint) -> None:
         if want := self._lagging.get(position):
             self._due[want] = None
         self._wake.set()
@@ -231,6 +231,6 @@ class _Fetch:
         self._urgent |= isinstance(error, Invalid | NotOwner)
 
 
-async def _read(call: Call, topic: Topic, position: Position, bytes_max: int) -> Read:
+async def _read(call: Call, topic: Topic, position: FetchPoint, bytes_max: int) -> Read:
     partition = await call.broker.owners.take(topic, position.partition.number)
     return await read_past_gaps(partition, position.offset, bytes_max, position.committed_only)

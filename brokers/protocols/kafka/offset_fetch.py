@@ -10,7 +10,7 @@ from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import Code
 from brokers.protocols.kafka.coordinating import coordinator_code
 from brokers.transactions.participants import of_live_topics
-from cursor.groups.changes import Position, Slot
+from cursor.groups.changes import CommittedOffset, Slot
 from tierlog.errors import TierlogError
 
 _Topic = OffsetFetchResponse.OffsetFetchResponseTopic
@@ -47,7 +47,7 @@ async def handle(call: Call, request: Message) -> Message:
     return _respond(Code.NONE, answers)
 
 
-def _offset(position: Position) -> Message:
+def _offset(position: CommittedOffset) -> Message:
     return _Partition(
         partition_index=position.partition,
         committed_offset=position.offset,

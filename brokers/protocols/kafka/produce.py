@@ -159,7 +159,7 @@ class _Produce:
         else:
             appended = partition.append(batch, surely_new=self._is_surely_new(batch))
         # Java's producer compares this with its last offset when it is told UNKNOWN_PRODUCER_ID.
-        result.start_offset = partition.tenure.record.start_offset
+        result.start_offset = partition.owned_record.record.start_offset
         appended.add_done_callback(partial(self._appended, result))
 
     def _is_surely_new(self, batch: Batch) -> bool:

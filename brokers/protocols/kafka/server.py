@@ -11,7 +11,7 @@ from brokers.protocols.kafka.connection import Connection
 from brokers.protocols.kafka.lanes import Lanes
 from brokers.protocols.kafka.sign_in import FRAME_BYTES_MAX, STRANGER_FRAME_BYTES_MAX, SignIn
 from brokers.protocols.kafka.slow_reads import SlowReads
-from brokers.protocols.kafka.stale_requests import Stragglers
+from brokers.protocols.kafka.stale_requests import StaleRequests
 from tierlog.runtime.complaints import Complaints
 from tierlog.runtime.network import Link, Listener
 
@@ -22,7 +22,7 @@ class KafkaServer:
     def __init__(self, broker: Broker, coordinators: Coordinators) -> None:
         self._broker = broker
         self._coordinators = coordinators
-        self._stragglers = Stragglers()
+        self._stale_requests = StaleRequests()
         self._complaints = Complaints()
         self._numbers = itertools.count()
         self._connections: dict[Connection, None] = {}
@@ -56,7 +56,7 @@ class KafkaServer:
             reply,
             Lanes(broker.tasks),
             SlowReads(broker.tasks, broker.budget, reply),
-            self._stragglers,
+            self._stale_requests,
             next(self._numbers),
         )
         connection = Connection(call, link, self._connections.pop)

@@ -17,7 +17,7 @@ KEPT_SECONDS = 10
 """How long reads wait for the next Fetch."""
 
 
-class Position(NamedTuple):
+class FetchPoint(NamedTuple):
     partition: PartitionId
     offset: int
     committed_only: bool
@@ -29,14 +29,14 @@ class SlowReads:
     def __init__(self, tasks: Tasks, budget: MemoryBudget, reply: Reservation) -> None:
         self._tasks = tasks
         self._budget = budget
-        self._reads: dict[Position, asyncio.Future[Read]] = {}
+        self._reads: dict[FetchPoint, asyncio.Future[Read]] = {}
         self._reply = reply
-        self._held: dict[Position, Reservation] = {}
+        self._held: dict[FetchPoint, Reservation] = {}
         self._running = 0
-        self._on_result: Callable[[Position], None] | None = None
+        self._on_result: Callable[[FetchPoint], None] | None = None
         self._expiry: asyncio.TimerHandle | None = None
 
-    def __contains__(self, position: Position) -> bool:
+    def __contains__(self, position: FetchPoint) -> bool:
         return position in self._reads
 
     @property
@@ -45,13 +45,13 @@ class SlowReads:
         short = self._budget.room_bytes(self._reply.account) < self._budget.limit_bytes // 8
         return self._running >= RUNNING_MAX or (short and bool(self._reads))
 
-    def begin(self, position: Position, work: Callable[[], Awaitable[Read]]) -> None:
+    def begin(self, position: FetchPoint, work: Callable[[], Awaitable[Read]]) -> None:
         self._running += 1
         memory = Reservation(self._budget, self._reply.account)
         self._reads[position] = self._tasks.attempt(memory.load(work, read_bytes))
         self._reads[position].add_done_callback(partial(self._finished, position, memory))
 
-    def collect(self, position: Position) -> asyncio.Future[Read] | None:
+    def collect(self, position: FetchPoint) -> asyncio.Future[Read] | None:
         """The finished read at this position, once."""
         if (memory := self._held.get(position)) is None:
             return None
@@ -59,7 +59,7 @@ class SlowReads:
         return self._drop(position)
 
     def listen(
-        self, positions: Collection[Position], on_result: Callable[[Position], None]
+        self, positions: Collection[FetchPoint], on_result: Callable[[FetchPoint], None]
     ) -> None:
         """A Fetch begins. Reads that it does not ask for run to their end, and are dropped."""
         self._keep_only(positions)
@@ -75,20 +75,20 @@ class SlowReads:
     def drop_all(self) -> None:
         self._keep_only(())
 
-    def _keep_only(self, positions: Collection[Position]) -> None:
+    def _keep_only(self, positions: Collection[FetchPoint]) -> None:
         for position in [each for each in self._reads if each not in positions]:
             self._drop(position)
 
-    def _drop(self, position: Position) -> asyncio.Future[Read]:
+    def _drop(self, position: FetchPoint) -> asyncio.Future[Read]:
         if memory := self._held.pop(position, None):
             memory.release()
         return self._reads.pop(position)
 
-    def _evict(self, position: Position) -> None:
+    def _evict(self, position: FetchPoint) -> None:
         self._drop(position)
 
     def _finished(
-        self, position: Position, memory: Reservation, read: asyncio.Future[Read]
+        self, position: FetchPoint, memory: Reservation, read: asyncio.Future[Read]
     ) -> None:
         self._running -= 1
         if self._reads.get(position) is read:

@@ -13,7 +13,7 @@ from tierlog.errors import Invalid
 PRODUCERS_MAX = 100_000
 
 
-class Stragglers:
+class StaleRequests:
     def __init__(self) -> None:
         self._newest: OrderedDict[int, int] = OrderedDict()
 

@@ -17,7 +17,7 @@ from offloader.backup.tenancy_copy import TenancyCopy
 from offloader.context import Superseded
 from tierlog import formats
 from tierlog.cold.backend import UnusableStore
-from tierlog.cold.claim import Claim
+from tierlog.cold.claim import StoreClaim
 from tierlog.cold.documents import Fetched, encode_document, fetch_document, swap_document
 from tierlog.cold.layout import CLAIM_KEY, TENANCY_KEY
 from tierlog.cold.objects import ObjectStore
@@ -40,9 +40,9 @@ class Plan(formats.Stored, frozen=True, kw_only=True):
 
 async def take_over(
     runtime: Runtime, store: Store, objects: ObjectStore, allow_missing: bool
-) -> tuple[Fetched[Claim], Plan, Attendance]:
+) -> tuple[Fetched[StoreClaim], Plan, Attendance]:
     """A refusal leaves the bucket as it was."""
-    old = await fetch_document(objects, CLAIM_KEY, Claim)
+    old = await fetch_document(objects, CLAIM_KEY, StoreClaim)
     if old is None:
         raise UnusableStore(f"{objects.url} holds no cluster, so there is nothing to restore")
     await _check_tenancy(objects)
@@ -59,7 +59,7 @@ async def take_over(
     await objects.put(PLAN_KEY, encode_document(plan))
     if is_ours:
         return old, plan, bookies
-    new = Claim(
+    new = StoreClaim(
         cluster_id=cluster_id,
         restores=claim.restores + 1,
         restoring=True,
@@ -72,7 +72,7 @@ async def take_over(
 
 
 async def open_cluster(
-    store: Store, objects: ObjectStore, claim: Fetched[Claim], plan: Plan
+    store: Store, objects: ObjectStore, claim: Fetched[StoreClaim], plan: Plan
 ) -> None:
     """The bookies go last: they drop their data, after which no step could be repeated."""
     if not await swap_document(objects, CLAIM_KEY, claim, replace(claim.document, restoring=False)):
@@ -108,7 +108,7 @@ async def _plan(
     runtime: Runtime,
     store: Store,
     objects: ObjectStore,
-    claim: Claim,
+    claim: StoreClaim,
     is_ours: bool,
     allow_missing: bool,
 ) -> tuple[Plan, Attendance]:

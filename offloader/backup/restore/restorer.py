@@ -126,7 +126,7 @@ class Restorer:
 
         runtime, store, objects = self._runtime, self._store, self._objects
         cluster_format = ClusterFormat(store)
-        await cluster_format.mirror.load()
+        await cluster_format.cache.load()
         typing = Converters(runtime, store, objects, is_claimed)
         return Context(
             runtime, store, objects, OffloaderConfig(), cluster_id, cluster_format, typing

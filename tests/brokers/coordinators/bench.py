@@ -1,7 +1,7 @@
 """An in-process node with the topic "t", the group "g" and the transactional id "w"."""
 
 from brokers.transactions.machine import Target, TransactionKey
-from cursor.groups.changes import GroupKey, Position, Slot
+from cursor.groups.changes import CommittedOffset, GroupKey, Slot
 from cursor.groups.members import Caller
 from tests.harness.waiting import soon
 from tierlog.errors import Unavailable
@@ -31,7 +31,7 @@ class Bench:
 
     def at(self, offset, number=0, metadata=""):
         return [
-            Position(
+            CommittedOffset(
                 "t", self.topic.id, number, offset, self.broker.runtime.clock.now_ms(), metadata
             )
         ]

@@ -18,7 +18,7 @@ from metadata.topics.coordinator_logs import GROUP_LOGS, TRANSACTION_LOGS, log_o
 from tierlog.errors import Corrupt, NewerFormat
 
 GROUP = changes.GroupKey("a/b", "g")
-POSITIONS = (changes.Position("t", "id", 1, 2, 3, "note", 4),)
+POSITIONS = (changes.CommittedOffset("t", "id", 1, 2, 3, "note", 4),)
 PROFILE = changes.Profile(
     instance_id="i",
     client_id="c",

@@ -167,7 +167,7 @@ async def test_a_deleted_topic_neither_holds_up_a_transaction_nor_comes_back_wit
     await bench.end(producer, False)
     await bench.ended()
     loaded = await undelete_topic(bench.broker.store, DEFAULT_NAMESPACE, "t")
-    await bench.broker.topics.mirror.reach(loaded.revision)
+    await bench.broker.topics.cache.reach(loaded.revision)
     partition = await bench.partition()
     assert partition.open_transactions()
     await bench.coordinators.sweep()

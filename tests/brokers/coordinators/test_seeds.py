@@ -1,13 +1,13 @@
 from brokers.coordinators.seeds import seed_positions, seeded_logs
 from brokers.state.frames import encode_frames
-from cursor.groups.changes import Committed, Position, Roster, Seat, Settled, Staged
+from cursor.groups.changes import Committed, CommittedOffset, Roster, Seat, Settled, Staged
 from tests.brokers.coordinators.bench import GROUP
 from tests.cursor.script import profile
 from tierlog.records.plain import Record, encode_batch
 
 
 async def test_committed_positions_come_back_clamped_and_only_once(bench):
-    gone = Position("gone", "other-id", 0, 1, 0)
+    gone = CommittedOffset("gone", "other-id", 0, 1, 0)
     roster = Roster(generation=3, protocol_type="consumer", seats=(Seat("m", profile(), b""),))
     history = [
         Settled(GROUP, roster),

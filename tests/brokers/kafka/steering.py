@@ -20,7 +20,7 @@ async def evict(node, name, number=0):
     partition = await partition_of(node, name, number)
     end = await partition.seal()
     await run_jobs(node.store, node.broker.runtime, {partition.id: end}, evict=True, compact=False)
-    await soon(lambda: partition.tenure.record.hot_offset == end)
+    await soon(lambda: partition.owned_record.record.hot_offset == end)
 
 
 class Gate:

@@ -120,6 +120,6 @@ async def test_only_a_partition_of_a_topic_that_is_still_there_warns_of_a_later_
         await soon(
             lambda: not any(p.topic.name == "doomed" for p in node.broker.owners.all_owned())
         )
-        kept.tenure.ended()
+        kept.owned_record.ended()
         await soon(lambda: caplog.messages)
     assert caplog.messages == ["giving up partition 0 of 't': it has a later owner"]

@@ -28,7 +28,7 @@ async def add_evicted_markers(node):
 async def add_salvaged_offsets(node):
     partition = await partition_of(node, "t")
     await node.broker.owners.hand_over(partition)
-    await partition.tenure.update(lambda record: with_gap_at_end(record, "0" * 32, 1))
+    await partition.owned_record.update(lambda record: with_gap_at_end(record, "0" * 32, 1))
     return GAP_OFFSETS
 
 

@@ -2,7 +2,7 @@ import pytest
 from kafka.protocol import producer
 
 from brokers.protocols.kafka import stale_requests
-from brokers.protocols.kafka.stale_requests import Stragglers
+from brokers.protocols.kafka.stale_requests import StaleRequests
 from brokers.transactions.machine import Producer
 from tests.brokers.kafka.wire import connect
 from tierlog.errors import Invalid
@@ -25,7 +25,7 @@ async def test_a_late_commit_does_not_end_the_next_transaction(node, wire):
 
 def test_each_coordinator_has_its_own_connection_and_the_idlest_is_forgotten(monkeypatch):
     monkeypatch.setattr(stale_requests, "PRODUCERS_MAX", 2)
-    known = Stragglers()
+    known = StaleRequests()
     known.check(5, "a/b", Producer(7, 0))
     known.check(4, "a/b", Producer(7, 0), "group")
     with pytest.raises(Invalid):

@@ -26,7 +26,7 @@ from tests.tierlog.cold.memory import MemoryBackend
 from tierlog import formats
 from tierlog.cold import encoder, layout
 from tierlog.cold.catalog import ColdTopic, NamesRecord
-from tierlog.cold.claim import Claim
+from tierlog.cold.claim import StoreClaim
 from tierlog.cold.documents import decode_document, encode_document
 from tierlog.cold.folder import FolderBackend
 from tierlog.cold.log_copy import LogCopy, log_copy_key
@@ -76,7 +76,7 @@ FILE = ColdFile(
 )
 TOPIC = ColdTopic(id="t1", partitions=4, config={"retention.ms": "5"}, created_ms=1)
 DOCUMENTS = {
-    layout.CLAIM_KEY: Claim(cluster_id="c", restores=1, producer_floor=2**40, store_id="s"),
+    layout.CLAIM_KEY: StoreClaim(cluster_id="c", restores=1, producer_floor=2**40, store_id="s"),
     log_copy_key(PartitionId("internal-groups", 2)): LogCopy(
         as_of_ms=7, batches=bytes(encode_batch([Record(None, b"frame")]).data)
     ),
