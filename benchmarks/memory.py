@@ -15,7 +15,7 @@ from brokers.log import calls
 from metadata.cluster.nodes import Nodes
 from metadata.connect import open_metadata
 from metadata.topics.topic import load_topic
-from tests.brokers.kafka.wire import batch_of, connect, fetch_request, frame_of
+from tests.brokers.protocols.kafka.wire import batch_of, connect, fetch_request, frame_of
 from tests.harness import hogs
 from tests.harness.batches import many_headers, zeros
 from tests.harness.cluster import Cluster

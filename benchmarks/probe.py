@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from kafka.protocol.metadata import MetadataRequest
 from kafka.protocol.producer import ProduceRequest
 
-from tests.brokers.kafka.wire import Wire, batch_of, connect
+from tests.brokers.protocols.kafka.wire import Wire, batch_of, connect
 from tests.harness.waiting import eventually
 from tierlog.runtime.network import join_address
 

@@ -11,9 +11,9 @@ from brokers.protocols.kafka import connection
 from brokers.protocols.kafka.codes import Code
 from metadata.cluster.nodes import BROKERS
 from metadata.store import Put
-from tests.brokers.kafka import conftest
-from tests.brokers.kafka.steering import Gate
-from tests.brokers.kafka.wire import batch_of, connect
+from tests.brokers.protocols.kafka import conftest
+from tests.brokers.protocols.kafka.steering import Gate
+from tests.brokers.protocols.kafka.wire import batch_of, connect
 from tests.clients.common import SECONDS, consumer
 from tests.harness.processes import free_port
 from tests.harness.waiting import soon

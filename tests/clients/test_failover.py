@@ -14,7 +14,7 @@ from kafka.protocol.consumer import OffsetFetchRequest
 from kafka.protocol.metadata import FindCoordinatorRequest
 from kafka.protocol.producer import ProduceRequest
 
-from tests.brokers.kafka.wire import produced
+from tests.brokers.protocols.kafka.wire import produced
 from tests.clients.common import (
     SECONDS,
     commit,

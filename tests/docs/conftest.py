@@ -1,7 +1,7 @@
 import pytest
 
 import tierlog
-from tests.brokers.http.api import Api
+from tests.brokers.protocols.http.api import Api
 
 
 @pytest.fixture

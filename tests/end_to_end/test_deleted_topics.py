@@ -6,7 +6,7 @@ import uuid
 import pytest
 from confluent_kafka import KafkaError, Producer
 
-from tests.brokers.http.api import Api
+from tests.brokers.protocols.http.api import Api
 from tests.harness.waiting import eventually
 
 

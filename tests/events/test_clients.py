@@ -14,7 +14,7 @@ import pytest
 from confluent_kafka import KafkaError, Producer
 
 import tierlog
-from tests.brokers.http.api import Api
+from tests.brokers.protocols.http.api import Api
 from tests.harness.processes import ROOT
 from tests.harness.waiting import eventually
 from tierlog import NO_EVENTS, NewRecord, VersionConflict

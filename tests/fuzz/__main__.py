@@ -23,8 +23,8 @@ from kafka.protocol.producer import ProduceRequest
 
 from benchmarks.harness import peak_resident_bytes
 from brokers.protocols.kafka.apis import APIS
-from tests.brokers.kafka.steering import create, evict
-from tests.brokers.kafka.wire import RESPONSES, batch_of, connect, values
+from tests.brokers.protocols.kafka.steering import create, evict
+from tests.brokers.protocols.kafka.wire import RESPONSES, batch_of, connect, values
 from tests.fuzz.inputs import random_batch, random_frame
 from tests.tierlog.records.samples import entry_of, resealed, their_records
 from tierlog.errors import AlreadyExists

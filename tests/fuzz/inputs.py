@@ -1,6 +1,6 @@
 """Seeded inputs: requests made from the protocol's schemas, batches, and damage to both."""
 
-from tests.brokers.kafka.wire import frame_of
+from tests.brokers.protocols.kafka.wire import frame_of
 from tests.tierlog.records.samples import CODECS, random_records, resealed, their_batch
 from tierlog.records.batch import HEADER_BYTES
 

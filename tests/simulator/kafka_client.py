@@ -11,7 +11,7 @@ from brokers.coordinators.service import Coordinators
 from brokers.protocols.kafka.apis import APIS
 from brokers.protocols.kafka.codes import Code
 from brokers.protocols.kafka.server import KafkaServer
-from tests.brokers.kafka.wire import (
+from tests.brokers.protocols.kafka.wire import (
     RESPONSES,
     fetch_request,
     frame_of,

@@ -8,7 +8,7 @@ from kafka.protocol.producer import InitProducerIdRequest
 from brokers.log import producers
 from brokers.protocols.kafka.codes import Code
 from metadata.topics.topic import update_topic, with_config
-from tests.brokers.kafka.wire import produce_request, produced
+from tests.brokers.protocols.kafka.wire import produce_request, produced
 from tests.simulator.kafka_client import PASSING, PATIENCE_SECONDS, KafkaClient, Leader
 from tests.simulator.kafka_workload import KafkaWorkload
 from tests.simulator.world import check

@@ -7,7 +7,7 @@ import pytest
 
 from brokers.coordinators.service import Coordinators
 from metadata.topics.coordinator_logs import TRANSACTION_LOGS, log_of
-from tests.brokers.kafka.wire import produce_request, produced
+from tests.brokers.protocols.kafka.wire import produce_request, produced
 from tests.simulator.group_workload import Member
 from tests.simulator.kafka_client import KafkaClient, Leader, serve_kafka
 from tests.simulator.runner import require_success

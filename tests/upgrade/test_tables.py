@@ -8,7 +8,7 @@ import struct
 import pytest
 
 import spark_tiered_reader as tiered
-from tests.brokers.registry.clients import add_schema, create, offload, produce, succeed
+from tests.brokers.protocols.registry.clients import add_schema, create, offload, produce, succeed
 from tests.harness.cluster import Standalone
 from tests.harness.iceberg import open_table, read_with_all
 from tests.harness.waiting import eventually

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import aiohttp
 from kafka.protocol import sasl
 
-from tests.brokers.kafka.wire import connect
+from tests.brokers.protocols.kafka.wire import connect
 from tierlog_cli.servers import wiring
 
 ADMIN_TOKEN = "t" * 32

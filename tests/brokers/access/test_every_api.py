@@ -5,7 +5,7 @@ import pytest
 from brokers.protocols.kafka.apis import APIS, NAMES
 from brokers.protocols.kafka.call import Api
 from tests.brokers.access.secured import OURS, THEIRS
-from tests.brokers.kafka.wire import batch_of, connect
+from tests.brokers.protocols.kafka.wire import batch_of, connect
 
 TOPIC, GROUP, CLUSTER, TRANSACTION = 29, 30, 31, 53
 OPEN = {"ApiVersions", "SaslHandshake", "SaslAuthenticate"}

@@ -11,7 +11,7 @@ from kafka.protocol import metadata
 from brokers.protocols.http import connections
 from brokers.protocols.kafka import sign_in
 from tests.brokers.access.secured import ADMIN, OURS, secured
-from tests.brokers.kafka.wire import batch_of, connect, fetch_request, produce_request
+from tests.brokers.protocols.kafka.wire import batch_of, connect, fetch_request, produce_request
 from tests.harness.waiting import soon
 
 HEALTH = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"

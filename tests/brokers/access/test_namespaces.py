@@ -6,7 +6,7 @@ import pytest
 from kafka.protocol import admin, consumer, metadata, producer
 
 from tests.brokers.access.secured import OURS, THEIRS
-from tests.brokers.kafka.wire import batch_of, values
+from tests.brokers.protocols.kafka.wire import batch_of, values
 from tests.harness.waiting import soon
 from tierlog.records.plain import Record, encode_batch
 

@@ -6,7 +6,7 @@ import pytest
 from kafka.protocol import metadata
 
 from tests.brokers.access.secured import ADMIN, OURS
-from tests.brokers.kafka.wire import batch_of, fetch_request, shares
+from tests.brokers.protocols.kafka.wire import batch_of, fetch_request, shares
 from tests.harness.waiting import soon
 
 TOPIC_DENIED = 29

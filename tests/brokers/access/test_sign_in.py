@@ -12,7 +12,7 @@ from brokers.access import service
 from brokers.protocols.kafka import sign_in as kafka_sign_in
 from metadata.store import scan
 from tests.brokers.access.secured import ADMIN, OURS, THEIRS, Login, secured, sign_in
-from tests.brokers.kafka.wire import connect
+from tests.brokers.protocols.kafka.wire import connect
 from tests.harness.waiting import soon
 from tierlog_cli.servers import wiring
 

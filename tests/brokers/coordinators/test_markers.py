@@ -12,7 +12,7 @@ from brokers.transactions.machine import Producer, Target
 from cursor.groups.members import Caller
 from metadata.topics.deleted import undelete_topic
 from tests.brokers.coordinators.bench import GROUP, batch_of
-from tests.brokers.kafka.steering import Gate
+from tests.brokers.protocols.kafka.steering import Gate
 from tests.harness.waiting import soon
 from tierlog.errors import Unavailable
 from tierlog.names import DEFAULT_NAMESPACE

@@ -2,7 +2,7 @@ from brokers.coordinators.seeds import seed_positions, seeded_logs
 from brokers.state.frames import encode_frames
 from cursor.groups.changes import Committed, CommittedOffset, Roster, Seat, Settled, Staged
 from tests.brokers.coordinators.bench import GROUP
-from tests.cursor.script import profile
+from tests.cursor.groups.script import profile
 from tierlog.records.plain import Record, encode_batch
 
 

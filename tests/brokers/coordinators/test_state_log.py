@@ -7,8 +7,8 @@ from brokers.state import state_log
 from cursor.groups.members import Caller
 from metadata.topics.partitions import load_partition
 from tests.brokers.coordinators.bench import GROUP
-from tests.brokers.kafka.steering import Gate
-from tests.cursor.script import profile
+from tests.brokers.protocols.kafka.steering import Gate
+from tests.cursor.groups.script import profile
 from tests.harness.waiting import soon
 from tierlog.errors import NotOwner, OutcomeUnknown, TierlogError, Unavailable
 from tierlog.records.plain import Record, encode_batch

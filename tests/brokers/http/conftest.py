@@ -1,8 +1,0 @@
-import pytest
-
-from tests.brokers.http.api import Api
-
-
-@pytest.fixture(scope="module")
-def api(standalone):
-    return Api(standalone.http_url)
