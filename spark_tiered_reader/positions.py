@@ -21,7 +21,7 @@ class StreamOffsets(formats.Stored, frozen=True, kw_only=True):
         return dict(msgspec.json.decode(formats.encode(self)))
 
     @staticmethod
-    def from_spark(stored: Mapping[str, Any]) -> "Position":
+    def from_spark(stored: Mapping[str, Any]) -> "StreamOffsets":
         return formats.decode(msgspec.json.encode(stored), StreamOffsets, "the stream's checkpoint")
 
 

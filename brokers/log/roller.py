@@ -278,6 +278,6 @@ class Roller:
     def _check_room(self, segments: int) -> None:
         if segments >= SEGMENTS_MAX:
             raise Unavailable(
-                f"partition {self._owned_record.partition} has {SEGMENTS_MAX} segments that wait for "
-                "the offloader, and takes no more"
+                f"partition {self._owned_record.partition} has {SEGMENTS_MAX} segments "
+                "that wait for the offloader, and takes no more"
             )

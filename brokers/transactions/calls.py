@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Container
 from types import NoneType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from brokers.transactions.machine import Decision, Producer, Target
+from brokers.transactions.machine import DueMarker, Producer, Target
 from cursor.groups.changes import CommittedOffset, GroupKey
 from cursor.groups.views import GroupView, PositionsView
 from tierlog.errors import OutcomeUnknown, Unavailable
@@ -33,11 +33,11 @@ class Marker(NamedTuple):
 
 
 class Ruling(NamedTuple):
-    verdict: Decision | None
+    verdict: DueMarker | None
 
 
 class FullRuling(NamedTuple):
-    verdict: Decision | None
+    verdict: DueMarker | None
     decision: Decision | None = None
     """Of a commit."""
 

@@ -55,7 +55,7 @@ class Target(NamedTuple):
     partition: int = 0
 
 
-class Decision(NamedTuple):
+class DueMarker(NamedTuple):
     commit: bool
     epoch: int
 
@@ -180,16 +180,16 @@ class Transactions:
                 f"{target.name!r} is not part of an open transaction of this producer"
             )
 
-    def verdict(self, producer: Producer, target: Target) -> Decision | None:
+    def verdict(self, producer: Producer, target: Target) -> DueMarker | None:
         """How to end what the producer has open in the target. None while it is undecided."""
         key = self._keys.get(producer.id)
         if key and target in (transaction := self.by_key[key]).targets:
             if transaction.phase is Phase.ABORTING:
-                return Decision(False, max(producer.epoch, transaction.producer.epoch))
+                return DueMarker(False, max(producer.epoch, transaction.producer.epoch))
             if transaction.producer == producer:
-                return Decision(True, producer.epoch) if transaction.ending else None
+                return DueMarker(True, producer.epoch) if transaction.ending else None
         # A commit is forgotten only after all its markers, so this was never part of one.
-        return Decision(False, producer.epoch)
+        return DueMarker(False, producer.epoch)
 
     def decision(self, producer: Producer) -> Decision:
         """Of the producer's transaction, while that is ending."""

@@ -4,7 +4,13 @@ from datetime import datetime
 
 import pytest
 
-from tests.brokers.protocols.registry.clients import add_schema, create, offload, produce, table_rows
+from tests.brokers.protocols.registry.clients import (
+    add_schema,
+    create,
+    offload,
+    produce,
+    table_rows,
+)
 from tests.harness.cluster import Cluster
 from tests.harness.waiting import eventually
 from tests.operations.steps import restart

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from brokers.protocols.kafka.lanes import Lanes
     from brokers.protocols.kafka.sign_in import SignIn
     from brokers.protocols.kafka.slow_reads import SlowReads
+    from brokers.protocols.kafka.stale_requests import StaleRequests
 
 Message = Any
 """A kafka-python request or response. The library makes their fields at run time."""

@@ -6,7 +6,7 @@ from brokers.transactions import machine as transactions
 from brokers.transactions.machine import (
     EPOCH_MAX,
     RETENTION_MS,
-    Decision,
+    DueMarker,
     Producer,
     Target,
     TransactionKey,
@@ -35,7 +35,7 @@ def table():
 def test_the_verdict_follows_the_decision_which_cannot_be_turned(table, commit):
     assert table.verdict(FIRST, A) is None
     table.decide(KEY, FIRST, commit, 0)
-    assert table.verdict(FIRST, A) == Decision(commit, 0)
+    assert table.verdict(FIRST, A) == DueMarker(commit, 0)
     with pytest.raises(errors.TransactionEnding):
         table.add(KEY, FIRST, [B], 0)
     with pytest.raises(errors.InvalidTransactionState):
@@ -55,7 +55,7 @@ def test_what_is_no_part_of_the_commit_is_aborted(table):
 def test_a_new_producer_waits_for_the_old_transaction_to_abort_under_a_higher_epoch(table):
     with pytest.raises(errors.TransactionEnding):
         renew(table)
-    assert table.verdict(FIRST, A) == Decision(False, 1)
+    assert table.verdict(FIRST, A) == DueMarker(False, 1)
     table.complete(KEY, 0)
     assert renew(table) == (7, 2)
     for refused in [lambda: table.verify(FIRST, A), lambda: renew(table, FIRST)]:
@@ -78,7 +78,7 @@ def test_a_producer_renews_itself_and_a_late_copy_of_its_request_does_no_harm(ta
 def test_the_last_epoch_can_still_be_fenced_and_then_the_id_changes(table):
     table.apply(replace(table.by_key[KEY], producer=Producer(7, EPOCH_MAX)))
     table.fence(KEY, 0)
-    assert table.verdict(Producer(7, EPOCH_MAX), A) == Decision(False, 2**15 - 1)
+    assert table.verdict(Producer(7, EPOCH_MAX), A) == DueMarker(False, 2**15 - 1)
     table.complete(KEY, 0)
     assert renew(table) == (23, 0)
     with pytest.raises(errors.UnknownTransaction):

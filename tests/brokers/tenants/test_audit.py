@@ -6,8 +6,8 @@ from brokers.admin import audit
 from metadata.tenancy.audit import AUDIT, TEXT_CHARS_MAX, id_prefix
 from metadata.tenancy.audit_archive import PAGE_ENTRIES_MAX, read_audit
 from offloader.backup.audit_archiving import archive_audit
-from tests.offloader.rig import DAY_MS, becomes
 from tests.offloader.backup.test_restore import restore
+from tests.offloader.rig import DAY_MS, becomes
 from tierlog.errors import NotFound, OutcomeUnknown, Unavailable
 
 

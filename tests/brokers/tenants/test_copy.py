@@ -11,9 +11,9 @@ from offloader.backup.tenancy_copy import TenancyCopy, copy_tenancy, load_tenanc
 from offloader.backup.tenancy_restore import catch_up_tenancy
 from offloader.backup.verify import Verifier
 from offloader.context import Superseded
-from tests.offloader.rig import becomes
-from tests.offloader.backup.test_restore import restore
 from tests.brokers.tenants.steps import SHOP, before_next_transaction, create, new_log
+from tests.offloader.backup.test_restore import restore
+from tests.offloader.rig import becomes
 from tierlog.cold.backend import UnusableStore
 from tierlog.cold.documents import read_document
 from tierlog.cold.layout import TENANCY_KEY

@@ -11,13 +11,13 @@ import pytest
 from botocore.exceptions import ClientError
 
 import tierlog
+from tests.brokers.tenants.steps import SHOP
 from tests.clients.common import commit
 from tests.harness.cluster import Standalone
 from tests.harness.minio import MinioServer
 from tests.harness.processes import ROOT
 from tests.harness.spark import jars_environment
 from tests.harness.waiting import eventually
-from tests.brokers.tenants.steps import SHOP
 from tierlog.cold.objects import open_backend
 
 SCHEMA = {"type": "object", "properties": {"total": {"type": "integer"}}}

@@ -9,9 +9,9 @@ from brokers.broker import Broker, BrokerConfig
 from brokers.tenants import meter
 from brokers.tenants.rates import DELAY_SECONDS_MAX, Rates
 from metadata.tenancy.tenants import CONSUME_RATE, PRODUCE_RATE, STORAGE, Scope
+from tests.brokers.tenants.steps import SHOP, alter, create, new_log
 from tests.harness.waiting import soon
 from tests.offloader.rig import becomes
-from tests.brokers.tenants.steps import SHOP, alter, create, new_log
 from tierlog.api.errors import QuotaExceeded, Throttled
 
 

@@ -13,9 +13,9 @@ from metadata.topics.topic import Protected, UnknownTopic
 from offloader.context import Superseded
 from offloader.deletion.namespace_removal import remove_namespace
 from offloader.files.typed_copies import copy_registry
+from tests.brokers.tenants.steps import SHOP, alter, before_next_transaction, create, names, new_log
 from tests.harness.waiting import soon
 from tests.offloader.rig import DAY_MS, becomes
-from tests.brokers.tenants.steps import SHOP, alter, before_next_transaction, create, names, new_log
 from tierlog.api.errors import QuotaExceeded
 from tierlog.cold.catalog import read_topic
 from tierlog.errors import AlreadyExists

@@ -19,8 +19,8 @@ from offloader.view import View
 from spark_tiered_reader.view import load_cold
 from tests.harness.traces import decoded_object, holding
 from tests.harness.waiting import soon
-from tests.offloader.rig import DAY_MS, becomes, in_memory, on_both_stores
 from tests.offloader.erasure.test_erasure import ADA, BOB, erase
+from tests.offloader.rig import DAY_MS, becomes, in_memory, on_both_stores
 from tierlog.cold.catalog import read_topic
 from tierlog.cold.layout import names_key
 from tierlog.errors import Corrupt, NotFound

@@ -1,6 +1,6 @@
 """What the first release stored must open in every later one. Never change the golden files.
 
-The schemas' and the Iceberg table's objects are in tests/offloader/test_{typed,iceberg}.py.
+The schemas' and the Iceberg table's objects are tested in tests/offloader.
 """
 
 import os

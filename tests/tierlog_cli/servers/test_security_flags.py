@@ -10,6 +10,7 @@ from tierlog.errors import Invalid
 from tierlog_cli.main import main
 from tierlog_cli.options import run
 from tierlog_cli.servers import commands as servers
+from tierlog_cli.servers import wiring
 from tierlog_cli.token_file import own_admin_token, read_token
 
 TOKEN = "s3cret-_" * 4

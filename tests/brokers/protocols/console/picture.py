@@ -1,4 +1,4 @@
-"""Makes docs/console.png from a cluster under load: `python -m tests.brokers.protocols.console.picture`."""
+"""Run as a module, it makes docs/console.png from a cluster under load."""
 
 import contextlib
 import itertools
@@ -11,8 +11,8 @@ from pathlib import Path
 
 from confluent_kafka import Producer
 
-from tests.clients.common import consumer, settings
 from tests.brokers.protocols.console.browser import chromium
+from tests.clients.common import consumer, settings
 from tests.harness.cluster import Cluster
 from tests.harness.processes import ROOT
 from tests.harness.s3 import S3Server, isolate_environment

@@ -10,7 +10,14 @@ from confluent_kafka.schema_registry.json_schema import JSONDeserializer, JSONSe
 from confluent_kafka.schema_registry.protobuf import ProtobufDeserializer, ProtobufSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
-from tests.brokers.protocols.registry.clients import consume, create, offload, produce, succeed, table_rows
+from tests.brokers.protocols.registry.clients import (
+    consume,
+    create,
+    offload,
+    produce,
+    succeed,
+    table_rows,
+)
 from tests.tierlog.schemas.samples import Typed, decimal, json_object, record
 
 NOON = datetime(2025, 3, 30, 12, tzinfo=UTC)

@@ -6,7 +6,14 @@ from confluent_kafka import KafkaError
 from brokers.schemas import service
 from brokers.schemas.messages import Proposal
 from metadata.store.sqlite import SqliteStore
-from tests.brokers.protocols.registry.clients import add_schema, consume, create, http, produce, try_produce
+from tests.brokers.protocols.registry.clients import (
+    add_schema,
+    consume,
+    create,
+    http,
+    produce,
+    try_produce,
+)
 from tests.offloader.typed_bench import NAMESPACE, TOPIC
 from tests.tierlog.schemas.samples import avro_value, json_object, record
 from tierlog.errors import Unavailable
