@@ -132,7 +132,7 @@ def restore(lost, folder):
     restored = Standalone(folder, lost.store_url)
     restored.data_dir.mkdir(parents=True)
     metadata = f"sqlite://{restored.data_dir}/metadata.db"
-    run_tierlog("restore", "--metadata", metadata, "--store", lost.store_url)
+    run_tierlog("restore", "--bucket-only", "--metadata", metadata, "--store", lost.store_url)
     return restored
 
 

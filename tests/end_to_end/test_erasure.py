@@ -104,7 +104,7 @@ def test_no_trace_of_an_erased_key_is_left_and_a_restore_brings_none_back(tmp_pa
 
     new = Cluster(tmp_path / "new", s3, **ONE_OF_EACH, offloaders=0)
     with new.etcd:
-        run_tierlog("restore", "--metadata", new.etcd.url, "--store", s3)
+        run_tierlog("restore", "--bucket-only", "--metadata", new.etcd.url, "--store", s3)
         with new, tierlog.Client(new.url) as client:
             assert list(client.history("accounts", ADA)) == []
             assert [record.offset for record in client.history("accounts", BOB)] == [1, 3, 5]

@@ -5,6 +5,7 @@ import pytest
 from brokers.admin.restoring import RestoredState
 from brokers.log.keyed import Condition
 from offloader.backup.restore import OFFSET_GAP, Restorer
+from offloader.backup.restore.survivors import Consent
 from offloader.backup.verify import Verifier
 from tests.offloader.rig import Log, Rig, becomes, in_memory
 from tierlog import NO_EVENTS
@@ -92,7 +93,9 @@ async def test_the_index_follows_merge_trim_compaction_sweep_and_restore(rig, tm
     await rig.stop()
     new = Rig(tmp_path / "restored", rig.backend)
     try:
-        await Restorer(new.runtime, new.store, new.objects, RestoredState()).run()
+        await Restorer(new.runtime, new.store, new.objects, RestoredState()).run(
+            Consent(hot_tier=True)
+        )
         await new.start()
         log = Log(new, await new.broker.topics.find(log.topic.namespace, log.topic.name))
         assert await append(log, 63) == (True, 64 + OFFSET_GAP)

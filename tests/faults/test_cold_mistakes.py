@@ -98,7 +98,14 @@ def test_a_folder_from_a_backup_refuses_the_store_that_went_on(tmp_path, s3):
 
     restored = Standalone(tmp_path / "restored", s3)
     restored.data_dir.mkdir(parents=True)
-    run_tierlog("restore", "--metadata", f"sqlite://{restored.data_dir}/metadata.db", "--store", s3)
+    run_tierlog(
+        "restore",
+        "--bucket-only",
+        "--metadata",
+        f"sqlite://{restored.data_dir}/metadata.db",
+        "--store",
+        s3,
+    )
     with restored:
         assert count(restored, topic) == 200
 

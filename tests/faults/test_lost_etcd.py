@@ -73,6 +73,10 @@ def test_after_an_old_snapshot_a_restore_has_all_that_was_acknowledged(start_clu
     assert_refused([bookie.start() for bookie in cluster.bookies])
     assert "restore into an empty one" in restore(cluster, check=False).stderr
 
+    start_empty_etcd(cluster, [])
+    forgotten = restore(cluster, check=False)
+    assert forgotten.returncode == 1 and "no bookie is waiting" in forgotten.stderr
+
     start_empty_etcd(cluster, cluster.bookies)
     assert f"from 3 bookies. {NOTHING_LOST}" in restore(cluster).stdout
     start_the_rest(cluster)

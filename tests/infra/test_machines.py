@@ -273,7 +273,7 @@ def test_a_cluster_that_lost_etcd_is_restored_from_the_bucket(fleet, client):
     fleet.aws("s3").delete_object(Bucket=bucket, Key="marks/etcd/founded")
     together(Machine.until_ready, members)
 
-    fleet["offloader"][0].node("tierlog", "restore")
+    fleet["offloader"][0].node("tierlog", "restore", "--bucket-only")
     names = [machine.name for machine in fleet["bookie"]]
     unprotect(fleet, *names)
     change(fleet, *(replace("aws_ebs_volume.data", name) for name in names))

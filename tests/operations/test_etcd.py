@@ -125,7 +125,9 @@ def test_etcd_is_lost_and_only_an_old_snapshot_is_left(cluster, ledger, tmp_path
     for member in cluster.etcd.members:
         shutil.rmtree(flag_of(member, "data-dir"))
     cluster.etcd.start()
-    run_tierlog("restore", "--metadata", cluster.etcd.url, "--store", cluster.store_url)
+    run_tierlog(
+        "restore", "--bucket-only", "--metadata", cluster.etcd.url, "--store", cluster.store_url
+    )
     assert cluster.bookies[0].start().wait() == 1
     assert "its data is untouched" in cluster.bookies[0].log
     for bookie in cluster.bookies:

@@ -11,6 +11,7 @@ import itertools
 from brokers.admin.restoring import RestoredState
 from brokers.protocols.kafka.codes import Code
 from offloader.backup.restore import Restorer
+from offloader.backup.restore.survivors import Consent
 from tests.simulator.faults import Faults
 from tests.simulator.group_workload import GROUP_LOG, Member
 from tests.simulator.kafka_client import KafkaClient, expecting, serve_kafka
@@ -40,7 +41,9 @@ async def lose_etcd(world, survivors=None):
 async def restore(world, allow_missing=False):
     objects = ObjectStore(world.bucket.backend, world.bucket.blocking_for("client"))
     store, runtime = EtcdClient(world, "client"), world.runtime(world.outside)
-    return await Restorer(runtime, store, objects, RestoredState()).run(allow_missing)
+    return await Restorer(runtime, store, objects, RestoredState()).run(
+        Consent(allow_missing, hot_tier=True)
+    )
 
 
 async def start_again(world):

@@ -17,7 +17,7 @@ from bookies.server.restore_mode import Waiting
 from brokers.admin.restoring import RestoredState
 from metadata.store import Store
 from offloader.backup.restore import Restored, Restorer
-from offloader.backup.restore.survivors import find_waiting
+from offloader.backup.restore.survivors import Consent, NoBookies
 from offloader.backup.tenancy_restore import catch_up_tenancy
 from tierlog.cold.objects import open_objects
 from tierlog.runtime import Runtime
@@ -56,6 +56,11 @@ class _Source(NamedTuple):
     help="Go on without missing bookies or manifests, and give up what only they hold.",
 )
 @click.option(
+    "--bucket-only",
+    is_flag=True,
+    help="Go on although no bookie has survived, and give up all that was not offloaded.",
+)
+@click.option(
     "--tenancy-only",
     is_flag=True,
     help="Only bring the tenants, users, tokens and grants of an etcd snapshot up to date.",
@@ -67,6 +72,7 @@ def restore(
     store: str | None,
     data_dir: Path | None,
     allow_missing: bool,
+    bucket_only: bool,
     tenancy_only: bool,
     as_json: bool,
     tls: Certificates | None,
@@ -88,15 +94,18 @@ def restore(
             else:
                 print_tenancy(copied_ms)
             return
-        if sys.stdin.isatty() and not allow_missing and not run(_has_bookies(source)):
+        try:
+            restored = run(_restore(source, store, Consent(allow_missing, bucket_only)))
+        except NoBookies:
+            if not sys.stdin.isatty():
+                raise
             click.confirm(
                 "No bookie is waiting, so what was not offloaded will be lost. If any of their "
                 "disks has survived, start that bookie with this --metadata first. Go on?",
                 abort=True,
                 err=True,
             )
-        with _progress_bar() as advanced:
-            restored = run(_restore(source, store, allow_missing, advanced))
+            restored = run(_restore(source, store, Consent(hot_tier=True)))
     if as_json:
         partitions = [each._asdict() for each in restored.partitions]
         print_json({**restored._asdict(), "partitions": partitions})
@@ -134,20 +143,14 @@ def _progress_bar() -> Iterator[Callable[[], None]]:
         yield lambda: bar.advance(task)
 
 
-async def _has_bookies(source: _Source) -> bool:
-    async with metadata_store(source.metadata_url, source.tls) as store:
-        return bool(source.folders or await find_waiting(store))
-
-
-async def _restore(
-    source: _Source, store_url: str, allow_missing: bool, advanced: Callable[[], None]
-) -> Restored:
+async def _restore(source: _Source, store_url: str, consent: Consent) -> Restored:
     runtime, objects = system_runtime(source.tls), open_objects(store_url)
     async with contextlib.AsyncExitStack() as stack:
         store = await stack.enter_async_context(metadata_store(source.metadata_url, source.tls))
         for folder in source.folders:
             await _serve_folder(stack, runtime, store, folder)
-        return await Restorer(runtime, store, objects, RestoredState(), advanced).run(allow_missing)
+        advanced = stack.enter_context(_progress_bar())
+        return await Restorer(runtime, store, objects, RestoredState(), advanced).run(consent)
 
 
 async def _serve_folder(

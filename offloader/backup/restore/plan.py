@@ -12,7 +12,7 @@ from metadata.cluster.restores import Restore, load_restore, save_restore
 from metadata.store import Delete, Store
 from metadata.topics.partitions import PARTITIONS
 from metadata.topics.topic import TOPICS
-from offloader.backup.restore.survivors import Attendance, gather_bookies
+from offloader.backup.restore.survivors import Attendance, Consent, gather_bookies
 from offloader.backup.tenancy_copy import TenancyCopy
 from offloader.context import Superseded
 from tierlog import formats
@@ -39,7 +39,7 @@ class Plan(formats.Stored, frozen=True, kw_only=True):
 
 
 async def take_over(
-    runtime: Runtime, store: Store, objects: ObjectStore, allow_missing: bool
+    runtime: Runtime, store: Store, objects: ObjectStore, consent: Consent
 ) -> tuple[Fetched[StoreClaim], Plan, Attendance]:
     """A refusal leaves the bucket as it was."""
     old = await fetch_document(objects, CLAIM_KEY, StoreClaim)
@@ -52,7 +52,7 @@ async def take_over(
         await _check_empty(store)
     elif not claim.restoring:
         await _check_unfinished(store, objects)
-    plan, bookies = await _plan(runtime, store, objects, claim, is_ours, allow_missing)
+    plan, bookies = await _plan(runtime, store, objects, claim, is_ours, consent)
     # A server that ran on while its etcd was wiped has halted the empty one.
     await store.transact([], [Delete(HALT_KEY)])
     await save_restore(store, Restore())
@@ -110,13 +110,13 @@ async def _plan(
     objects: ObjectStore,
     claim: StoreClaim,
     is_ours: bool,
-    allow_missing: bool,
+    consent: Consent,
 ) -> tuple[Plan, Attendance]:
     """A rerun may do with fewer bookies, but not with more: it may have skipped their offsets."""
     began = await fetch_document(objects, PLAN_KEY, Plan) if claim.restoring or is_ours else None
     old = began.document if began else None
     lost_id, planned = (old.lost_cluster_id, old.bookies) if old else (claim.cluster_id, None)
-    found = await gather_bookies(runtime, store, lost_id, planned, allow_missing)
+    found = await gather_bookies(runtime, store, lost_id, planned, consent)
     return Plan(
         lost_cluster_id=lost_id,
         began_ms=old.began_ms if old else runtime.clock.now_ms(),

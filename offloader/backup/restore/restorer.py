@@ -24,7 +24,7 @@ from offloader.backup.restore.hooks import BrokerState
 from offloader.backup.restore.logs import position_logs, transaction_logs
 from offloader.backup.restore.partitions import PartitionRestorer
 from offloader.backup.restore.plan import Plan, open_cluster, take_over
-from offloader.backup.restore.survivors import Survivors
+from offloader.backup.restore.survivors import Consent, Survivors
 from offloader.backup.restore.topics import Found, made_name, restore_topics
 from offloader.backup.restore.transactions import Judgement, drop_broken
 from offloader.backup.tenancy_restore import restore_tenancy
@@ -102,15 +102,15 @@ class Restorer:
         """Without their files."""
         self._judgements: dict[str, Judgement] = {}
 
-    async def run(self, allow_missing: bool = False) -> Restored:
+    async def run(self, consent: Consent) -> Restored:
         runtime, store, tasks = self._runtime, self._store, Tasks()
-        claim, plan, found = await take_over(runtime, store, self._objects, allow_missing)
+        claim, plan, found = await take_over(runtime, store, self._objects, consent)
         rpc = RpcClient(runtime, tasks)
         try:
             survivors = Survivors(runtime, tasks, rpc, store, found)
             await survivors.list_segments()
             context = await self._context(claim.document.cluster_id)
-            restorer = PartitionRestorer(context, plan, survivors, self._brokers, allow_missing)
+            restorer = PartitionRestorer(context, plan, survivors, self._brokers, consent.missing)
             floor = claim.document.producer_floor
             restored = await self._restore(context, plan, survivors, restorer, floor)
         finally:

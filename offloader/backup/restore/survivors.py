@@ -27,6 +27,19 @@ _POLL_SECONDS = 0.25
 _LIST_SECONDS_MAX = 60.0
 
 
+class NoBookies(Invalid):
+    """Going on would give up, for good, all that was not offloaded."""
+
+
+class Consent(NamedTuple):
+    """What the operator lets a restore give up."""
+
+    missing: bool = False
+    """What only missing bookies or manifests hold."""
+    hot_tier: bool = False
+    """All that was not offloaded, if no bookie at all is there."""
+
+
 class Attendance(NamedTuple):
     """Who is there. A bookie that was declared lost is neither."""
 
@@ -60,7 +73,7 @@ async def gather_bookies(
     store: Store,
     cluster_id: str,
     planned: Collection[str] | None,
-    allow_missing: bool,
+    consent: Consent,
 ) -> Attendance:
     """With `planned`, only those count. Raises if some are missing, unless that is allowed."""
     deadline = runtime.clock.monotonic() + PATIENCE_SECONDS
@@ -75,8 +88,14 @@ async def gather_bookies(
             take_attendance(waiting, planned or ()),
             [b.id for b in waiting if not b.address],
         )
-        if not starting and (allow_missing or not found.missing):
-            return found
+        if not starting and (consent.missing or not found.missing):
+            if waiting or planned is not None or any(consent):
+                return found
+            raise NoBookies(
+                "no bookie is waiting for the restore, so all that was not offloaded would be "
+                "lost for good. Start each bookie whose disk has survived on its folder, with "
+                "this --metadata, or pass --bucket-only if none has"
+            )
         if runtime.clock.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
         elif starting:

@@ -272,7 +272,9 @@ def test_a_restore_brings_back_users_quotas_and_the_audit_log(tmp_path):
 
     new = team.cluster = Cluster(tmp_path / "new", store, brokers=1, **SMALL)
     with new.etcd:
-        report = run_tierlog("restore", *new.metadata_flags, "--store", store).stdout
+        report = run_tierlog(
+            "restore", "--bucket-only", *new.metadata_flags, "--store", store
+        ).stdout
         assert "Restored the tenants, users, tokens and grants as of 20" in report
         with new:
             with team.client() as client:

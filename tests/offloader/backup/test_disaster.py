@@ -52,7 +52,7 @@ def test_a_cluster_is_restored_from_its_bucket(tmp_path, s3):
         for server in (["offloader"], ["broker", "--kafka-port", 0, "--http-port", 0]):
             assert "run `tierlog restore`" in refusal(*server, *places)
 
-        report = run_tierlog("restore", *places).stdout
+        report = run_tierlog("restore", "--bucket-only", *places).stdout
         for number in (0, 1):
             assert re.search(rf"{topic} +{number} +0 +5 +1,?000,?000,?000,?005 +20\d\d-", report)
         assert re.search("Restored 3 partitions and the positions of 2 groups, as of .*Z", report)

@@ -8,6 +8,7 @@ from metadata.cluster.identity import allocate_producer_ids, join_cluster
 from metadata.topics.deleted import undelete_topic
 from metadata.topics.topic import delete_topic
 from offloader.backup.restore import OFFSET_GAP, Restorer
+from offloader.backup.restore.survivors import Consent
 from tests.harness.waiting import soon
 from tests.offloader.rig import DAY_MS, HOUR_MS, Log, Rig, becomes
 from tierlog.cold.backend import UnusableStore
@@ -31,7 +32,9 @@ async def new_rig(rig, tmp_path):
 
 
 async def restore(rig, allow_missing=False):
-    return await Restorer(rig.runtime, rig.store, rig.objects, RestoredState()).run(allow_missing)
+    return await Restorer(rig.runtime, rig.store, rig.objects, RestoredState()).run(
+        Consent(allow_missing, hot_tier=True)
+    )
 
 
 async def reopen(rig, log):

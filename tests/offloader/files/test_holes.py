@@ -55,7 +55,7 @@ def restored(tmp_path_factory):
     new = Standalone(tmp_path_factory.mktemp("new"), old.store_url)
     new.data_dir.mkdir()
     metadata = f"sqlite://{new.data_dir}/metadata.db"
-    run_tierlog("restore", "--metadata", metadata, "--store", old.store_url)
+    run_tierlog("restore", "--bucket-only", "--metadata", metadata, "--store", old.store_url)
     with new:
         send(new, topic, [[], [], [(b"f", b"1")]])
         yield new, topic

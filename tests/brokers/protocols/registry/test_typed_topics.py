@@ -129,7 +129,7 @@ def test_restore_brings_back_the_schemas_under_their_ids(s3, tmp_path):
     new = Cluster(tmp_path / "new", s3, brokers=1)
     try:
         new.etcd.start()
-        run_tierlog("restore", "--metadata", new.etcd.url, "--store", s3)
+        run_tierlog("restore", "--bucket-only", "--metadata", new.etcd.url, "--store", s3)
         (broker,) = new.start().brokers
         assert succeed(broker, "GET", "/registry/subjects") == ["orders-value", "unrelated-value"]
         assert add_schema(broker, "orders", schema, "AVRO") == schema_id
