@@ -13,6 +13,7 @@ from bookies.client.sender import Sender
 from brokers.access.service import Access
 from brokers.admin.audit import Audit
 from brokers.admin.nodes import DRAIN
+from brokers.core.services import Core
 from brokers.log.context import LogContext
 from brokers.log.tail import TailCache
 from brokers.memory.budget import MemoryBudget, tail_cache_bytes
@@ -103,6 +104,14 @@ class Broker:
         self.subscriptions = Subscriptions(self)
         self._balancer: Balancer | None = None
         self.monitor = Monitor(self)
+        self.core = Core(
+            runtime=runtime,
+            tasks=self.tasks,
+            budget=self.budget,
+            meters=self.monitor.meters,
+            access=self.access,
+            schemas=self.schemas,
+        )
 
     async def start(self, kafka_address: str, http_url: str) -> None:
         """The adapters have bound their ports, so no other process has this broker's id."""

@@ -32,6 +32,7 @@ class Call:
 
     def __init__(self, broker: Broker, request: web.Request) -> None:
         self.broker = broker
+        self.core = broker.core
         self.request = request
         self.caller = broker.access.stranger
         self.needs = Needs.CLUSTER_ADMIN

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from brokers.access.admin import Deed, administering
 from brokers.access.needs import Needs
+from brokers.core.services import Core
 from brokers.protocols.kafka.codes import Code, Denial
 from brokers.transactions.machine import TransactionKey
 from cursor.groups.changes import GroupKey
@@ -50,6 +51,10 @@ class Call:
     needs: Needs = Needs.CLUSTER_ADMIN
     muted_until: float = 0
     """By the loop's clock. Over a quota, the connection starts nothing before then."""
+
+    @property
+    def core(self) -> Core:
+        return self.broker.core
 
     def namespace(
         self,

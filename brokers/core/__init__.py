@@ -1,0 +1,1 @@
+"""What a broker offers its protocol adapters. It knows no protocol."""

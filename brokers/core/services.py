@@ -1,0 +1,22 @@
+"""All that a protocol adapter is given."""
+
+from dataclasses import dataclass
+
+from brokers.access.service import Access
+from brokers.memory.budget import MemoryBudget
+from brokers.monitoring.meters import Meters
+from brokers.schemas.service import Schemas
+from tierlog.runtime import Runtime
+from tierlog.runtime.tasks import Tasks
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Core:
+    """Nothing here leads to a partition's log, the bookies or the metadata store."""
+
+    runtime: Runtime
+    tasks: Tasks
+    budget: MemoryBudget
+    meters: Meters
+    access: Access
+    schemas: Schemas
