@@ -43,6 +43,27 @@ def megabytes_per_second(runs: Sequence[Mapping[str, Any]]) -> Spread:
     return Spread.of(run["bytes"] / run["seconds"] / 1e6 for run in runs)
 
 
+def sustained(row: Mapping[str, Any]) -> Spread:
+    """MB/s, with the time that the offloader needs for what the runs added to its backlog."""
+    burst, seconds = megabytes_per_second(row["runs"]), sum(run["seconds"] for run in row["runs"])
+    share = seconds / (seconds + _owed_seconds(row))
+    return Spread(burst.median * share, burst.low * share, burst.high * share)
+
+
+def _owed_seconds(row: Mapping[str, Any]) -> float:
+    """At the pace at which it worked off the rest, or at that of all its work if less was left."""
+    if not (offload := row.get("offload")):
+        return 0
+    during_bytes, seconds = offload["during_runs_bytes"], offload["after_runs_seconds"]
+    owed_bytes = max(0, sum(run["bytes"] for run in row["runs"]) - during_bytes)
+    if not owed_bytes:
+        return 0
+    if (done_bytes := offload["after_runs_bytes"]) < owed_bytes:
+        done_bytes += during_bytes
+        seconds += sum(run["seconds"] for run in row["runs"])
+    return float(owed_bytes * seconds / done_bytes)
+
+
 def has_stalled(runs: Sequence[Mapping[str, Any]]) -> bool:
     rate = megabytes_per_second(runs)
     return rate.median < rate.high / 2

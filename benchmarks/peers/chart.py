@@ -1,4 +1,4 @@
-"""An SVG chart of how many times better or worse tierlog is than the better peer."""
+"""An SVG chart of how many times better or worse tierlog is than its peers."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -6,8 +6,8 @@ from xml.sax.saxutils import escape
 
 from benchmarks.peers.comparison import Line
 
-_WIDTH, _TOP, _ROW = 860, 78, 24
-_LEFT, _RIGHT = 350, 720
+_WIDTH, _TOP, _ROW = 990, 78, 24
+_LEFT, _RIGHT = 480, 850
 _TIMES = "\N{MULTIPLICATION SIGN}"
 # It paints its own background, since a page's theme need not be the browser's.
 _STYLE = """
@@ -24,7 +24,7 @@ text { font: 13px sans-serif; fill: #1f2328 } .title { font-weight: bold; font-s
 def svg(lines: Sequence[Line]) -> str:
     shown = [line for line in lines if line.ratio]
     height = _TOP + _ROW * len(shown) + 12
-    title = "tierlog against the better of Kafka and Pulsar"
+    title = "tierlog against Kafka and Pulsar"
     legend = "Times as good, on a log scale: right is better. The tick is the target."
     return "\n".join(
         [
@@ -56,7 +56,7 @@ def _plot(lines: Sequence[Line], bottom: int) -> Iterator[str]:
     for number, (line, (lead, target)) in enumerate(zip(lines, pairs, strict=True)):
         y, met = _TOP + _ROW * number, bool(line.result and line.result.met)
         left, right = sorted((x(1), x(lead)))
-        yield f'<text x="16" y="{y + 15}">{escape(line.title)}</text>'
+        yield f'<text x="16" y="{y + 15}">{escape(_label(line))}</text>'
         yield (
             f'<rect class="{"met" if met else "missed"}" x="{left}" y="{y + 4}" '
             f'width="{max(2, right - left):.1f}" height="14"/>'
@@ -64,6 +64,10 @@ def _plot(lines: Sequence[Line], bottom: int) -> Iterator[str]:
         yield f'<line class="target" x1="{x(target)}" x2="{x(target)}" y1="{y + 1}" y2="{y + 21}"/>'
         verdict = f"{lead:.2f}{_TIMES}{'' if met else ', missed'}"
         yield f'<text x="{_RIGHT + 18}" y="{y + 15}">{verdict}</text>'
+
+
+def _label(line: Line) -> str:
+    return f"{line.title} ({line.rival})"
 
 
 def _lead(line: Line, ratio: float) -> float:

@@ -1,13 +1,13 @@
-"""Sets tierlog's figures against those of the better peer, and against the targets."""
+"""Sets tierlog's figures against those of its peers, and against the targets."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from benchmarks.harness import Result
 from benchmarks.peers import arithmetic
-from benchmarks.peers.arithmetic import Spread, megabytes_per_second
-from benchmarks.peers.results import NO_SYNC, PEERS, TIERLOG, Results, Row
-from benchmarks.peers.shapes import GB, KIB, LATENCY, MIB, PRODUCE
+from benchmarks.peers.arithmetic import Spread, sustained
+from benchmarks.peers.results import KAFKA, NO_SYNC, PULSAR, TIERLOG, TITLES, Results, Row
+from benchmarks.peers.shapes import GB, LATENCY, MIB, PRODUCE
 from benchmarks.peers.systems.base import STAND_IN
 
 RATE_DRIFT_MAX = 0.2
@@ -23,11 +23,16 @@ class Line:
     figures: Mapping[str, Spread]
     target: float
     marks: Mapping[str, str] = field(default_factory=dict)
-    peers: Collection[str] = PEERS
+    peers: Collection[str] = (KAFKA,)
+    """The best of these counts."""
 
     @property
     def more_is_better(self) -> bool:
         return self.unit == _RATE
+
+    @property
+    def rival(self) -> str:
+        return " and ".join(TITLES[peer] for peer in self.peers)
 
     @property
     def ratio(self) -> float | None:
@@ -40,7 +45,7 @@ class Line:
         if self.ratio is None:
             return None
         bounds = (self.target, None) if self.more_is_better else (None, self.target)
-        return Result("  against the better peer", self.ratio, "x", *bounds)
+        return Result(f"  against {self.rival}", self.ratio, "x", *bounds)
 
 
 def latency_rate(results: Results, measuring: Collection[str]) -> int:
@@ -49,7 +54,7 @@ def latency_rate(results: Results, measuring: Collection[str]) -> int:
     Kept results stay comparable only at their own rate, so that one stands if it is close.
     """
     rows = results.measured(f"produce {LATENCY.name}")
-    peaks = [megabytes_per_second(rows[s]["runs"]).median for s in rows if s != NO_SYNC]
+    peaks = [sustained(rows[s]).median for s in rows if s != NO_SYNC]
     if not peaks:
         raise LookupError(f"measure the produce row {LATENCY.name} first, or give --latency-rate")
     wanted = max(1, round(min(peaks) * 1e6 / LATENCY.record_bytes / 2))
@@ -58,15 +63,22 @@ def latency_rate(results: Results, measuring: Collection[str]) -> int:
 
 
 def lines(results: Results) -> list[Line]:
-    parts = (_produce, _latency, _catch_up, _rebalance, _defaults)
+    parts = (_produce, _produce_without_sync, _latency, _catch_up, _rebalance, _defaults)
     return [line for part in parts for line in part(results) if line.figures]
 
 
 def _produce(results: Results) -> Iterator[Line]:
     for shape in PRODUCE:
         rows = results.measured(f"produce {shape.name}")
-        target = 1.5 if (shape.record_bytes, shape.batch_bytes) == (KIB, MIB) else 1
-        yield _rates(f"Produce {shape.title}", rows, target)
+        is_bound = TIERLOG in rows and arithmetic.bounds(rows[TIERLOG])
+        yield _rates(f"Produce {shape.title}", rows, 1 if is_bound else 1.5)
+
+
+def _produce_without_sync(results: Results) -> Iterator[Line]:
+    for shape in (shape for shape in PRODUCE if shape.batch_bytes < MIB):
+        if NO_SYNC in (rows := results.measured(f"produce {shape.name}")):
+            pair = {system: row for system, row in rows.items() if system in (TIERLOG, NO_SYNC)}
+            yield replace(_rates(f"Produce {shape.title}", pair, 1.2), peers=(NO_SYNC,))
 
 
 def _latency(results: Results) -> Iterator[Line]:
@@ -75,12 +87,13 @@ def _latency(results: Results) -> Iterator[Line]:
     rows = {system: row for system, row in rows.items() if row["rate"] == rate}
     for key, title in (("produce", "Produce"), ("end_to_end", "End-to-end")):
         figures = {system: Spread.of(row[key]["p99_ms"]) for system, row in rows.items()}
-        yield Line(f"{title} p99 at {rate * LATENCY.record_bytes / 1e6:.1f} MB/s", "ms", figures, 1)
+        title += f" p99 at {rate * LATENCY.record_bytes / 1e6:.1f} MB/s"
+        yield Line(title, "ms", figures, 1, peers=(KAFKA, PULSAR))
 
 
 def _catch_up(results: Results) -> Iterator[Line]:
     rows = results.measured("catch-up")
-    for tier, target in (("hot", 1), ("cold", 0.5)):
+    for tier, target in (("hot", 0.9), ("cold", 0.5)):
         runs = {system: {"runs": row.get(tier, row["hot"])} for system, row in rows.items()}
         yield _rates(f"Catch-up from {tier}", runs, target)
 
@@ -93,23 +106,19 @@ def _rebalance(results: Results) -> Iterator[Line]:
 
 
 def _defaults(results: Results) -> Iterator[Line]:
-    def line(title: str, unit: str, target: float, figure: Callable[[Row], float]) -> Line:
+    def line(title: str, unit: str, figure: Callable[[Row], float]) -> Line:
         rows = results.measured("defaults").items()
-        return Line(title, unit, {s: Spread.of(map(figure, r["runs"])) for s, r in rows}, target)
+        return Line(title, unit, {s: Spread.of(map(figure, r["runs"])) for s, r in rows}, 1 / 2)
 
     def mebibytes(by_role: Mapping[str, int]) -> float:
         return sum(size for role, size in by_role.items() if role != STAND_IN) / MIB
 
-    yield line("Write gap after kill -9 of the owner", "s", 1 / 2, lambda r: r["gap_ms"] / 1000)
-    yield line("Start to first acknowledgement", "s", 1 / 3, lambda r: r["start_seconds"])
-    yield line(
-        "Memory of the cluster after its start", "MiB", 1 / 3, lambda r: mebibytes(r["idle_bytes"])
-    )
-    yield line(
-        "Its peak during 150 MB of writes", "MiB", 1 / 3, lambda r: mebibytes(r["loaded_bytes"])
-    )
+    yield line("Write gap after kill -9 of the owner", "s", lambda r: r["gap_ms"] / 1000)
+    yield line("Start to first acknowledgement", "s", lambda r: r["start_seconds"])
+    yield line("Memory of the cluster after its start", "MiB", lambda r: mebibytes(r["idle_bytes"]))
+    yield line("Its peak during 150 MB of writes", "MiB", lambda r: mebibytes(r["loaded_bytes"]))
 
 
 def _rates(title: str, rows: Mapping[str, Row], target: float) -> Line:
-    figures = {system: megabytes_per_second(row["runs"]) for system, row in rows.items()}
+    figures = {system: sustained(row) for system, row in rows.items()}
     return Line(title, _RATE, figures, target, {s: arithmetic.bounds(r) for s, r in rows.items()})

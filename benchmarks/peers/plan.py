@@ -13,20 +13,20 @@ from benchmarks.peers.comparison import latency_rate
 from benchmarks.peers.machine import disk_bytes_per_second
 from benchmarks.peers.measures import catch_up, defaults, latency, produce, rebalance
 from benchmarks.peers.progress import describe
-from benchmarks.peers.results import NO_SYNC, TIERLOG, Results, Row
+from benchmarks.peers.results import KAFKA, NO_SYNC, PULSAR, TIERLOG, Results, Row
 from benchmarks.peers.shapes import BULK, LATENCY, PRODUCE, Shape
 from benchmarks.peers.stage import CannotStart, Effort, Stage
 from benchmarks.peers.systems.kafka import Kafka, KafkaWithoutSync
 from benchmarks.peers.systems.pulsar import Pulsar
 from benchmarks.peers.systems.tierlog import Tierlog
 
-SYSTEMS = {TIERLOG: Tierlog, "kafka": Kafka, "pulsar": Pulsar, NO_SYNC: KafkaWithoutSync}
+SYSTEMS = {TIERLOG: Tierlog, KAFKA: Kafka, PULSAR: Pulsar, NO_SYNC: KafkaWithoutSync}
 MEASURES = {
     "produce": tuple(SYSTEMS),
     "latency": tuple(SYSTEMS),
-    "catch-up": (TIERLOG, "kafka", "pulsar"),
+    "catch-up": (TIERLOG, KAFKA, PULSAR),
     "rebalance": (TIERLOG, NO_SYNC),
-    "defaults": (TIERLOG, "kafka", "pulsar"),
+    "defaults": (TIERLOG, KAFKA, PULSAR),
 }
 _DISK_SECONDS = 4
 _ERROR_CHARACTERS_MAX = 300

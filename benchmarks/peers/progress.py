@@ -20,6 +20,8 @@ def describe(key: str, row: Row) -> str:
         parts = [str(json.loads(text, parse_float=lambda digits: round(float(digits), 1)))]
     if "offload" in row:
         parts.append(f"{row['offload']['during_runs_bytes'] / 1e6:.0f} MB offloaded meanwhile")
+    if "offload" in row and "runs" in row:
+        parts.append(f"{arithmetic.sustained(row).median:.1f} MB/s sustained")
     return "; ".join([*parts, f"took {row['took_seconds']} s"])
 
 

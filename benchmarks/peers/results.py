@@ -7,13 +7,12 @@ from typing import Any
 from tests.harness.processes import TOOLS
 
 FOLDER = TOOLS / "peers"
-TIERLOG, NO_SYNC = "tierlog", "kafka-no-sync"
-PEERS = ("kafka", "pulsar")
-"""Those of equal durability, which the targets are set against."""
+TIERLOG, RELEASED = "tierlog", "released"
+KAFKA, PULSAR, NO_SYNC = "kafka", "pulsar", "kafka-no-sync"
 TITLES = {
     TIERLOG: "tierlog",
-    "kafka": "Kafka",
-    "pulsar": "Pulsar",
+    KAFKA: "Kafka",
+    PULSAR: "Pulsar",
     NO_SYNC: "Kafka, no sync",
 }
 Row = dict[str, Any]
@@ -22,7 +21,7 @@ Row = dict[str, Any]
 class Results:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        paths = {system: folder / f"{system}.json" for system in TITLES}
+        paths = {system: folder / f"{system}.json" for system in (*TITLES, RELEASED)}
         self.rows: dict[str, dict[str, Row]] = {
             system: json.loads(path.read_text()) if path.exists() else {}
             for system, path in paths.items()

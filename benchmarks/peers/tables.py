@@ -1,4 +1,4 @@
-"""The Markdown for docs/performance.md."""
+"""The Markdown for the manual's page on performance."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -26,7 +26,7 @@ def markdown(results: Results) -> str:
         ),
         "What the rows really did:",
         _table(
-            ["Produce", "Mean batch, KiB", "Records read back", "MB offloaded / written"],
+            ["Produce", "Mean batch, KiB", "Read back", "MB offloaded / written", "Burst, MB/s"],
             _proof_rows(results),
         ),
         _table(["For the capacity estimate", "Figure", "Unit"], inputs),
@@ -73,7 +73,7 @@ def _cells(line: Line) -> list[str]:
 
     ratio = f"{line.ratio:.2f}\N{MULTIPLICATION SIGN}" if line.result else ""
     target = f"{line.target:.2g}\N{MULTIPLICATION SIGN} or "
-    target += "more" if line.more_is_better else "less"
+    target += f"{'more' if line.more_is_better else 'less'} of {line.rival}"
     if line.result and not line.result.met:
         ratio, target = f"**{ratio}**", f"{target}: **missed**"
     return [f"{line.title}, {line.unit}", *map(cell, TITLES), ratio, target]
@@ -103,9 +103,12 @@ def _proof_rows(results: Results) -> Iterator[list[str]]:
     for shape in PRODUCE:
         if rows := results.measured(f"produce {shape.name}").values():
             batches = sorted(row["batch_bytes"] / KIB for row in rows)
-            offloaded = (
-                f"{row['offload']['during_runs_bytes'] / 1e6:,.0f} / "
-                f"{sum(run['bytes'] for run in row['runs']) / 1e6:,.0f}"
+            ours = (
+                (
+                    f"{row['offload']['during_runs_bytes'] / 1e6:,.0f} / "
+                    f"{sum(run['bytes'] for run in row['runs']) / 1e6:,.0f}",
+                    rounded(megabytes_per_second(row["runs"]).median),
+                )
                 for row in rows
                 if "offload" in row
             )
@@ -113,7 +116,7 @@ def _proof_rows(results: Results) -> Iterator[list[str]]:
                 shape.title,
                 f"{rounded(batches[0])} to {rounded(batches[-1])}",
                 f"all {sum(row['read_back'] for row in rows):,}",
-                next(offloaded, ""),
+                *next(ours, ("", "")),
             ]
 
 

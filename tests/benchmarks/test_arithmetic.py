@@ -54,6 +54,17 @@ def test_offload_is_charged_by_the_bytes_that_it_offloaded():
 
 
 @pytest.mark.parametrize(
+    ("during", "after", "seconds", "expected"),
+    [(500, 80, 9, 250), (600, 0, 0, 250), (200, 600, 4, 125), (0, 500, 8, 50), (250, 0, 0, 125)],
+    ids=["kept up", "gained", "fell behind", "did nothing", "ran out of work"],
+)
+def test_a_sustained_rate_pays_for_the_backlog_that_it_left(during, after, seconds, expected):
+    offload = {"during_runs_bytes": during * 1e6, "after_runs_bytes": after * 1e6}
+    row = {"runs": [run()], "offload": offload | {"after_runs_seconds": seconds}}
+    assert arithmetic.sustained(row).median == expected
+
+
+@pytest.mark.parametrize(
     ("changes", "marks"),
     [
         ({}, ""),

@@ -41,30 +41,46 @@ def verdicts(results):
 
 
 @pytest.mark.parametrize(
-    ("name", "met"), [("1KiB-16p-1MiB", False), ("1KiB-1p-16KiB", True), ("100B-1p-1MiB", True)]
+    ("name", "rate", "expected"),
+    [
+        ("1KiB-16p-1MiB", 70, [(1.4, False)]),
+        ("1KiB-16p-1MiB", 80, [(1.6, True)]),
+        ("1KiB-16p-1MiB", 100, [(2, True)]),
+        ("1KiB-1p-16KiB", 110, [(2.2, True), (1.1, False)]),
+        ("1KiB-1p-16KiB", 120, [(2.4, True), (1.2, True)]),
+    ],
 )
-def test_a_rate_is_set_against_the_faster_durable_peer(results, name, met):
-    put_rates(results, name, {"tierlog": 120, "kafka": 50, "pulsar": 100, "kafka-no-sync": 900})
-    assert verdicts(results) == [(1.2, met)]
-    assert ("**missed**" in tables.markdown(results)) != met
+def test_a_rate_is_set_against_kafka_and_with_small_batches_its_default(
+    results, name, rate, expected
+):
+    put_rates(results, name, {"tierlog": rate, "kafka": 50, "pulsar": 900, "kafka-no-sync": 100})
+    assert verdicts(results) == expected
+    assert ("**missed**" in tables.markdown(results)) != all(met for _, met in expected)
 
 
-def test_times_and_sizes_are_set_against_the_lower_peer(results):
+def test_a_row_that_the_client_bounds_need_only_match_kafka(results):
+    put_rates(results, "100B-1p-1MiB", {"kafka": 50})
+    bound = [run | {"window_share": 0.1} for run in runs(55)]
+    results.put("tierlog", "produce 100B-1p-1MiB", {"runs": bound} | ABOUT)
+    assert verdicts(results) == [(1.1, True)]
+
+
+def test_times_and_sizes_are_set_against_kafka(results):
     for system, gap_ms, start, size in (
-        ("tierlog", 4000, 4, 100),
+        ("tierlog", 4000, 6, 225),
         ("kafka", 8000, 10, 900),
         ("pulsar", 30_000, 40, 400),
     ):
         sizes = {"brokers": size} | ({"S3 stand-in": 5000} if system == "tierlog" else {})
         run = {"gap_ms": gap_ms, "start_seconds": start, "idle_bytes": sizes, "loaded_bytes": sizes}
         results.put(system, "defaults", {"runs": [run]} | ABOUT)
-    assert verdicts(results) == [(0.5, True), (0.4, False), (0.25, True), (0.25, True)]
+    assert verdicts(results) == [(0.5, True), (0.6, False), (0.25, True), (0.25, True)]
 
 
 def test_a_cold_read_is_set_against_the_peers_local_read(results):
-    results.put("tierlog", "catch-up", {"hot": runs(90), "cold": runs(60)} | ABOUT)
+    results.put("tierlog", "catch-up", {"hot": runs(80), "cold": runs(60)} | ABOUT)
     results.put("kafka", "catch-up", {"hot": runs(100)} | ABOUT)
-    assert verdicts(results) == [(0.9, False), (0.6, True)]
+    assert verdicts(results) == [(0.8, False), (0.6, True)]
 
 
 @pytest.mark.parametrize(("seconds", "met"), [(2, True), (4, False)])
@@ -114,7 +130,8 @@ def test_a_failure_loses_no_other_row_and_the_results_are_kept(results, tmp_path
             raise CannotStart("no jars")
         if shape == plan.PRODUCE[0]:
             raise RuntimeError("it broke")
-        return {"runs": runs(10), "batch_bytes": 1, "read_back": 1}
+        rate = 20 if stage.kind is plan.SYSTEMS["tierlog"] else 10
+        return {"runs": runs(rate), "batch_bytes": 1, "read_back": 1}
 
     monkeypatch.setattr(plan.produce, "measure", measure)
     monkeypatch.setattr(plan, "disk_bytes_per_second", lambda *_: 1e9)

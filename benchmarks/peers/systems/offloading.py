@@ -9,6 +9,7 @@ the runs begin. That is its lot in a steady state too: it works on what was writ
 import contextlib
 import re
 import secrets
+import time
 import urllib.request
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -38,7 +39,7 @@ class Offloading(Background):
         self._topic = f"earlier-{secrets.token_hex(4)}" if self._stands_in else topic
         self._backend = open_backend(system.cluster.store_url)
         self._thread = ThreadPoolExecutor(1)
-        self._own_requests = self._records_during = 0
+        self._own_requests = 0
         self._before = self._counters()
 
     def prepare(self, expected_bytes: int) -> None:
@@ -57,7 +58,8 @@ class Offloading(Background):
         if self._stands_in:
             self._sealing = self._thread.submit(self._system.offload, self._topic)
         yield
-        self._records_during = self._stored()[0] - before
+        self._ended_at, self._records_by_end = time.monotonic(), self._stored()[0]
+        self._records_during = self._records_by_end - before
 
     def finish(self) -> dict[str, Any]:
         """Offloads the rest, so that a lagging offloader cannot hide its cost."""
@@ -66,12 +68,14 @@ class Offloading(Background):
             self._sealing.result()
         self._thread.shutdown()
         self._system.rest(self._topic)
-        caught_up = self._system.cpu_seconds()
+        late_seconds, caught_up = time.monotonic() - self._ended_at, self._system.cpu_seconds()
         records, stored_bytes = self._stored()
         spent = {name: count - self._before[name] for name, count in self._counters().items()}
         return {
             "offload": {
                 "during_runs_bytes": self._records_during * self._shape.record_bytes,
+                "after_runs_bytes": (records - self._records_by_end) * self._shape.record_bytes,
+                "after_runs_seconds": late_seconds,
                 "bytes": records * self._shape.record_bytes,
                 "stored_bytes": stored_bytes,
                 "cpu_seconds": {role: spent.pop(role) for role in OFFLOADING},
