@@ -13,6 +13,7 @@ from kafka.protocol.producer import AddOffsetsToTxnRequest
 from kafka.protocol.sasl import SaslAuthenticateRequest
 
 from brokers.access.needs import Needs
+from brokers.listeners.intake import FRAME_OBJECT_BYTES, Intake
 from brokers.protocols.kafka import api_versions, sasl_authenticate
 from brokers.protocols.kafka.apis import APIS, NAMES
 from brokers.protocols.kafka.call import Call, Message
@@ -23,7 +24,6 @@ from brokers.protocols.kafka.decoding import (
     decode_header,
     decode_request,
 )
-from brokers.protocols.kafka.intake import FRAME_OBJECT_BYTES, Intake
 from tierlog.errors import BrokenInvariant, TierlogError
 from tierlog.runtime.network import Buffer, Link
 

@@ -1,0 +1,1 @@
+"""What every listener needs, whichever protocol it speaks."""
