@@ -14,6 +14,7 @@ from brokers.access.service import Access
 from brokers.admin.audit import Audit
 from brokers.admin.nodes import DRAIN
 from brokers.core.services import Core
+from brokers.listeners.connections import Listening
 from brokers.log.context import LogContext
 from brokers.log.tail import TailCache
 from brokers.memory.budget import MemoryBudget, tail_cache_bytes
@@ -110,6 +111,16 @@ class Broker:
             budget=self.budget,
             meters=self.monitor.meters,
             access=self.access,
+            listening=Listening(
+                runtime=runtime,
+                tasks=self.tasks,
+                budget=self.budget,
+                meters=self.monitor.meters,
+                access=self.access,
+                ready=lambda: self.ready,
+                connections_max=config.connections_max,
+                idle_seconds=config.idle_seconds,
+            ),
             schemas=self.schemas,
         )
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from brokers.access.service import Access
+from brokers.listeners.connections import Listening
 from brokers.memory.budget import MemoryBudget
 from brokers.monitoring.meters import Meters
 from brokers.schemas.service import Schemas
@@ -19,4 +20,5 @@ class Core:
     budget: MemoryBudget
     meters: Meters
     access: Access
+    listening: Listening
     schemas: Schemas

@@ -2,13 +2,14 @@
 
 import asyncio
 import logging
+import math
 from typing import cast
 
 from aiohttp import StreamReader, web
 from aiohttp.http import HttpProcessingError
 from aiohttp.typedefs import Handler
 
-from brokers.broker import Broker
+from brokers.listeners.connections import Connections, Listening
 from brokers.memory.pool import NoRoom
 from brokers.protocols.http.bodies import READ_BUFFER_BYTES
 from tierlog.errors import Unavailable
@@ -37,14 +38,9 @@ log.addFilter(_without_request_text)
 logging.getLogger("aiohttp.websocket").addFilter(_without_request_text)
 
 
-class Connections:
-    def __init__(self, broker: Broker) -> None:
-        self.broker = broker
-        self.admitted: set[Connection] = set()
-        self.surplus: set[Connection] = set()
-        self.awaiting_head: dict[Connection, float] = {}
-        self.awaiting_reader: dict[Connection, float] = {}
-        """Each with the time at which the wait began."""
+class HttpConnections(Connections):
+    def __init__(self, listening: Listening) -> None:
+        super().__init__(listening, "HTTP", SURPLUS_MAX)
         self.large_heads_bytes = 0
 
     def count_head(self, old_bytes: int, new_bytes: int) -> bool:
@@ -59,11 +55,10 @@ class Connections:
         if connection in self.surplus:
             connection.close()  # After this reply.
             if request.path not in _PROBES:
-                self.broker.monitor.meters.connection_refused("http")
-                limit = self.broker.config.connections_max
+                self.listening.meters.connection_refused(self.label)
+                limit = self.listening.connections_max
                 raise Unavailable(f"the broker is at its limit of {limit} HTTP connections")
-        self.awaiting_head.pop(connection, None)
-        connection.serving = True
+        connection.serving, connection.head_deadline = True, math.inf
         head_bytes = sum(len(name) + len(text) for name, text in request.raw_headers)
         try:
             if not self.count_head(0, head_bytes):
@@ -74,61 +69,50 @@ class Connections:
             self.count_head(head_bytes, 0)
             connection.serving = False
 
-    async def close_stalled(self) -> None:
-        now = self.broker.runtime.clock.monotonic()
-        limits = (self.awaiting_head, HEAD_SECONDS_MAX), (self.awaiting_reader, UNREAD_SECONDS_MAX)
-        for waits, seconds in limits:
-            for connection in [each for each, since in waits.items() if now - since > seconds]:
-                del waits[connection]
-                connection.abort()
-
 
 class Connection(web.RequestHandler):
     _socket: asyncio.Transport
 
-    def __init__(self, server: web.Server, connections: Connections) -> None:
+    def __init__(self, server: web.Server, connections: HttpConnections) -> None:
         super().__init__(
             server,
             loop=asyncio.get_running_loop(),
-            keepalive_timeout=connections.broker.config.idle_seconds,
+            keepalive_timeout=connections.listening.idle_seconds,
             logger=log,
             access_log=None,  # type: ignore[arg-type]
             auto_decompress=False,
             read_bufsize=READ_BUFFER_BYTES,
         )
         self.serving = False
+        self.head_deadline = self._read_deadline = math.inf
         self._head_bytes = 0
         """Of headers that have not ended yet."""
         self._last_body: StreamReader | None = None
         self._all = connections
-        self._now = connections.broker.runtime.clock.monotonic
+        self._now = connections.listening.runtime.clock.monotonic
 
     def abort(self) -> None:
         self._socket.abort()
 
+    def review(self, now: float) -> None:
+        if now > min(self.head_deadline, self._read_deadline):
+            self.abort()
+
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._socket, every = cast(asyncio.Transport, transport), self._all
+        self._socket = cast(asyncio.Transport, transport)
         super().connection_made(transport)
-        every.awaiting_head[self] = self._now()
-        if len(every.admitted) < every.broker.config.connections_max:
-            every.admitted.add(self)
-        elif len(every.surplus) < SURPLUS_MAX:
-            every.surplus.add(self)
-        else:
-            every.broker.monitor.meters.connection_refused("http")
+        self.head_deadline = self._now() + HEAD_SECONDS_MAX
+        if not self._all.add(self):
             self.abort()
 
     def connection_lost(self, exc: BaseException | None) -> None:
-        self._all.admitted.discard(self)
-        self._all.surplus.discard(self)
-        self._all.awaiting_head.pop(self, None)
-        self._all.awaiting_reader.pop(self, None)
+        self._all.remove(self)
         self._count_head(0)
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         if data and not self.serving:
-            self._all.awaiting_head.setdefault(self, self._now())
+            self.head_deadline = min(self.head_deadline, self._now() + HEAD_SECONDS_MAX)
         queued = len(self._messages)
         in_head = not self._upgraded and (self._last_body is None or self._last_body.is_eof())
         super().data_received(data)
@@ -144,9 +128,9 @@ class Connection(web.RequestHandler):
             self.abort()
 
     def pause_writing(self) -> None:
-        self._all.awaiting_reader[self] = self._now()
+        self._read_deadline = self._now() + UNREAD_SECONDS_MAX
         super().pause_writing()
 
     def resume_writing(self) -> None:
-        self._all.awaiting_reader.pop(self, None)
+        self._read_deadline = math.inf
         super().resume_writing()

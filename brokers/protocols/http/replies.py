@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from aiohttp import hdrs, web
 
+from brokers.listeners.unread import hold_until_read
 from brokers.protocols.http.record_json import Body, Large
 from brokers.protocols.http.route import Call
 from tierlog.runtime.network import Buffer
@@ -60,12 +61,10 @@ async def send(call: Call, body: Body, write: Callable[[Buffer], Awaitable[objec
         return next(pieces, b"")
 
     with call.reading as memory:
-        memory.resize(sum(map(len, body)))
-        if call.broker.budget.is_far_over(memory):
-            call.hang_up()
+        budget, size_bytes = call.core.budget, sum(map(len, body))
+        if not hold_until_read(budget, memory, size_bytes, lambda: sent_bytes, call.hang_up):
             raise ConnectionAbortedError
-        memory.watch(lambda: sent_bytes, call.hang_up)
-        while piece := await call.broker.runtime.blocking(next_piece) if encodes else next_piece():
+        while piece := await call.core.runtime.blocking(next_piece) if encodes else next_piece():
             await write(piece)
             sent_bytes += len(piece)
 

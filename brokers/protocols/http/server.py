@@ -9,7 +9,7 @@ from typing import cast
 from aiohttp import web
 
 from brokers.broker import Broker
-from brokers.protocols.http.connections import Connection, Connections
+from brokers.protocols.http.connections import Connection, HttpConnections
 from brokers.protocols.http.errors import errors_as_json
 from brokers.protocols.http.gate import answer
 from brokers.protocols.http.origin import origin_guard
@@ -31,7 +31,7 @@ _REVIEW_SECONDS = 1
 class HttpServer:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
-        self._connections = Connections(broker)
+        self._connections = HttpConnections(broker.core.listening)
         self._handshakes = Handshakes()
         self._runner: web.AppRunner | None = None
         self._listener: asyncio.Server | None = None
@@ -52,7 +52,7 @@ class HttpServer:
             await self.stop()
             cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
             raise Unavailable(f"cannot listen on {join_address(host, port)}: {cause}") from error
-        self._broker.tasks.every(_REVIEW_SECONDS, self._connections.close_stalled)
+        self._connections.review_every(_REVIEW_SECONDS)
         return int(self._listener.sockets[0].getsockname()[1])
 
     async def stop(self) -> None:

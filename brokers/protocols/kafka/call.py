@@ -1,6 +1,5 @@
 """What a handler is given, and what it returns."""
 
-import asyncio
 import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
@@ -20,7 +19,7 @@ if TYPE_CHECKING:
     from brokers.coordinators.service import Coordinators
     from brokers.memory.pool import Reservation
     from brokers.protocols.kafka.lanes import Lanes
-    from brokers.protocols.kafka.sign_in import SignIn
+    from brokers.protocols.kafka.sign_in import SaslSignIn
     from brokers.protocols.kafka.slow_reads import SlowReads
     from brokers.protocols.kafka.stale_requests import StaleRequests
 
@@ -38,10 +37,11 @@ class Call:
 
     broker: "Broker"
     coordinators: "Coordinators"
-    sign_in: "SignIn"
+    sign_in: "SaslSignIn"
     peer_host: str
     reply: "Reservation"
     """For the reply in the making, and until the client has read it."""
+    mute: Callable[[float], None]
     lanes: "Lanes"
     slow_reads: "SlowReads"
     stale_requests: "StaleRequests"
@@ -49,8 +49,6 @@ class Call:
     version: int = 0
     client_id: str = ""
     needs: Needs = Needs.CLUSTER_ADMIN
-    muted_until: float = 0
-    """By the loop's clock. Over a quota, the connection starts nothing before then."""
 
     @property
     def core(self) -> Core:
@@ -110,7 +108,7 @@ class Call:
     def throttle(self, seconds: float) -> int:
         """Returns the reply's throttle_time_ms."""
         if seconds:
-            self.muted_until = asyncio.get_running_loop().time() + seconds
+            self.mute(seconds)
         return math.ceil(1000 * seconds)
 
 

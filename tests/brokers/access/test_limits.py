@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 
 from kafka.protocol import metadata
 
+from brokers.listeners import sign_in
 from brokers.protocols.http import connections
-from brokers.protocols.kafka import sign_in
 from tests.brokers.access.secured import ADMIN, OURS, secured
 from tests.brokers.protocols.kafka.wire import batch_of, connect, fetch_request, produce_request
 from tests.harness.waiting import soon

@@ -9,7 +9,7 @@ from kafka.net.sasl.scram import ScramClient
 from kafka.protocol import metadata, sasl
 
 from brokers.access import service
-from brokers.protocols.kafka import sign_in as kafka_sign_in
+from brokers.listeners import sign_in as listeners_sign_in
 from metadata.store import scan
 from tests.brokers.access.secured import ADMIN, OURS, THEIRS, Login, secured, sign_in
 from tests.brokers.protocols.kafka.wire import connect
@@ -22,7 +22,7 @@ FAILED, UNSUPPORTED, ILLEGAL_STATE = 58, 33, 34
 
 @pytest.fixture(autouse=True)
 def no_pause(monkeypatch):
-    monkeypatch.setattr(kafka_sign_in, "FAILURE_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(listeners_sign_in, "FAILURE_PAUSE_SECONDS", 0)
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import struct
 import pytest
 from kafka.protocol.metadata import ApiVersionsRequest, ApiVersionsResponse, MetadataRequest
 
+from brokers.listeners.sign_in import FRAME_BYTES_MAX
 from brokers.memory import pool as memory_pool
-from brokers.protocols.kafka import server
 from brokers.protocols.kafka.apis import APIS
 from brokers.protocols.kafka.codes import Code
 from brokers.protocols.kafka.decoding import ITEMS_MAX
@@ -61,7 +61,7 @@ async def test_a_malformed_frame_ends_its_own_connection_and_stores_nothing(node
 
 
 async def test_an_oversized_frame_is_refused_before_its_bytes_arrive(wire):
-    wire.writer.write((server.FRAME_BYTES_MAX + 1).to_bytes(4))
+    wire.writer.write((FRAME_BYTES_MAX + 1).to_bytes(4))
     assert await wire.receive_frame() is None
 
 
