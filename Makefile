@@ -54,7 +54,7 @@ format: dev
 	$(BIN)/ruff format
 	$(BIN)/ruff check --fix
 
-bench: dev tools minio
+bench: dev tools minio released
 	scripts/install-rabbitmq.sh
 	@scripts/install-tools.sh postgres
 	-@$(MAKE_IN_TURN) .tools/jars/pulsar.fetched

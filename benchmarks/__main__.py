@@ -21,6 +21,7 @@ BENCHMARKS: list[str] = [
     "append",
     "spark",
     "subscriptions",
+    "quick",
     "peers",
 ]
 

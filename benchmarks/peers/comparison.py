@@ -62,6 +62,11 @@ def latency_rate(results: Results, measuring: Collection[str]) -> int:
     return next((rate for rate in kept if abs(rate / wanted - 1) <= RATE_DRIFT_MAX), wanted)
 
 
+def produce_target(ours: Row | None) -> float:
+    """Against Kafka with syncs. No server can lead on a row that the client or the disk bounds."""
+    return 1 if ours and arithmetic.bounds(ours) else 1.5
+
+
 def lines(results: Results) -> list[Line]:
     parts = (_produce, _produce_without_sync, _latency, _catch_up, _rebalance, _defaults)
     return [line for part in parts for line in part(results) if line.figures]
@@ -70,8 +75,7 @@ def lines(results: Results) -> list[Line]:
 def _produce(results: Results) -> Iterator[Line]:
     for shape in PRODUCE:
         rows = results.measured(f"produce {shape.name}")
-        is_bound = TIERLOG in rows and arithmetic.bounds(rows[TIERLOG])
-        yield _rates(f"Produce {shape.title}", rows, 1 if is_bound else 1.5)
+        yield _rates(f"Produce {shape.title}", rows, produce_target(rows.get(TIERLOG)))
 
 
 def _produce_without_sync(results: Results) -> Iterator[Line]:

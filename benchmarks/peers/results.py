@@ -7,8 +7,7 @@ from typing import Any
 from tests.harness.processes import TOOLS
 
 FOLDER = TOOLS / "peers"
-TIERLOG, RELEASED = "tierlog", "released"
-KAFKA, PULSAR, NO_SYNC = "kafka", "pulsar", "kafka-no-sync"
+TIERLOG, KAFKA, PULSAR, NO_SYNC = "tierlog", "kafka", "pulsar", "kafka-no-sync"
 TITLES = {
     TIERLOG: "tierlog",
     KAFKA: "Kafka",
@@ -21,7 +20,7 @@ Row = dict[str, Any]
 class Results:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        paths = {system: folder / f"{system}.json" for system in (*TITLES, RELEASED)}
+        paths = {system: folder / f"{system}.json" for system in TITLES}
         self.rows: dict[str, dict[str, Row]] = {
             system: json.loads(path.read_text()) if path.exists() else {}
             for system, path in paths.items()

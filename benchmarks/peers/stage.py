@@ -17,7 +17,6 @@ from benchmarks.peers.shapes import BULK, KIB, SEAL_BYTES, Shape
 from benchmarks.peers.systems.base import System
 
 _WARM_UP_SHAPES = (Shape(100, 16, 16 * KIB), Shape(KIB, 16, 16 * KIB), BULK)
-WARM_UP_ROUNDS_MAX = 16
 WARM_COMPILING_CORES_MAX = 0.1
 
 
@@ -28,6 +27,7 @@ class Effort:
     """Multiplies every length of time and every amount of data."""
     warm_up_seconds: float = 15
     """One round, for a cluster that has just started. Each row has its own warm-up too."""
+    warm_up_rounds_max: int = 16
 
 
 class CannotStart(Exception):
@@ -117,7 +117,7 @@ class Stage:
 
     def _warm_up(self) -> None:
         """Until the JIT compilers are nearly idle. Several JVMs on two cores need minutes."""
-        for number in range(max(1, round(WARM_UP_ROUNDS_MAX * self.effort.scale))):
+        for number in range(max(1, round(self.effort.warm_up_rounds_max * self.effort.scale))):
             began, before = time.monotonic(), self.compiling_seconds()
             self._warm_up_round(f"warm-up-{number}")
             cores = (self.compiling_seconds() - before) / (time.monotonic() - began)

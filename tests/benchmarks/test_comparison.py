@@ -2,6 +2,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from benchmarks import quick
 from benchmarks.peers import chart, costs, plan, tables
 from benchmarks.peers.comparison import latency_rate, lines
 from benchmarks.peers.measures import produce
@@ -158,3 +159,9 @@ def test_a_stalled_row_is_measured_once_more_and_noted(results, monkeypatch, att
     results.put("pulsar", "produce 1KiB-16p-1MiB", produce.measure(None, None) | ABOUT)
     assert lines(results)[0].figures["pulsar"].median == kept
     assert any("stalled at 2 (0 to 54)" in note for note in tables.notes(results)) == noted
+
+
+def test_the_quick_comparison_sets_a_row_against_the_release_and_kafka():
+    ours, released, kafka = ({"runs": runs(rate)} for rate in (60, 20, 50))
+    found = quick.compare(quick.ROWS[0], ours, released, kafka)
+    assert [(each.figure, each.met) for each in found] == [(60, True), (3, True), (1.2, False)]

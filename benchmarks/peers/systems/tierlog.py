@@ -17,6 +17,7 @@ from tests.harness.cluster import Cluster
 from tests.harness.minio import MinioServer
 from tests.harness.processes import ROOT, Process
 from tests.harness.waiting import eventually
+from tests.upgrade.released import use_release
 from tierlog.client.connection import Connection
 
 _BUCKET = "tierlog"
@@ -117,3 +118,12 @@ class Tierlog(System):
             )
 
         eventually(balanced, SETTLE_SECONDS_MAX, ignoring=OSError)
+
+
+class Released(Tierlog):
+    """The same cluster, with the servers of the last release."""
+
+    def __init__(self, folder: Path, shipped: bool) -> None:
+        super().__init__(folder, shipped)
+        for node in self.cluster.nodes:
+            use_release(node)
