@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from spark_tiered_reader.ca_file import CaFile
 from tierlog.api.messages import ProducerId, TopicSummary
-from tierlog.client.connection import Connection, topic_path
+from tierlog.api.paths import topic_path
+from tierlog.client.connection import Connection
 from tierlog.errors import NotFound, OffsetOutOfRange, Unavailable
 from tierlog.schemas.topic import TopicSchema
 

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 import click
 from click.core import ParameterSource
 
-from tierlog.client.connection import DEFAULT_URL, Connection
+from tierlog.client.connection import Connection
+from tierlog.client.wire import DEFAULT_URL
 from tierlog.names import DEFAULT_NAMESPACE
 
 T = TypeVar("T")

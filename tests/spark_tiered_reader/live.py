@@ -6,7 +6,8 @@ import uuid
 from confluent_kafka import Producer
 
 import spark_tiered_reader as tiered
-from tierlog.client.connection import Connection, topic_path
+from tierlog.api.paths import topic_path
+from tierlog.client.connection import Connection
 
 
 class LiveTopic:

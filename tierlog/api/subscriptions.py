@@ -13,7 +13,7 @@ from tierlog.api.messages import (
     Request,
     StoredRecord,
 )
-from tierlog.client.wire import topic_path
+from tierlog.api.paths import topic_path
 from tierlog.names import check_name
 
 RECEIVE_WAIT_MS_MAX = 30_000

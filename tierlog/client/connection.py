@@ -9,10 +9,8 @@ from typing import Any, TypeVar
 import msgspec
 
 from tierlog.client import wire
-from tierlog.client.wire import DEFAULT_URL, JSON, Query, Unreachable, partition_path, topic_path
+from tierlog.client.wire import DEFAULT_URL, JSON, Query
 from tierlog.errors import TierlogError
-
-__all__ = ["DEFAULT_URL", "Connection", "Query", "Unreachable", "partition_path", "topic_path"]
 
 T = TypeVar("T")
 

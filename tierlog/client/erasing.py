@@ -4,9 +4,9 @@ import asyncio
 import math
 
 from tierlog.api.erasures import Erasure, NewErasure, erasure_path, poll_seconds
+from tierlog.api.paths import topic_path
 from tierlog.client.base import Base
 from tierlog.client.records import as_data
-from tierlog.client.wire import topic_path
 from tierlog.errors import OutcomeUnknown
 
 

@@ -15,6 +15,7 @@ from tierlog.api.events import (
     check_key,
 )
 from tierlog.api.messages import RECORDS_PER_REQUEST_MAX, Binary
+from tierlog.api.paths import topic_path
 from tierlog.client import wire
 from tierlog.client.append_batching import AppendBatches
 from tierlog.client.base import Base
@@ -110,7 +111,7 @@ def _path(topic: str, key: bytes) -> str:
     if not isinstance(key, bytes):
         raise TypeError(f"a key must be bytes, not {type(key).__name__}")
     check_key(key)
-    return wire.topic_path(topic)
+    return topic_path(topic)
 
 
 def _check_version(version: int, name: str) -> None:

@@ -11,11 +11,11 @@ from tierlog.api.errors import PartlyStored
 from tierlog.api.limits import BATCH_BYTES_MAX
 from tierlog.api.messages import Position, TopicSummary, from_data
 from tierlog.api.partitioner import partition_for
+from tierlog.api.paths import topic_path
 from tierlog.client.batching import Lane, chunks_of, new_producer_id
 from tierlog.client.records import Headers, NewRecord, to_message
 from tierlog.client.session import Session
 from tierlog.client.topics import Topics
-from tierlog.client.wire import topic_path
 from tierlog.errors import NotFound, OutcomeUnknown, TierlogError
 
 LANES_MAX = 20_000

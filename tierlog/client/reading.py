@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import AsyncGenerator
 
 from tierlog.api.messages import RECORDS_PER_REQUEST_MAX, PartitionOffsets, RecordPage
+from tierlog.api.paths import partition_path
 from tierlog.client.records import Record, from_message
 from tierlog.client.topics import Topics
-from tierlog.client.wire import partition_path
 from tierlog.errors import Invalid
 
 FOLLOWED_PARTITIONS_MAX = 100

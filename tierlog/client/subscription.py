@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 from msgspec import Struct
 
 from tierlog.api.messages import RECORDS_PER_REQUEST_MAX, Position, TopicSummary, from_data
+from tierlog.api.paths import topic_path
 from tierlog.api.subscriptions import (
     Acknowledge,
     Delivered,
@@ -72,7 +73,7 @@ class AsyncSubscription:
     async def __aenter__(self) -> Self:
         if self._beating is None and not self._closed:
             session, path = self._session, self._path
-            topic = await session.get(f"{wire.topic_path(self._topic)}/summary", TopicSummary)
+            topic = await session.get(f"{topic_path(self._topic)}/summary", TopicSummary)
             self._topic_id = topic.id
             summary = await session.retrying(
                 lambda: self._call("PUT", path, SubscriptionSummary, self._wanted)

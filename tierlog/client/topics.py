@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from tierlog.api.messages import NewTopic, TopicSummary
+from tierlog.api.paths import topic_path
 from tierlog.client.base import Base
-from tierlog.client.wire import topic_path
 from tierlog.errors import AlreadyExists
 from tierlog.names import check_name
 

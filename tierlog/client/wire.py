@@ -9,15 +9,14 @@ from urllib.parse import SplitResult, urlencode, urlsplit
 import msgspec
 
 from tierlog.api.messages import Failure
+from tierlog.api.paths import TOPIC_ID
 from tierlog.errors import Invalid, NotFound, OutcomeUnknown, TierlogError, Unavailable
-from tierlog.names import check_name, check_namespace
+from tierlog.names import check_namespace
 
 T = TypeVar("T")
 
 DEFAULT_URL = "http://127.0.0.1:8080"
 JSON = "application/json"
-TOPIC_ID = "Topic-Id"
-"""A request with this header fails if the topic's name has come to stand for another topic."""
 CONNECT_SECONDS_MAX = 5
 _PAUSE_SECONDS_MIN = 0.05
 _PAUSE_SECONDS_MAX = 1.0
@@ -30,15 +29,6 @@ class Unreachable(Unavailable):
     """No connection could be made, so nothing was sent."""
 
     code = "unreachable"
-
-
-def topic_path(name: str) -> str:
-    check_name(name)
-    return f"/v1/topics/{name}"
-
-
-def partition_path(name: str, number: int) -> str:
-    return f"{topic_path(name)}/partitions/{number}"
 
 
 class Brokers:

@@ -21,7 +21,9 @@ from tierlog.api.messages import (
     TopicDetail,
     from_data,
 )
-from tierlog.client.connection import Connection, Query, partition_path, topic_path
+from tierlog.api.paths import partition_path, topic_path
+from tierlog.client.connection import Connection
+from tierlog.client.wire import Query
 from tierlog.errors import NotFound, OffsetOutOfRange
 from tierlog_cli.options import client_options
 

@@ -6,7 +6,8 @@ import click
 
 from tierlog.api.erasures import Erasure, NewErasure, erasure_path, poll_seconds
 from tierlog.api.messages import Binary
-from tierlog.client.connection import Connection, topic_path
+from tierlog.api.paths import topic_path
+from tierlog.client.connection import Connection
 from tierlog_cli.commands.keys import key_options
 from tierlog_cli.options import client_options, json_option
 from tierlog_cli.output import counted, print_json, printable

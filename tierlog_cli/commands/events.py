@@ -11,8 +11,9 @@ import msgspec
 
 from tierlog.api.events import NO_EVENTS, EventPage, NewEvent, VersionConflict, check_key
 from tierlog.api.messages import from_data
+from tierlog.api.paths import topic_path
 from tierlog.client.client import Client
-from tierlog.client.connection import Connection, topic_path
+from tierlog.client.connection import Connection
 from tierlog.client.records import NewRecord
 from tierlog.errors import Invalid
 from tierlog_cli.commands.keys import key_options

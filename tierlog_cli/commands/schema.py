@@ -6,7 +6,8 @@ from typing import BinaryIO
 import click
 
 from tierlog.api.messages import JOB_SECONDS_MAX, Offload
-from tierlog.client.connection import Connection, topic_path
+from tierlog.api.paths import topic_path
+from tierlog.client.connection import Connection
 from tierlog.schemas.limits import SCHEMA_BYTES_MAX
 from tierlog.schemas.source import AddedSchema, NewSchema, SchemaType
 from tierlog_cli.commands.topic import request_offload

@@ -20,7 +20,8 @@ from tierlog.api.messages import (
     to_data,
 )
 from tierlog.api.partitioner import partition_for
-from tierlog.client.connection import Connection, topic_path
+from tierlog.api.paths import topic_path
+from tierlog.client.connection import Connection
 from tierlog.errors import Invalid, NotFound, OutcomeUnknown
 from tierlog_cli.input.records import InputRecord
 from tierlog_cli.input.text import BadLine

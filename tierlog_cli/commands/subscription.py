@@ -2,6 +2,7 @@
 
 import click
 
+from tierlog.api.paths import topic_path
 from tierlog.api.subscriptions import (
     SeekTo,
     Sought,
@@ -10,7 +11,6 @@ from tierlog.api.subscriptions import (
     subscription_path,
 )
 from tierlog.client.connection import Connection
-from tierlog.client.wire import topic_path
 from tierlog_cli.commands.consume import Start, to_option
 from tierlog_cli.options import client_options, json_option
 from tierlog_cli.output import print_json, print_table, printable

@@ -17,7 +17,8 @@ from tierlog.api.messages import (
     TopicSummary,
     Undelete,
 )
-from tierlog.client.connection import Connection, partition_path, topic_path
+from tierlog.api.paths import partition_path, topic_path
+from tierlog.client.connection import Connection
 from tierlog_cli.options import client_options, json_option
 from tierlog_cli.output import counted, print_json, print_table, printable, utc_time
 

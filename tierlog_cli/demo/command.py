@@ -12,7 +12,8 @@ from confluent_kafka import Producer
 
 from brokers.admin.status import Status
 from tierlog.api.messages import NewTopic, Offload, TopicDetail, TopicSummary
-from tierlog.client.connection import Connection, topic_path
+from tierlog.api.paths import topic_path
+from tierlog.client.connection import Connection
 from tierlog.cold.objects import open_backend
 from tierlog.errors import Corrupt, Unavailable
 from tierlog_cli.commands.topic import request_offload

@@ -14,7 +14,7 @@ from brokers.broker import Broker
 from brokers.protocols.http.bodies import BODY_BYTES_MAX, read_body, reserve_for_json
 from brokers.protocols.http.errors import UnsupportedMediaType
 from metadata.topics.topic import Topic, UnknownTopic, load_topic
-from tierlog.client.wire import TOPIC_ID
+from tierlog.api.paths import TOPIC_ID
 from tierlog.errors import Invalid
 from tierlog.names import DEFAULT_NAMESPACE, check_name, check_namespace
 

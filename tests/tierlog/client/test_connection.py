@@ -8,7 +8,9 @@ from tests.harness.processes import free_port
 from tests.harness.relay import Relay
 from tierlog import Client
 from tierlog.api.messages import ProducerId, TopicPage
-from tierlog.client.connection import Connection, Unreachable, topic_path
+from tierlog.api.paths import topic_path
+from tierlog.client.connection import Connection
+from tierlog.client.wire import Unreachable
 from tierlog.errors import Invalid, NotFound, OutcomeUnknown, Unavailable
 
 

@@ -5,7 +5,8 @@ import uuid
 import pytest
 
 from tierlog import NO_EVENTS, Client, NotFound
-from tierlog.client.connection import Connection, topic_path
+from tierlog.api.paths import topic_path
+from tierlog.client.connection import Connection
 from tierlog_cli.commands.consume import Reader, Start
 from tierlog_cli.commands.sender import Sender
 from tierlog_cli.input.records import InputRecord
