@@ -74,12 +74,12 @@ class OffloaderMonitor:
             gauge("tierlog_bucket_up", "1 if the bucket answers, and is ours.", bucket_is_up),
             gauge(
                 "tierlog_offload_backlog_bytes",
-                "Sealed, and not in the bucket yet.",
+                "The size of the sealed segments that are not in the bucket yet.",
                 tally.backlog_bytes,
             ),
             gauge(
                 "tierlog_offload_backlog_age_seconds",
-                "Since the oldest of those segments was sealed.",
+                "How long the oldest sealed segment has waited for its offload.",
                 (now_ms - tally.oldest_sealed_ms) / 1000,
             ),
             gauge(
@@ -87,7 +87,7 @@ class OffloaderMonitor:
                 "Hot segments with too few good copies.",
                 tally.under_replicated,
             ),
-            gauge("tierlog_hot_segments_max", "Of any one partition.", tally.segments_max),
+            gauge("tierlog_hot_segments_max", "The most in any one partition.", tally.segments_max),
             gauge(
                 "tierlog_offloader_problems", "Work that keeps failing.", len(planner.problems())
             ),

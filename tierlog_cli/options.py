@@ -38,7 +38,7 @@ store_option = setting(
     "--store", required=True, metavar="URL", help="The cold tier: s3://bucket/prefix or a folder."
 )
 metadata_option = setting(
-    "--metadata", required=True, metavar="URL", help="etcd://HOST:PORT,HOST:PORT"
+    "--metadata", required=True, metavar="URL", help="etcd, as etcd://HOST:PORT,HOST:PORT[/ROOT]."
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

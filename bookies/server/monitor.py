@@ -43,16 +43,16 @@ class BookieMonitor:
         return [
             *standing("bookie", await self.unready(), membership.sure),
             gauge("tierlog_bookie_used_bytes", "The size of the journal.", space.used_bytes),
-            gauge("tierlog_bookie_free_bytes", "The room that is left for it.", space.free_bytes),
-            gauge("tierlog_bookie_queued_bytes", "Waiting for the disk.", journal.queued_bytes),
+            gauge("tierlog_bookie_free_bytes", "Room left for the journal.", space.free_bytes),
+            gauge("tierlog_bookie_queued_bytes", "Waiting to be written.", journal.queued_bytes),
             counter(
                 "tierlog_bookie_written_bytes_total",
-                "Synced to the journal.",
+                "Bytes synced to the journal, with its padding.",
                 journal.written_bytes,
             ),
             histogram(
                 "tierlog_bookie_sync_seconds",
-                "One write to the journal, with its sync.",
+                "Histogram of the time of one write to the journal, with its sync.",
                 {(): journal.syncs},
             ),
             counter(

@@ -34,7 +34,7 @@ class Meters:
         return [
             histogram(
                 "tierlog_request_seconds",
-                "From a request's start to its reply.",
+                "Histogram of the time from a request's start to its reply, long polls included.",
                 self._latencies,
                 *("protocol", "api"),
             ),

@@ -15,9 +15,9 @@ STEPS = 180
 OTHER = "(other)"
 """No topic or namespace can have this name."""
 _COUNTERS = (
-    ("tierlog_produced_bytes_total", "Of acknowledged batches, as they were sent."),
+    ("tierlog_produced_bytes_total", "Acknowledged batches, at the size they were sent in."),
     ("tierlog_produced_records_total", "Acknowledged records."),
-    ("tierlog_consumed_bytes_total", "Of the batches that were read for consumers."),
+    ("tierlog_consumed_bytes_total", "Batches that were read for consumers, from any tier."),
     ("tierlog_consumed_records_total", "Records that were read for consumers."),
 )
 WIDTH = len(_COUNTERS)

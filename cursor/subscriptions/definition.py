@@ -11,17 +11,27 @@ Kind = Literal["exclusive", "failover", "shared", "key_shared"]
 
 class Settings(Struct, frozen=True, kw_only=True):
     type: Kind = "shared"
+    """`shared`, `key_shared` (also spelt `key-shared`), `failover` or `exclusive`."""
     routing_keys: tuple[str, ...] = ()
+    """Takes only the records whose header `routing-key` matches one of these patterns."""
     headers: dict[str, str | None] = {}
+    """Takes only the records that have these headers. A null stands for any value."""
     match: Literal["all", "any"] = "all"
+    """Whether a record needs `all` of `headers`, or `any` one."""
     ack_on_delivery: bool = False
+    """Acknowledges each message before it is sent, so that it is delivered at most once."""
     ack_timeout_ms: int = 300_000
+    """A delivery fails if it is not acknowledged within this time."""
     consumer_timeout_ms: int = 10_000
+    """A consumer's deliveries fail if it is silent for this time."""
     backoff_ms: int = 1000
+    """How long a message waits after its first failure. Each further failure doubles that."""
     backoff_max_ms: int = 60_000
+    """The longest such wait."""
     max_deliveries: int = 0
-    """0 for no limit."""
+    """After this many failures a message becomes a dead letter. 0 is no limit."""
     dead_letter_topic: str = ""
+    """A topic in the same namespace, by default `TOPIC-SUBSCRIPTION-DLQ`."""
 
     def wait_ms(self, failures: int) -> int:
         """Before a message comes again. It doubles with each failure."""

@@ -24,30 +24,51 @@ class InvalidSetting(Invalid):
 @dataclass(frozen=True, slots=True)
 class TopicSettings:
     retention_ms: int
+    """Records expire this long after they arrived, whatever their timestamps. -1 is never."""
     retention_bytes: int
+    """The oldest records expire once a partition's Parquet files hold more. -1 is no limit."""
     local_retention_ms: int
+    """How long after its seal an offloaded segment stays hot. -1 and -2 mean the default."""
     segment_bytes: int
+    """A segment is sealed at this size, and can then be offloaded. It is at least 1024."""
     segment_ms: int
+    """A segment is sealed at this age, or sooner if retention or compaction is due sooner."""
     cleanup_policy: frozenset[str]
+    """`delete` applies retention and `compact` keeps each key's last record. Both may be listed."""
     delete_retention_ms: int
+    """How long compaction keeps a tombstone, which is a record with a null value."""
     min_compaction_lag_ms: int
+    """Younger records are not compacted."""
     max_compaction_lag_ms: int
+    """A record is due for compaction this long after it arrived, at the latest."""
     max_message_bytes: int
+    """The largest batch, as it is sent. A value above 16 MiB counts as 16 MiB."""
     max_decompressed_message_bytes: int
+    """The largest record in a compressed batch, once it is decompressed."""
     min_insync_replicas: int
-    """0 leaves it to the broker."""
+    """Raises the ack quorum above a majority of the copies. 0 leaves it at the majority."""
     timestamp_type: str
+    """With `LogAppendTime`, the broker's time replaces the producer's."""
     timestamp_before_max_ms: int
+    """With `CreateTime`, a timestamp that is further behind the broker's clock is refused."""
     timestamp_after_max_ms: int
+    """With `CreateTime`, a timestamp that is further ahead of the broker's clock is refused."""
     timestamp_difference_max_ms: int
+    """Kafka 3's setting for both of these bounds at once."""
     protected: bool
+    """Refuses to delete the topic or its records, and any change that would keep less."""
     indexes_keys: bool
+    """Allows conditional appends, a key's history and erasure. It is set at creation only."""
     validates_values: bool
+    """Refuses records that do not fit the topic's schema."""
     value_subjects: tuple[str, ...]
-    """Subjects of the topic's values, besides those named after it."""
+    """Registry subjects of the topic's values, besides those that are named after the topic."""
     deletes_acknowledged: bool
+    """Deletes the records that every subscription has acknowledged."""
     backlog_records: int
+    """How many unacknowledged records a subscription may have in a partition. -1 is no limit."""
     overflow: str
+    """At that limit, either `refuse` producers or `drop-oldest` messages."""
 
     @property
     def drops_oldest(self) -> bool:

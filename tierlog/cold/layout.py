@@ -1,15 +1,21 @@
-"""Where everything lies in a store.
+"""Where everything lies in a store. A namespace is spelt `tenant/name`.
 
-cluster                                         which cluster owns the store
-@logs/<log>/<partition>                         a copy of an internal log, for restore
-@probes/<id>                                    there while an offloader asks the brokers for it
-@admin/stamp                                    how recent the store is
-@admin/tenancy                                  a copy of the tenants, users and grants
-@admin/audit/<day>/                             the audit log
-<tenant>/<namespace>/progress                   up to what time the namespace is complete
-<tenant>/<namespace>/names/<topic>              UUID, partition count, settings
-<tenant>/<namespace>/<uuid>/<partition>/        manifest.json and the Parquet files
-<tenant>/<namespace>/<uuid>/copies/<partition>  an earlier manifest, for a rebuild
+cluster                                Which cluster owns the store
+@admin/stamp                           A serial number that tells how recent the store is
+@admin/tenancy                         A copy of the tenants, users and grants
+@admin/audit/<day>/                    The audit log
+@admin/restore                         Which bookies the last restore used
+@erasures/<uuid>/<partition>/<id>      An erasure that is under way, for a restore
+@logs/<log>/<partition>                A copy of consumers' positions, for a restore
+@probes/<id>                           There while an offloader asks the brokers for it
+<namespace>/progress                   Up to what time the namespace is complete
+<namespace>/names/<topic>              The topic's UUID, partition count and settings
+<namespace>/schemas/                   The registry's subjects, and each schema
+<namespace>/<uuid>/<partition>/        manifest.json and the Parquet files
+<namespace>/<uuid>/schema              The topic's typed columns
+<namespace>/<uuid>/iceberg/            An Iceberg table over the same files
+<namespace>/<uuid>/copies/<partition>  An earlier manifest, for a rebuild
+<namespace>/<uuid>/transactions/       The offsets of recent transactions, for a restore
 """
 
 from typing import NamedTuple

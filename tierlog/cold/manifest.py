@@ -81,7 +81,9 @@ class Manifest(formats.Stored, frozen=True, kw_only=True):
     cluster_id: str
     """Only this cluster may change the partition. A restore hands it over."""
     version: int = 0
+    """Raised by every write."""
     sweeps: int = 0
+    """Raised by every sweep."""
     start_offset: int = 0
     end_offset: int = 0
     """An offset in the range that is in no file holds no record."""

@@ -108,9 +108,7 @@ def describe(connection: Connection, name: str, as_json: bool) -> None:
 @topic.command()
 @click.argument("name")
 @_config_option
-@click.option(
-    "--reset", multiple=True, metavar="KEY", help="Take a setting back to its built-in value."
-)
+@click.option("--reset", multiple=True, metavar="KEY", help="Take a setting back to its default.")
 @_partitions_option
 @client_options
 def alter(
@@ -184,7 +182,7 @@ def compact(connection: Connection, name: str, timeout_seconds: int) -> None:
 
 @topic.command()
 @click.argument("name")
-@click.option("--partition", type=click.IntRange(0), required=True)
+@click.option("--partition", type=click.IntRange(0), required=True, help="The stopped one.")
 @click.confirmation_option(prompt="Acknowledged records may be lost for good. Go on?")
 @client_options
 def salvage(connection: Connection, name: str, partition: int) -> None:
