@@ -12,6 +12,7 @@ from tests.harness.s3 import isolate_environment
 BENCHMARKS: list[str] = [
     # Each is a module here with `run(bench: Bench) -> Iterator[Result]`.
     "produce",
+    "small_batches",
     "failover",
     "scale",
     "memory",

@@ -13,6 +13,7 @@ import click
 from tests.harness.cluster import Cluster
 from tests.harness.processes import TOOLS
 from tests.harness.s3 import S3Server
+from tests.upgrade.released import use_release
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,13 @@ class Bench:
         return max(1, round(count * self.scale))
 
     @contextlib.contextmanager
-    def cluster(self, s3: bool = False, **arguments: Any) -> Iterator[Cluster]:
-        """Separate processes on etcd. With `s3` the store is on moto, here and in the children."""
+    def cluster(
+        self, s3: bool = False, released: bool = False, **arguments: Any
+    ) -> Iterator[Cluster]:
+        """Separate processes on etcd. With `s3` the store is on moto, here and in the children.
+
+        With `released` the servers are those of the last release, which `make released` installs.
+        """
         with contextlib.ExitStack() as stack:
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.folder)))
             if s3:
@@ -49,7 +55,10 @@ class Bench:
                 stack.callback(os.environ.update, AWS_ENDPOINT_URL=os.environ["AWS_ENDPOINT_URL"])
                 os.environ.update(server.settings)
                 arguments["store_url"] = server.new_store()
-            yield stack.enter_context(Cluster(folder, **arguments))
+            cluster = Cluster(folder, **arguments)
+            for node in cluster.nodes if released else ():
+                use_release(node)
+            yield stack.enter_context(cluster)
 
 
 @contextlib.contextmanager

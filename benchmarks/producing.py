@@ -1,4 +1,4 @@
-"""A confluent-kafka producer that sends 100-byte records as fast as it can."""
+"""A confluent-kafka producer that sends records of one size as fast as it can."""
 
 import statistics
 import time
@@ -10,15 +10,17 @@ from confluent_kafka import Producer
 from tests.harness.cluster import Cluster
 
 RECORD_BYTES = 100
-_VALUE = bytes(range(RECORD_BYTES))
 _FLUSH_SECONDS_MAX = 600
 
 
 class Sender:
     """With the client's default batching, and `acks=all`."""
 
-    def __init__(self, topic: str, settings: dict[str, Any]) -> None:
+    def __init__(
+        self, topic: str, settings: dict[str, Any], record_bytes: int = RECORD_BYTES
+    ) -> None:
         self.sent = 0
+        self._value = bytes(at % 256 for at in range(record_bytes))
         self._topic = topic
         self._errors: list[object] = []
         self._producer = Producer(
@@ -32,17 +34,20 @@ class Sender:
         )
 
     @classmethod
-    def to(cls, cluster: Cluster, topic: str, **settings: Any) -> "Sender":
+    def to(
+        cls, cluster: Cluster, topic: str, record_bytes: int = RECORD_BYTES, **settings: Any
+    ) -> "Sender":
         named = {name.replace("_", "."): value for name, value in settings.items()}
-        return cls(topic, {"bootstrap.servers": cluster.bootstrap, **named})
+        return cls(topic, {"bootstrap.servers": cluster.bootstrap, **named}, record_bytes)
 
     def rate(self, records: int) -> float:
         """Records a second, from the first call to the last acknowledgement."""
-        produce, topic, began = self._producer.produce, self._topic, time.perf_counter()
+        produce, topic, value = self._producer.produce, self._topic, self._value
+        began = time.perf_counter()
         for _ in range(records):
             while True:
                 try:
-                    produce(topic, _VALUE)
+                    produce(topic, value)
                     break
                 except BufferError:
                     self._producer.poll(0.001)
@@ -52,7 +57,7 @@ class Sender:
         """To have one record acknowledged on each of the partitions."""
         began = time.perf_counter()
         for number in partitions:
-            self._producer.produce(self._topic, _VALUE, partition=number)
+            self._producer.produce(self._topic, self._value, partition=number)
         return self._finish(len(partitions)) - began
 
     def _finish(self, records: int) -> float:
