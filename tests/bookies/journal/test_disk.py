@@ -12,7 +12,7 @@ from tierlog.errors import Unavailable
 
 HOLD = """
 import signal, sys
-from bookies.disk import FolderDisk
+from bookies.journal.disk import FolderDisk
 FolderDisk(sys.argv[1])
 print("held")
 signal.pause()
