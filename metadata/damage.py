@@ -1,11 +1,13 @@
 """What an operator must hear about the metadata itself: that it has gone back, or lost a key."""
 
+from collections.abc import Callable
+
 from metadata.cluster.halt import check_not_halted
-from metadata.store import Store, WentBack, scan
+from metadata.store import Item, Store, WentBack, scan
 from metadata.store.watch_cache import stored
 from metadata.topics.lost_partitions import find_lost, mark_purged
 from metadata.topics.manifest_summaries import SUMMARIES, decode_summary, outdated_record
-from metadata.topics.partitions import PARTITIONS, LostRecord, decode_partition
+from metadata.topics.partitions import PARTITIONS, LostRecord, PartitionRecord, decode_partition
 from metadata.topics.subscriptions import served_partition
 from metadata.topics.topic import DELETED, TOPICS, DeletedTopic, Topic, decode_topic, is_internal
 from tierlog.errors import Invalid
@@ -14,12 +16,27 @@ from tierlog.names import PartitionId
 _NAMED_MAX = 20
 
 
-async def metadata_problems(store: Store) -> list[str]:
+async def metadata_problems(store: Store, visit: Callable[[PartitionRecord], None]) -> list[str]:
+    """It reads every partition's record once, and shows each to `visit`."""
+    # Before the records, so that none seems to be behind a summary that was written after it.
+    reached = {
+        item.key.removeprefix(SUMMARIES): decode_summary(item).record.reached_offset
+        async for page in scan(store, SUMMARIES)
+        for item in page.items
+    }
+    outdated: list[PartitionId] = []
+
+    def inspect(item: Item) -> None:
+        name, record = item.key.removeprefix(PARTITIONS), decode_partition(item).record
+        if record.next_offset < reached.get(name, 0):
+            outdated.append(PartitionId.parse(name))
+        visit(record)
+
+    lost = await find_lost(store, inspect)
     try:
         await check_not_halted(store)
     except WentBack as error:
         return [str(error)]
-    lost, outdated = await find_lost(store), await _find_outdated(store)
     topics = await _all_topics(store) if lost or outdated else {}
     problems = list(dict.fromkeys(_describe(partition, topics) for partition in lost))
     problems += [str(outdated_record(_name(partition, topics))) for partition in outdated]
@@ -36,21 +53,6 @@ async def discard_unknown_topic(store: Store, topic_id: str) -> None:
         raise Invalid(f"`tierlog status` names no unknown topic with the id {topic_id!r}")
     for log in sorted(logs):
         await mark_purged(store, log)
-
-
-async def _find_outdated(store: Store) -> list[PartitionId]:
-    reached = {
-        item.key.removeprefix(SUMMARIES): decode_summary(item).record.reached_offset
-        async for page in scan(store, SUMMARIES)
-        for item in page.items
-    }
-    return [
-        PartitionId.parse(name)
-        async for page in scan(store, PARTITIONS)
-        for item in page.items
-        if (name := item.key.removeprefix(PARTITIONS)) in reached
-        and decode_partition(item).record.next_offset < reached[name]
-    ]
 
 
 def _describe(partition: PartitionId, topics: dict[str, Topic]) -> str:

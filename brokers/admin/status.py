@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import partial
 
 import msgspec
 
@@ -11,7 +12,7 @@ from metadata.cluster.nodes import BookieRecord, Nodes
 from metadata.damage import metadata_problems
 from metadata.store import Store, scan
 from metadata.store.watch_cache import stored
-from metadata.topics.partitions import OWNERS, PARTITIONS, Owner, Segment, decode_partition
+from metadata.topics.partitions import OWNERS, PARTITIONS, Owner, PartitionRecord, decode_partition
 from metadata.upgrade import old_servers
 from tierlog.errors import NotFound
 from tierlog.formats import FORMAT
@@ -60,20 +61,21 @@ class SegmentCounts:
     under_replicated: int = 0
     by_bookie: Counter[str] = field(default_factory=Counter)
 
-    def add(self, segment: Segment, nodes: Nodes) -> None:
-        self.open += segment.end_offset is None
-        self.sealed += segment.end_offset is not None
-        self.sealed_bytes += segment.size_bytes
-        self.under_replicated += sum(is_whole(r, nodes) for r in segment.replicas) < segment.copies
-        self.by_bookie.update(replica.bookie for replica in segment.replicas)
+    def add(self, nodes: Nodes, record: PartitionRecord) -> None:
+        for segment in record.segments:
+            self.open += segment.end_offset is None
+            self.sealed += segment.end_offset is not None
+            self.sealed_bytes += segment.size_bytes
+            good_copies = sum(is_whole(replica, nodes) for replica in segment.replicas)
+            self.under_replicated += good_copies < segment.copies
+            self.by_bookie.update(replica.bookie for replica in segment.replicas)
 
 
 async def count_segments(store: Store, nodes: Nodes) -> SegmentCounts:
     counts = SegmentCounts()
     async for page in scan(store, PARTITIONS):
         for item in page.items:
-            for segment in decode_partition(item).record.segments:
-                counts.add(segment, nodes)
+            counts.add(nodes, decode_partition(item).record)
     return counts
 
 
@@ -83,7 +85,8 @@ async def cluster_status(store: Store) -> Status:
         raise NotFound("no tierlog server has used this metadata store yet")
     nodes = Nodes(store)
     await nodes.load()
-    counts = await count_segments(store, nodes)
+    counts = SegmentCounts()
+    damage = await metadata_problems(store, partial(counts.add, nodes))
     owned: Counter[int] = Counter()
     async for page in scan(store, OWNERS):
         owned.update(stored(Owner)(item).broker for item in page.items)
@@ -107,11 +110,7 @@ async def cluster_status(store: Store) -> Status:
         sealed_segments=counts.sealed,
         sealed_bytes=counts.sealed_bytes,
         under_replicated_segments=counts.under_replicated,
-        problems=[
-            *await metadata_problems(store),
-            *_problems(nodes, counts),
-            *_format_problems(cluster, nodes),
-        ],
+        problems=[*damage, *_problems(nodes, counts), *_format_problems(cluster, nodes)],
     )
 
 

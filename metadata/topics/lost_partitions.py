@@ -1,6 +1,8 @@
 """Telling a partition whose record was purged from one whose record has been lost."""
 
-from metadata.store import OPERATIONS_MAX, Delete, Put, Store, Unchanged, scan
+from collections.abc import Callable
+
+from metadata.store import OPERATIONS_MAX, Delete, Item, Put, Store, Unchanged, scan
 from metadata.topics.partitions import PARTITIONS, USED, mark_used, partition_key, used_key
 from metadata.topics.subscriptions import served_partition
 from tierlog import formats
@@ -28,9 +30,16 @@ async def report_lost(store: Store, partition: PartitionId) -> None:
         await store.transact([Unchanged(key, 0) for key in absent], [mark_used(partition)])
 
 
-async def find_lost(store: Store) -> list[PartitionId]:
-    used = await _names(store, USED)
-    suspects = map(PartitionId.parse, sorted(used - await _names(store, PARTITIONS)))
+async def find_lost(
+    store: Store, visit: Callable[[Item], None] = lambda item: None
+) -> list[PartitionId]:
+    """`visit` sees each partition's record on the way, which saves it a scan of its own."""
+    unseen = await _names(store, USED)
+    async for page in scan(store, PARTITIONS):
+        for item in page.items:
+            unseen.discard(item.key.removeprefix(PARTITIONS))
+            visit(item)
+    suspects = map(PartitionId.parse, sorted(unseen))
     # A purge between the two listings takes the mark away too.
     return [partition for partition in suspects if await store.get(used_key(partition))]
 
