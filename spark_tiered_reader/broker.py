@@ -8,7 +8,7 @@ import msgspec
 import pyarrow as pa
 
 from spark_tiered_reader.ca_file import CaFile
-from tierlog.api.messages import ProducerId, TopicSummary
+from tierlog.api.messages import TopicSummary
 from tierlog.api.paths import topic_path
 from tierlog.client.connection import Connection
 from tierlog.errors import NotFound, OffsetOutOfRange, Unavailable
@@ -104,20 +104,5 @@ class BrokerTopic:
         limit = int(topic.config.get("max.message.bytes", BATCH_BYTES_MAX))
         return Target(topic.id, topic.partitions, min(limit, BATCH_BYTES_MAX))
 
-    def new_producer_id(self) -> int:
-        return self.connection.retrying(
-            lambda: self.connection.call("POST", "/v1/producers", ProducerId), RETRY_SECONDS
-        ).id
-
-    def append(self, topic_id: str, number: int, batch: bytes) -> None:
-        """`batch` must carry a producer's sequence number, since it may be sent again."""
-        path, query = f"{self.path}/partitions/{number}/batches", {"topic_id": topic_id}
-        self.connection.retrying(
-            lambda: self.connection.request("POST", path, query, batch, "application/octet-stream"),
-            RETRY_SECONDS,
-        )
-
     def _get(self, path: str, query: dict[str, object] | None = None) -> bytes:
-        return self.connection.retrying(
-            lambda: self.connection.request("GET", self.path + path, query), RETRY_SECONDS
-        )
+        return self.connection.request("GET", self.path + path, query, retry_seconds=RETRY_SECONDS)

@@ -4,48 +4,40 @@ import itertools
 import random
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from spark_tiered_reader.broker import BrokerTopic, Target
+from spark_tiered_reader.broker import RETRY_SECONDS, BrokerTopic, Target
+from tierlog.api.messages import Producer
 from tierlog.api.partitioner import partition_for
-from tierlog.errors import Invalid, TierlogError
+from tierlog.client.connection import REPLY_SECONDS
+from tierlog.client.sequencing import Sequencer
+from tierlog.client.session import Session
+from tierlog.errors import Invalid
 from tierlog.records.arrow import arrow_to_batches
 from tierlog.records.batch import read_header, write_header
 from tierlog.records.row import TIME
 from tierlog.runtime.network import Buffer
 
-_SEQUENCES = 2**31
+_BINARY = {"Content-Type": "application/octet-stream"}
 _IDLE_PRODUCERS_MAX = 64
-
-
-@dataclass(slots=True)
-class _Producer:
-    """Its sequence numbers let the broker drop a batch that is sent again after a lost reply."""
-
-    id: int
-    sequences: dict[int, int] = field(default_factory=dict)
-
-
-_idle: dict[str, _Producer] = {}
+_idle: dict[str, Sequencer] = {}
 """By topic id. A partition remembers only so many producers, and a stream would otherwise push
 the others out with a new one for every task."""
 
 
 def produce(broker: BrokerTopic, target: Target, rows: Iterable[pa.RecordBatch]) -> None:
-    # A task that fails does not put its producer back, since the broker may be a batch ahead.
-    producer = _idle.pop(target.topic_id, None)
+    sequencer = _idle.pop(target.topic_id, None) or Sequencer()
     turns = itertools.count(random.randrange(target.partitions))
     for chunk in rows:
         for number, part in _by_partition(chunk, target.partitions, next(turns)):
             records = _as_records(part)
             for batch in arrow_to_batches(records, 0, records.num_rows, target.batch_bytes):
-                producer = _send(broker, target, producer, number, batch)
-    if producer and len(_idle) < _IDLE_PRODUCERS_MAX:
-        _idle[target.topic_id] = producer
+                _send(broker, target, sequencer, number, batch)
+    if len(_idle) < _IDLE_PRODUCERS_MAX:
+        _idle[target.topic_id] = sequencer
 
 
 def _by_partition(
@@ -93,30 +85,19 @@ def _as_records(rows: pa.RecordBatch) -> pa.RecordBatch:
 
 
 def _send(
-    broker: BrokerTopic, target: Target, producer: _Producer | None, number: int, batch: Buffer
-) -> _Producer:
-    if producer is not None:
-        try:
-            return _append(broker, target, producer, number, batch)
-        except TierlogError as error:
-            # The partition has forgotten a producer that was idle for long.
-            if error.code != "unknown_producer":
-                raise
-    return _append(broker, target, _Producer(broker.new_producer_id()), number, batch)
+    broker: BrokerTopic, target: Target, sequencer: Sequencer, number: int, batch: Buffer
+) -> None:
+    path, query = f"{broker.path}/partitions/{number}/batches", {"topic_id": target.topic_id}
+    data = bytearray(batch)
+    header = replace(read_header(data), base_offset=0, producer_epoch=0)
 
+    async def send(session: Session) -> None:
+        async def post(by: Producer) -> None:
+            write_header(data, replace(header, producer_id=by.id, base_sequence=by.sequence))
+            await session.request(
+                "POST", path, query, bytes(data), headers=_BINARY, seconds=REPLY_SECONDS
+            )
 
-def _append(
-    broker: BrokerTopic, target: Target, producer: _Producer, number: int, batch: Buffer
-) -> _Producer:
-    sequence, data = producer.sequences.get(number, 0), bytearray(batch)
-    header = replace(
-        read_header(data),
-        base_offset=0,
-        producer_id=producer.id,
-        producer_epoch=0,
-        base_sequence=sequence,
-    )
-    write_header(data, header)
-    broker.append(target.topic_id, number, bytes(data))
-    producer.sequences[number] = (sequence + header.record_count) % _SEQUENCES
-    return producer
+        await sequencer.send(session, number, header.record_count, post)
+
+    broker.connection.run(send, RETRY_SECONDS)

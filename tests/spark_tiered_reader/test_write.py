@@ -12,6 +12,7 @@ from spark_tiered_reader.producer import produce
 from tests.spark_tiered_reader.live import LiveTopic, numbers
 from tests.spark_tiered_reader.stores import StoredTopic
 from tierlog.client.connection import Connection
+from tierlog.client.session import Session
 from tierlog.errors import Invalid, NotFound, OutcomeUnknown
 from tierlog.names import DEFAULT_NAMESPACE
 from tierlog.records.row import HEADERS, TIME
@@ -96,17 +97,17 @@ def test_a_retried_task_loses_nothing_and_repeats_only_its_own_rows(spark, serve
 
 
 def test_a_lost_reply_adds_no_duplicate(server, monkeypatch):
-    topic, request, sent = LiveTopic(server), Connection.request, []
+    topic, request, sent = LiveTopic(server), Session.request, []
 
-    def lose_every_other_reply(self, method, path, *args, **options):
-        reply = request(self, method, path, *args, **options)
+    async def lose_every_other_reply(self, method, path, *args, **options):
+        reply = await request(self, method, path, *args, **options)
         if path.endswith("/batches"):
             sent.append(path)
             if len(sent) % 2:
                 raise OutcomeUnknown("no reply")
         return reply
 
-    monkeypatch.setattr(Connection, "request", lose_every_other_reply)
+    monkeypatch.setattr(Session, "request", lose_every_other_reply)
     assert run_task(topic, {"value": b"a"}, {"value": b"b"}) == [2]
     assert run_task(topic, {"value": b"a"}, {"value": b"b"}) == [4]
     assert len(sent) == 4

@@ -2,13 +2,12 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Iterator
+from collections.abc import Awaitable, Iterable, Iterator
 from typing import NamedTuple
 
 from tierlog.api.limits import (
     BATCH_BYTES_MAX,
     BATCH_OVERHEAD_BYTES,
-    FORGOTTEN,
     RECORD_OVERHEAD_BYTES,
 )
 from tierlog.api.messages import (
@@ -18,11 +17,11 @@ from tierlog.api.messages import (
     Produce,
     Produced,
     Producer,
-    ProducerId,
     from_data,
 )
+from tierlog.client.sequencing import Sequencer
 from tierlog.client.session import Session
-from tierlog.errors import Invalid, NotFound, OutcomeUnknown
+from tierlog.errors import Invalid, NotFound
 
 _HEADER_OVERHEAD_BYTES = 10
 
@@ -53,16 +52,6 @@ def chunks_of(records: Iterable[NewRecord], bytes_max: int) -> Iterator[Chunk]:
         yield Chunk(gathered, total_bytes)
 
 
-async def new_producer_id(session: Session) -> int:
-    """An id that is lost on the way is never used, so for the caller this only reads."""
-    try:
-        return (
-            await session.retrying(lambda: session.call("POST", "/v1/producers", ProducerId))
-        ).id
-    except OutcomeUnknown as error:
-        raise session.brokers.unreachable(str(error)) from error
-
-
 class Lane:
     """One request is under way at a time. The chunks that come meanwhile make up the next."""
 
@@ -72,16 +61,14 @@ class Lane:
         turns: asyncio.Semaphore,
         path: str,
         partition: int,
-        first_id: Callable[[], Awaitable[int]],
+        sequencer: Sequencer,
     ) -> None:
-        """`first_id` gives a producer id that this partition has not seen."""
         self.sending: asyncio.Task[None] | None = None
         self._session = session
         self._turns = turns
         self._path = path
         self._partition = partition
-        self._unseen_id = first_id
-        self._next: Producer | None = None
+        self._sequencer = sequencer
         self._waiting: deque[_Waiting] = deque()
         self._bytes_max = BATCH_BYTES_MAX
 
@@ -136,31 +123,12 @@ class Lane:
             start += len(chunk.records)
 
     async def _post(self, records: list[NewRecord]) -> list[Position]:
-        try:
-            return await self._post_once(records)
-        except Invalid as error:
-            if error.code not in FORGOTTEN:
-                raise
-        self._next = None
-        return await self._post_once(records)
+        def post(producer: Producer) -> Awaitable[Produced]:
+            body = Produce(records=records, partition=self._partition, producer=producer)
+            return self._session.call("POST", self._path, Produced, body=body)
 
-    async def _post_once(self, records: list[NewRecord]) -> list[Position]:
-        session = self._session
-        if self._next is None:
-            self._next = Producer(id=await self._unseen_id(), sequence=0)
-            self._unseen_id = lambda: new_producer_id(session)
-        # Should this batch stay in doubt, the next one must not pass for its retry.
-        producer, self._next = self._next, None
-        body = Produce(records=records, partition=self._partition, producer=producer)
-        try:
-            done = await session.retrying(
-                lambda: session.call("POST", self._path, Produced, body=body)
-            )
-        except Invalid:
-            self._next = producer
-            raise
-        self._next = Producer(id=producer.id, sequence=(producer.sequence + len(records)) % 2**31)
-        return done.records
+        place = self._path, self._partition
+        return (await self._sequencer.send(self._session, place, len(records), post)).records
 
 
 def _fits(count: int, size_bytes: int, bytes_max: int) -> bool:

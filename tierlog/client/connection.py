@@ -1,22 +1,27 @@
-"""Blocking calls to the HTTP API of any of several brokers."""
+"""A Session for code that blocks: the commands, and Spark's driver and executors."""
 
-import http.client
-import select
-import time
-from collections.abc import Callable
-from typing import Any, TypeVar
+import os
+import weakref
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import msgspec
 
 from tierlog.client import wire
-from tierlog.client.wire import DEFAULT_URL, JSON, Query
-from tierlog.errors import TierlogError
+from tierlog.client.loop_thread import LoopThread
+from tierlog.client.wire import DEFAULT_URL, Query
+
+if TYPE_CHECKING:
+    from tierlog.client.session import Session
 
 T = TypeVar("T")
 
+REPLY_SECONDS = 60
+RETRY_SECONDS = 30
+
 
 class Connection:
-    """For one thread at a time. A copy or a pickle has the settings, and connects afresh."""
+    """For one thread at a time. A copy, a pickle or a forked process connects afresh."""
 
     def __init__(
         self,
@@ -28,21 +33,30 @@ class Connection:
         """`url` may list several brokers, with commas."""
         self.url, self.namespace = url, namespace
         self._brokers = wire.Brokers(url, namespace, token, ca_file)
-        self._link: http.client.HTTPConnection | None = None
+        self._open: dict[int, tuple[Session, LoopThread]] = {}
+        """By process id."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Connection, (self.url, self.namespace, self._brokers.token, self._brokers.ca_file)
 
-    def __enter__(self) -> "Connection":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
 
     def close(self) -> None:
-        if self._link:
-            self._link.close()
-            self._link = None
+        if opened := self._open.pop(os.getpid(), None):
+            opened[1].close()
+
+    def run(
+        self,
+        work: "Callable[[Session], Coroutine[Any, Any, T]]",
+        retry_seconds: float = RETRY_SECONDS,
+    ) -> T:
+        session, thread = self._open.get(os.getpid()) or self._start()
+        session.retry_seconds = retry_seconds
+        return thread.run(work(session))
 
     def request(
         self,
@@ -50,27 +64,24 @@ class Connection:
         path: str,
         query: Query | None = None,
         body: bytes | None = None,
-        content_type: str = JSON,
-        seconds: float = 60,
+        content_type: str = wire.JSON,
+        seconds: float = REPLY_SECONDS,
         topic_id: str | None = None,
+        retry_seconds: float = 0,
     ) -> bytes:
-        """Send once, to the first broker that can be reached. Raises the reply's error."""
-        headers = self._brokers.headers(None if body is None else content_type, topic_id)
-        link, broker = self._connect(), self._brokers.current
-        try:
-            link.sock.settimeout(seconds)
-            link.request(method, self._brokers.target(broker, path, query), body, headers)
-            reply = link.getresponse()
-            content = reply.read()
-        except (OSError, http.client.HTTPException) as error:
-            self._turn_to_next()
-            raise wire.no_reply(method, broker, error) from error
-        except BaseException:
-            self.close()
-            raise
-        if reply.status >= 300:
-            raise wire.error_of(method, broker, reply.status, content)
-        return content
+        """Raises the reply's error. Give `retry_seconds` only if it is safe to repeat."""
+
+        async def send(session: "Session") -> bytes:
+            async def attempt() -> bytes:
+                headers = None if body is None else {"Content-Type": content_type}
+                reply = await session.request(
+                    method, path, query, body, headers=headers, seconds=seconds, topic_id=topic_id
+                )
+                return reply.content
+
+            return await (session.retrying(attempt) if retry_seconds else attempt())
+
+        return self.run(send, retry_seconds)
 
     def call(
         self,
@@ -79,62 +90,22 @@ class Connection:
         reply: type[T],
         query: Query | None = None,
         body: msgspec.Struct | None = None,
-        seconds: float = 60,
-        topic_id: str | None = None,
+        **options: Any,
     ) -> T:
         """`request` with JSON both ways."""
-        content = self.request(
-            method, path, query, wire.encode(body), seconds=seconds, topic_id=topic_id
-        )
+        content = self.request(method, path, query, wire.encode(body), **options)
         return self._brokers.decode(content, reply)
 
-    def retrying(self, attempt: Callable[[], T], seconds: float = 30) -> T:
-        """Repeat a call that is safe to repeat, turning to the next broker each time.
+    def get(self, path: str, reply: type[T], query: Query | None = None, **options: Any) -> T:
+        """With retries."""
+        return self.call("GET", path, reply, query, retry_seconds=RETRY_SECONDS, **options)
 
-        If it fails in the end, and any attempt may have had an effect, it raises OutcomeUnknown.
-        """
-        retries = wire.Retries(seconds)
-        while True:
-            broker = self._brokers.current
-            try:
-                return attempt()
-            except TierlogError as error:
-                pause_seconds = retries.pause_after(error)
-            if broker is self._brokers.current:
-                self._turn_to_next()
-            time.sleep(pause_seconds)
+    def _start(self) -> "tuple[Session, LoopThread]":
+        # Bookies and Spark's cold reads import this module too, and need no aiohttp.
+        from tierlog.client.session import Session
 
-    def _connect(self) -> http.client.HTTPConnection:
-        if self._link and _is_idle(self._link):
-            return self._link
-        self.close()
-        for _ in range(len(self._brokers.all)):
-            link = self._link = self._new_link()
-            try:
-                link.connect()
-            except OSError as error:
-                cause = wire.cause_of(error)
-                self._turn_to_next()
-            else:
-                return link
-        raise self._brokers.unreachable(cause)
-
-    def _new_link(self) -> http.client.HTTPConnection:
-        broker, seconds = self._brokers.current, wire.CONNECT_SECONDS_MAX
-        if broker.scheme == "http":
-            return http.client.HTTPConnection(broker.netloc, timeout=seconds)
-        tls = self._brokers.tls()
-        return http.client.HTTPSConnection(broker.netloc, timeout=seconds, context=tls)
-
-    def _turn_to_next(self) -> None:
-        self.close()
-        self._brokers.turn_from(self._brokers.current)
-
-
-def _is_idle(link: http.client.HTTPConnection) -> bool:
-    """A kept connection with something to read has been closed by the broker."""
-    if link.sock is None:
-        return False
-    poll = select.poll()
-    poll.register(link.sock, select.POLLIN)
-    return not poll.poll(0)
+        session = Session(self._brokers, RETRY_SECONDS)
+        thread = LoopThread(session.close)
+        weakref.finalize(self, thread.close, wait=False)
+        self._open[os.getpid()] = session, thread
+        return session, thread

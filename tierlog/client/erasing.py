@@ -18,8 +18,8 @@ class Erasing(Base):
         """
         if (data := as_data(key, "key")) is None:
             raise TypeError("key must be bytes: records without a key cannot be erased")
-        session, path, new = self._session, f"{topic_path(topic)}/erasures", NewErasure(key=data)
-        erasure = await session.retrying(lambda: session.call("POST", path, Erasure, body=new))
+        path, new = f"{topic_path(topic)}/erasures", NewErasure(key=data)
+        erasure = await self._session.call("POST", path, Erasure, body=new, retry=True)
         clock = asyncio.get_running_loop().time
         began = clock()
         deadline = math.inf if timeout is None else began + timeout

@@ -12,13 +12,13 @@ from tierlog.api.limits import BATCH_BYTES_MAX
 from tierlog.api.messages import Position, TopicSummary, from_data
 from tierlog.api.partitioner import partition_for
 from tierlog.api.paths import topic_path
-from tierlog.client.batching import Lane, chunks_of, new_producer_id
+from tierlog.client.batching import Lane, chunks_of
 from tierlog.client.records import Headers, NewRecord, to_message
+from tierlog.client.sequencing import PARTITIONS_MAX, Sequencer
 from tierlog.client.session import Session
 from tierlog.client.topics import Topics
 from tierlog.errors import NotFound, OutcomeUnknown, TierlogError
 
-LANES_MAX = 20_000
 REQUESTS_AT_ONCE_MAX = 32
 
 
@@ -80,31 +80,23 @@ class Producing(Topics):
 
 
 class _Lanes:
-    """They start with one producer id between them, since sequences count by partition."""
-
     def __init__(self, session: Session) -> None:
         self._session = session
         self._turns = asyncio.Semaphore(REQUESTS_AT_ONCE_MAX)
         self._all: dict[tuple[str, int], Lane] = {}
-        self._id: asyncio.Task[int] | None = None
+        self._sequencer = Sequencer()
 
     def get(self, topic: str, partition: int) -> Lane:
         if (topic, partition) not in self._all:
-            if len(self._all) >= LANES_MAX:
+            if len(self._all) >= PARTITIONS_MAX:
                 self._all = {place: lane for place, lane in self._all.items() if lane.sending}
-                self._id = None  # The dropped lanes' partitions have seen it.
             path = f"{topic_path(topic)}/records"
-            lane = Lane(self._session, self._turns, path, partition, self._shared_id)
+            lane = Lane(self._session, self._turns, path, partition, self._sequencer)
             self._all[topic, partition] = lane
         return self._all[topic, partition]
 
     async def finish(self) -> None:
         await asyncio.gather(*(lane.sending for lane in self._all.values() if lane.sending))
-
-    async def _shared_id(self) -> int:
-        if self._id is None or (self._id.done() and self._id.exception()):
-            self._id = asyncio.create_task(new_producer_id(self._session))
-        return await self._id
 
 
 def _shares(

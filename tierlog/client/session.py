@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from typing import NamedTuple, TypeVar
 from urllib.parse import SplitResult
@@ -12,12 +13,15 @@ from yarl import URL
 
 from tierlog.client import wire
 from tierlog.client.wire import Query
-from tierlog.errors import Invalid, TierlogError
+from tierlog.errors import Invalid, OutcomeUnknown, TierlogError, Unavailable
 
 T = TypeVar("T")
 
 ATTEMPT_SECONDS = 15
 """After this long a broker counts as frozen."""
+_CONNECT_SECONDS_MAX = 5
+_PAUSE_SECONDS_MIN = 0.05
+_PAUSE_SECONDS_MAX = 1.0
 _NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 
 
@@ -60,7 +64,7 @@ class Session:
         """
         sent = self.brokers.headers(None if body is None else wire.JSON, topic_id)
         sent.update(headers or {})
-        timeout = aiohttp.ClientTimeout(seconds, sock_connect=wire.CONNECT_SECONDS_MAX)
+        timeout = aiohttp.ClientTimeout(seconds, sock_connect=_CONNECT_SECONDS_MAX)
 
         async def send(pool: aiohttp.ClientSession, broker: SplitResult) -> Reply:
             url = self._url(broker, path, query)
@@ -83,11 +87,15 @@ class Session:
         body: msgspec.Struct | None = None,
         seconds: float = ATTEMPT_SECONDS,
         topic_id: str | None = None,
+        retry: bool = False,
     ) -> T:
         """`request` with JSON both ways."""
-        answer = await self.request(
-            method, path, query, wire.encode(body), seconds=seconds, topic_id=topic_id
-        )
+        encoded = wire.encode(body)
+
+        def attempt() -> Awaitable[Reply]:
+            return self.request(method, path, query, encoded, seconds=seconds, topic_id=topic_id)
+
+        answer = await (self.retrying(attempt) if retry else attempt())
         return self.brokers.decode(answer.content, reply)
 
     async def get(
@@ -100,21 +108,29 @@ class Session:
     ) -> T:
         """With retries. `wait_seconds` is how long the broker is asked to hold the request."""
         seconds = ATTEMPT_SECONDS + wait_seconds
-        return await self.retrying(
-            lambda: self.call("GET", path, reply, query, seconds=seconds, topic_id=topic_id)
-        )
+        return await self.call("GET", path, reply, query, None, seconds, topic_id, retry=True)
 
     async def retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """Like `Connection.retrying`, for `retry_seconds`."""
-        retries = wire.Retries(self.retry_seconds)
+        """Repeat a call that is safe to repeat, turning to the next broker each time.
+
+        If it fails in the end, and any attempt may have had an effect, it raises OutcomeUnknown.
+        """
+        deadline = time.perf_counter() + self.retry_seconds
+        pause_seconds, in_doubt = _PAUSE_SECONDS_MIN, False
         while True:
             broker = self.brokers.current
             try:
                 return await attempt()
             except TierlogError as error:
-                pause_seconds = retries.pause_after(error)
+                in_doubt = in_doubt or isinstance(error, OutcomeUnknown)
+                may_pass = isinstance(error, Unavailable | OutcomeUnknown)
+                if not may_pass or time.perf_counter() + pause_seconds > deadline:
+                    if in_doubt:
+                        raise OutcomeUnknown(str(error)) from error
+                    raise
             self.brokers.turn_from(broker)
             await asyncio.sleep(pause_seconds)
+            pause_seconds = min(2 * pause_seconds, _PAUSE_SECONDS_MAX)
 
     async def _on_a_broker(
         self, method: str, send: Callable[[aiohttp.ClientSession, SplitResult], Awaitable[T]]
@@ -136,9 +152,21 @@ class Session:
         if self._pool is None:
             # With a limit on connections, long polls could keep writes waiting.
             connector = aiohttp.TCPConnector(limit=0, ssl=self._tls or True)
-            self._pool = aiohttp.ClientSession(connector=connector)
+            self._pool = aiohttp.ClientSession(connector=connector, middlewares=[_send_once])
         return self._pool
 
     def _url(self, broker: SplitResult, path: str, query: Query | None) -> URL:
         target = self.brokers.target(broker, path, query)
         return URL(f"{broker.scheme}://{broker.netloc}{target}", encoded=True)
+
+
+async def _send_once(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """After these errors aiohttp repeats a PUT or a DELETE, and hides that it may have acted."""
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        if request.method == "GET" or isinstance(error, _NOT_SENT):
+            raise
+        raise aiohttp.ClientConnectionError(wire.cause_of(error)) from error

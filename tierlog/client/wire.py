@@ -1,7 +1,6 @@
-"""What the blocking and the asyncio transport share: addresses, bodies, errors and retries."""
+"""The brokers' addresses, and the bodies and errors of requests to them."""
 
 import ssl
-import time
 from collections.abc import Mapping
 from typing import TypeVar
 from urllib.parse import SplitResult, urlencode, urlsplit
@@ -17,9 +16,6 @@ T = TypeVar("T")
 
 DEFAULT_URL = "http://127.0.0.1:8080"
 JSON = "application/json"
-CONNECT_SECONDS_MAX = 5
-_PAUSE_SECONDS_MIN = 0.05
-_PAUSE_SECONDS_MAX = 1.0
 _FAMILIES = {404: NotFound, 429: Unavailable, 503: Unavailable, 504: OutcomeUnknown}
 
 Query = Mapping[str, object]
@@ -77,27 +73,6 @@ class Brokers:
             return msgspec.json.decode(content or b"null", type=reply)
         except (msgspec.DecodeError, UnicodeDecodeError) as error:
             raise Invalid(f"{self.url} did not answer as tierlog does: {error}") from None
-
-
-class Retries:
-    """When to repeat a call that is safe to repeat."""
-
-    def __init__(self, seconds: float) -> None:
-        self._deadline = time.perf_counter() + seconds
-        self._pause_seconds = _PAUSE_SECONDS_MIN
-        self._in_doubt = False
-
-    def pause_after(self, error: TierlogError) -> float:
-        """Or raise: OutcomeUnknown if any attempt may have had an effect, and else the error."""
-        self._in_doubt = self._in_doubt or isinstance(error, OutcomeUnknown)
-        pause_seconds = self._pause_seconds
-        may_pass = isinstance(error, Unavailable | OutcomeUnknown)
-        if not may_pass or time.perf_counter() + pause_seconds > self._deadline:
-            if self._in_doubt:
-                raise OutcomeUnknown(str(error)) from error
-            raise error
-        self._pause_seconds = min(2 * pause_seconds, _PAUSE_SECONDS_MAX)
-        return pause_seconds
 
 
 def encode(body: msgspec.Struct | None) -> bytes | None:

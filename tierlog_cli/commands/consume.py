@@ -163,7 +163,4 @@ class Reader:
         return self._get(path, PartitionOffsets, {"time_ms": time_ms})
 
     def _get(self, path: str, reply: type[T], query: Query | None = None) -> T:
-        connection, topic_id = self._connection, self._detail.id
-        return connection.retrying(
-            lambda: connection.call("GET", path, reply, query, topic_id=topic_id)
-        )
+        return self._connection.get(path, reply, query, topic_id=self._detail.id)

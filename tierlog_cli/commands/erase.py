@@ -7,7 +7,7 @@ import click
 from tierlog.api.erasures import Erasure, NewErasure, erasure_path, poll_seconds
 from tierlog.api.messages import Binary
 from tierlog.api.paths import topic_path
-from tierlog.client.connection import Connection
+from tierlog.client.connection import RETRY_SECONDS, Connection
 from tierlog_cli.commands.keys import key_options
 from tierlog_cli.options import client_options, json_option
 from tierlog_cli.output import counted, print_json, printable
@@ -24,7 +24,7 @@ def erase(connection: Connection, topic: str, key: bytes, no_wait: bool) -> None
     The erasure goes on if this command is interrupted.
     """
     path, new = f"{topic_path(topic)}/erasures", NewErasure(key=Binary(key))
-    job = connection.retrying(lambda: connection.call("POST", path, Erasure, body=new))
+    job = connection.call("POST", path, Erasure, body=new, retry_seconds=RETRY_SECONDS)
     if no_wait:
         click.echo(job.id)
         return
@@ -53,7 +53,7 @@ def erasure(connection: Connection, erasure_id: str, as_json: bool) -> None:
 
 
 def _ask(connection: Connection, erasure_id: str) -> Erasure:
-    return connection.retrying(lambda: connection.call("GET", erasure_path(erasure_id), Erasure))
+    return connection.get(erasure_path(erasure_id), Erasure)
 
 
 def _line(job: Erasure) -> str:

@@ -1,6 +1,5 @@
 """`tierlog append` and `tierlog history`."""
 
-import functools
 import os
 import re
 import sys
@@ -81,8 +80,7 @@ def history(
     query = {"key": key, "latest": latest, "from_version": from_version}
     topic_id = None
     while more:
-        ask = functools.partial(connection.call, "GET", path, EventPage, query, topic_id=topic_id)
-        page = connection.retrying(ask)
+        page = connection.get(path, EventPage, query, topic_id=topic_id)
         if as_json:
             output.write(msgspec.json.Encoder().encode_lines(page.records))
         else:

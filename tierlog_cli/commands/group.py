@@ -19,7 +19,7 @@ def group() -> None:
 @client_options
 def list_groups(connection: Connection, as_json: bool) -> None:
     """List the groups of a namespace."""
-    groups = connection.retrying(lambda: connection.call("GET", "/v1/groups", GroupList)).groups
+    groups = connection.get("/v1/groups", GroupList).groups
     if as_json:
         print_json(groups)
     else:

@@ -1,5 +1,6 @@
 """`tierlog node`."""
 
+import functools
 import time
 from urllib.parse import quote
 
@@ -8,7 +9,7 @@ import click
 from brokers.admin.nodes import DrainProgress
 from metadata.damage import discard_unknown_topic
 from tierlog.api.messages import Drain
-from tierlog.client.connection import Connection
+from tierlog.client.connection import RETRY_SECONDS, Connection
 from tierlog.runtime.certificates import Certificates
 from tierlog_cli.options import client_options, metadata_option, run
 from tierlog_cli.output import counted, printable
@@ -38,10 +39,8 @@ def node() -> None:
 def drain(connection: Connection, name: str, cancel: bool, timeout_seconds: int) -> None:
     """Move all work and data off a broker or bookie, and wait until it is safe to remove."""
 
-    def ask() -> DrainProgress:
-        path = f"{_path(name)}/drain"
-        return connection.call("POST", path, DrainProgress, body=Drain(cancel=cancel))
-
+    path, wanted = f"{_path(name)}/drain", Drain(cancel=cancel)
+    ask = functools.partial(connection.call, "POST", path, DrainProgress, body=wanted)
     deadline, progress, shown = time.monotonic() + timeout_seconds, ask(), None
     server = f"{progress.role} {progress.node}"
     if cancel:
@@ -58,7 +57,7 @@ def drain(connection: Connection, name: str, cancel: bool, timeout_seconds: int)
             click.echo(f"{server} has {left} left")
             shown = left
         time.sleep(_POLL_SECONDS)
-        progress = connection.retrying(ask)
+        progress = ask(retry_seconds=RETRY_SECONDS)
     click.echo(f"{server} is safe to remove")
 
 

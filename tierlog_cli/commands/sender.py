@@ -1,12 +1,12 @@
 """Sends a stream of records in batches, so that a retry stores nothing twice."""
 
 from collections import defaultdict
+from typing import TYPE_CHECKING
 
 from metadata.topics.settings import parse_settings
 from tierlog.api.limits import (
     BATCH_BYTES_MAX,
     BATCH_OVERHEAD_BYTES,
-    FORGOTTEN,
     RECORD_OVERHEAD_BYTES,
 )
 from tierlog.api.messages import (
@@ -15,16 +15,19 @@ from tierlog.api.messages import (
     Produce,
     Produced,
     Producer,
-    ProducerId,
     TopicDetail,
     to_data,
 )
 from tierlog.api.partitioner import partition_for
 from tierlog.api.paths import topic_path
-from tierlog.client.connection import Connection
+from tierlog.client.connection import REPLY_SECONDS, Connection
+from tierlog.client.sequencing import Sequencer
 from tierlog.errors import Invalid, NotFound, OutcomeUnknown
 from tierlog_cli.input.records import InputRecord
 from tierlog_cli.input.text import BadLine
+
+if TYPE_CHECKING:
+    from tierlog.client.session import Session
 
 
 class Sender:
@@ -39,17 +42,17 @@ class Sender:
         self._topic_id, self._partitions = detail.id, detail.partitions
         limit = {key: text for key, text in detail.config.items() if key == "max.message.bytes"}
         self._batch_bytes_max = min(BATCH_BYTES_MAX, parse_settings(limit).max_message_bytes)
-        self._producer_id = self._new_producer_id()
-        self._next: dict[int, Producer] = {}
-        self._keyless_partition = self._producer_id % self._partitions
+        self._sequencer = Sequencer()
+        producer_id = connection.run(self._sequencer.first_id, retry_seconds)
+        self._keyless_partition = producer_id % self._partitions
         self._pending: list[InputRecord] = []
         self._pending_bytes = BATCH_OVERHEAD_BYTES
 
     def schema(self) -> bytes | None:
         """The topic's, as its route gives it."""
-        connection, path = self._connection, f"{self._path}/schema"
+        path = f"{self._path}/schema"
         try:
-            return connection.retrying(lambda: connection.request("GET", path), self._retry_seconds)
+            return self._connection.request("GET", path, retry_seconds=self._retry_seconds)
         except NotFound as error:
             if error.code != "no_schema":
                 raise
@@ -102,36 +105,22 @@ class Sender:
             self._send_up_to_refusal(partition, records[len(records) // 2 :])
 
     def _send(self, partition: int, records: list[InputRecord]) -> None:
-        producer = self._next.get(partition) or Producer(id=self._producer_id, sequence=0)
-        try:
-            self._post(partition, producer, records)
-        except Invalid as error:
-            if error.code not in FORGOTTEN:
-                raise
-            # The partition has forgotten a long idle producer. Nothing is in doubt, so start anew.
-            producer = Producer(id=self._new_producer_id(), sequence=0)
-            self._post(partition, producer, records)
-        sequence = (producer.sequence + len(records)) % 2**31
-        self._next[partition] = Producer(id=producer.id, sequence=sequence)
-        self.stored += len(records)
-        self.last_stored_line = max(self.last_stored_line, records[-1].line)
-
-    def _post(self, partition: int, producer: Producer, records: list[InputRecord]) -> None:
         new = [NewRecord(key=to_data(key), value=to_data(value)) for _, key, value in records]
-        body = Produce(records=new, partition=partition, producer=producer)
         path = f"{self._path}/records"
+
+        async def send(session: "Session") -> None:
+            async def post(producer: Producer) -> None:
+                body = Produce(records=new, partition=partition, producer=producer)
+                await session.call(
+                    "POST", path, Produced, None, body, REPLY_SECONDS, self._topic_id
+                )
+
+            await self._sequencer.send(session, partition, len(new), post)
+
         try:
-            self._connection.retrying(
-                lambda: self._connection.call(
-                    "POST", path, Produced, body=body, topic_id=self._topic_id
-                ),
-                self._retry_seconds,
-            )
+            self._connection.run(send, self._retry_seconds)
         except (OutcomeUnknown, KeyboardInterrupt):
             self.in_doubt = len(records)
             raise
-
-    def _new_producer_id(self) -> int:
-        return self._connection.retrying(
-            lambda: self._connection.call("POST", "/v1/producers", ProducerId), self._retry_seconds
-        ).id
+        self.stored += len(records)
+        self.last_stored_line = max(self.last_stored_line, records[-1].line)

@@ -28,7 +28,7 @@ def subscription() -> None:
 def list_subscriptions(connection: Connection, topic: str, as_json: bool) -> None:
     """List the subscriptions of a topic."""
     path = f"{topic_path(topic)}/subscriptions"
-    found = connection.retrying(lambda: connection.call("GET", path, SubscriptionList))
+    found = connection.get(path, SubscriptionList)
     if as_json:
         print_json(found.subscriptions)
     else:
@@ -46,7 +46,7 @@ def list_subscriptions(connection: Connection, topic: str, as_json: bool) -> Non
 def describe(connection: Connection, topic: str, name: str, as_json: bool) -> None:
     """Show a subscription's backlog and consumers. --json adds its settings."""
     path = subscription_path(topic, name)
-    detail = connection.retrying(lambda: connection.call("GET", path, SubscriptionDetail))
+    detail = connection.get(path, SubscriptionDetail)
     if as_json:
         print_json(detail)
         return

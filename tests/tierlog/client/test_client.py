@@ -20,7 +20,7 @@ from tests.harness.relay import Relay
 from tests.harness.waiting import eventually
 from tierlog import AsyncClient, Client, NewRecord, Position
 from tierlog.api.partitioner import partition_for
-from tierlog.client import producing
+from tierlog.client import producing, sequencing
 
 SMALL_BATCHES = {"max.message.bytes": "500"}
 
@@ -124,7 +124,8 @@ def test_the_record_after_a_doubtful_one_is_not_taken_for_its_retry(standalone, 
 
 
 def test_a_partition_that_the_client_forgot_takes_new_records(client, monkeypatch):
-    monkeypatch.setattr(producing, "LANES_MAX", 1)
+    for module in (producing, sequencing):
+        monkeypatch.setattr(module, "PARTITIONS_MAX", 1)
     topic = new_topic(client, 2)
     for number, value in enumerate(numbered(6)):
         client.produce(topic, value, partition=number % 2)

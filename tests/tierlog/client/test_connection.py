@@ -1,6 +1,7 @@
 import pickle
 import ssl
 import subprocess
+import sys
 
 import pytest
 
@@ -18,8 +19,8 @@ def list_topics(connection):
     return connection.call("GET", "/v1/topics", TopicPage)
 
 
-def new_producer(connection):
-    return connection.call("POST", "/v1/producers", ProducerId)
+def new_producer(connection, **options):
+    return connection.call("POST", "/v1/producers", ProducerId, **options)
 
 
 def test_a_dead_broker_in_the_list_is_passed_over(standalone):
@@ -38,17 +39,42 @@ def test_a_lost_reply_leaves_a_write_in_doubt_but_not_a_read(standalone):
         with pytest.raises(OutcomeUnknown):
             new_producer(Connection(relay.url))
         with Connection(f"{relay.url},{standalone.http_url}") as connection:
-            assert connection.retrying(lambda: new_producer(connection)).id > 0
+            assert new_producer(connection, retry_seconds=30).id > 0
+
+
+def test_a_deletion_whose_reply_is_lost_is_not_sent_again(standalone):
+    with Client(standalone.http_url) as client:
+        client.create_topic("deleted-once")
+    with (
+        Relay(standalone.http_url, loses=lambda *_: True) as relay,
+        pytest.raises(OutcomeUnknown),
+    ):
+        Connection(relay.url).request("DELETE", topic_path("deleted-once"))
+    assert len(relay.requests) == 1
+
+
+def test_a_forked_process_and_its_parent_both_go_on_with_a_connection(standalone):
+    script = """
+import os, sys
+from tierlog.client.connection import Connection
+with Connection(sys.argv[1]) as connection:
+    connection.request("GET", "/healthz")
+    if child := os.fork():
+        assert os.waitpid(child, 0)[1] == 0
+    connection.request("POST", "/v1/producers")
+"""
+    command = [sys.executable, "-P", "-c", script, standalone.http_url]
+    subprocess.run(command, check=True, timeout=60)
 
 
 def test_a_refusal_after_a_doubtful_attempt_is_still_in_doubt():
     errors = [Invalid("refused"), OutcomeUnknown("no reply")]
 
-    def attempt():
+    async def attempt():
         raise errors.pop()
 
     with pytest.raises(OutcomeUnknown, match="refused"):
-        Connection().retrying(attempt)
+        Connection().run(lambda session: session.retrying(attempt))
 
 
 def test_an_error_keeps_its_code_and_family(standalone):
