@@ -6,40 +6,49 @@ import dataclasses
 from dataclasses import dataclass, field
 from functools import partial
 
-from msgspec.structs import replace
-
 from bookies.client.pool import BookiePool
 from bookies.client.sender import Sender
+from brokers.access.audit import Audit
 from brokers.access.service import Access
-from brokers.admin.audit import Audit
+from brokers.admin.erasing import Erasures
 from brokers.admin.nodes import DRAIN
+from brokers.calls import Calls
 from brokers.core.services import Core
+from brokers.groups.service import GroupCoordinator
 from brokers.listeners.connections import Listening
 from brokers.log.context import LogContext
 from brokers.log.tail import TailCache
 from brokers.memory.budget import MemoryBudget, tail_cache_bytes
+from brokers.monitoring.ends import Ends
+from brokers.monitoring.gauges import Gauges
+from brokers.monitoring.lag import Lags
 from brokers.monitoring.monitor import Monitor
-from brokers.ownership.balancer import Balancer
+from brokers.ownership.balancer import Balancer, fence_deleted
 from brokers.ownership.cache_eraser import CacheEraser
 from brokers.ownership.catalog import Catalog
 from brokers.ownership.failure_detector import FailureDetector
 from brokers.ownership.owners import OFFER, Owners
+from brokers.ownership.registration import Registration
+from brokers.ownership.router import Router
 from brokers.ownership.routing import Logs
 from brokers.ownership.store_check import StoreCheck
 from brokers.schemas.service import Schemas
+from brokers.subscriptions.dead_letters import DeadLetterMover
+from brokers.subscriptions.definitions import Definitions
+from brokers.subscriptions.host import Host
 from brokers.subscriptions.service import Subscriptions
 from brokers.tenants.service import Tenants
+from brokers.transactions.service import TransactionCoordinator
 from metadata.cluster.clock import READ_CLOCK, ClusterClock
 from metadata.cluster.halt import obey_halt
 from metadata.cluster.identity import ClusterFormat, join_cluster
 from metadata.cluster.membership import Membership
-from metadata.cluster.nodes import BROKERS, BrokerNode, Nodes, stable_hash
+from metadata.cluster.nodes import BrokerNode, Nodes, stable_hash
 from metadata.cluster.reachability import REACHES_METADATA, reaches_metadata
 from metadata.cluster.restores import note_quorum
 from metadata.cluster.store_location import FIND_PROBE
 from metadata.store import Store
 from tierlog.cold.reader import ColdReader
-from tierlog.errors import Unavailable
 from tierlog.formats import FORMAT
 from tierlog.runtime import Runtime
 from tierlog.runtime.network import join_address
@@ -48,8 +57,8 @@ from tierlog.runtime.rpc_server import RpcServer
 from tierlog.runtime.tasks import Tasks, gather
 
 STOP_SECONDS_MAX = 10.0
-_REPORT_SECONDS = 1.0
-_ANNOUNCE_SECONDS_MAX = 1.0
+_UNBOUND = BrokerNode(id=-1, rpc_address="", kafka_address="", http_url="")
+"""A broker's record until it has bound its ports, from which its id comes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,13 +81,7 @@ class BrokerConfig:
 
 
 class Broker:
-    """The attributes that are only declared here are set by `start`."""
-
-    id: int
-    cluster_id: str
-    owners: Owners
-    logs: Logs
-    membership: Membership[BrokerNode]
+    """It wires the parts together, and starts and stops them in order. No part is handed it."""
 
     def __init__(
         self, runtime: Runtime, store: Store, cold: ColdReader, config: BrokerConfig
@@ -89,22 +92,64 @@ class Broker:
         self.cold = cold
         self.config = config
         self.ready = False
-        self.tasks = Tasks()
-        self.rpc = RpcServer(runtime, self.tasks)
-        self.peers = RpcClient(runtime, self.tasks)
-        self.nodes = Nodes(store)
+        self.cluster_id = ""
+        self.tasks = tasks = Tasks()
+        self.rpc = RpcServer(runtime, tasks)
+        self.peers = RpcClient(runtime, tasks)
+        self.nodes = nodes = Nodes(store)
+        self.membership = Membership(
+            runtime, store, tasks, _UNBOUND, config.lease_seconds, self._lease_lost
+        )
+        self.calls = calls = Calls(self.rpc, self.peers, nodes, self.membership)
         self.store_check = StoreCheck(runtime, store, cold.objects)
         cold.check_manifests_by(self.store_check.reached)
         self.format = ClusterFormat(store)
         self.budget = MemoryBudget(config.memory_bytes)
-        self.topics = Catalog(runtime, store, config.copies, founds=not config.auth)
-        self.tenants = Tenants(self)
-        self.access = Access(runtime, store, config.auth, self.tenants.namespace_id)
+
+        pool = BookiePool(runtime, tasks, self.peers, nodes)
+        context = LogContext(
+            runtime=runtime,
+            tasks=tasks,
+            store=store,
+            format=self.format,
+            pool=pool,
+            sender=Sender(pool),
+            cold=cold,
+            tails=TailCache(tail_cache_bytes(config.memory_bytes)),
+            budget=self.budget,
+            copies=config.copies,
+            lease_is_sure=lambda: self.membership.sure,
+            check_backlog=lambda *where: self.host.check_backlog(*where),
+        )
+        fence = partial(fence_deleted, context)
+        self.topics = topics = Catalog(runtime, store, config.copies, not config.auth, fence)
+        self.owners = owners = Owners(context, self.membership, topics, self.peers)
+        self.router = router = Router(runtime.clock, owners, calls)
+        self._balancer = Balancer(context, topics, owners)
+        self._cache_eraser = CacheEraser(context, owners)
+        self._failure_detector = FailureDetector(store, tasks, self.peers, nodes, self.membership)
+        self._registration = Registration(self.membership, nodes, owners, self._problems)
+
+        self.tenants = tenants = Tenants(context, calls, topics.by_id, owners.all_owned)
+        self.access = Access(runtime, store, config.auth, tenants.namespace_id)
         self.audit = Audit(runtime, store)
         self.schemas = Schemas(runtime, store)
-        self.subscriptions = Subscriptions(self)
-        self._balancer: Balancer | None = None
-        self.monitor = Monitor(self)
+        self.logs = logs = Logs(context, owners, router, tenants)
+
+        self.groups = GroupCoordinator(context, owners, router, topics)
+        self.transactions = TransactionCoordinator(context, owners, router, topics, self.groups)
+        definitions = Definitions(store)
+        new_mover = partial(DeadLetterMover, context, topics, self.schemas, logs)
+        self.host: Host = Host(context, owners, definitions, new_mover)
+        self.subscriptions = Subscriptions(context, router, topics, logs, tenants, definitions)
+        self.erasures = Erasures(context, topics, logs, definitions)
+
+        ends = Ends(context, calls, owners)
+        lags = Lags(context, owners, topics, self.groups, self.host, ends)
+        gauges = Gauges(context, owners, topics, tenants, self.audit)
+        self.monitor = Monitor(
+            context, calls, self.membership, owners, ends, lags, gauges, self.is_ready
+        )
         self.core = Core(
             runtime=runtime,
             tasks=self.tasks,
@@ -117,21 +162,33 @@ class Broker:
                 budget=self.budget,
                 meters=self.monitor.meters,
                 access=self.access,
-                ready=lambda: self.ready,
+                ready=self.is_ready,
                 connections_max=config.connections_max,
                 idle_seconds=config.idle_seconds,
             ),
             schemas=self.schemas,
         )
 
+    @property
+    def id(self) -> int:
+        return self.calls.id
+
+    def is_ready(self) -> bool:
+        return self.ready
+
+    async def start_coordinators(self) -> None:
+        """Before `start`, in a broker that serves groups and transactions."""
+        await self.groups.start(self.is_ready)
+        await self.transactions.start(self.is_ready)
+
     async def start(self, kafka_address: str, http_url: str) -> None:
         """The adapters have bound their ports, so no other process has this broker's id."""
         config, runtime, store, tasks = self.config, self.runtime, self.store, self.tasks
-        self.id = stable_hash(kafka_address) % (2**31 - 1)
+        broker_id = stable_hash(kafka_address) % (2**31 - 1)
         self.cluster_id = (await join_cluster(store, runtime)).id
         await obey_halt(store, tasks)
         await gather(view.start(tasks) for view in (self.format, self.nodes, self.topics.cache))
-        await self.clock.start(tasks, self.nodes, self.peers, self.id)
+        await self.clock.start(tasks, self.nodes, self.peers, broker_id)
         self.rpc.handle(READ_CLOCK, self.clock.read)
         self.rpc.handle(FIND_PROBE, self.store_check.find_probe)
         await note_quorum(store, config.copies // 2 + 1)
@@ -139,95 +196,41 @@ class Broker:
         port = await self.rpc.listen(config.host, config.rpc_port)
         node = BrokerNode(
             reads_format=FORMAT,
-            id=self.id,
+            id=broker_id,
             zone=config.zone,
             rpc_address=join_address(config.advertise or config.host, port),
             kafka_address=kafka_address,
             http_url=http_url,
         )
-        self.membership = Membership(
-            runtime, store, tasks, f"{BROKERS}{self.id}", node, config.lease_seconds, self._lost
-        )
-        context = self._log_context()
-        self.owners = Owners(context, self.membership, self.topics, self.peers)
+        self.membership.publish(node)
         self.rpc.handle(OFFER, self.owners.take_offered)
-        self.logs = Logs(context, self.id, self.owners, self.rpc, self.peers, self.tenants)
         await self.tenants.start()
-        self._balancer = Balancer(context, self.id, self.topics, self.owners)
-        self.topics.fence_deleted = self._balancer.fence_deleted
         await self._balancer.start()
-        await self.subscriptions.start()
-        await CacheEraser(context, self.owners).start(self.rpc)
+        await self.host.start(self.router)
+        await self._cache_eraser.start(self.rpc)
         self.rpc.handle(REACHES_METADATA, partial(reaches_metadata, store))
         self.access.stay_fresh(tasks, self.nodes, self.peers)
-        FailureDetector(store, tasks, self.peers, self.nodes, self.membership).start(self.rpc)
-        await self.membership.join()
-        await self.nodes.broker_cache.reach(self.membership.created)
-        self.rpc.handle(DRAIN, self._drain)
-        self.nodes.broker_cache.listeners.append(self._broker_changed)
-        tasks.every(_REPORT_SECONDS, self._report)
+        self._failure_detector.start(self.rpc)
+        await self._registration.join(tasks)
+        self.rpc.handle(DRAIN, self._registration.drain)
         self.ready = True
 
     async def stop(self) -> None:
         """Safe after a failed start."""
-        if self._balancer:
+        if self.membership.created:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(STOP_SECONDS_MAX):
-                    await self._announce_leaving()
+                    await self._registration.announce_leaving()
                     await self._balancer.hand_over_all()
-            self.owners.close_all("")
-            await self.membership.leave()
+        self.owners.close_all("")
+        await self.membership.leave()
         self.ready = False
         self.rpc.close()
         self.peers.close()
         await self.tasks.cancel()
 
-    def _log_context(self) -> LogContext:
-        pool = BookiePool(self.runtime, self.tasks, self.peers, self.nodes)
-        return LogContext(
-            runtime=self.runtime,
-            tasks=self.tasks,
-            store=self.store,
-            format=self.format,
-            pool=pool,
-            sender=Sender(pool),
-            cold=self.cold,
-            tails=TailCache(tail_cache_bytes(self.config.memory_bytes)),
-            budget=self.budget,
-            copies=self.config.copies,
-            lease_is_sure=lambda: self.membership.sure,
-            check_backlog=self.subscriptions.host.check_backlog,
-        )
-
-    async def _announce_leaving(self) -> None:
-        """The others must know before the first handover, or they would send its clients back."""
-        self.membership.publish(replace(self.membership.record, draining=True))
-        cache = self.nodes.broker_cache
-        with contextlib.suppress(Unavailable):
-            await cache.until(
-                lambda: (node := cache.values.get(str(self.id))) is None or node.draining,
-                _ANNOUNCE_SECONDS_MAX,
-            )
-
-    async def _drain(self, draining: bool) -> int:
-        """Returns how many partitions are still here."""
-        self.membership.publish(replace(self.membership.record, draining=draining))
-        return len(self.owners.all_owned())
-
-    def _lost(self) -> None:
+    def _lease_lost(self) -> None:
         self.owners.close_all("the broker's lease is gone")
 
-    def _broker_changed(self, name: str, old: BrokerNode | None, new: BrokerNode | None) -> None:
-        if name == str(self.id) and new is None:
-            self.membership.check()
-
-    async def _report(self) -> None:
-        problems = [str(failure.error) for failure in self.owners.failures.values()]
-        problems += [
-            partition.problem for partition in self.owners.all_owned() if partition.problem
-        ]
-        more = f" (and {len(problems) - 1} more partitions)" if len(problems) > 1 else ""
-        first = problems[0] + more if problems else ""
-        own = (self.store_check.problem, self.cold.problem, self.clock.problem)
-        problem = "; ".join(filter(None, (first, *own)))
-        self.membership.publish(replace(self.membership.record, problem=problem))
+    def _problems(self) -> list[str]:
+        return [self.store_check.problem, self.cold.problem, self.clock.problem]

@@ -57,9 +57,7 @@ class Offloader:
         self._store_problem = self._witness_problem = ""
         self._rpc = RpcClient(runtime, self.tasks)
         node = OffloaderNode(id=self.id, reads_format=FORMAT)
-        self._membership = Membership(
-            runtime, store, self.tasks, OFFLOADERS + self.id, node, config.lease_seconds
-        )
+        self._membership = Membership(runtime, store, self.tasks, node, config.lease_seconds)
         self.monitor = OffloaderMonitor(self.tasks, self._membership)
 
     async def start(self) -> None:
@@ -92,7 +90,7 @@ class Offloader:
             if not await is_attached(self._store):
                 raise
             self._store_problem = str(error)
-        await self._membership.join()
+        await self._membership.join(OFFLOADERS + self.id)
         await planner.start(self.tasks)
         self.tasks.spawn(self._use_store(planner, RollbackCheck(pool)))
         self.tasks.every(_REPORT_SECONDS, partial(self._report, planner))

@@ -101,11 +101,11 @@ class Bookie:
         cluster_id = journal.state.cluster
         peers = KnownPeers(self._runtime, self._store, self._disk, cluster_id, self._records)
         await peers.start(self.tasks)
-        key, node = LIVE_BOOKIES + self.id, self._describe(journal, space)
+        node = self._describe(journal, space)
         membership = self._membership = Membership(
-            self._runtime, self._store, self.tasks, key, node, config.lease_seconds
+            self._runtime, self._store, self.tasks, node, config.lease_seconds
         )
-        await membership.join()
+        await membership.join(LIVE_BOOKIES + self.id)
         self._every(
             _REPORT_SECONDS, lambda: self._report(journal, space, membership), journal.changed
         )

@@ -78,11 +78,8 @@ class Waiting:
             peers=saved.peers if saved else {},
             least_quorum=saved.least_quorum if saved else 0,
         )
-        key = WAITING_BOOKIES + state.bookie
-        self._membership = Membership(
-            runtime, self._store, self._tasks, key, record, _LEASE_SECONDS
-        )
-        await self._membership.join()
+        self._membership = Membership(runtime, self._store, self._tasks, record, _LEASE_SECONDS)
+        await self._membership.join(WAITING_BOOKIES + state.bookie)
         state, self._index = await runtime.blocking(scan, disk, state)
         self._ids = sorted(self._index)
         self._server.handle(protocol.LIST_SEGMENTS, self._list)

@@ -2,16 +2,13 @@
 
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
+from brokers.access.audit import Audit, Note
 from brokers.access.caller import Caller
 from brokers.access.needs import Needs
 from metadata.topics.settings import SETTINGS
 from tierlog.errors import Forbidden
-
-if TYPE_CHECKING:
-    from brokers.admin.audit import Note
-    from brokers.broker import Broker
 
 
 class Deed(NamedTuple):
@@ -32,20 +29,18 @@ def settings_detail(changes: Iterable[tuple[str, str | None]]) -> str:
     return ", ".join(f"{name}={value}" for name, value in changes if name in SETTINGS)
 
 
-async def authorize(broker: "Broker", deed: Deed) -> None:
+async def authorize(audit: Audit, deed: Deed) -> None:
     try:
         deed.caller.require(deed.needs, deed.namespace)
     except Forbidden as refusal:
         who = deed.caller.name
-        await broker.audit.record(who, deed.action, deed.target, refusal.code, deed.audited_in)
+        await audit.record(who, deed.action, deed.target, refusal.code, deed.audited_in)
         raise
 
 
 @asynccontextmanager
-async def administering(broker: "Broker", deed: Deed) -> AsyncIterator["Note"]:
-    await authorize(broker, deed)
+async def administering(audit: Audit, deed: Deed) -> AsyncIterator[Note]:
+    await authorize(audit, deed)
     who = deed.caller.name
-    async with broker.audit.action(
-        who, deed.action, deed.target, deed.audited_in, deed.detail
-    ) as note:
+    async with audit.action(who, deed.action, deed.target, deed.audited_in, deed.detail) as note:
         yield note

@@ -3,8 +3,11 @@
 import contextlib
 from typing import NamedTuple
 
-from brokers.broker import Broker
+from brokers.ownership.catalog import Catalog
+from brokers.ownership.routing import Logs
+from brokers.subscriptions.definitions import Definitions
 from cursor.subscriptions.routing import last_header
+from metadata.store import Store
 from metadata.topics.dead_letters import ORIGIN_HEADER, load_holder_ids
 from metadata.topics.topic import Topic, UnknownTopic
 from tierlog.api.events import NO_EVENTS
@@ -26,11 +29,13 @@ class Letters(NamedTuple):
     """The key has records there that are no such letters."""
 
 
-async def find_holders(broker: Broker, source: Topic) -> list[Holder]:
+async def find_holders(
+    store: Store, catalog: Catalog, definitions: Definitions, source: Topic
+) -> list[Holder]:
     """Its dead-letter topics, then theirs, and so on."""
     topics, origins = [source], dict[str, tuple[str, ...]]()
     for topic in topics:
-        for holder in await _direct_holders(broker, topic):
+        for holder in await _direct_holders(store, catalog, definitions, topic):
             if holder.id == source.id:
                 continue
             if holder.id not in origins:
@@ -41,12 +46,12 @@ async def find_holders(broker: Broker, source: Topic) -> list[Holder]:
     return [Holder(topic, origins[topic.id]) for topic in topics[1:]]
 
 
-async def find_letters(broker: Broker, holder: Holder, key: bytes) -> Letters:
+async def find_letters(logs: Logs, holder: Holder, key: bytes) -> Letters:
     """A dead-letter topic may be shared with a topic where the same key means somebody else."""
     last_offset, among_others, start = NO_EVENTS, False, 0
     wanted = {name.encode() for name in holder.origins}
     while True:
-        page = await broker.logs.history(holder.topic, key, start, _RECORDS_PER_PAGE)
+        page = await logs.history(holder.topic, key, start, _RECORDS_PER_PAGE)
         for record in page.records:
             if last_header(record.headers, ORIGIN_HEADER) in wanted:
                 last_offset = record.offset
@@ -57,17 +62,18 @@ async def find_letters(broker: Broker, holder: Holder, key: bytes) -> Letters:
         start = page.version + 1
 
 
-async def _direct_holders(broker: Broker, source: Topic) -> list[Topic]:
+async def _direct_holders(
+    store: Store, catalog: Catalog, definitions: Definitions, source: Topic
+) -> list[Topic]:
     """The release before format 2 noted none, so settings and the default name count too."""
-    topics = broker.topics
-    noted = (topics.by_id.get(each) for each in await load_holder_ids(broker.store, source))
+    noted = (catalog.by_id.get(each) for each in await load_holder_ids(store, source))
     found = {topic.id: topic for topic in noted if topic}
-    definitions = await broker.subscriptions.definitions.current(source.id)
-    for name in {each.settings.dead_letter_topic for each in definitions} - {""}:
+    current = await definitions.current(source.id)
+    for name in {each.settings.dead_letter_topic for each in current} - {""}:
         with contextlib.suppress(UnknownTopic):
-            topic = await topics.find(source.namespace, name)
+            topic = await catalog.find(source.namespace, name)
             found[topic.id] = topic
-    for topic in topics.all(source.namespace):
+    for topic in catalog.all(source.namespace):
         by_name = topic.name.startswith(f"{source.name}-") and topic.name.endswith("-DLQ")
         if by_name and topic.settings.indexes_keys:
             found[topic.id] = topic

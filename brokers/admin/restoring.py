@@ -2,11 +2,13 @@
 
 from collections.abc import AsyncIterable, Callable, Mapping, Sequence
 
-from brokers.coordinators import seeds
+from brokers.groups.seeds import seed_positions
 from brokers.log.producers import Producers
 from brokers.log.takeover import replayed
 from brokers.subscriptions.seeds import seed_subscriptions
 from brokers.transactions.machine import Target
+from brokers.transactions.seeds import seed_transactions
+from cursor.groups.changes import GroupKey
 from metadata.store import Store
 from tierlog.names import PartitionId
 from tierlog.records.entry import Entry
@@ -32,7 +34,7 @@ class RestoredState:
     async def seed_transactions(
         self, store: Store, logs: Sequence[bytes], now_ms: int
     ) -> Mapping[PartitionId, set[int]]:
-        self._committing = await seeds.seed_transactions(store, logs, now_ms)
+        self._committing = await seed_transactions(store, logs, now_ms)
         producers: dict[PartitionId, set[int]] = {}
         for producer_id, target in self._committing:
             partition = PartitionId(target.topic_id, target.partition)
@@ -47,4 +49,9 @@ class RestoredState:
         now_ms: int,
         is_whole: Callable[[str, int, int], bool],
     ) -> int:
-        return await seeds.seed_positions(store, logs, clamps, now_ms, self._committing, is_whole)
+        groups = {
+            (who, GroupKey(at.namespace, at.name))
+            for who, at in self._committing
+            if not at.topic_id
+        }
+        return await seed_positions(store, logs, clamps, now_ms, groups, is_whole)

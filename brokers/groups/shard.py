@@ -4,7 +4,8 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Self, TypeVar
 
-from brokers.coordinators.seeds import GROUP_FRAMES, SEEDS, adopt_seed
+from brokers.groups.seeds import GROUP_FRAMES, SEEDS
+from brokers.state.seeds import adopt_seed
 from brokers.state.state_log import StateLog
 from cursor.groups import errors
 from cursor.groups.changes import Change, CommittedOffset, GroupKey, Profile, Slot
@@ -48,6 +49,10 @@ class GroupShard:
         await log.replay(GROUP_FRAMES, apply)
         await adopt_seed(store, f"{SEEDS}{log.partition.id.number}/", GROUP_FRAMES, log, apply)
         return shard
+
+    @property
+    def closed(self) -> bool:
+        return self.log.closed
 
     @property
     def now(self) -> Now:

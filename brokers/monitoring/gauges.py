@@ -1,73 +1,97 @@
 """The state of a broker and its cluster, from what the broker has in memory anyway."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
 
+from brokers.access.audit import Audit
+from brokers.log.context import LogContext
+from brokers.ownership.catalog import Catalog
+from brokers.ownership.owners import Owners
+from brokers.tenants.service import Tenants
 from metadata.cluster.nodes import Nodes
 from metadata.tenancy.tenants import TOPIC_COUNT, tenant_of
 from metadata.topics.topic import is_internal
 from tierlog.monitoring.exporter import paced
 from tierlog.monitoring.families import Family, Labels, counter, gauge, largest
 
-if TYPE_CHECKING:
-    from brokers.broker import Broker
 
+class Gauges:
+    def __init__(
+        self, context: LogContext, owners: Owners, topics: Catalog, tenants: Tenants, audit: Audit
+    ) -> None:
+        self._context = context
+        self._owners = owners
+        self._topics = topics
+        self._tenants = tenants
+        self._audit = audit
 
-async def ownership(broker: "Broker") -> list[Family]:
-    owned: Counter[Labels] = Counter({("topic",): 0, ("internal",): 0})
-    failing = len(broker.owners.failures)
-    async for partition in paced(broker.owners.all_owned()):
-        owned["internal" if is_internal(partition.id) else "topic",] += 1
-        failing += bool(partition.problem)
-    return [
-        gauge("tierlog_owned_partitions", "Partitions that are in use here.", owned, "kind"),
-        gauge("tierlog_failing_partitions", "That cannot be taken over, or rolled.", failing),
-        counter("tierlog_takeovers_total", "Partitions taken here.", broker.owners.takeovers),
-    ]
+    async def families(self) -> list[Family]:
+        return [*await self._ownership(), *self._memory(), *await self._tenancy(), *self._cluster()]
 
+    async def _ownership(self) -> list[Family]:
+        owned: Counter[Labels] = Counter({("topic",): 0, ("internal",): 0})
+        failing = len(self._owners.failures)
+        async for partition in paced(self._owners.all_owned()):
+            owned["internal" if is_internal(partition.id) else "topic",] += 1
+            failing += bool(partition.problem)
+        return [
+            gauge("tierlog_owned_partitions", "Partitions that are in use here.", owned, "kind"),
+            gauge("tierlog_failing_partitions", "That cannot be taken over, or rolled.", failing),
+            counter("tierlog_takeovers_total", "Partitions taken here.", self._owners.takeovers),
+        ]
 
-def memory(broker: "Broker") -> list[Family]:
-    budget = broker.budget
-    return [
-        gauge("tierlog_memory_budget_used_bytes", "By requests and replies.", budget.used_bytes),
-        gauge("tierlog_memory_budget_bytes", "From here on, producers wait.", budget.limit_bytes),
-    ]
+    def _memory(self) -> list[Family]:
+        budget = self._context.budget
+        return [
+            gauge(
+                "tierlog_memory_budget_used_bytes", "By requests and replies.", budget.used_bytes
+            ),
+            gauge(
+                "tierlog_memory_budget_bytes", "From here on, producers wait.", budget.limit_bytes
+            ),
+        ]
 
+    async def _tenancy(self) -> list[Family]:
+        quotas = self._tenants.storage_quotas()
+        shares = {(scope,): used / max(limit, 1) for scope, used, limit in quotas}
+        topic_shares = await self._topic_shares()
+        return [
+            gauge("tierlog_topic_quota_ratio", "Made of allowed.", largest(topic_shares), "scope"),
+            gauge("tierlog_storage_quota_ratio", "Used of allowed.", largest(shares), "scope"),
+            counter(
+                "tierlog_throttled_seconds_total",
+                "Delays that byte-rate quotas imposed.",
+                largest(self._tenants.throttled_seconds),
+                *("scope", "direction"),
+            ),
+            counter("tierlog_audit_lost_total", "Entries that were not written.", self._audit.lost),
+        ]
 
-async def tenancy(broker: "Broker") -> list[Family]:
-    quotas = broker.tenants.storage_quotas()
-    shares = {(scope,): used / max(limit, 1) for scope, used, limit in quotas}
-    topic_shares = await _topic_shares(broker)
-    return [
-        gauge("tierlog_topic_quota_ratio", "Made of allowed.", largest(topic_shares), "scope"),
-        gauge("tierlog_storage_quota_ratio", "Used of allowed.", largest(shares), "scope"),
-        counter(
-            "tierlog_throttled_seconds_total",
-            "Delays that byte-rate quotas imposed.",
-            largest(broker.tenants.throttled_seconds),
-            *("scope", "direction"),
-        ),
-        counter("tierlog_audit_lost_total", "Entries that were not written.", broker.audit.lost),
-    ]
+    def _cluster(self) -> list[Family]:
+        return [
+            gauge(
+                "tierlog_ack_quorum", "Bookies that a write needs.", self._context.copies // 2 + 1
+            ),
+            gauge("tierlog_topics", "In the cluster.", len(self._topics.by_id)),
+            gauge(
+                "tierlog_nodes",
+                "The cluster's servers.",
+                _nodes(self._context.pool.nodes),
+                "role",
+                "state",
+            ),
+        ]
 
-
-def cluster(broker: "Broker") -> list[Family]:
-    return [
-        gauge("tierlog_ack_quorum", "Bookies that a write needs.", broker.config.copies // 2 + 1),
-        gauge("tierlog_topics", "In the cluster.", len(broker.topics.by_id)),
-        gauge("tierlog_nodes", "The cluster's servers.", _nodes(broker.nodes), "role", "state"),
-    ]
-
-
-async def _topic_shares(broker: "Broker") -> dict[Labels, float]:
-    scopes = broker.tenants.cache.values.items()
-    limits = {name: each.quotas[TOPIC_COUNT] for name, each in scopes if TOPIC_COUNT in each.quotas}
-    counts: Counter[str] = Counter()
-    async for topic in paced(broker.topics.by_id.values() if limits else ()):
-        counts[topic.namespace] += 1
-    for namespace, count in list(counts.items()):
-        counts[tenant_of(namespace)] += count
-    return {(name,): counts[name] / max(limit, 1) for name, limit in limits.items()}
+    async def _topic_shares(self) -> dict[Labels, float]:
+        scopes = self._tenants.cache.values.items()
+        limits = {
+            name: each.quotas[TOPIC_COUNT] for name, each in scopes if TOPIC_COUNT in each.quotas
+        }
+        counts: Counter[str] = Counter()
+        async for topic in paced(self._topics.by_id.values() if limits else ()):
+            counts[topic.namespace] += 1
+        for namespace, count in list(counts.items()):
+            counts[tenant_of(namespace)] += count
+        return {(name,): counts[name] / max(limit, 1) for name, limit in limits.items()}
 
 
 def _nodes(nodes: Nodes) -> Counter[Labels]:

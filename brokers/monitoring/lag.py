@@ -2,21 +2,22 @@
 
 import asyncio
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 import msgspec
 
+from brokers.groups.service import GroupCoordinator
+from brokers.log.context import LogContext
 from brokers.log.partition import Partition
 from brokers.monitoring.ends import Ends
+from brokers.ownership.catalog import Catalog
+from brokers.ownership.owners import Owners
+from brokers.subscriptions.host import Host
 from cursor.groups.changes import CommittedOffset
 from cursor.groups.group import Group
 from tierlog.monitoring.exporter import paced
 from tierlog.monitoring.families import Family, Labels, gauge, largest
 from tierlog.names import PartitionId
-
-if TYPE_CHECKING:
-    from brokers.broker import Broker
-    from brokers.coordinators.service import Coordinators
 
 WAIT_SECONDS_MAX = 2.5
 """Then the survey before this one answers, and this one goes on for the next caller."""
@@ -55,9 +56,20 @@ def merge(lags: dict[Key, Lag], part: Lag) -> None:
 class Lags:
     """Nothing is computed unless somebody asks, and callers share one survey."""
 
-    def __init__(self, broker: "Broker", coordinators: "Coordinators", ends: Ends) -> None:
-        self._broker = broker
-        self._coordinators = coordinators
+    def __init__(
+        self,
+        context: LogContext,
+        owners: Owners,
+        topics: Catalog,
+        groups: GroupCoordinator,
+        host: Host,
+        ends: Ends,
+    ) -> None:
+        self._context = context
+        self._owners = owners
+        self._topics = topics
+        self._groups = groups
+        self._host = host
         self._ends = ends
         self._latest: list[Lag] = []
         self._fresh_until = 0.0
@@ -68,9 +80,9 @@ class Lags:
         return self._survey is not None and not self._survey.done()
 
     async def current(self) -> list[Lag]:
-        stale = self._broker.runtime.clock.monotonic() >= self._fresh_until
+        stale = self._context.runtime.clock.monotonic() >= self._fresh_until
         if self._survey is None or (self._survey.done() and stale):
-            self._survey = self._broker.tasks.attempt(self._take_survey())
+            self._survey = self._context.tasks.attempt(self._take_survey())
         await asyncio.wait([self._survey], timeout=WAIT_SECONDS_MAX)
         return self._latest
 
@@ -87,7 +99,7 @@ class Lags:
         return [*families, gauge("tierlog_lag_series_left_out", text, left_out, "kind")]
 
     async def _take_survey(self) -> None:
-        now = self._broker.runtime.clock.monotonic
+        now = self._context.runtime.clock.monotonic
         began = now()
         lags: dict[Key, Lag] = {}
         await self._add_subscriptions(lags)
@@ -112,21 +124,21 @@ class Lags:
             merge(lags, part)
 
     def _positions(self) -> Iterator[tuple[Group, CommittedOffset, PartitionId]]:
-        for shard in self._coordinators.groups.loaded():
+        for shard in self._groups.loaded():
             for group in list(shard.groups.by_key.values()):
                 for position in list(group.positions.committed.values()):
-                    if position.topic_id in self._broker.topics.by_id:
+                    if position.topic_id in self._topics.by_id:
                         yield group, position, PartitionId(position.topic_id, position.partition)
 
     async def _add_subscriptions(self, lags: dict[Key, Lag]) -> None:
-        subscriptions, loads, shards = self._broker.subscriptions, 0, []
-        async for partition in paced(self._broker.owners.all_owned()):
+        loads, shards = 0, []
+        async for partition in paced(self._owners.all_owned()):
             topic, number = partition.topic, partition.id.number
-            if shard := subscriptions.host.loaded(partition.id):
+            if shard := self._host.shards.loaded(partition.id):
                 shards.append(shard)
             elif loads < _LOADS_AT_ONCE_MAX and self._has_subscriptions(partition):
                 # No consumer has come since the takeover, and that is when lag matters most.
-                self._broker.tasks.attempt(subscriptions.host.shard(topic, number))
+                self._host.shards.start_loading(topic, number)
                 loads += 1
         feeds = ((shard.partition, feed) for shard in shards for feed in list(shard.feeds.values()))
         async for partition, feed in paced(feeds):
@@ -143,5 +155,5 @@ class Lags:
 
     def _has_subscriptions(self, partition: Partition) -> bool:
         """Loading those of a partition that is being let go would take it again."""
-        known = self._broker.subscriptions.definitions.known(partition.topic.id)
+        known = self._host.definitions.known(partition.topic.id)
         return bool(known) and not partition.leaving

@@ -27,11 +27,8 @@ log = logging.getLogger(__name__)
 
 
 class Balancer:
-    def __init__(
-        self, context: LogContext, broker_id: int, topics: Catalog, owners: Owners
-    ) -> None:
+    def __init__(self, context: LogContext, topics: Catalog, owners: Owners) -> None:
         self._context = context
-        self._id = broker_id
         self._topics = topics
         self._owners = owners
         self._open = WatchCache(context.store, OPEN, lambda item: True)
@@ -48,15 +45,6 @@ class Balancer:
         nodes.live_bookie_cache.listeners.append(self._wake_if_gone)
         tasks.spawn(self._follow_records(self._open.revision))
         tasks.every(ROUND_SECONDS, self._round, self._wake)
-
-    async def fence_deleted(self, topic: Topic) -> None:
-        """If this fails, the owners still stop when they see the deletion, or lose their lease."""
-        used: dict[str, None] = {}
-        with contextlib.suppress(Unavailable):
-            for prefix in (OWNERS, OPEN):
-                async for page in scan(self._context.store, f"{prefix}{topic.id}/"):
-                    used.update((item.key.removeprefix(prefix), None) for item in page.items)
-        await outcomes(retire(self._context, PartitionId.parse(name)) for name in used)
 
     async def hand_over_all(self) -> None:
         self._owners.stopping = True
@@ -94,7 +82,7 @@ class Balancer:
 
     def _should_leave(self, partition: Partition) -> bool:
         default = self._owners.default_owner(partition.id)
-        if default and default.id != self._id:
+        if default and default.id != self._owners.id:
             return True
         if served := served_partition(partition.id):
             return not self._owners.is_here(served)
@@ -106,7 +94,7 @@ class Balancer:
     def _release_unused_keys(self) -> None:
         """A failed takeover or a partition that was given up leaves its owner key behind."""
         for name, held in self._owners.cache.values.items():
-            if held.owner.broker == self._id:
+            if held.owner.broker == self._owners.id:
                 partition = PartitionId.parse(name)
                 if not self._owners.is_here(partition):
                     self._start(partition, self._owners.release(partition, held))
@@ -116,7 +104,7 @@ class Balancer:
         for name in [name for name in self._open.values if name not in self._owners.cache.values]:
             partition = PartitionId.parse(name)
             default = self._owners.default_owner(partition)
-            if self._owners.is_here(partition) or default is None or default.id != self._id:
+            if self._owners.is_here(partition) or default is None or default.id != self._owners.id:
                 continue
             topic = self._topics.by_id.get(partition.topic_id)
             if is_internal(partition):
@@ -168,3 +156,13 @@ class Balancer:
 async def _refreshed(partition: Partition) -> None:
     with contextlib.suppress(Fenced):
         await partition.owned_record.refresh()
+
+
+async def fence_deleted(context: LogContext, topic: Topic) -> None:
+    """If this fails, the owners still stop when they see the deletion, or lose their lease."""
+    used: dict[str, None] = {}
+    with contextlib.suppress(Unavailable):
+        for prefix in (OWNERS, OPEN):
+            async for page in scan(context.store, f"{prefix}{topic.id}/"):
+                used.update((item.key.removeprefix(prefix), None) for item in page.items)
+    await outcomes(retire(context, PartitionId.parse(name)) for name in used)

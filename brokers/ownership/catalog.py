@@ -31,14 +31,21 @@ class Catalog:
     With `founds`, a topic's tenant and namespace are created with it if they are missing.
     """
 
-    def __init__(self, runtime: Runtime, store: Store, copies: int, founds: bool = True) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        store: Store,
+        copies: int,
+        founds: bool = True,
+        fence_deleted: Callable[[Topic], Awaitable[None]] | None = None,
+    ) -> None:
         self.cache = WatchCache(store, TOPICS, decode_topic, self._changed)
         self.by_id: dict[str, Topic] = {}
-        self.fence_deleted: Callable[[Topic], Awaitable[None]] | None = None
         self._runtime = runtime
         self._store = store
         self._copies = copies
         self._founds = founds
+        self._fence_deleted = fence_deleted
         self._retrying = asyncio.Lock()
 
     def get(self, namespace: str, name: str) -> Topic | None:
@@ -55,6 +62,16 @@ class Catalog:
         if topic := self.get(namespace, name):
             return topic
         raise UnknownTopic.named(name)
+
+    async def live(self, namespace: str, name: str, topic_id: str) -> Topic | None:
+        """None only if the topic is surely deleted: this broker's own view may lag."""
+        topic = self.get(namespace, name)
+        if topic is None or topic.id != topic_id:
+            try:
+                topic = (await topics.load_topic(self._store, namespace, name)).topic
+            except UnknownTopic:
+                return None
+        return topic if topic.id == topic_id else None
 
     async def create(
         self,
@@ -125,8 +142,8 @@ class Catalog:
         now_ms = self._runtime.clock.now_ms()
         topic, revision = await topics.delete_topic(self._store, namespace, name, now_ms)
         await self.cache.reach(revision)
-        if self.fence_deleted:
-            await self.fence_deleted(topic)
+        if self._fence_deleted:
+            await self._fence_deleted(topic)
         return topic
 
     async def defaults(self, namespace: str) -> dict[str, str]:

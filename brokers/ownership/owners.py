@@ -62,12 +62,11 @@ class Owners:
         self.stopping = False
         self.takeovers = 0
         self.rollback_check = RollbackCheck(context.pool)
-        self.closed: Callable[[Partition], None] = lambda partition: None
+        self.close_listeners: list[Callable[[Partition], None]] = []
         self._context = context
         self._membership = membership
         self._topics = topics
         self._peers = peers
-        self._id = membership.record.id
         self._brokers = context.pool.nodes.brokers
         self._owned: dict[PartitionId, Partition] = {}
         self._taking: dict[PartitionId, asyncio.Future[Partition]] = {}
@@ -76,6 +75,11 @@ class Owners:
         self._released: dict[str, int] = {}
         self._turns = asyncio.Semaphore(TAKEOVERS_AT_ONCE_MAX)
         self._handover_turns = asyncio.Semaphore(HANDOVERS_AT_ONCE_MAX)
+
+    @property
+    def id(self) -> int:
+        """This broker's."""
+        return self._membership.record.id
 
     def owned(self, partition: PartitionId) -> Partition | None:
         return self._owned.get(partition)
@@ -91,7 +95,7 @@ class Owners:
         if (here := self._owned.get(partition)) and not here.leaving:
             return self._membership.record
         held = self.cache.values.get(str(partition))
-        if held and held.owner.broker != self._id:
+        if held and held.owner.broker != self.id:
             return self._brokers.get(str(held.owner.broker)) or self.default_owner(partition)
         return self.default_owner(partition)
 
@@ -128,7 +132,7 @@ class Owners:
         if taking := self._taking.get(partition):
             return taking
         leader = self.leader(partition)
-        if self.stopping or leader is None or leader.id != self._id:
+        if self.stopping or leader is None or leader.id != self.id:
             raise NotOwner(f"partition {partition.number} of {topic.name!r} is another broker's")
         failure = self.failures.get(partition)
         if failure and not salvage and self._now() < failure.retry_at:
@@ -169,7 +173,7 @@ class Owners:
     async def _offer(self, partition: Partition) -> None:
         """The heir need not wait for a client, and handovers go no faster than it takes them."""
         heir = self.default_owner(partition.id)
-        if heir and heir.id != self._id:
+        if heir and heir.id != self.id:
             offered = (partition.topic, partition.id.number)
             await self._peers.call(heir.rpc_address, OFFER, offered, _OFFER_SECONDS_MAX)
 
@@ -201,7 +205,7 @@ class Owners:
         if not lease:
             raise NotOwner("this broker is waiting for a new lease")
         await self.rollback_check.require()
-        owned_record = await claim(context.store, partition, topic, Claimant(self._id, lease))
+        owned_record = await claim(context.store, partition, topic, Claimant(self.id, lease))
         await close_open_segment(context, owned_record, salvage)
         receipts = await Receipts.load(
             context, owned_record, Producers(owned_record.record.producers)
@@ -223,16 +227,18 @@ class Owners:
 
     def _is_on_its_way(self, partition: PartitionId) -> bool:
         held = self.cache.values.get(str(partition))
-        if held is None or held.owner.broker == self._id:
+        if held is None or held.owner.broker == self.id:
             return False
         default = self.default_owner(partition)
-        return default is not None and default.id == self._id
+        return default is not None and default.id == self.id
 
     def _held_changed(self, name: str, old: Held | None, new: Held | None) -> None:
         self._released.pop(name, None)
 
     def _forget(self, partition: PartitionId) -> None:
-        self.closed(self._owned.pop(partition))
+        closed = self._owned.pop(partition)
+        for listener in self.close_listeners:
+            listener(closed)
 
     def _now(self) -> float:
         return self._context.runtime.clock.monotonic()

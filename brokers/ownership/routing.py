@@ -1,9 +1,8 @@
-"""Any partition from any broker: each operation goes to the owner, and follows it as it moves."""
+"""Any partition from any broker: each operation goes to the partition's owner."""
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
-from functools import partial
+from collections.abc import Awaitable
 from typing import TypeVar
 
 import msgspec
@@ -11,11 +10,12 @@ import msgspec
 from brokers.log import calls
 from brokers.log.calls import About, At, Fetch, Fetched, FirstTry, OfKey, Recall, Write, WriteIf
 from brokers.log.context import LogContext
-from brokers.log.errors import BacklogFull, NoKeyIndex
+from brokers.log.errors import NoKeyIndex
 from brokers.log.keyed import AppendResult, Condition, History, KeyedLog
 from brokers.log.partition import Appended, Offsets, Partition, Permit, Read
 from brokers.log.salvage import salvage
 from brokers.ownership.owners import Owners
+from brokers.ownership.router import Router
 from brokers.tenants.service import Tenants
 from metadata.topics.topic import Topic
 from tierlog.api.errors import Throttled
@@ -25,8 +25,6 @@ from tierlog.errors import (
     Fenced,
     Invalid,
     NotFound,
-    NotOwner,
-    OutcomeUnknown,
     TierlogError,
     Unavailable,
 )
@@ -34,13 +32,9 @@ from tierlog.records.batch import Batch, BatchHeader, read_header
 from tierlog.records.entry import parse_entries
 from tierlog.runtime.network import Buffer
 from tierlog.runtime.rpc import Method
-from tierlog.runtime.rpc_client import RpcClient
-from tierlog.runtime.rpc_server import RpcServer
 
-RETRY_SECONDS_MAX = 10.0
 READ_BYTES_MAX = 16 << 20
 _CALL_SECONDS = 30.0
-_PAUSE_SECONDS_MIN, _PAUSE_SECONDS_MAX = 0.01, 0.25
 
 Request = TypeVar("Request", bound=About)
 Reply = TypeVar("Reply")
@@ -61,32 +55,25 @@ def is_refusal(error: TierlogError) -> bool:
 
 class Logs:
     def __init__(
-        self,
-        context: LogContext,
-        broker_id: int,
-        owners: Owners,
-        server: RpcServer,
-        peers: RpcClient,
-        tenants: Tenants,
+        self, context: LogContext, owners: Owners, router: Router, tenants: Tenants
     ) -> None:
         self._context = context
-        self._id = broker_id
         self._owners = owners
-        self._peers = peers
+        self._router = router
         self._tenants = tenants
-        server.handle_bulk(calls.APPEND, self._append)
-        server.handle_bulk(calls.APPEND_IF, self._append_if)
-        server.handle(calls.FIRST_TRY, self._first_try)
-        server.handle(calls.VERSION, self._version)
-        server.handle(calls.HISTORY, self._history)
-        server.handle(calls.READ, self._read)
-        server.handle(calls.OFFSETS, self._offsets)
-        server.handle(calls.FIND_TIME, self._find_time)
-        server.handle(calls.SEAL, self._seal)
-        server.handle(calls.PERMIT, self._permit)
-        server.handle(calls.REVOKE_PERMITS, self._revoke_permits)
-        server.handle(calls.TRIM, self._trim)
-        server.handle(calls.SALVAGE, self._salvage)
+        router.serve_bulk(calls.APPEND, self._append)
+        router.serve_bulk(calls.APPEND_IF, self._append_if)
+        router.serve(calls.FIRST_TRY, self._first_try)
+        router.serve(calls.VERSION, self._version)
+        router.serve(calls.HISTORY, self._history)
+        router.serve(calls.READ, self._read)
+        router.serve(calls.OFFSETS, self._offsets)
+        router.serve(calls.FIND_TIME, self._find_time)
+        router.serve(calls.SEAL, self._seal)
+        router.serve(calls.PERMIT, self._permit)
+        router.serve(calls.REVOKE_PERMITS, self._revoke_permits)
+        router.serve(calls.TRIM, self._trim)
+        router.serve(calls.SALVAGE, self._salvage)
 
     async def append(
         self,
@@ -100,16 +87,14 @@ class Logs:
         request = Write(
             topic, number, batch.max_timestamp_ms, request_id, batch.min_timestamp_ms, permit
         )
-        here = partial(self._append, data=batch.data)
         repeatable = batch.header.producer_id >= 0 or bool(request_id)
-        return await self._route(calls.APPEND, here, request, [batch.data], repeatable)
+        return await self._route(calls.APPEND, request, batch.data, repeatable)
 
     async def append_if(
         self, topic: Topic, number: int, condition: Condition, batch: Batch
     ) -> AppendResult:
         request = WriteIf(topic, number, batch.max_timestamp_ms, condition, batch.min_timestamp_ms)
-        here = partial(self._append_if, data=batch.data)
-        return await self._route(calls.APPEND_IF, here, request, [batch.data])
+        return await self._route(calls.APPEND_IF, request, batch.data)
 
     async def first_try(
         self, topic: Topic, number: int, header: BatchHeader, request_id: bytes = b""
@@ -118,19 +103,19 @@ class Logs:
         if header.producer_id < 0 and not request_id:
             return None
         request = FirstTry(topic, number, header, request_id)
-        return next(iter(await self._route(calls.FIRST_TRY, self._first_try, request)), None)
+        return next(iter(await self._route(calls.FIRST_TRY, request)), None)
 
     async def version(self, topic: Topic, key: bytes) -> int:
         """Raises KeyUndecided if a transaction that wrote the key stays open."""
         request = OfKey(topic, partition_of(topic, key), key)
-        return await self._route(calls.VERSION, self._version, request)
+        return await self._route(calls.VERSION, request)
 
     async def history(
         self, topic: Topic, key: bytes, from_version: int, limit: int, latest: bool = False
     ) -> History:
         request = Recall(topic, partition_of(topic, key), key, from_version, limit, latest)
         await self._tenants.admit_read(topic.namespace)
-        found = await self._route(calls.HISTORY, self._history, request)
+        found = await self._route(calls.HISTORY, request)
         self._tenants.consumed(topic.namespace, len(msgspec.msgpack.encode(found)))
         return found
 
@@ -150,7 +135,7 @@ class Logs:
             await self._tenants.admit_read(topic.namespace)
             bytes_max = self._tenants.read_bytes_max(topic.namespace, bytes_max)
         request = Fetch(topic, number, offset, bytes_max, committed_only, wait_seconds)
-        found = await self._route(calls.READ, self._read, request, seconds=wait_seconds)
+        found = await self._route(calls.READ, request, seconds=wait_seconds)
         if metered:
             self._tenants.consumed(topic.namespace, sum(map(len, found.parts)))
         if not found.hot:
@@ -159,12 +144,12 @@ class Logs:
         return Read([entry.batches for entry in entries], found.offsets, found.aborted, entries)
 
     async def offsets(self, topic: Topic, number: int) -> Offsets:
-        return await self._route(calls.OFFSETS, self._offsets, About(topic, number))
+        return await self._route(calls.OFFSETS, About(topic, number))
 
     async def find_time(
         self, topic: Topic, number: int, timestamp_ms: int
     ) -> tuple[int, int] | None:
-        found = await self._route(calls.FIND_TIME, self._find_time, At(topic, number, timestamp_ms))
+        found = await self._route(calls.FIND_TIME, At(topic, number, timestamp_ms))
         return (found[0], found[1]) if found else None
 
     async def offset_at(self, topic: Topic, number: int, timestamp_ms: int) -> int:
@@ -174,59 +159,34 @@ class Logs:
         return found[0] if found else stable
 
     async def seal(self, topic: Topic, number: int) -> int:
-        return await self._route(calls.SEAL, self._seal, About(topic, number))
+        return await self._route(calls.SEAL, About(topic, number))
 
     async def permit(self, topic: Topic, number: int) -> Permit:
-        return await self._route(calls.PERMIT, self._permit, About(topic, number))
+        return await self._route(calls.PERMIT, About(topic, number))
 
     async def revoke_permits(self, topic: Topic, number: int) -> None:
-        await self._route(calls.REVOKE_PERMITS, self._revoke_permits, About(topic, number))
+        await self._route(calls.REVOKE_PERMITS, About(topic, number))
 
     async def trim(self, topic: Topic, number: int, offset: int) -> int:
         """Returns the new start of the log."""
-        return await self._route(calls.TRIM, self._trim, At(topic, number, offset))
+        return await self._route(calls.TRIM, At(topic, number, offset))
 
     async def salvage(self, topic: Topic, number: int) -> list[tuple[int, int]]:
         """Give up what is lost. Returns the hot tier's gaps, as (first offset, end offset)."""
-        return await self._route(calls.SALVAGE, self._salvage, About(topic, number))
+        return await self._route(calls.SALVAGE, About(topic, number))
 
-    async def _route(
+    def _route(
         self,
         method: Method[Request, Reply],
-        here: Callable[[Request], Awaitable[Reply]],
         request: Request,
-        payload: Sequence[Buffer] = (),
+        payload: Buffer = b"",
         repeatable: bool = True,
         seconds: float = 0,
-    ) -> Reply:
-        partition, now = (
-            request.topic.partition(request.number),
-            self._context.runtime.clock.monotonic,
+    ) -> Awaitable[Reply]:
+        partition = request.topic.partition(request.number)
+        return self._router.ask_owner(
+            partition, method, request, _CALL_SECONDS + seconds, payload, repeatable=repeatable
         )
-        deadline, pause = now() + RETRY_SECONDS_MAX, _PAUSE_SECONDS_MIN
-        unknown: OutcomeUnknown | None = None
-        while True:
-            try:
-                if (leader := self._owners.leader(partition)) is None:
-                    raise NotOwner("no broker is alive")
-                if leader.id == self._id:
-                    return await here(request)
-                call = (leader.rpc_address, method, request, _CALL_SECONDS + seconds, payload)
-                return await self._peers.call(*call)
-            except OutcomeUnknown as error:
-                if not repeatable or now() > deadline:
-                    raise
-                unknown = error
-            except Unavailable as error:
-                if now() > deadline or isinstance(error, BacklogFull):
-                    raise (unknown or error) from None
-            except TierlogError as error:
-                # A refusal says nothing of an earlier try of the same write.
-                if unknown and payload:
-                    raise unknown from error
-                raise
-            await asyncio.sleep(pause)
-            pause = min(2 * pause, _PAUSE_SECONDS_MAX)
 
     async def _partition(self, request: About) -> Partition:
         return await self._owners.take(request.topic, request.number)

@@ -7,18 +7,15 @@ the changes. The coordinator then drops its state and replays that prefix.
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Generic
 
 from brokers.log.partition import Partition
 from brokers.state.frames import C, FrameReader, encode_frames
 from tierlog.errors import (
-    Corrupt,
     Invalid,
-    NewerFormat,
     NotOwner,
-    OffsetOutOfRange,
     OutcomeUnknown,
     TierlogError,
     Unavailable,
@@ -32,17 +29,6 @@ SNAPSHOT_AFTER_BYTES = 1 << 20
 SNAPSHOT_AFTER_MS = 10 * 60_000
 """Each takeover and each roll adds a segment, so a quiet log needs snapshots too."""
 _READ_BYTES_MAX = 1 << 20
-
-
-@contextlib.contextmanager
-def replaying() -> Iterator[None]:
-    try:
-        yield
-    except (Corrupt, NewerFormat) as error:
-        # A client must wait for the operator, and never take this for an empty log.
-        raise Unavailable(str(error)) from error
-    except OffsetOutOfRange as error:
-        raise Unavailable("the log was compacted while it was replayed") from error
 
 
 @dataclass(slots=True)

@@ -117,6 +117,3 @@ NACK = Method("subscription.nack", Nack, NoneType)
 SEEK = Method("subscription.seek", Seek, int)
 DESCRIBE = Method("subscription.describe", Place, Standing)
 SYNC = Method("subscription.sync", Place, NoneType)
-REPEATABLE = frozenset(
-    each.name for each in (ATTACH, DETACH, DETACH_FAILED, ACK, ACK_SPANS, SEEK, DESCRIBE, SYNC)
-)

@@ -13,12 +13,15 @@ import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING
 
 from pyroaring import BitMap64
 
+from brokers.log.context import LogContext
 from brokers.log.errors import TooLarge
 from brokers.log.partition import Permit
+from brokers.ownership.catalog import Catalog
+from brokers.ownership.routing import Logs
+from brokers.schemas.service import Schemas
 from brokers.subscriptions.feed import Feed
 from brokers.subscriptions.pages import PAGE_BYTES
 from cursor.subscriptions.routing import DELIVER_AT, deliver_at_ms, last_header
@@ -30,9 +33,6 @@ from tierlog.api.partitioner import partition_for
 from tierlog.errors import AlreadyExists, Invalid, TierlogError, Unavailable
 from tierlog.records.headers import PackedHeaders
 from tierlog.records.plain import Record, encode_batch, record_bytes, with_headers
-
-if TYPE_CHECKING:
-    from brokers.broker import Broker
 
 LETTERS_AT_ONCE_MAX = 500
 RETRY_SECONDS = 1.0
@@ -47,27 +47,32 @@ _BAD_TIME = f"{DELIVER_AT} holds no time in milliseconds"
 log = logging.getLogger(__name__)
 
 
-async def dead_letter_topic(broker: "Broker", source: Topic, name: str) -> Topic:
+async def dead_letter_topic(topics: Catalog, source: Topic, name: str) -> Topic:
     """Made if it is missing, with room for any record. Even a deleted one, or the queue stalls."""
     with contextlib.suppress(UnknownTopic):
-        return await broker.topics.find(source.namespace, name)
+        return await topics.find(source.namespace, name)
     inherited = (*_INHERITED_SETTINGS, *(_RETENTION_SETTINGS if source.settings.expires else ()))
     config = {key: source.config[key] for key in inherited if key in source.config}
     config["max.message.bytes"] = str(MESSAGE_BYTES_MAX)
     with contextlib.suppress(AlreadyExists):
-        await broker.topics.create(source.namespace, name, 1, config, inherit=False)
-    return await broker.topics.find(source.namespace, name)
+        await topics.create(source.namespace, name, 1, config, inherit=False)
+    return await topics.find(source.namespace, name)
 
 
 class DeadLetterMover:
     """Goes round one feed's doomed messages, so that a refused one holds up no other."""
 
-    def __init__(self, broker: "Broker", feed: Feed) -> None:
+    def __init__(
+        self, context: LogContext, topics: Catalog, schemas: Schemas, logs: Logs, feed: Feed
+    ) -> None:
         self.feed = feed
         self.problem = ""
         self._remark = ""
         """The problem to show while no dead letter has one."""
-        self._broker = broker
+        self._context = context
+        self._topics = topics
+        self._schemas = schemas
+        self._logs = logs
         self._busy = False
         self._next_offset = 0
         self._retry_at = 0.0
@@ -79,7 +84,7 @@ class DeadLetterMover:
             self._remark_on_time(offset)
         if not doomed:
             self.problem = self._remark
-        if self._busy or not doomed or self._broker.runtime.clock.monotonic() < self._retry_at:
+        if self._busy or not doomed or self._context.runtime.clock.monotonic() < self._retry_at:
             return
         if self._next_offset > doomed.max():
             self._next_offset = 0
@@ -91,13 +96,13 @@ class DeadLetterMover:
             return
         if records:
             self._busy = True
-            self._broker.tasks.spawn(self._bury(records))
+            self._context.tasks.spawn(self._bury(records))
 
     async def _bury(self, records: list[Record]) -> None:
         source, number = self.feed.partition.topic, self.feed.partition.id.number
         try:
             name = self.feed.dispatcher.settings.dead_letter_topic
-            topic, shares = await dead_letter_topic(self._broker, source, name), defaultdict(list)
+            topic, shares = await dead_letter_topic(self._topics, source, name), defaultdict(list)
             for record in records:
                 at = number if record.key is None else partition_for(record.key, topic.partitions)
                 shares[at % topic.partitions].append(self._letter(record))
@@ -111,13 +116,13 @@ class DeadLetterMover:
         self.feed.wake()
 
     async def _permit(self, holder: Topic, number: int, first_offset: int) -> Permit | None:
-        broker, store, partition = self._broker, self._broker.store, self.feed.partition
+        context, store, partition = self._context, self._context.store, self.feed.partition
         if not partition.topic.settings.indexes_keys:
             return None
         if self._noted_id != holder.id:
             await note_holder(store, partition.topic, holder)
             self._noted_id = holder.id
-        permit = await broker.logs.permit(holder, number) if broker.format.current >= 2 else None
+        permit = await self._logs.permit(holder, number) if context.format.current >= 2 else None
         pending = await load_pending(store, partition.id)
         if any(job.erasure.last_offset >= first_offset for job in pending):
             raise Unavailable("an erasure is under way, which may cover it")
@@ -128,14 +133,13 @@ class DeadLetterMover:
     async def _write(
         self, topic: Topic, number: int, letters: Sequence[Record], permit: Permit | None
     ) -> None:
-        broker = self._broker
         try:
             if any(record_bytes(letter) > _LETTER_BYTES_MAX for letter in letters):
                 raise TooLarge("a message inflates to more than any topic takes in one batch")
-            batch = await broker.runtime.blocking(_encode, letters)
+            batch = await self._context.runtime.blocking(_encode, letters)
             if topic.settings.validates_values:
-                await broker.schemas.check(topic, batch)
-            await broker.logs.append(topic, number, batch, permit=permit)
+                await self._schemas.check(topic, batch)
+            await self._logs.append(topic, number, batch, permit=permit)
         except Invalid as refusal:
             if len(letters) == 1:
                 self._failed(refusal)
@@ -153,7 +157,7 @@ class DeadLetterMover:
             "dead-letter-partition": str(self.feed.partition.id.number),
             "dead-letter-offset": str(record.offset),
         }
-        if deliver_at_ms(record.headers, self._broker.runtime.clock.now_ms()) is None:
+        if deliver_at_ms(record.headers, self._context.runtime.clock.now_ms()) is None:
             given = last_header(record.headers, DELIVER_AT) or b""
             origin["dead-letter-reason"] = f"{_BAD_TIME}: {given[:100].decode(errors='replace')}"
         added = [(name, text.encode()) for name, text in origin.items()]
@@ -175,4 +179,4 @@ class DeadLetterMover:
             name = self.feed.dispatcher.cursor.definition.name
             log.warning("subscription %r cannot move a dead letter: %s", name, error)
         self.problem = f"cannot move a dead letter: {error}"
-        self._retry_at = self._broker.runtime.clock.monotonic() + RETRY_SECONDS
+        self._retry_at = self._context.runtime.clock.monotonic() + RETRY_SECONDS

@@ -1,12 +1,13 @@
 """The owner's side: the shards of this broker's partitions, and the calls that they answer."""
 
-import asyncio
-from typing import TYPE_CHECKING
-
 from pyroaring import BitMap64
 
+from brokers.log.context import LogContext
 from brokers.log.errors import BacklogFull
-from brokers.state.state_log import StateLog, replaying
+from brokers.ownership.owners import Owners
+from brokers.ownership.router import Router
+from brokers.state.shards import Shards
+from brokers.state.state_log import StateLog
 from brokers.subscriptions import calls
 from brokers.subscriptions.calls import (
     Ack,
@@ -21,56 +22,46 @@ from brokers.subscriptions.calls import (
 )
 from brokers.subscriptions.definitions import Definitions
 from brokers.subscriptions.polling import Polling
-from brokers.subscriptions.shard import Shard
-from brokers.transactions.calls import Calls
+from brokers.subscriptions.shard import NewMover, Shard
 from cursor.subscriptions.changes import Change
 from metadata.topics.settings import UNLIMITED
 from metadata.topics.subscriptions import cursor_logs
 from metadata.topics.topic import Topic
 from tierlog.errors import Invalid, Unavailable
-from tierlog.names import PartitionId
-
-if TYPE_CHECKING:
-    from brokers.broker import Broker
 
 TEND_SECONDS = 1.0
 
 
 class Host:
-    def __init__(self, broker: "Broker", definitions: Definitions) -> None:
-        self._broker = broker
-        self._definitions = definitions
-        self._shards: dict[PartitionId, Shard] = {}
-        self._loading: dict[PartitionId, asyncio.Future[Shard]] = {}
+    def __init__(
+        self, context: LogContext, owners: Owners, definitions: Definitions, new_mover: NewMover
+    ) -> None:
+        self.shards = Shards(context.tasks, self._load)
+        self._context = context
+        self._owners = owners
+        self.definitions = definitions
+        self._new_mover = new_mover
 
-    def start(self, served: Calls) -> None:
-        served.serve(calls.ATTACH, self._attach)
-        served.serve(calls.DETACH, self._detach)
-        served.serve(calls.DETACH_FAILED, lambda visit: self._detach(visit, failed=True))
-        served.serve(calls.POLL, self._poll)
-        served.serve(calls.ACK, self._ack)
-        served.serve(calls.ACK_SPANS, self._ack_spans)
-        served.serve(calls.NACK, self._nack)
-        served.serve(calls.SEEK, self._seek)
-        served.serve(calls.DESCRIBE, self._describe)
-        served.serve(calls.SYNC, self._sync)
-        self._broker.tasks.every(TEND_SECONDS, self._tend)
-
-    def loaded(self, partition: PartitionId) -> Shard | None:
-        shard = self._shards.get(partition)
-        return shard if shard and not shard.closed else None
-
-    async def shard(self, topic: Topic, number: int) -> Shard:
-        """Takes the partition and its log on first use. Raises NotOwner if they are another's."""
-        shard = self.loaded(topic.partition(number))
-        return shard or await asyncio.shield(self._start_loading(topic, number))
+    async def start(self, router: Router) -> None:
+        await self.definitions.cache.start(self._context.tasks)
+        router.serve(calls.ATTACH, self._attach)
+        router.serve(calls.DETACH, self._detach)
+        router.serve(calls.DETACH_FAILED, lambda visit: self._detach(visit, failed=True))
+        router.serve(calls.POLL, self._poll)
+        router.serve(calls.ACK, self._ack)
+        router.serve(calls.ACK_SPANS, self._ack_spans)
+        router.serve(calls.NACK, self._nack)
+        router.serve(calls.SEEK, self._seek)
+        router.serve(calls.DESCRIBE, self._describe)
+        router.serve(calls.SYNC, self._sync)
+        self._context.tasks.every(TEND_SECONDS, self._tend)
 
     def check_backlog(self, topic: Topic, number: int, end_offset: int) -> None:
         """Raises unless the partition, which has accepted up to `end_offset`, may take a batch."""
-        if not self._definitions.known(topic.id):
+        if not self.definitions.known(topic.id):
             return
-        if (shard := self.loaded(topic.partition(number))) is None:
-            self._start_loading(topic, number)
+        if (shard := self.shards.loaded(topic.partition(number))) is None:
+            self.shards.start_loading(topic, number)
             raise Unavailable(
                 f"the backlog of partition {number} of {topic.name!r} is not known yet"
             )
@@ -80,43 +71,22 @@ class Host:
                 f"queue.backlog.records is {topic.settings.backlog_records}"
             )
 
-    def _start_loading(self, topic: Topic, number: int) -> asyncio.Future[Shard]:
-        partition = topic.partition(number)
-        if partition not in self._loading:
-            self._loading[partition] = self._broker.tasks.attempt(self._load(topic, number))
-        return self._loading[partition]
-
     async def _load(self, topic: Topic, number: int) -> Shard:
-        broker, partition_id = self._broker, topic.partition(number)
-        try:
-            self._retire(partition_id)
-            with replaying():
-                partition = await broker.owners.take(topic, number)
-                beside = await broker.owners.take(cursor_logs(topic), number)
-                log: StateLog[Change] = StateLog(beside, broker.runtime.clock, broker.tasks)
-                shard = await Shard.load(broker, self._definitions, partition, log)
-        finally:
-            del self._loading[partition_id]
-        self._shards[partition_id] = shard
-        broker.tasks.spawn(shard.run())
-        return shard
-
-    def _retire(self, partition: PartitionId) -> None:
-        """A shard whose partition has closed may still have writes queued. They must not land
-        behind the next shard's replay."""
-        if old := self._shards.pop(partition, None):
-            old.log.close("its partition has left this broker")
+        context = self._context
+        partition = await self._owners.take(topic, number)
+        beside = await self._owners.take(cursor_logs(topic), number)
+        log: StateLog[Change] = StateLog(beside, context.runtime.clock, context.tasks)
+        return await Shard.load(context, self.definitions, self._new_mover, partition, log)
 
     async def _tend(self) -> None:
         """A queue's rules hold without any consumer."""
-        for partition_id in [at for at, shard in self._shards.items() if shard.closed]:
-            self._retire(partition_id)
-        for partition in self._broker.owners.all_owned():
+        self.shards.drop_closed()
+        for partition in self._owners.all_owned():
             topic = partition.topic
-            if self._definitions.known(topic.id) and not self.loaded(partition.id):
+            if self.definitions.known(topic.id) and not self.shards.loaded(partition.id):
                 settings = topic.settings
                 if settings.deletes_acknowledged or settings.backlog_records != UNLIMITED:
-                    self._start_loading(topic, partition.id.number)
+                    self.shards.start_loading(topic, partition.id.number)
 
     async def _attach(self, visit: Visit) -> None:
         shard = await self._shard_of(visit.place)
@@ -132,7 +102,7 @@ class Host:
             feed.dispatcher.detach(visit.consumer, shard.now, failed)
 
     async def _poll(self, poll: Poll) -> Polled:
-        return await Polling(self._broker, self, poll).run()
+        return await Polling(self._context.runtime, self._context.tasks, self.shards, poll).run()
 
     async def _ack(self, ack: Ack) -> None:
         """A message from before a seek is to come again, so its acknowledgement is void."""
@@ -173,7 +143,7 @@ class Host:
         await shard.log.flush()
 
     async def _shard_of(self, place: Place) -> Shard:
-        return await self.shard(place.topic, place.number)
+        return await self.shards.get(place.topic, place.number)
 
 
 def _check_written(shard: Shard, offset: int) -> None:

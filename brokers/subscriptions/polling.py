@@ -2,20 +2,17 @@
 
 import asyncio
 import contextlib
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from brokers.state.shards import Shards
 from brokers.subscriptions.calls import POLL_SECONDS_MAX, Delivery, Poll, Polled
 from brokers.subscriptions.feed import Feed
 from brokers.subscriptions.shard import Shard
 from cursor.subscriptions.errors import SubscriptionBusy
 from tierlog.errors import Invalid, OutcomeUnknown, TierlogError
-from tierlog.runtime.tasks import gather
-
-if TYPE_CHECKING:
-    from brokers.broker import Broker
-    from brokers.subscriptions.host import Host
+from tierlog.runtime import Runtime
+from tierlog.runtime.tasks import Tasks, gather
 
 REPLY_BYTES = 1 << 20
 """A reply ends once its messages have this much. It always has room for one."""
@@ -24,9 +21,10 @@ REPLY_BYTES = 1 << 20
 class Polling:
     """A partition that is being taken over, or read from the bucket, holds up no other."""
 
-    def __init__(self, broker: "Broker", host: "Host", poll: Poll) -> None:
-        self._broker = broker
-        self._host = host
+    def __init__(self, runtime: Runtime, tasks: Tasks, shards: Shards[Shard], poll: Poll) -> None:
+        self._runtime = runtime
+        self._tasks = tasks
+        self._shards = shards
         self._poll = poll
         self._news = asyncio.Event()
         self._opening: dict[int, asyncio.Future[None]] = {}
@@ -39,8 +37,8 @@ class Polling:
         self._problem: TierlogError | None = None
 
     async def run(self) -> Polled:
-        poll, clock = self._poll, self._broker.runtime.clock
-        began, first = clock.monotonic(), self._broker.runtime.random.randrange(len(poll.numbers))
+        poll, clock = self._poll, self._runtime.clock
+        began, first = clock.monotonic(), self._runtime.random.randrange(len(poll.numbers))
         try:
             while True:
                 self._news.clear()
@@ -72,7 +70,7 @@ class Polling:
 
     def _visit(self, number: int) -> None:
         place = self._poll.place
-        shard = self._host.loaded(place.topic.partition(number))
+        shard = self._shards.loaded(place.topic.partition(number))
         feed = shard.loaded_feed(place) if shard else None
         try:
             if shard and feed:
@@ -90,13 +88,13 @@ class Polling:
     def _open(self, number: int) -> None:
         async def open_feed() -> None:
             place = replace(self._poll.place, number=number)
-            await (await self._host.shard(place.topic, number)).feed(place)
+            await (await self._shards.get(place.topic, number)).feed(place)
 
         opening = self._opening.get(number)
         if opening and opening.done():
             opening.result()
         if opening is None or opening.done():
-            opening = self._opening[number] = self._broker.tasks.attempt(open_feed())
+            opening = self._opening[number] = self._tasks.attempt(open_feed())
             opening.add_done_callback(lambda _: self._news.set())
         self._unfinished = True
 

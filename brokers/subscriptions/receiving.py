@@ -2,20 +2,18 @@
 
 import asyncio
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
+from brokers.ownership.router import Router
 from brokers.subscriptions import calls
 from brokers.subscriptions.calls import POLL_SECONDS_MAX, Delivery, Place, Poll, Polled, Visit
-from brokers.transactions.calls import Calls
+from brokers.tenants.service import Tenants
 from cursor.subscriptions.definition import Definition
 from metadata.topics.subscriptions import cursor_log
 from metadata.topics.topic import Topic
-from tierlog.errors import Invalid, NotOwner, TierlogError, Unavailable
+from tierlog.errors import Invalid, TierlogError, Unavailable
 from tierlog.records.headers import PackedHeaders
-from tierlog.runtime.tasks import outcomes
-
-if TYPE_CHECKING:
-    from brokers.broker import Broker
+from tierlog.runtime import Runtime
+from tierlog.runtime.tasks import Tasks, outcomes
 
 _RETRY_SECONDS = 0.05
 
@@ -27,10 +25,19 @@ class Receiver:
     """
 
     def __init__(
-        self, broker: "Broker", asked: Calls, topic: Topic, definition: Definition, consumer: str
+        self,
+        runtime: Runtime,
+        tasks: Tasks,
+        router: Router,
+        tenants: Tenants,
+        topic: Topic,
+        definition: Definition,
+        consumer: str,
     ) -> None:
-        self._broker = broker
-        self._calls = asked
+        self._runtime = runtime
+        self._tasks = tasks
+        self._router = router
+        self._tenants = tenants
         self._topic = topic
         self._definition = definition
         self._consumer = consumer
@@ -38,9 +45,9 @@ class Receiver:
     async def receive(
         self, epoch: int, limit: int, wait_seconds: float, abandoned: Callable[[], bool]
     ) -> list[Delivery]:
-        clock = self._broker.runtime.clock
+        clock = self._runtime.clock
         deadline = clock.monotonic() + wait_seconds
-        tenants, namespace = self._broker.tenants, self._topic.namespace
+        tenants, namespace = self._tenants, self._topic.namespace
         await tenants.admit_read(namespace, self.heartbeat)
         while True:
             left = min(max(deadline - clock.monotonic(), 0), POLL_SECONDS_MAX)
@@ -69,7 +76,7 @@ class Receiver:
         if len(shares) == 1:
             return (await self._poll(shares[0], epoch, limit, wait_seconds)).deliveries
         # The first try goes to any owner, since the nearest would always win the race below.
-        first = self._broker.runtime.random.choice(shares)
+        first = self._runtime.random.choice(shares)
         watches = {self._watch(share, epoch, wait_seconds): share for share in shares}
         problem: TierlogError | None = None
         candidates = [first]
@@ -99,25 +106,24 @@ class Receiver:
                 watches.clear()
 
     def _watch(self, numbers: list[int], epoch: int, seconds: float) -> asyncio.Future[Polled]:
-        return self._broker.tasks.attempt(self._poll(numbers, epoch, 0, seconds))
+        return self._tasks.attempt(self._poll(numbers, epoch, 0, seconds))
 
     async def _poll(self, numbers: list[int], epoch: int | None, limit: int, wait: float) -> Polled:
         place = Place.of(self._topic, numbers[0], self._definition)
         poll = Poll(place, numbers, self._consumer, epoch, limit, wait)
-        return await self._calls.ask_once(place.log, calls.POLL, poll)
+        return await self._router.ask_once(place.log, calls.POLL, poll)
 
     async def _hold_exclusive(self) -> None:
         """Partition 0 decides, or two consumers could each get some of the partitions."""
         if self._definition.settings.type == "exclusive" and self._topic.partitions > 1:
             place = Place.of(self._topic, 0, self._definition)
-            await self._calls.ask_owner(place.log, calls.ATTACH, Visit(place, self._consumer))
+            await self._router.ask_owner(place.log, calls.ATTACH, Visit(place, self._consumer))
 
     def _shares(self) -> list[list[int]]:
         """The partitions of each owner."""
         shares: dict[int, list[int]] = {}
         for partition in self._topic.partition_ids():
-            if (leader := self._broker.owners.leader(cursor_log(partition))) is None:
-                raise NotOwner("no broker is alive")
+            leader = self._router.leader(cursor_log(partition))
             shares.setdefault(leader.id, []).append(partition.number)
         return list(shares.values())
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Mapping
 
-from brokers.coordinators.seeds import plant_seed
 from brokers.state.frames import FrameReader
+from brokers.state.seeds import plant_seed
 from cursor.subscriptions.acks import Cursor, apply
 from cursor.subscriptions.changes import Change
 from cursor.subscriptions.definition import Definition

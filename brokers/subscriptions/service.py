@@ -2,56 +2,63 @@
 
 from collections.abc import Awaitable, Iterable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from brokers.access.caller import Caller
 from brokers.access.needs import Needs
+from brokers.log.context import LogContext
+from brokers.ownership.catalog import Catalog
+from brokers.ownership.router import Router
+from brokers.ownership.routing import Logs
 from brokers.subscriptions import calls
 from brokers.subscriptions.calls import Ack, AckSpans, Nack, Place, Seek, Standing, Visit
 from brokers.subscriptions.dead_letters import dead_letter_topic
 from brokers.subscriptions.definitions import Definitions
-from brokers.subscriptions.host import Host
 from brokers.subscriptions.ids import parse_ids
 from brokers.subscriptions.receiving import Receiver
 from brokers.subscriptions.settings import settle
-from brokers.transactions.calls import Calls
+from brokers.tenants.service import Tenants
 from cursor.subscriptions.definition import Definition
 from metadata.topics.topic import Topic
 from tierlog.api.subscriptions import Subscribe
 from tierlog.errors import Invalid, OutcomeUnknown, TierlogError
 from tierlog.runtime.tasks import each_of, outcomes
 
-if TYPE_CHECKING:
-    from brokers.broker import Broker
-
 R = TypeVar("R")
 
 
 class Subscriptions:
-    def __init__(self, broker: "Broker") -> None:
-        self.definitions = Definitions(broker.store)
-        self.host = Host(broker, self.definitions)
-        self._broker = broker
-        self._calls = Calls(broker, calls.REPEATABLE)
-
-    async def start(self) -> None:
-        await self.definitions.cache.start(self._broker.tasks)
-        self.host.start(self._calls)
+    def __init__(
+        self,
+        context: LogContext,
+        router: Router,
+        topics: Catalog,
+        logs: Logs,
+        tenants: Tenants,
+        definitions: Definitions,
+    ) -> None:
+        self.definitions = definitions
+        self._runtime = context.runtime
+        self._tasks = context.tasks
+        self._router = router
+        self._topics = topics
+        self._logs = logs
+        self._tenants = tenants
 
     async def ensure(
         self, topic: Topic, name: str, wanted: Subscribe, caller: Caller
     ) -> Definition:
         """Create it, or give it the settings that are named. `start` counts only at creation."""
-        broker, found = self._broker, await self.definitions.load(topic, name)
+        found = await self.definitions.load(topic, name)
         settings = settle(found.settings if found else None, wanted, topic.name, name)
         if found and settings == found.settings:
             return found
         if settings.max_deliveries:
             # The broker will write there in the caller's stead.
             caller.require(Needs.PRODUCE, topic.namespace, settings.dead_letter_topic)
-            await dead_letter_topic(broker, topic, settings.dead_letter_topic)
+            await dead_letter_topic(self._topics, topic, settings.dead_letter_topic)
         starts = await self._ends(topic) if wanted.start == "latest" and not found else ()
 
         def change(old: Definition | None) -> Definition:
@@ -59,7 +66,7 @@ class Subscriptions:
             if old:
                 changed = replace(old, settings=new, version=old.version + 1)
                 return old if new == old.settings else changed
-            runtime = broker.runtime
+            runtime = self._runtime
             created_ms = runtime.clock.now_ms()
             return Definition(
                 id=runtime.new_id(), name=name, created_ms=created_ms, settings=new, starts=starts
@@ -75,7 +82,7 @@ class Subscriptions:
 
     async def describe(self, topic: Topic, definition: Definition) -> list[Standing | TierlogError]:
         def ask(place: Place) -> Awaitable[Standing]:
-            return self._calls.ask_owner(place.log, calls.DESCRIBE, place)
+            return self._router.ask_owner(place.log, calls.DESCRIBE, place)
 
         return await each_of(_places(topic, definition), ask, outcomes)
 
@@ -92,9 +99,9 @@ class Subscriptions:
         async def move(number: int) -> int:
             place, target = Place.of(topic, number, definition), offset
             if time_ms is not None:
-                target = await self._broker.logs.offset_at(topic, number, time_ms)
+                target = await self._logs.offset_at(topic, number, time_ms)
             seek = Seek(place, 2**63 - 1 if target is None else target)
-            return await self._calls.ask_owner(place.log, calls.SEEK, seek)
+            return await self._router.ask_owner(place.log, calls.SEEK, seek)
 
         return _all_done(await each_of(numbers, move, outcomes))
 
@@ -102,7 +109,7 @@ class Subscriptions:
         """Partition 0 decides. One that is out of reach learns of the consumer by its polls."""
 
         def ask(place: Place) -> Awaitable[None]:
-            return self._calls.ask_owner(place.log, calls.ATTACH, Visit(place, consumer))
+            return self._router.ask_owner(place.log, calls.ATTACH, Visit(place, consumer))
 
         first, *others = _places(topic, definition)
         await ask(first)
@@ -114,12 +121,14 @@ class Subscriptions:
         method = calls.DETACH_FAILED if failed else calls.DETACH
 
         def ask(place: Place) -> Awaitable[None]:
-            return self._calls.ask_owner(place.log, method, Visit(place, consumer))
+            return self._router.ask_owner(place.log, method, Visit(place, consumer))
 
         _all_done(await each_of(_places(topic, definition), ask, outcomes))
 
     def receiver(self, topic: Topic, definition: Definition, consumer: str) -> Receiver:
-        return Receiver(self._broker, self._calls, topic, definition, consumer)
+        return Receiver(
+            self._runtime, self._tasks, self._router, self._tenants, topic, definition, consumer
+        )
 
     async def ack(
         self, topic: Topic, definition: Definition, ids: Iterable[str], cumulative: bool = False
@@ -132,7 +141,7 @@ class Subscriptions:
 
         def ask(group: tuple[tuple[int, str], dict[int, int]]) -> Awaitable[None]:
             (number, generation), covered = group
-            place, ask_owner = _place(topic, number, definition), self._calls.ask_owner
+            place, ask_owner = _place(topic, number, definition), self._router.ask_owner
             if cumulative and any(covered.values()):
                 # Of the messages that cover from one offset, the last covers the others.
                 spans = {first: last for last, first in sorted(covered.items())}
@@ -158,22 +167,21 @@ class Subscriptions:
             Nack(_place(topic, number, definition), generation, [*offsets], consumer, delay_ms)
             for (number, generation), offsets in parse_ids(ids).items()
         ]
-        ask = self._calls.ask_owner
-        _all_done(
-            await each_of(nacks, lambda nack: ask(nack.place.log, calls.NACK, nack), outcomes)
-        )
+
+        def ask(nack: Nack) -> Awaitable[None]:
+            return self._router.ask_owner(nack.place.log, calls.NACK, nack, repeatable=False)
+
+        _all_done(await each_of(nacks, ask, outcomes))
 
     async def _ends(self, topic: Topic) -> tuple[int, ...]:
-        found = await each_of(
-            range(topic.partitions), partial(self._broker.logs.offsets, topic), outcomes
-        )
+        found = await each_of(range(topic.partitions), partial(self._logs.offsets, topic), outcomes)
         return tuple(offsets.stable for offsets in _all_done(found, changes=False))
 
     async def _tell_owners(self, topic: Topic, definition: Definition) -> None:
         """An owner that misses this finds out by itself, within a second of its next use."""
 
         def ask(place: Place) -> Awaitable[None]:
-            return self._calls.ask_owner(place.log, calls.SYNC, place)
+            return self._router.ask_owner(place.log, calls.SYNC, place)
 
         await each_of(_places(topic, definition), ask, outcomes)
 

@@ -3,11 +3,12 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
-from brokers.coordinators.seeds import adopt_seed
 from brokers.groups.shard import read_clock
+from brokers.log.context import LogContext
 from brokers.log.partition import Partition
+from brokers.state.seeds import adopt_seed
 from brokers.state.state_log import StateLog
 from brokers.subscriptions.calls import Place, Standing
 from brokers.subscriptions.dead_letters import DeadLetterMover
@@ -25,19 +26,19 @@ from metadata.topics.subscriptions import seed_prefix
 from metadata.topics.topic import load_topic
 from tierlog.errors import NotOwner, TierlogError
 
-if TYPE_CHECKING:
-    from brokers.broker import Broker
-
 TICK_MS = 1000
 TRIM_SECONDS = 10.0
 """Each trim may end a segment."""
+
+NewMover = Callable[[Feed], DeadLetterMover]
 
 
 class Shard:
     def __init__(
         self,
-        broker: "Broker",
+        context: LogContext,
         definitions: Definitions,
+        new_mover: NewMover,
         partition: Partition,
         log: StateLog[Change],
     ) -> None:
@@ -47,9 +48,10 @@ class Shard:
         """By the subscription's id."""
         self.watchers: dict[Callable[[], None], None] = {}
         """Called when a consumer may have something to get, or the shard has closed."""
-        self._broker = broker
+        self._context = context
+        self._new_mover = new_mover
         self._definitions = definitions
-        self._pages = Pages(partition, broker.runtime, broker.tasks, broker.budget, self.notify)
+        self._pages = Pages(partition, context.runtime, context.tasks, context.budget, self.notify)
         self._movers: dict[str, DeadLetterMover] = {}
         self._syncing = asyncio.Lock()
         self._checking = asyncio.Lock()
@@ -67,13 +69,18 @@ class Shard:
 
     @classmethod
     async def load(
-        cls, broker: "Broker", definitions: Definitions, partition: Partition, log: StateLog[Change]
+        cls,
+        context: LogContext,
+        definitions: Definitions,
+        new_mover: NewMover,
+        partition: Partition,
+        log: StateLog[Change],
     ) -> Self:
         cursors: dict[str, Cursor] = {}
         await log.replay(CURSOR_FRAMES, lambda change: apply(cursors, change))
         seed = seed_prefix(partition.id)
-        await adopt_seed(broker.store, seed, CURSOR_FRAMES, log, lambda c: apply(cursors, c))
-        shard = cls(broker, definitions, partition, log)
+        await adopt_seed(context.store, seed, CURSOR_FRAMES, log, lambda c: apply(cursors, c))
+        shard = cls(context, definitions, new_mover, partition, log)
         for cursor in cursors.values():
             shard._feed(cursor)
         await shard.sync()
@@ -85,7 +92,7 @@ class Shard:
 
     @property
     def now(self) -> Now:
-        return read_clock(self._broker.runtime.clock)
+        return read_clock(self._context.runtime.clock)
 
     def loaded_feed(self, place: Place) -> Feed | None:
         feed = None if self.closed else self.feeds.get(place.id)
@@ -112,7 +119,7 @@ class Shard:
     async def confirm(self) -> None:
         """Returns only if nobody had taken the log over at the call. Callers share the check."""
         if self._next_check is None:
-            self._next_check = self._broker.tasks.attempt(self._check_in_turn())
+            self._next_check = self._context.tasks.attempt(self._check_in_turn())
         await asyncio.shield(self._next_check)
 
     async def sync(self) -> None:
@@ -139,7 +146,7 @@ class Shard:
 
     def seek(self, feed: Feed, offset: int) -> int:
         start, stable, _ = self.partition.offsets
-        old, generation = feed.dispatcher.cursor, self._broker.runtime.new_id()[:8]
+        old, generation = feed.dispatcher.cursor, self._context.runtime.new_id()[:8]
         cursor = Cursor(
             old.definition, generation, min(max(offset, start, self._trimmed_offset), stable)
         )
@@ -176,7 +183,7 @@ class Shard:
             self.log.wake.set()
 
     async def run(self) -> None:
-        chores = self._broker.tasks.every(TICK_MS / 1000, self._tidy)
+        chores = self._context.tasks.every(TICK_MS / 1000, self._tidy)
         self.partition.on_close(self.log.wake.set)
         while not self.closed:
             await self._tick()
@@ -254,14 +261,14 @@ class Shard:
             await self.log.compact_if_due(self._snapshot)
 
     async def _delete_acknowledged(self) -> None:
-        topic, now = self.partition.topic, self._broker.runtime.clock.monotonic()
+        topic, now = self.partition.topic, self._context.runtime.clock.monotonic()
         if not topic.settings.deletes_acknowledged or now < self._trim_at:
             return
         if self._floor() <= self.partition.offsets.start:
             return
         self._trim_at = now + TRIM_SECONDS
         # Records are destroyed on what follows, so it all comes from the store and the bookies.
-        current = (await load_topic(self._broker.store, topic.namespace, topic.name)).topic
+        current = (await load_topic(self._context.store, topic.namespace, topic.name)).topic
         await self.sync()
         floor = self._floor()
         for feed in self.feeds.values():
@@ -283,7 +290,7 @@ class Shard:
         if old := self.feeds.get(cursor.id):
             old.retired = True
         feed = self.feeds[cursor.id] = Feed(dispatcher, self.partition, self._pages, self.notify)
-        self._movers[cursor.id] = DeadLetterMover(self._broker, feed)
+        self._movers[cursor.id] = self._new_mover(feed)
         return cursor
 
     def _record(self, cursor: Cursor) -> None:

@@ -1,25 +1,23 @@
 """Measuring storage. One broker does it for each scope with a quota, and all follow its figure."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import TYPE_CHECKING
 from weakref import WeakValueDictionary
 
+from brokers.calls import Calls
+from brokers.log.context import LogContext
+from brokers.log.partition import Partition
 from metadata.cluster.nodes import choose
 from metadata.store import Delete, Put
 from metadata.store.watch_cache import WatchCache, stored
 from metadata.tenancy.tenants import STORAGE, Scope
 from metadata.tenancy.usage import STORED, StoredBytes, measure
+from metadata.topics.topic import Topic
 from tierlog import formats
 from tierlog.api.tenants import Usage
-from tierlog.errors import TierlogError
 from tierlog.runtime.rpc import Method
-from tierlog.runtime.tasks import outcomes
-
-if TYPE_CHECKING:
-    from brokers.broker import Broker
 
 MEASURE_SECONDS = 2
 _REST_FACTOR = 4
@@ -39,16 +37,26 @@ class _Turns:
 
 
 class Meter:
-    def __init__(self, broker: "Broker", scopes: Mapping[str, Scope]) -> None:
-        self.cache = WatchCache(broker.store, STORED, stored(StoredBytes))
-        self._broker = broker
+    def __init__(
+        self,
+        context: LogContext,
+        calls: Calls,
+        topics: Mapping[str, Topic],
+        owned: Callable[[], list[Partition]],
+        scopes: Mapping[str, Scope],
+    ) -> None:
+        self.cache = WatchCache(context.store, STORED, stored(StoredBytes))
+        self._context = context
+        self._calls = calls
+        self._topics = topics
+        self._owned = owned
         self._scopes = scopes
         self._loops: dict[str, asyncio.Task[None]] = {}
         self._turns: WeakValueDictionary[str, _Turns] = WeakValueDictionary()
 
     def start(self) -> None:
-        self._broker.rpc.handle(OPEN_BYTES, self._open_bytes)
-        self._broker.tasks.every(MEASURE_SECONDS, self._plan)
+        self._calls.serve(OPEN_BYTES, self._open_bytes)
+        self._context.tasks.every(MEASURE_SECONDS, self._plan)
 
     def stored_bytes(self, scope: Scope) -> int:
         known = self.cache.values.get(scope.name)
@@ -64,20 +72,17 @@ class Meter:
             return turns.last
 
     async def _measure(self, name: str) -> Usage:
-        broker, now_ms = self._broker, self._broker.runtime.clock.now_ms()
-        known, topics = list(broker.topics.by_id.values()), []
+        now_ms = self._context.runtime.clock.now_ms()
+        known, topics = list(self._topics.values()), []
         for start in range(0, len(known), _TOPICS_AT_ONCE):
             some = known[start : start + _TOPICS_AT_ONCE]
             topics += [topic for topic in some if _within(topic.namespace, name)]
             await asyncio.sleep(0)
         # Before the records are read: a segment that is sealed in between has its size there.
-        open_bytes = await self._open_bytes(name)
-        asked = (broker.peers.call(at, OPEN_BYTES, name) for at in broker.tenants.peer_addresses())
-        for answer in await outcomes(asked):
-            if not isinstance(answer, TierlogError):
-                open_bytes |= answer
+        answers, _ = await self._calls.ask_all(OPEN_BYTES, name)
+        open_bytes = {segment: size for answer in answers for segment, size in answer.items()}
         partitions = (partition for topic in topics for partition in topic.partition_ids())
-        hot_bytes, cold_bytes = await measure(broker.store, partitions, open_bytes)
+        hot_bytes, cold_bytes = await measure(self._context.store, partitions, open_bytes)
         return Usage(
             topics=len(topics), hot_bytes=hot_bytes, cold_bytes=cold_bytes, measured_ms=now_ms
         )
@@ -85,30 +90,29 @@ class Meter:
     async def _open_bytes(self, name: str) -> dict[str, int]:
         return {
             segment.id: partition.open_bytes
-            for partition in self._broker.owners.all_owned()
+            for partition in self._owned()
             if _within(partition.topic.namespace, name)
             and (segment := partition.owned_record.record.open_segment)
         }
 
     async def _plan(self) -> None:
         """Each scope has a loop of its own, so that a large one delays no other."""
-        broker = self._broker
         limited = [name for name, scope in self._scopes.items() if STORAGE in scope.quotas]
         mine = [
             name
             for name in dict.fromkeys([*limited, *self.cache.values])
-            if choose(name, broker.nodes.brokers) == str(broker.id)
+            if choose(name, self._calls.brokers) == str(self._calls.id)
         ]
         for name in sorted(self._loops.keys() - mine):
             self._loops.pop(name).cancel()
         for name in mine:
             if name not in self._loops:
-                self._loops[name] = broker.tasks.every(
+                self._loops[name] = self._context.tasks.every(
                     MEASURE_SECONDS, partial(self._publish, name)
                 )
 
     async def _publish(self, name: str) -> None:
-        store, now = self._broker.store, self._broker.runtime.clock.monotonic
+        store, now = self._context.store, self._context.runtime.clock.monotonic
         scope, began = self._scopes.get(name), now()
         if scope is None or STORAGE not in scope.quotas:
             await store.transact([], [Delete(STORED + name)])

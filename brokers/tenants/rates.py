@@ -6,15 +6,14 @@ of them see about the same debt, however the traffic is spread, and an idle scop
 
 import asyncio
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
 from typing import Literal
 
+from brokers.calls import Calls
 from brokers.tenants.allowance import Allowance
 from metadata.tenancy.tenants import CONSUME_RATE, PRODUCE_RATE, Scope, tenant_of, title
 from tierlog.api.errors import Throttled
 from tierlog.runtime import Clock
 from tierlog.runtime.rpc import Method
-from tierlog.runtime.rpc_client import RpcClient
 from tierlog.runtime.tasks import Signal, Tasks
 
 BURST_SECONDS = 1
@@ -81,16 +80,14 @@ class Rates:
                 allowance.charge(size_bytes, self._now())
         return True
 
-    async def share(
-        self, tasks: Tasks, peers: RpcClient, addresses: Callable[[], Iterable[str]]
-    ) -> None:
+    async def share(self, tasks: Tasks, calls: Calls) -> None:
         """A lost message is not sent again: it only lets the scope go faster for a moment."""
         while True:
             await self._charged.wait()
             charges = [(*key, size_bytes) for key, size_bytes in self._unshared.items()]
             self._unshared.clear()
-            for address in addresses():
-                tasks.attempt(peers.call(address, CHARGED, charges))
+            for node in calls.others():
+                tasks.attempt(calls.ask(node, CHARGED, charges))
             await asyncio.sleep(SHARE_SECONDS)
 
     def _over(self, namespace: str, direction: Direction) -> list[tuple[str, Allowance]]:

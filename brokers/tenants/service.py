@@ -1,9 +1,11 @@
 """What the protocol adapters ask about a namespace. Nothing on a write's path does I/O."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING
+from collections.abc import Awaitable, Callable, Mapping
 
+from brokers.calls import Calls
+from brokers.log.context import LogContext
+from brokers.log.partition import Partition
 from brokers.tenants.meter import Meter
 from brokers.tenants.rates import CHARGED, Rates
 from metadata.store.watch_cache import WatchCache, stored
@@ -17,13 +19,11 @@ from metadata.tenancy.tenants import (
     tenant_of,
     title,
 )
+from metadata.topics.topic import Topic
 from tierlog.api.errors import QuotaExceeded, Throttled
 from tierlog.api.tenants import Usage
 from tierlog.names import check_namespace
 from tierlog.runtime.tasks import gather
-
-if TYPE_CHECKING:
-    from brokers.broker import Broker
 
 _WAITING_SHARE = 8
 """Writes that wait for a quota may take this part of the memory that all tenants share."""
@@ -31,11 +31,19 @@ _BEAT_SECONDS = 0.5
 
 
 class Tenants:
-    def __init__(self, broker: "Broker") -> None:
-        self.cache = WatchCache(broker.store, SCOPES, stored(Scope), self._changed)
-        self._broker = broker
-        self._rates = Rates(broker.runtime.clock)
-        self._meter = Meter(broker, self.cache.values)
+    def __init__(
+        self,
+        context: LogContext,
+        calls: Calls,
+        topics: Mapping[str, Topic],
+        owned: Callable[[], list[Partition]],
+    ) -> None:
+        """`topics` are by id, and `owned` gives this broker's partitions."""
+        self.cache = WatchCache(context.store, SCOPES, stored(Scope), self._changed)
+        self._context = context
+        self._calls = calls
+        self._rates = Rates(context.runtime.clock)
+        self._meter = Meter(context, calls, topics, owned, self.cache.values)
         self._waiting_bytes = 0
         self._full: dict[str, str] = {}
         """The scopes that have used up their storage, each with the refusal's text."""
@@ -43,15 +51,11 @@ class Tenants:
         self.throttled_seconds = self._rates.throttled_seconds
 
     async def start(self) -> None:
-        broker = self._broker
-        await gather(cache.start(broker.tasks) for cache in (self.cache, self._meter.cache))
-        broker.rpc.handle(CHARGED, self._rates.take_shared)
-        broker.tasks.spawn(self._rates.share(broker.tasks, broker.peers, self.peer_addresses))
+        tasks = self._context.tasks
+        await gather(cache.start(tasks) for cache in (self.cache, self._meter.cache))
+        self._calls.serve(CHARGED, self._rates.take_shared)
+        tasks.spawn(self._rates.share(tasks, self._calls))
         self._meter.start()
-
-    def peer_addresses(self) -> list[str]:
-        nodes = self._broker.nodes.brokers.values()
-        return [node.rpc_address for node in nodes if node.id != self._broker.id]
 
     def namespace_id(self, namespace: str) -> str | None:
         """None if it does not exist, or is being deleted."""
@@ -61,7 +65,7 @@ class Tenants:
     async def require(self, namespace: str) -> Scope:
         """Also finds one that another broker has only just created."""
         check_namespace(namespace)
-        scope, revision = await load_scope(self._broker.store, namespace)
+        scope, revision = await load_scope(self._context.store, namespace)
         if scope.deleting:
             raise UnknownNamespace(f"namespace {namespace} is being deleted")
         await self.cache.reach(revision)
@@ -102,7 +106,7 @@ class Tenants:
     async def admit_write(self, namespace: str, size_bytes: int) -> None:
         """For a protocol that cannot tell its client to pause. Writers pass in order of arrival."""
         seconds = self.check_write(namespace)
-        room_bytes = self._broker.budget.limit_bytes // _WAITING_SHARE - self._waiting_bytes
+        room_bytes = self._context.budget.limit_bytes // _WAITING_SHARE - self._waiting_bytes
         if seconds and size_bytes > room_bytes:
             raise Throttled(
                 f"namespace {namespace} is over its byte rate, and too many writes wait"

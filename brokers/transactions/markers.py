@@ -16,10 +16,12 @@ from typing import NamedTuple
 
 from brokers.log.errors import StaleProducerEpoch
 from brokers.log.partition import Appended, Partition
-from brokers.transactions.calls import VERIFY, Calls, Enrolment
+from brokers.ownership.router import Router
+from brokers.transactions.calls import DECISION, VERDICT, VERIFY, Enrolment, FullRuling
 from brokers.transactions.errors import ProducerFenced
 from brokers.transactions.machine import Producer, Target
 from brokers.transactions.participants import Open, Participant, PartitionParticipant
+from metadata.cluster.identity import ClusterFormat
 from metadata.topics.coordinator_logs import TRANSACTION_LOGS, log_of_producer
 from tierlog.errors import Invalid, TierlogError, Unavailable
 from tierlog.names import PartitionId
@@ -43,8 +45,9 @@ class _Check:
 
 
 class Markers:
-    def __init__(self, calls: Calls, tasks: Tasks) -> None:
-        self._calls = calls
+    def __init__(self, router: Router, cluster_format: ClusterFormat, tasks: Tasks) -> None:
+        self._router = router
+        self._format = cluster_format
         self._tasks = tasks
         self._held: dict[tuple[PartitionId, int], deque[_Held]] = {}
         self._checks: dict[tuple[Target, int], list[_Check]] = {}
@@ -72,7 +75,7 @@ class Markers:
         self._checks.setdefault(key, []).append(check := _Check())
         try:
             claim = Enrolment(producer, participant.target)
-            await self._calls.ask_owner(_coordinator(producer), VERIFY, claim)
+            await self._router.ask_owner(_coordinator(producer), VERIFY, claim)
         finally:
             self._checks[key].remove(check)
             if not self._checks[key]:
@@ -95,12 +98,18 @@ class Markers:
     async def resolve(self, participant: Participant, found: Open) -> bool:
         """Returns whether it wrote the marker."""
         claim = Enrolment(found.producer, participant.target)
-        verdict, decision = await self._calls.ask_verdict(_coordinator(found.producer), claim)
+        verdict, decision = await self._ask_verdict(claim)
         if verdict is None or _find(participant, found.producer.id) != found:
             return False
         producer = Producer(found.producer.id, verdict.epoch)
         await self._mark(participant, producer, verdict.commit, decision)
         return True
+
+    async def _ask_verdict(self, claim: Enrolment) -> FullRuling:
+        log = _coordinator(claim.producer)
+        if self._format.current >= 2:
+            return await self._router.ask_owner(log, DECISION, claim)
+        return FullRuling(*await self._router.ask_owner(log, VERDICT, claim))
 
     async def _mark(
         self,

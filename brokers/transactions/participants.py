@@ -1,15 +1,12 @@
 """The two things that a transaction writes to, behind one face: partitions and groups."""
 
-from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-from brokers.broker import Broker
 from brokers.groups.shard import GroupShard
 from brokers.log.errors import StaleProducerEpoch
 from brokers.log.partition import Partition
 from brokers.transactions.machine import Producer, Target
-from cursor.groups.changes import CommittedOffset, GroupKey
-from metadata.topics.topic import Topic, UnknownTopic, load_topic
+from cursor.groups.changes import GroupKey
 from tierlog.records.entry import Decision
 
 
@@ -72,23 +69,3 @@ class GroupParticipant(NamedTuple):
         async with self.shard.log.answering():
             if group := self.shard.groups.by_key.get(self.key):
                 group.positions.decide(producer.id, commit)
-
-
-async def live_topic(broker: Broker, namespace: str, name: str, topic_id: str) -> Topic | None:
-    """None only if the topic is surely deleted: this broker's own view of the topics may lag."""
-    topic = broker.topics.get(namespace, name)
-    if topic is None or topic.id != topic_id:
-        try:
-            topic = (await load_topic(broker.store, namespace, name)).topic
-        except UnknownTopic:
-            return None
-    return topic if topic.id == topic_id else None
-
-
-async def of_live_topics(
-    broker: Broker, namespace: str, positions: Sequence[CommittedOffset]
-) -> list[CommittedOffset]:
-    """Positions in a deleted topic are hidden and not removed, since it may be brought back."""
-    topics = dict.fromkeys((each.topic, each.topic_id) for each in positions)
-    live = {key for key in topics if await live_topic(broker, namespace, *key)}
-    return [each for each in positions if (each.topic, each.topic_id) in live]

@@ -54,6 +54,10 @@ class TransactionShard:
         self._endings: dict[TransactionKey, asyncio.Task[None]] = {}
         self._expired_at = clock.monotonic()
 
+    @property
+    def closed(self) -> bool:
+        return self.log.closed
+
     async def load(self) -> Self:
         await self.log.replay(TRANSACTION_FRAMES, self.transactions.apply)
         for transaction in self.transactions.by_key.values():

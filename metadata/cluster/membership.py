@@ -27,7 +27,6 @@ class Membership(Generic[formats.S]):
         runtime: Runtime,
         store: Store,
         tasks: Tasks,
-        key: str,
         record: formats.S,
         lease_seconds: int,
         lost: Callable[[], None] = lambda: None,
@@ -38,7 +37,7 @@ class Membership(Generic[formats.S]):
         self._clock = runtime.clock
         self._store = store
         self._tasks = tasks
-        self._key = key
+        self._key = ""
         self._lease_seconds = lease_seconds
         self._lost = lost
         self.created = 0
@@ -60,9 +59,10 @@ class Membership(Generic[formats.S]):
             self._trust_from(asked_at)
         return self._clock.monotonic() < self._trusted_until
 
-    async def join(self) -> None:
+    async def join(self, key: str) -> None:
         """The caller holds this node's port or folder, so whoever had the key before is dead."""
-        if predecessor := await self._store.get(self._key):
+        self._key = key
+        if predecessor := await self._store.get(key):
             await self._store.revoke_lease(predecessor.lease)
         await self._register()
         pause = self._pause_seconds

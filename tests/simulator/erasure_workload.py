@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import msgspec
 
-from brokers.admin.erasing import erase_key
 from metadata.cluster.nodes import BOOKIES, BookieRecord
 from metadata.jobs.erasures import ERASED, load_erasure
 from metadata.topics.topic import Topic
@@ -62,7 +61,7 @@ async def erasure(world):
 def serve_erasures(world):
     async def attach(machine, broker):
         async def erase(request):
-            return (await erase_key(broker, request.topic, request.key))[0]
+            return (await broker.erasures.erase_key(request.topic, request.key))[0]
 
         broker.rpc.handle(_ERASE, erase)
 

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from kafka.protocol import consumer, metadata
 
-from brokers.coordinators.service import Coordinators
 from brokers.protocols.kafka.apis import APIS
 from brokers.protocols.kafka.codes import Code
 from brokers.protocols.kafka.server import KafkaServer
@@ -40,9 +39,8 @@ PATIENCE_SECONDS = 300
 
 async def serve_kafka(machine, broker):
     """For `world.broker_parts`."""
-    coordinators = Coordinators(broker)
-    await KafkaServer(broker, coordinators).listen(machine.host, KAFKA_PORT)
-    await coordinators.start()
+    await KafkaServer(broker).listen(machine.host, KAFKA_PORT)
+    await broker.start_coordinators()
 
 
 class Refused(Exception):

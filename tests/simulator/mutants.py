@@ -13,8 +13,8 @@ from bookies.server.generation import Generation
 from bookies.server.journal_eraser import JournalEraser
 from bookies.server.service import Service
 from brokers.access.freshness import Freshness
-from brokers.admin import erasing
-from brokers.coordinators import seeds
+from brokers.admin.erasing import Erasures
+from brokers.groups import seeds
 from brokers.groups.shard import GroupShard
 from brokers.log import salvage, takeover
 from brokers.log.keyed import KeyedLog
@@ -262,14 +262,14 @@ MUTANTS = {
     "dead-letter-is-stored": Mutant(
         "subscriptions",
         DeadLetterMover._write,
-        "await broker.logs.append(topic, number, batch, permit=permit)",
+        "await self._logs.append(topic, number, batch, permit=permit)",
         "pass",
     ),
     "cumulative-within-a-reply": Mutant(
         "subscriptions", Dispatcher.maybe_missed, "return consumer.held", "return BitMap64()"
     ),
     "dead-letters-are-erased": Mutant(
-        "dead-letters", erasing._erase_letters, "job_id, letters.last_offset", "job_id, -1"
+        "dead-letters", Erasures._erase_letters, "job_id, letters.last_offset", "job_id, -1"
     ),
     "letters-wait-for-erasures": Mutant(
         "dead-letters", DeadLetterMover._permit, "job.erasure.last_offset >= first_offset", "False"

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from brokers.coordinators.service import Coordinators
+from brokers.transactions.service import TransactionCoordinator
 from metadata.topics.coordinator_logs import TRANSACTION_LOGS, log_of
 from tests.brokers.protocols.kafka.wire import produce_request, produced
 from tests.simulator.group_workload import Member
@@ -87,7 +87,7 @@ def test_offsets_expire_a_week_after_the_group_empties_and_stay_gone():
 
 @pytest.mark.parametrize("commit", [True, False])
 def test_the_coordinator_dies_between_the_decision_and_the_markers(monkeypatch, commit):
-    send_marker = Coordinators._send_marker
+    send_marker = TransactionCoordinator._send_marker
 
     async def case(world, topic):
         log = TRANSACTION_LOGS.partition(log_of(DEFAULT_NAMESPACE, "w"))
@@ -100,7 +100,7 @@ def test_the_coordinator_dies_between_the_decision_and_the_markers(monkeypatch, 
             else:
                 await send_marker(*args)
 
-        monkeypatch.setattr(Coordinators, "_send_marker", die_at_first)
+        monkeypatch.setattr(TransactionCoordinator, "_send_marker", die_at_first)
         writer = Writer(member.client, "w")
         await writer.start()
         for leader in OUTPUTS:

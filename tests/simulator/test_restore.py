@@ -8,7 +8,7 @@ from unittest.mock import patch
 import pytest
 from msgspec import structs
 
-from brokers.coordinators.seeds import seed_positions
+from brokers.groups.seeds import seed_positions
 from brokers.state.frames import encode_frames
 from brokers.transactions.markers import Markers
 from cursor.groups.changes import Committed, CommittedOffset, GroupKey, Unstaged

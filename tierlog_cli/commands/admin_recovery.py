@@ -1,6 +1,6 @@
 """The way back in for an operator who has lost every admin token."""
 
-from brokers.admin.audit import Audit
+from brokers.access.audit import Audit
 from metadata.cluster.identity import load_cluster
 from metadata.tenancy import users
 from metadata.tenancy.audit import SERVER

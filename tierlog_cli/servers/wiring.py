@@ -147,7 +147,6 @@ async def broker(
 ) -> AsyncIterator[BrokerEndpoint]:
     """`settings` are those of BrokerConfig."""
     from brokers.broker import Broker, BrokerConfig
-    from brokers.coordinators.service import Coordinators
     from brokers.memory.budget import cold_cache_bytes
     from brokers.protocols.http.server import HttpServer
     from brokers.protocols.kafka.server import KafkaServer
@@ -159,8 +158,7 @@ async def broker(
     objects, cold_tasks = open_objects(store_url), Tasks()
     cold = ColdReader(runtime, cold_tasks, objects, cold_cache_bytes(config.memory_bytes))
     server = Broker(runtime, store, cold, config)
-    coordinators = Coordinators(server)
-    kafka, http = KafkaServer(server, coordinators), HttpServer(server)
+    kafka, http = KafkaServer(server), HttpServer(server)
     async with (
         following_secret(store, runtime.secret, config.auth and not tls),
         AsyncExitStack() as stack,
@@ -177,9 +175,9 @@ async def broker(
         kafka_address = join_address(config.advertise, kafka_port)
         http_url = f"{'https' if tls else 'http'}://{join_address(config.advertise, http_port)}"
         await server.store_check.start(server.tasks)
-        await coordinators.start()
+        await server.start_coordinators()
         await server.start(kafka_address, http_url)
-        server.monitor.start(coordinators)
+        server.monitor.start()
         server.monitor.exporter.sources += _expiries(tls)
         yield BrokerEndpoint(server, kafka_address, http_url)
 

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Sequence
 
 from brokers.access.needs import Needs
-from brokers.admin.erasing import erase_key, uncovered_before_upgrade
 from brokers.protocols.http.route import TOPIC, Call, Route
 from metadata.jobs import erasures
 from tierlog.api.erasures import Erasure, NewErasure
@@ -14,7 +13,7 @@ from tierlog.errors import NotFound
 
 async def erase(call: Call) -> Erasure:
     key = from_data((await call.body(NewErasure)).key) or b""
-    erasure_id, job = await erase_key(call.broker, await call.topic(), key)
+    erasure_id, job = await call.broker.erasures.erase_key(await call.topic(), key)
     call.detail = erasure_id
     return await _describe(call, erasure_id, job)
 
@@ -47,7 +46,7 @@ async def _describe(call: Call, erasure_id: str, job: erasures.Erasure) -> Erasu
         ended_ms=None if running and not failed else max(each.ended_ms or 0 for each in jobs),
         records=_removed([job]),
         dead_letters=_removed(others),
-        not_covered=job.not_covered or await uncovered_before_upgrade(call.broker, job),
+        not_covered=job.not_covered or await call.broker.erasures.uncovered_before_upgrade(job),
     )
 
 

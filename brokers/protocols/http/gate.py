@@ -51,9 +51,9 @@ async def _guarded(route: Route, call: Call) -> Any:
 async def _administer(route: Route, call: Call) -> Any:
     deed = Deed(call.caller, route.needs, route.handler.__name__, call.namespace, call.target)
     if route.method == hdrs.METH_GET:
-        await authorize(call.broker, deed)
+        await authorize(call.broker.audit, deed)
         return await route.handler(call)
-    async with administering(call.broker, deed) as note:
+    async with administering(call.broker.audit, deed) as note:
         try:
             return await route.handler(call)
         finally:

@@ -7,15 +7,10 @@ from msgspec.structs import asdict
 
 from brokers.access.needs import Needs
 from brokers.protocols.http.route import Call, Route
-from brokers.transactions import calls
-from brokers.transactions.calls import Calls, Listing, Reset
-from brokers.transactions.participants import of_live_topics
 from cursor.groups.changes import CommittedOffset, GroupKey, Slot
 from cursor.groups.group import check_group_id
 from cursor.groups.members import CONSUMER, assigned_partitions
 from cursor.groups.views import GroupView
-from metadata.topics.coordinator_logs import GROUP_LOGS, LOGS, log_of
-from metadata.topics.partitions import PARTITIONS
 from tierlog.api.groups import (
     GroupDetail,
     GroupList,
@@ -37,20 +32,13 @@ class GroupQuery(Request, frozen=True, kw_only=True):
 
 
 async def list_groups(call: Call) -> GroupList:
-    used = await call.broker.store.range(f"{PARTITIONS}{GROUP_LOGS.id}/", limit=LOGS)
-    logs = [PartitionId.parse(item.key.removeprefix(PARTITIONS)) for item in used.items]
-    ask = Calls(call.broker).ask_owner
-    listed = await gather(
-        ask(log, calls.LIST_GROUPS, Listing(call.namespace, log.number)) for log in logs
-    )
-    summaries = [_summary(view) for views in listed for view in views]
+    summaries = map(_summary, await call.broker.groups.overview(call.namespace))
     return GroupList(sorted(summaries, key=lambda summary: summary.name))
 
 
 async def describe_group(call: Call) -> GroupDetail:
-    key, log = _locate(call)
-    view = await Calls(call.broker).ask_owner(log, calls.DESCRIBE_GROUP, key)
-    live = await of_live_topics(call.broker, call.namespace, view.positions)
+    view = await call.broker.groups.describe(_key(call))
+    live = await call.broker.groups.in_live_topics(call.namespace, view.positions)
     offsets = {position.slot: position.offset for position in live}
     readers = {
         Slot(topic, number): member.member_id
@@ -94,7 +82,7 @@ async def describe_group(call: Call) -> GroupDetail:
 
 
 async def reset_group(call: Call) -> MovedPositions:
-    (key, log), wanted, logs = _locate(call), await call.body(GroupReset), call.broker.logs
+    key, wanted, logs = _key(call), await call.body(GroupReset), call.broker.logs
     if wanted.offset is not None and wanted.time_ms is not None:
         raise Invalid("give an offset or a time, not both")
     topic = await call.broker.topics.find(call.namespace, wanted.topic)
@@ -113,19 +101,18 @@ async def reset_group(call: Call) -> MovedPositions:
     partitions = topic.partition_ids() if only is None else [topic.partition(only)]
     positions = await each_of(partitions, position, gather)
     if not wanted.dry_run:
-        await Calls(call.broker).ask_owner(log, calls.RESET_GROUP, Reset(key, positions))
+        await call.broker.groups.reset(key, positions)
     return MovedPositions([MovedPosition(each.partition, each.offset) for each in positions])
 
 
 async def delete_group(call: Call) -> None:
-    key, log = _locate(call)
-    await Calls(call.broker).ask_owner(log, calls.DELETE_GROUP, key)
+    await call.broker.groups.delete(_key(call))
 
 
-def _locate(call: Call) -> tuple[GroupKey, PartitionId]:
+def _key(call: Call) -> GroupKey:
     key = GroupKey(call.namespace, call.query(GroupQuery).name)
     check_group_id(key.name)
-    return key, GROUP_LOGS.partition(log_of(*key))
+    return key
 
 
 def _summary(view: GroupView) -> GroupSummary:

@@ -9,13 +9,11 @@ from msgspec.structs import asdict, replace
 from brokers.access.needs import Needs
 from brokers.protocols.http.groups import list_groups
 from brokers.protocols.http.route import Call, Route
-from brokers.transactions import calls
 from cursor.groups.changes import GroupKey
 from cursor.groups.errors import UnknownGroup
 from metadata.tenancy import changes as tenant_changes
 from metadata.tenancy import tenants
 from metadata.tenancy.tenants import NotEmpty, Scope, list_scopes, load_scope, tenant_of
-from metadata.topics.coordinator_logs import GROUP_LOGS, log_of
 from metadata.topics.settings import check_known
 from tierlog.api.messages import Request
 from tierlog.api.tenants import (
@@ -112,8 +110,7 @@ async def delete_namespace(call: Call) -> NamespaceDeletion:
     # If this fails, nothing is inherited but names: a position names its topic by id.
     for key in (GroupKey(name, group.name) for group in groups):
         with contextlib.suppress(UnknownGroup):
-            log = GROUP_LOGS.partition(log_of(*key))
-            await calls.Calls(broker).ask_owner(log, calls.DELETE_GROUP, key)
+            await broker.groups.delete(key)
     cache = broker.tenants.cache
     await cache.reach(revision)
 

@@ -16,7 +16,6 @@ from tierlog.errors import Forbidden, Unauthenticated
 
 if TYPE_CHECKING:
     from brokers.broker import Broker
-    from brokers.coordinators.service import Coordinators
     from brokers.memory.pool import Reservation
     from brokers.protocols.kafka.lanes import Lanes
     from brokers.protocols.kafka.sign_in import SaslSignIn
@@ -36,7 +35,6 @@ class Call:
     """
 
     broker: "Broker"
-    coordinators: "Coordinators"
     sign_in: "SaslSignIn"
     peer_host: str
     reply: "Reservation"
@@ -94,7 +92,7 @@ class Call:
         caller = self.sign_in.caller
         deed = Deed(caller, Needs.ADMIN, action, caller.namespace, target, detail)
         try:
-            async with administering(self.broker, deed):
+            async with administering(self.broker.audit, deed):
                 yield caller.namespace
         except (Forbidden, Unauthenticated) as error:
             raise Denial(refusal, str(error)) from None

@@ -16,7 +16,9 @@ async def handle(call: Call, request: Message) -> Message:
     if request.transactional_id is None:
         try:
             call.namespace(refusal=Code.CLUSTER_AUTHORIZATION_FAILED)
-            return _respond(Code.NONE, Producer(await call.coordinators.producer_ids.take(), 0))
+            return _respond(
+                Code.NONE, Producer(await call.broker.transactions.producer_ids.take(), 0)
+            )
         except Refusal as refusal:
             return _respond(refusal.kafka_code, _NOBODY)
         except TierlogError:
@@ -24,7 +26,7 @@ async def handle(call: Call, request: Message) -> Message:
     current = Producer(request.producer_id, request.producer_epoch)
     try:
         key = call.transaction(request.transactional_id)
-        shard = await call.coordinators.of_transaction(key)
+        shard = await call.broker.transactions.of(key)
         producer = await shard.begin_epoch(
             key, request.transaction_timeout_ms, None if current == _NOBODY else current
         )

@@ -13,7 +13,7 @@ from tierlog.errors import TierlogError
 async def handle(call: Call, request: Message) -> Message:
     try:
         namespace = call.namespace(refusal=Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED)
-        shards = await call.coordinators.transactions.led_here()
+        shards = await call.broker.transactions.led_here()
         listed = [each for shard in shards for each in await shard.overview(namespace)]
     except Refusal as refusal:
         return ListTransactionsResponse(error_code=refusal.kafka_code)

@@ -9,7 +9,6 @@ from kafka.protocol.consumer import OffsetFetchResponse
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import Code
 from brokers.protocols.kafka.coordinating import coordinator_code
-from brokers.transactions.participants import of_live_topics
 from cursor.groups.changes import CommittedOffset, Slot
 from tierlog.errors import TierlogError
 
@@ -25,13 +24,13 @@ async def handle(call: Call, request: Message) -> Message:
     )
     try:
         key = call.group(request.group_id)
-        view = await call.coordinators.positions(key)
+        view = await call.broker.groups.positions(key)
         committed = {
             position.slot: position for position in view.committed if call.may(position.topic)
         }
         wanted = committed if request.topics is None else slots
-        live = await of_live_topics(
-            call.broker, key.namespace, [committed[slot] for slot in wanted if slot in committed]
+        live = await call.broker.groups.in_live_topics(
+            key.namespace, [committed[slot] for slot in wanted if slot in committed]
         )
     except TierlogError as error:
         # The oldest version has no error of its own, so each partition carries it too.

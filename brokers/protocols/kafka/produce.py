@@ -155,7 +155,7 @@ class _Produce:
 
     def _append(self, partition: Partition, batch: Batch, result: Result) -> None:
         if batch.header.transactional:
-            appended = self._call.coordinators.append(partition, batch)
+            appended = self._call.broker.transactions.append(partition, batch)
         else:
             appended = partition.append(batch, surely_new=self._is_surely_new(batch))
         # Java's producer compares this with its last offset when it is told UNKNOWN_PRODUCER_ID.

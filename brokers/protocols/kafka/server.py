@@ -3,7 +3,6 @@
 import itertools
 
 from brokers.broker import Broker
-from brokers.coordinators.service import Coordinators
 from brokers.listeners.connections import Connections
 from brokers.listeners.pipeline import Pipeline
 from brokers.listeners.server import FramedServer
@@ -17,10 +16,9 @@ from tierlog.runtime.network import Link
 
 
 class KafkaServer(FramedServer):
-    def __init__(self, broker: Broker, coordinators: Coordinators) -> None:
+    def __init__(self, broker: Broker) -> None:
         super().__init__(broker.core.listening, "Kafka")
         self._broker = broker
-        self._coordinators = coordinators
         self._stale_requests = StaleRequests()
         self._numbers = itertools.count()
 
@@ -31,7 +29,6 @@ class KafkaServer(FramedServer):
         broker = self._broker
         return Call(
             broker,
-            self._coordinators,
             sign_in,
             link.peer_host,
             pipeline.reply,

@@ -14,14 +14,14 @@ WRITER = TransactionKey(DEFAULT_NAMESPACE, "w")
 
 
 class Bench:
-    def __init__(self, coordinators, topic):
-        self.coordinators, self.broker, self.topic = coordinators, coordinators.broker, topic
+    def __init__(self, broker, topic):
+        self.broker, self.topic = broker, topic
 
     async def groups(self):
-        return await soon(lambda: self.coordinators.of_group(GROUP), ignoring=Unavailable)
+        return await soon(lambda: self.broker.groups.of(GROUP), ignoring=Unavailable)
 
     async def transactions(self):
-        return await soon(lambda: self.coordinators.of_transaction(WRITER), ignoring=Unavailable)
+        return await soon(lambda: self.broker.transactions.of(WRITER), ignoring=Unavailable)
 
     async def partition(self, number=0):
         return await self.broker.owners.take(self.topic, number)
@@ -52,7 +52,7 @@ class Bench:
         await (await self.transactions()).add(WRITER, producer, targets)
 
     async def write(self, producer, value, sequence=0, number=0):
-        return await self.coordinators.append(
+        return await self.broker.transactions.append(
             await self.partition(number), batch_of(producer, value, sequence)
         )
 

@@ -3,7 +3,6 @@ from functools import partial
 
 import pytest
 
-from brokers.coordinators.service import Coordinators
 from tests.brokers.coordinators.bench import Bench
 from tierlog.names import DEFAULT_NAMESPACE
 from tierlog_cli.servers import wiring
@@ -11,10 +10,8 @@ from tierlog_cli.servers import wiring
 
 @pytest.fixture
 async def bench(tmp_path, monkeypatch):
-    started, start = [], Coordinators.start
-    monkeypatch.setattr(Coordinators, "start", lambda self: started.append(self) or start(self))
     monkeypatch.setattr(wiring, "bookie", partial(wiring.bookie, lease_seconds=60))
     async with wiring.standalone(tmp_path, lease_seconds=60) as node:
         failure = asyncio.create_task(node.broker.tasks.failure())
-        yield Bench(*started, await node.broker.topics.create(DEFAULT_NAMESPACE, "t", 2, {}))
+        yield Bench(node.broker, await node.broker.topics.create(DEFAULT_NAMESPACE, "t", 2, {}))
         assert failure.cancel(), failure.exception()

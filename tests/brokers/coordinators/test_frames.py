@@ -2,7 +2,7 @@
 
 import pytest
 
-from brokers.coordinators.seeds import GROUP_FRAMES
+from brokers.groups.seeds import GROUP_FRAMES
 from brokers.state.frames import FRAME_BYTES, encode_frames
 from brokers.transactions.machine import (
     Expired,

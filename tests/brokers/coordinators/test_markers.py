@@ -32,25 +32,28 @@ class HeldAnswer:
 
     def __init__(self, monkeypatch, bench, held_method):
         self.arrived, self.released = asyncio.Event(), asyncio.Event()
-        ask = bench.coordinators.calls.ask_owner
+        ask = bench.broker.router.ask_owner
 
-        async def slow(partition, method, request):
-            reply = await ask(partition, method, request)
+        async def slow(partition, method, request, **options):
+            reply = await ask(partition, method, request, **options)
             if method is held_method and not self.arrived.is_set():
                 self.arrived.set()
                 await self.released.wait()
             return reply
 
-        monkeypatch.setattr(bench.coordinators.calls, "ask_owner", slow)
+        monkeypatch.setattr(bench.broker.router, "ask_owner", slow)
 
 
 async def send_marker(bench, producer, target, commit):
-    await bench.coordinators.calls._local[calls.MARK.name](calls.Marker(producer, target, commit))
+    here = bench.broker.membership.record
+    await bench.broker.calls.ask(here, calls.MARK, calls.Marker(producer, target, commit))
 
 
 async def test_pipelined_batches_keep_their_order_while_the_first_is_verified(bench, producer):
     partition = await bench.partition()
-    sent = [bench.coordinators.append(partition, batch_of(producer, b"v", n)) for n in range(5)]
+    sent = [
+        bench.broker.transactions.append(partition, batch_of(producer, b"v", n)) for n in range(5)
+    ]
     assert [each.offset for each in await asyncio.gather(*sent)] == [0, 1, 2, 3, 4]
 
 
@@ -61,13 +64,13 @@ async def test_a_write_that_its_marker_overtakes_is_refused(bench, producer, mon
     late = asyncio.create_task(
         bench.write(producer, b"late")
         if what == "batch"
-        else bench.coordinators.stage(GROUP, Caller(), producer, bench.at(5))
+        else bench.broker.transactions.stage(GROUP, Caller(), producer, bench.at(5))
     )
     await answer.arrived.wait()
     await bench.end(producer, False)
     await bench.ended()
     with pytest.raises(InvalidTransactionState):
-        await bench.coordinators.stage(GROUP, Caller(), producer, bench.at(5))
+        await bench.broker.transactions.stage(GROUP, Caller(), producer, bench.at(5))
     await bench.begin(producer)
     answer.released.set()
     with pytest.raises(Unavailable, match="ended while its write was checked"):
@@ -82,7 +85,7 @@ async def test_a_late_marker_does_not_end_the_next_transaction(bench, producer, 
     await bench.ended()
     await bench.begin(producer)
     await bench.write(producer, b"next")
-    await bench.coordinators.stage(GROUP, Caller(), producer, bench.at(5))
+    await bench.broker.transactions.stage(GROUP, Caller(), producer, bench.at(5))
     for target in [bench.target(), Target(*GROUP)]:
         with pytest.raises(Unavailable, match="another transaction"):
             await send_marker(bench, producer, target, commit)
@@ -97,13 +100,13 @@ async def test_a_late_verdict_does_not_end_the_next_transaction(bench, producer,
     await bench.write(producer, b"first")
     gate = Gate(
         monkeypatch,
-        bench.coordinators.calls,
+        bench.broker.router,
         "ask_owner",
         lambda _, method, __: method is calls.MARK,
     )
     await bench.end(producer, True)
     answer = HeldAnswer(monkeypatch, bench, calls.DECISION)
-    sweep = asyncio.create_task(bench.coordinators.sweep())
+    sweep = asyncio.create_task(bench.broker.transactions.sweep())
     await answer.arrived.wait()
     gate.open()
     await bench.ended()
@@ -120,7 +123,7 @@ async def test_a_late_verdict_does_not_end_the_next_transaction(bench, producer,
 async def test_the_next_coordinator_finishes_what_was_decided(bench, producer, monkeypatch, commit):
     for number in (0, 1):
         await bench.write(producer, b"v", number=number)
-    await bench.coordinators.stage(GROUP, Caller(), producer, bench.at(5))
+    await bench.broker.transactions.stage(GROUP, Caller(), producer, bench.at(5))
     shard = await bench.transactions()
     gate = Gate(monkeypatch, shard, "_send_marker", lambda target, *_: target != bench.target(0))
     await bench.end(producer, commit)
@@ -152,7 +155,7 @@ async def test_the_sweep_aborts_what_no_coordinator_knows_and_spares_the_rest(be
     partition = await bench.partition()
     await partition.append(batch_of(Producer(999_999, 0), b"orphan", 0))
     await bench.write(producer, b"v")
-    await bench.coordinators.sweep()
+    await bench.broker.transactions.sweep()
     assert [each.producer_id for each in partition.open_transactions()] == [producer.id]
     await bench.end(producer, True)
     await bench.ended()
@@ -170,5 +173,5 @@ async def test_a_deleted_topic_neither_holds_up_a_transaction_nor_comes_back_wit
     await bench.broker.topics.cache.reach(loaded.revision)
     partition = await bench.partition()
     assert partition.open_transactions()
-    await bench.coordinators.sweep()
+    await bench.broker.transactions.sweep()
     assert (partition.open_transactions(), await bench.visible()) == ([], [])

@@ -1,5 +1,6 @@
-from brokers.coordinators.seeds import seed_positions, seeded_logs
+from brokers.groups.seeds import SEEDS, seed_positions
 from brokers.state.frames import encode_frames
+from brokers.state.seeds import seeded_logs
 from cursor.groups.changes import Committed, CommittedOffset, Roster, Seat, Settled, Staged
 from tests.brokers.coordinators.bench import GROUP
 from tests.cursor.groups.script import profile
@@ -26,7 +27,7 @@ async def test_committed_positions_come_back_clamped_and_only_once(bench):
     view = await shard.describe(GROUP)
     assert (view.state, [each.offset for each in view.positions]) == ("Empty", [4, 10])
     assert (await shard.fetch(GROUP)).undecided == set()
-    assert await seeded_logs(bench.broker.store) == []
+    assert await seeded_logs(bench.broker.store, SEEDS) == []
     await bench.commit(5)
     shard.log.partition.close("")
     assert (await bench.committed(0), await bench.committed(1)) == (5, 10)

@@ -113,7 +113,7 @@ async def test_a_log_of_a_later_release_is_refused_and_not_taken_for_empty(bench
 
     async def refused():
         with pytest.raises(TierlogError) as raised:
-            await bench.coordinators.of_group(GROUP)
+            await bench.broker.groups.of(GROUP)
         return "format version 3" in str(raised.value)
 
     await soon(refused)

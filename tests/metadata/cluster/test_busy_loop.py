@@ -30,9 +30,9 @@ def compute(seconds):
 async def joined(url):
     runtime, tasks = system_runtime(), Tasks()
     store = await open_metadata(url, runtime)
-    member = Membership(runtime, store, tasks, KEY, OffloaderNode(id="a"), LEASE_SECONDS)
+    member = Membership(runtime, store, tasks, OffloaderNode(id="a"), LEASE_SECONDS)
     try:
-        await member.join()
+        await member.join(KEY)
         await asyncio.sleep(0)
         yield member, store
     finally:

@@ -30,7 +30,7 @@ class Node:
     def __init__(self, runtime, store):
         self.store, self.faults, self.losses, self.tasks = store, {}, [], Tasks()
         self.member = Membership(
-            runtime, self, self.tasks, KEY, OffloaderNode(id="a"), LEASE_SECONDS, self._lost
+            runtime, self, self.tasks, OffloaderNode(id="a"), LEASE_SECONDS, self._lost
         )
 
     def __getattr__(self, name):
@@ -45,7 +45,7 @@ def with_joined_node(test):
         repeat = Process(world.loop, "node").repeat_on_thread
         runtime = dataclasses.replace(system_runtime(), clock=LoopClock(), repeat_on_thread=repeat)
         node = Node(runtime, SqliteStore(runtime, MEMORY))
-        await node.member.join()
+        await node.member.join(KEY)
         await test(node, node.member, functools.partial(Node, runtime, node.store))
         await node.tasks.cancel()
         await node.store.close()
@@ -153,7 +153,7 @@ async def test_a_registration_whose_reply_is_lost_does_not_block_the_next(node, 
 @with_joined_node
 async def test_a_successor_joins_at_once_and_is_not_displaced(node, member, new_node):
     successor = new_node()
-    await successor.member.join()
+    await successor.member.join(KEY)
     await asyncio.sleep(2 * LEASE_SECONDS)
     assert ((await node.get(KEY)).lease, successor.losses) == (successor.member.lease, [])
     assert (member.lease, member.sure) == (0, False)

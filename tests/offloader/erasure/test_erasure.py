@@ -5,7 +5,6 @@ from functools import partial
 
 import pytest
 
-from brokers.admin.erasing import erase_key
 from metadata.jobs import erasures
 from offloader.context import Superseded
 from offloader.files.editor import editing
@@ -22,7 +21,7 @@ pytestmark = in_memory
 
 
 async def begin(log, key):
-    return (await erase_key(log.rig.broker, log.topic, key))[0]
+    return (await log.rig.broker.erasures.erase_key(log.topic, key))[0]
 
 
 async def job(log, erasure_id):

@@ -32,10 +32,10 @@ class Gate:
         self.open = self._opened.set
         original = getattr(owner, method)
 
-        async def gated(*args):
+        async def gated(*args, **options):
             if holds(*args):
                 self.held += 1
                 await self._opened.wait()
-            return await original(*args)
+            return await original(*args, **options)
 
         monkeypatch.setattr(owner, method, gated)

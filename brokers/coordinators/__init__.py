@@ -1,1 +1,0 @@
-"""The coordinators of consumer groups and of transactions, and the logs that hold their state."""

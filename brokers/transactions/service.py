@@ -1,0 +1,130 @@
+"""The coordinator of transactions, and this broker's part in those of other coordinators."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from brokers.groups.service import GroupCoordinator, group_log
+from brokers.log.context import LogContext
+from brokers.log.partition import Appended, Partition
+from brokers.ownership.catalog import Catalog
+from brokers.ownership.owners import Owners
+from brokers.ownership.router import Router
+from brokers.state.coordinator import Coordinator
+from brokers.state.seeds import adopt_seed
+from brokers.state.state_log import StateLog
+from brokers.transactions import calls
+from brokers.transactions.calls import Enrolment, FullRuling, Marker, Ruling
+from brokers.transactions.machine import Producer, Target
+from brokers.transactions.markers import Markers
+from brokers.transactions.participants import GroupParticipant, Participant, PartitionParticipant
+from brokers.transactions.producer_ids import ProducerIds
+from brokers.transactions.seeds import TRANSACTION_SEEDS
+from brokers.transactions.shard import TRANSACTION_FRAMES, TransactionShard
+from cursor.groups.changes import CommittedOffset, GroupKey
+from cursor.groups.members import Caller
+from metadata.topics.coordinator_logs import TRANSACTION_LOGS, log_of_producer
+from tierlog.names import PartitionId
+from tierlog.records.batch import Batch
+from tierlog.runtime.tasks import gather
+
+SWEEP_SECONDS = 30.0
+
+
+class TransactionCoordinator(Coordinator[TransactionShard]):
+    logs, seeds = TRANSACTION_LOGS, TRANSACTION_SEEDS
+
+    def __init__(
+        self,
+        context: LogContext,
+        owners: Owners,
+        router: Router,
+        topics: Catalog,
+        groups: GroupCoordinator,
+    ) -> None:
+        super().__init__(context, owners, router)
+        self.producer_ids = ProducerIds(context.store)
+        self.markers = Markers(router, context.format, context.tasks)
+        self._topics = topics
+        self._groups = groups
+        router.serve(calls.VERIFY, self._verify)
+        router.serve(calls.VERDICT, self._verdict)
+        router.serve(calls.DECISION, self._decision)
+        router.serve(calls.MARK, self._mark)
+
+    async def start(self, is_ready: Callable[[], bool]) -> None:
+        await super().start(is_ready)
+        self._context.tasks.every(SWEEP_SECONDS, self.sweep)
+
+    def append(self, partition: Partition, batch: Batch) -> asyncio.Future[Appended]:
+        """Every transactional batch must come this way, and not straight to the partition."""
+        return self.markers.append(partition, batch)
+
+    async def stage(
+        self,
+        key: GroupKey,
+        caller: Caller,
+        producer: Producer,
+        positions: Sequence[CommittedOffset],
+    ) -> None:
+        """Commit positions as part of the producer's transaction."""
+        shard = await self._groups.of(key)
+        await self.markers.admit(GroupParticipant(shard, key), producer)
+        await shard.stage(key, caller, producer, positions)
+
+    async def sweep(self) -> None:
+        """End the open transactions that no coordinator will send a marker for.
+
+        That happens when a topic is deleted during a transaction and then brought back, or when a
+        transaction log is lost. Left open, they would hold up readers and the offload for good.
+        """
+        owned = self._owners.all_owned()
+        participants: list[Participant] = [PartitionParticipant(partition) for partition in owned]
+        for shard in self._groups.loaded():
+            staged = (key for key, group in shard.groups.by_key.items() if group.positions.stages)
+            participants += (GroupParticipant(shard, key) for key in staged)
+        await gather(self._sweep(each) for each in participants if each.open_transactions())
+
+    async def _sweep(self, participant: Participant) -> None:
+        for found in participant.open_transactions():
+            await self.markers.resolve(participant, found)
+
+    async def _load(self, log: StateLog[Any]) -> TransactionShard:
+        clock, tasks = self._context.runtime.clock, self._context.tasks
+        shard = TransactionShard(log, clock, tasks, self.producer_ids, self._send_marker)
+        await shard.load()
+        seed = f"{TRANSACTION_SEEDS}{log.partition.id.number}/"
+        await adopt_seed(
+            self._context.store, seed, TRANSACTION_FRAMES, log, shard.transactions.apply
+        )
+        return shard
+
+    async def _send_marker(self, target: Target, producer: Producer, commit: bool) -> None:
+        if target.topic_id:
+            partition = PartitionId(target.topic_id, target.partition)
+        else:
+            partition = group_log(GroupKey(target.namespace, target.name))
+        marker = Marker(producer, target, commit)
+        await self._router.ask_owner(partition, calls.MARK, marker, repeatable=False)
+
+    async def _mark(self, marker: Marker) -> None:
+        namespace, name, topic_id, number = marker.target
+        participant: Participant
+        if not topic_id:
+            key = GroupKey(namespace, name)
+            participant = GroupParticipant(await self._groups.of(key), key)
+        elif topic := await self._topics.live(namespace, name, topic_id):
+            participant = PartitionParticipant(await self._owners.take(topic, number))
+        else:
+            return
+        await self.markers.end(participant, marker.producer, marker.commit)
+
+    async def _verify(self, claim: Enrolment) -> None:
+        await (await self.get(log_of_producer(claim.producer.id))).verify(*claim)
+
+    async def _verdict(self, claim: Enrolment) -> Ruling:
+        return Ruling((await self._decision(claim)).verdict)
+
+    async def _decision(self, claim: Enrolment) -> FullRuling:
+        shard = await self.get(log_of_producer(claim.producer.id))
+        return await shard.verdict(*claim)
