@@ -2,7 +2,7 @@
 
 import pytest
 
-from brokers.admin import audit
+from brokers.access import audit
 from metadata.tenancy.audit import AUDIT, TEXT_CHARS_MAX, id_prefix
 from metadata.tenancy.audit_archive import PAGE_ENTRIES_MAX, read_audit
 from offloader.backup.audit_archiving import archive_audit
