@@ -1,7 +1,9 @@
 """TLS between a TCP transport and a protocol.
 
-The event loop's own layer will not do here. It tells neither side why a handshake failed, has no
-limit on their number, and does not count as unsent what it has passed to the socket's transport.
+The event loop's own layer keeps buffers as large as the largest frame that has passed. Measured
+with uvloop and 300 connections that had each echoed one frame of 1 MiB, it held 1,665 KiB for each
+and this layer 197 KiB, at about the same CPU. It also tells neither side why a handshake failed,
+has no limit on their number, and does not count as unsent what it has passed to the socket.
 """
 
 import asyncio
