@@ -7,7 +7,7 @@ import pytest
 
 from bookies.server.monitor import SYNC_SECONDS_MAX, BookieMonitor
 from tierlog.errors import Unavailable
-from tierlog.monitoring.probes import CONNECTIONS_MAX, HEAD_BYTES_MAX, serve_probes
+from tierlog.monitoring.probes import CONNECTIONS_MAX, serve_probes
 from tierlog.runtime.system import system_runtime
 
 
@@ -24,7 +24,7 @@ async def port(monitor):
 
 async def exchange(port, line):
     reader, writer = await asyncio.open_connection("127.0.0.1", port)
-    writer.write(line + b"\r\n\r\n")
+    writer.write(line + b"\r\nHost: bookie\r\n\r\n")
     head, _, body = (await reader.read()).partition(b"\r\n\r\n")
     writer.close()
     return int(head.split()[1]), body.decode()
@@ -52,7 +52,7 @@ async def test_a_bookie_whose_disk_hangs_is_not_ready(monitor):
         (b"GET /other HTTP/1.1", 404),
         (b"POST /metrics HTTP/1.1", 405),
         (b"\xff\x00", 400),
-        (b"GET /" + b"a" * HEAD_BYTES_MAX + b" HTTP/1.1", 431),
+        (b"GET /" + b"a" * (16 << 10) + b" HTTP/1.1", 400),
     ],
     ids=["path", "method", "garbage", "size"],
 )
