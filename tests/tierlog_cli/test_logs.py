@@ -14,7 +14,7 @@ from tests.harness.processes import run_tierlog
 from tierlog.errors import Unavailable
 from tierlog_cli.logs.lines import TEXT_CHARS_MAX, Lines
 from tierlog_cli.logs.redaction import keep_secret, redact
-from tierlog_cli.logs.writer import QUEUED_BYTES_MAX, Writer
+from tierlog_cli.logs.writer import QUEUED_LINES_MAX, Writer
 
 FORGERY = 'x\n2026-01-01T00:00:00.000Z INFO a: b\r\x1b[2J\u2028\x85\udc80"}\n{"level": "info"}'
 
@@ -109,18 +109,22 @@ def test_a_long_message_is_cut():
 def test_a_stuck_pipe_costs_lines_and_holds_nobody_up(blocking):
     reading, writing = os.pipe()
     os.set_blocking(writing, blocking)
-    writer, count = Writer(writing), 3 * QUEUED_BYTES_MAX // 1000
+    writer, count = Writer(writing), 3 * QUEUED_LINES_MAX
     for number in range(count):
         writer.handle(record("%1000d", number))
     with open(reading) as pipe:
-        kept = 0
-        while not (dropped := re.match(r"dropped (\d+) log lines", line := pipe.readline())):
-            assert int(line) == kept
-            kept += 1
-        assert kept + int(dropped[1]) == count
+        kept, dropped = [], 0
+        while len(kept) + dropped < count:
+            if note := re.match(r"dropped (\d+) log lines", line := pipe.readline()):
+                dropped += int(note[1])
+            else:
+                kept.append(int(line))
+        assert dropped and len(kept) + dropped == count
+        assert kept == sorted(set(kept)) and kept[:QUEUED_LINES_MAX] == [*range(QUEUED_LINES_MAX)]
         writer.flush()
         writer.handle(record("%d", "SECRET"))
-        assert "cannot format a message" in (line := pipe.readline()) and "SECRET" not in line
+        line = pipe.readline()
+        assert "cannot format a message" in line and "SECRET" not in line
     os.close(writing)
 
 

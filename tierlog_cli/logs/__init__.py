@@ -37,11 +37,11 @@ class Log:
         """On standard output, whatever the level. That may be the same stuck pipe."""
         self._writer.flush()
         output = Writer(_STDOUT if sys.stdout else _CLOSED)
-        output.put(self._verbatim(logging.INFO, text))
+        output.enqueue(self._verbatim(logging.INFO, text))
         output.flush()
 
     def last_words(self, cause: object) -> None:
-        self._writer.put(self._verbatim(logging.CRITICAL, f"Error: {cause}"))
+        self._writer.enqueue(self._verbatim(logging.CRITICAL, f"Error: {cause}"))
         self._writer.flush()
 
     def _verbatim(self, level: int, text: str) -> str:
