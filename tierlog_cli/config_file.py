@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from tierlog.errors import Invalid
-from tierlog_cli.input.text import decoder
+from tierlog_cli.input.text import whole_text
 
 _BYTES_MAX = 1 << 20
 
@@ -36,15 +36,8 @@ def read_text(path: Path) -> str:
     """A small file, however an editor has saved it."""
     try:
         with path.open("rb") as file:
-            data = file.read(_BYTES_MAX + 1)
+            text = whole_text(file, _BYTES_MAX)
     except OSError as error:
         raise Invalid(f"cannot read it: {error.strerror}") from None
-    if len(data) > _BYTES_MAX:
-        raise Invalid(f"it is larger than {_BYTES_MAX >> 20} MiB")
-    try:
-        text = decoder(data).decode(data, final=True)
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Invalid(f"line {line} is not UTF-8: save the file as UTF-8") from None
     # The last line ending lets an error on the last line name its number too.
     return text.replace("\r\n", "\n").replace("\r", "\n") + "\n"

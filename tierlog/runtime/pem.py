@@ -1,6 +1,5 @@
 """Reads PEM files, and says what is wrong with one. No message quotes a file's content."""
 
-import codecs
 import re
 import stat
 from pathlib import Path
@@ -43,8 +42,6 @@ def key_in(path: Path, data: bytes) -> bytes:
 
 def _blocks(path: Path, data: bytes) -> list[tuple[bytes, bytes]]:
     """Each with its label, and in a form that every TLS library takes."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raise Invalid(f"{path} is UTF-16: save it as ASCII")
     blocks = []
     for label, body, end in _BLOCK.findall(data):
         if not end:
@@ -52,6 +49,6 @@ def _blocks(path: Path, data: bytes) -> list[tuple[bytes, bytes]]:
         lines = [b"-----BEGIN %s-----" % label, *body.split(), end, b""]
         blocks.append((label, b"\n".join(lines)))
     if not blocks:
-        found = "not PEM: it has no -----BEGIN line" if data.strip() else "empty"
+        found = "not PEM: it has no -----BEGIN line in ASCII" if data.strip() else "empty"
         raise Invalid(f"{path} is {found}")
     return blocks

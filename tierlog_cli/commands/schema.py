@@ -11,7 +11,7 @@ from tierlog.client.connection import Connection
 from tierlog.schemas.limits import SCHEMA_BYTES_MAX
 from tierlog.schemas.source import AddedSchema, NewSchema, SchemaType
 from tierlog_cli.commands.topic import request_offload
-from tierlog_cli.input.text import decoder
+from tierlog_cli.input.text import whole_text
 from tierlog_cli.options import client_options
 
 _FORMATS: dict[str, SchemaType] = {"avro": "AVRO", "json": "JSON", "protobuf": "PROTOBUF"}
@@ -38,7 +38,7 @@ def add(connection: Connection, topic: str, file: BinaryIO, format_name: str | N
     format_name = format_name or _SUFFIXES.get(PurePath(file.name).suffix.lower())
     if format_name is None:
         raise click.UsageError("the file's name does not tell its format: give --format")
-    new = NewSchema(_FORMATS[format_name], _read_text(file))
+    new = NewSchema(_FORMATS[format_name], whole_text(file, SCHEMA_BYTES_MAX))
     added = connection.call("POST", f"{topic_path(topic)}/schema", AddedSchema, body=new)
     click.echo(f"Registered schema {added.id} as {topic}-value")
 
@@ -51,13 +51,3 @@ def apply(connection: Connection, topic: str) -> None:
     connection.request("POST", f"{topic_path(topic)}/schema/apply")
     request_offload(connection, topic, Offload(compact=True, timeout_seconds=JOB_SECONDS_MAX))
     click.echo(f"Applied the schema to the history of {topic}")
-
-
-def _read_text(file: BinaryIO) -> str:
-    data = file.read(SCHEMA_BYTES_MAX + 1)
-    if len(data) > SCHEMA_BYTES_MAX:
-        raise click.ClickException(f"a schema may have at most {SCHEMA_BYTES_MAX} bytes")
-    try:
-        return decoder(data).decode(data, final=True)
-    except UnicodeDecodeError:
-        raise click.ClickException("the schema is not text in UTF-8 or UTF-16") from None

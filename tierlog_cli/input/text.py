@@ -4,6 +4,7 @@ import codecs
 import json
 import re
 from collections import deque
+from typing import BinaryIO
 
 from tierlog.errors import Invalid
 from tierlog_cli.input.source import Source, Unreadable
@@ -27,11 +28,20 @@ class BadLine(Invalid):
         self.line, self.cause = line, cause
 
 
-def decoder(
-    start: bytes, encoding: str | None = None, errors: str = "strict"
-) -> codecs.IncrementalDecoder:
-    """For all text that the commands read: UTF-8, UTF-16 or UTF-32, unless `encoding` is given."""
-    return codecs.getincrementaldecoder(encoding or json.detect_encoding(start))(errors)
+def decoder(start: bytes, encoding: str | None = None) -> codecs.IncrementalDecoder:
+    """For all text that the commands read. The standard library tells UTF-8, 16 and 32 apart."""
+    return codecs.getincrementaldecoder(encoding or json.detect_encoding(start))("tierlog-mark")
+
+
+def whole_text(file: BinaryIO, bytes_max: int) -> str:
+    """That of a small file, such as a schema, a token or settings."""
+    if len(data := file.read(bytes_max + 1)) > bytes_max:
+        raise Invalid(f"it is larger than {bytes_max / 2**20:g} MiB")
+    text, bad, _ = decoder(data).decode(data, final=True).partition(_UNDECODABLE)
+    if bad:
+        line = text.count("\n") + 1
+        raise Invalid(f"line {line} is not UTF-8 or UTF-16: save the file as UTF-8")
+    return text
 
 
 def check_encoding(name: str) -> None:
@@ -49,7 +59,7 @@ class Text:
         self.raw = encoding == RAW
         self.ended = False
         self._name = encoding or "UTF-8 or UTF-16"
-        self._decoder = decoder(source.start, "latin-1" if self.raw else encoding, "tierlog-mark")
+        self._decoder = decoder(source.start, "latin-1" if self.raw else encoding)
 
     def read(self, line: int) -> str:
         try:

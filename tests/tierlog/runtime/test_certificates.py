@@ -57,7 +57,7 @@ FAULTS = {
     "node.key is empty": lambda ca, own: own.key.write_bytes(b""),
     "ca.pem is larger than 1 MiB": lambda ca, own: own.ca.write_bytes(bytes(2 << 20)),
     "node.pem is not PEM": lambda ca, own: change(own.cert, to_der),
-    "node.pem is UTF-16": lambda ca, own: change(own.cert, lambda d: d.decode().encode("utf-16")),
+    "line in ASCII": lambda ca, own: change(own.cert, lambda d: d.decode().encode("utf-16")),
     "node.key is cut short": lambda ca, own: change(own.key, lambda data: data[:100]),
     "ca.pem is cut short": lambda ca, own: change(own.ca, lambda data: data + data[:100]),
     "node.pem holds a damaged": lambda ca, own: change(own.cert, damage),

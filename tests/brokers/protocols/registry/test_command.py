@@ -36,12 +36,12 @@ def test_encodings_and_line_ends_give_one_version(add, server, topic):
 @pytest.mark.parametrize(
     ("name", "data", "cause"),
     [
-        ("a.avsc", AVRO.encode("cp1252"), "not text in UTF-8"),
+        ("a.avsc", AVRO.encode("cp1252"), "line 10 is not UTF-8"),
         ("a.txt", AVRO.encode(), "give --format"),
         ("a.json", AVRO.encode(), "not a JSON Schema: type cannot be 'record'"),
         ("a.avsc", AVRO.replace('"café"', '"café",').encode(), "(line 11)"),
         ("a.proto", b"", "defines nothing"),
-        ("a.avsc", b" " * (SCHEMA_BYTES_MAX + 1), "at most"),
+        ("a.avsc", b" " * (SCHEMA_BYTES_MAX + 1), "larger than 0.25 MiB"),
     ],
     ids=range(6),
 )
