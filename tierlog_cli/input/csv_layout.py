@@ -136,7 +136,7 @@ def _check_one_column(readings: dict[str, list[_Row]]) -> None:
 
 def _is_data(cell: str, below: list[str]) -> bool:
     """It is no kind of name, or the column goes on with values like it."""
-    if is_number(cell) or _NO_NAME.fullmatch(cell):
+    if is_value(cell):
         return True
     forms = {re.sub("[0-9]+", "0", each.strip()) for each in below}
     return bool(cell) and re.sub("[0-9]+", "0", cell) in forms
@@ -154,6 +154,11 @@ def _two_headers(first: _Row, second: _Row) -> BadLine:
     return BadLine(
         first.line, f"this or line {second.line} could be the header: name it with --header-line"
     )
+
+
+def is_value(cell: str) -> bool:
+    """Whether it has a form that no column's name has."""
+    return is_number(cell) or bool(_NO_NAME.fullmatch(cell))
 
 
 def is_number(cell: str) -> bool:

@@ -5,10 +5,11 @@ import csv
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from tierlog_cli.input.cells import Spelling
+from tierlog_cli.input.csv_header import is_named, stands_out
 from tierlog_cli.input.csv_layout import find_layout
 from tierlog_cli.input.odd_rows import OddRows
 from tierlog_cli.input.records import Fields, Note, Row, listed
@@ -36,7 +37,9 @@ class CsvOptions:
     """What to do with a row that looks like no data: `keep` it or `skip` it. By default, stop."""
 
 
-def read_csv(text: Text, options: CsvOptions, spelling: Spelling, note: Note) -> Iterator[Row]:
+def read_csv(
+    text: Text, options: CsvOptions, known_names: Collection[str], spelling: Spelling, note: Note
+) -> Iterator[Row]:
     csv.field_size_limit(LINE_CHARS_MAX)
     lines = Lines(text, any_ending=True)
     header_line = 1 if options.columns else options.header_line
@@ -56,12 +59,17 @@ def read_csv(text: Text, options: CsvOptions, spelling: Spelling, note: Note) ->
     if (header := options.columns) is None:
         next(first, None)
         line, header = next(rows, (line, []))
-    names, odd = _column_names(header, line), OddRows(header, _readable(first))
-    if not (header_line or odd.header_is_sure):
-        note(
-            f"Line {line} is taken for the header: {listed(filter(None, names))}. "
-            "For a file that has none, give --columns."
-        )
+    names, below = _column_names(header, line), _readable(first)
+    odd = OddRows(header, below)
+    if not (header_line or odd.header_is_sure or is_named(names, known_names)):
+        shown = listed(filter(None, names))
+        if not stands_out(names, [cells for cells in below if not odd.is_header(cells)]):
+            raise BadLine(
+                line,
+                f"{shown} could be the header or the first record: give --header-line {line} "
+                "if it is the header, and else name the --columns",
+            )
+        note(f"Line {line} is taken for the header: {shown}. If it is none, give --columns.")
     for line, cells in rows if options.odd_rows == "keep" else _data(rows, odd, options, note):
         yield Row(line, _fields(names, cells, line))
 

@@ -69,7 +69,7 @@ class InputFile:
                 from tierlog_cli.input.typed_rows import typed_encoder  # It loads Arrow.
 
                 encoder = typed_encoder(schema, spelling, note)
-            return row_records(self._rows(spelling, note), options.key_field, encoder)
+            return row_records(self._rows(encoder, spelling, note), options.key_field, encoder)
         text = Text(self._source, options.encoding)
         if schema and not text.raw:
             self._remark_on_schema(schema, note)
@@ -85,10 +85,12 @@ class InputFile:
         elif self.format == "lines" and b"{" not in self._source.start.partition(b"\n")[0]:
             note("Only lines of JSON get typed columns. If this is CSV, it needs --format csv.")
 
-    def _rows(self, spelling: Spelling, note: Note) -> Iterator[Row]:
+    def _rows(self, encoder: RowEncoder, spelling: Spelling, note: Note) -> Iterator[Row]:
         options = self._options
         if self.format == "csv":
-            return read_csv(Text(self._source, options.encoding), options.csv, spelling, note)
+            text = Text(self._source, options.encoding)
+            known_names = [*encoder.field_names, *filter(None, [options.key_field])]
+            return read_csv(text, options.csv, known_names, spelling, note)
         from tierlog_cli.input.parquet_rows import read_parquet
 
         return read_parquet(self._source)

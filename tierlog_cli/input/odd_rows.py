@@ -27,7 +27,8 @@ class OddRows:
         self._units_show = len(others) > 1
         below = [cells for cells in sample if not self.is_header(cells)]
         self.header_is_sure = any(
-            not is_number(name) and (at in self._numeric or _holds_numbers(below, at))
+            not (is_number(name) or is_missing(name))
+            and (at in self._numeric or _holds_numbers(below, at))
             for at, name in enumerate(header)
         )
         """Whether it has a word above a column of numbers."""

@@ -1,5 +1,6 @@
 """What the readers yield, and how a row becomes a record."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -33,6 +34,8 @@ class BadValue(Exception):
 
 class RowEncoder:
     """For a topic without a schema: a JSON object of the row as it is."""
+
+    field_names: Collection[str] = ()
 
     def convert(self, row: Row) -> Fields:
         """The same names, with the values that `encode` takes."""
@@ -79,6 +82,11 @@ def find_field(names: Collection[str], wanted: str, line: int) -> str:
     if not alike:
         raise BadLine(line, f"there is no key field {wanted!r} among: {listed(names)}")
     return alike[0]
+
+
+def folded(name: str) -> str:
+    """The same for `Unit Price`, `unit_price` and `unitPrice`."""
+    return re.sub(r"[\s_-]", "", name).casefold()
 
 
 def listed(names: Iterable[str]) -> str:

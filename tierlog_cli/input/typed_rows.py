@@ -1,7 +1,6 @@
 """Writes rows as the topic's schema has them: as JSON, or in Confluent's Avro or Protobuf form."""
 
 import io
-import re
 from typing import Any
 
 import msgspec
@@ -20,6 +19,7 @@ from tierlog_cli.input.records import (
     Note,
     Row,
     RowEncoder,
+    folded,
     listed,
     to_json,
 )
@@ -49,6 +49,7 @@ class _TypedRows(RowEncoder):
     def __init__(self, fields: tuple[Field, ...], values: TypedValues, note: Note) -> None:
         self.prefix = b""
         self._fields = {field.source: field for field in fields}
+        self.field_names = self._fields.keys()
         self._values = values
         self._note = note
         self._by_column: dict[str, Field | None] = {}
@@ -88,9 +89,9 @@ class _TypedRows(RowEncoder):
         """A column is the field of its name, or else the only one that is spelt alike."""
         for column in [each for each in columns if each not in self._by_column]:
             alike = [
-                field for name, field in self._fields.items() if _folded(name) == _folded(column)
+                field for name, field in self._fields.items() if folded(name) == folded(column)
             ]
-            unique = len(alike) == sum(_folded(each) == _folded(column) for each in columns) == 1
+            unique = len(alike) == sum(folded(each) == folded(column) for each in columns) == 1
             field = self._by_column[column] = alike[0] if unique else self._fields.get(column)
             if field or self.keeps_other_columns:
                 continue
@@ -197,11 +198,6 @@ class _ProtobufRows(_TypedRows):
             return json_format.Parse(to_json(given), self._message()).SerializeToString()
         except (json_format.Error, Error) as error:
             raise _unfit(error) from None
-
-
-def _folded(name: str) -> str:
-    """The same for `Unit Price`, `unit_price` and `unitPrice`."""
-    return re.sub(r"[\s_-]", "", name).casefold()
 
 
 def _prefix(source: Source) -> bytes:

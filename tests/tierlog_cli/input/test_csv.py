@@ -165,10 +165,45 @@ def test_a_file_without_a_header_asks_for_its_columns(data):
     assert [f"{row['a']},{row['b']}" for row in found] == data.splitlines()
 
 
-def test_a_header_that_could_be_data_is_shown():
-    assert len(list(from_csv("ada,Oslo\nbob,Rome\n", notes=(notes := [])))) == 1
-    assert "Line 1 is taken for the header: 'ada', 'Oslo'" in notes[0]
-    assert len(list(from_csv("name,n\nbob,1\n", notes=(notes := [])))) == 1
+@pytest.mark.parametrize(
+    "data",
+    [
+        "ada,Oslo\nbob,Rome\n",
+        "Ada Byron,London\nbob,Rome\neve,Bern\n",
+        "ada,Oslo\n",
+        "ada\nbob\neve\n",
+        "ada,NA\nbob,1\neve,2\n",
+        "name,city\ntitle,author\n",
+    ],
+)
+def test_a_first_row_that_could_be_either_stops_it_until_an_option_decides(data):
+    with pytest.raises(BadLine, match=r"line 1: .*first record.*--header-line 1.*--columns"):
+        next(from_csv(data))
+    first, *others = data.splitlines()
+    names = first.split(",")
+    assert len(list(from_csv(data, columns=["a", "b"][: len(names)]))) == len(others) + 1
+    assert len(list(from_csv(data, header_line=1))) == len(others)
+    assert len(list(from_csv(data, key_field=names[0]))) == len(others)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        "name,city\nada,oslo\n",
+        "firstName,Home Country,pet\nada,norway,cat\n",
+        "wer,wo\nAda,Oslo\nBob,Rom\n",
+        "wer,post\nada,ada@example.org\nbob,bob@example.org\n",
+        "wer,zimmer\nada,B12\nbob,C7\n",
+        ",wer\n0,ada\n1,bob\n",
+    ],
+)
+def test_a_header_of_words_that_stands_out_is_taken_and_shown(data):
+    assert len(list(from_csv(data, notes=(notes := [])))) == data.count("\n") - 1
+    assert "Line 1 is taken for the header" in notes[0]
+
+
+def test_a_word_above_numbers_needs_no_remark():
+    assert len(list(from_csv("wer,n\nbob,1\n", notes=(notes := [])))) == 1
     assert notes == []
 
 
@@ -185,7 +220,7 @@ def test_what_is_left_out_is_said():
 @pytest.mark.parametrize(
     ("data", "line", "looks"),
     [
-        ("word,meaning\ncat,animal\nword,meaning\n", 3, "the header again"),
+        ("question,answer\ncat,animal\nquestion,answer\n", 3, "the header again"),
         ("word\ncat\nword\n", 3, "the header again"),
         ("item,mass\n,kg\na,1\nb,2\n", 2, "a row of units"),
         ("time,speed\n[s],[m/s]\n0.1,1\n0.2,2\n", 2, "a row of units"),
