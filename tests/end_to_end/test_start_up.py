@@ -1,7 +1,6 @@
 """A server that cannot start says why in one line."""
 
 import json
-import os
 import socket
 import subprocess
 import sys
@@ -14,13 +13,12 @@ from metadata.store import Put
 from tests.harness.cluster import Server
 from tests.harness.processes import free_port, run_tierlog
 from tierlog.runtime.system import system_runtime
-from tierlog_cli.servers.serving import import_http_server
 
 ANY_PORTS = ("--kafka-port", 0, "--http-port", 0)
 
 
-def loaded_by(modules, first="pass"):
-    script = f"{first}; import sys, {modules}; print(*sys.modules)"
+def loaded_by(modules):
+    script = f"import sys, {modules}; print(*sys.modules)"
     return subprocess.check_output([sys.executable, "-P", "-c", script], text=True).split()
 
 
@@ -140,21 +138,3 @@ def test_an_offloader_starts_without_pyiceberg():
     loaded = loaded_by("offloader.typed_offloader")
     assert "pyarrow" in loaded
     assert "pyiceberg" not in loaded
-
-
-def test_a_broker_loads_the_kafka_codec_without_the_client():
-    skip = "import tierlog_cli.servers.serving as serving; serving.skip_kafka_client()"
-    loaded = loaded_by("brokers.protocols.kafka.server", first=skip)
-    assert "kafka.protocol.producer" in loaded
-    assert "kafka.producer" not in loaded
-
-
-@pytest.mark.parametrize("ca_file", [None, "own.pem"])
-def test_importing_the_http_server_leaves_the_trusted_authorities_as_they_were(
-    ca_file, monkeypatch
-):
-    monkeypatch.delenv("SSL_CERT_FILE", raising=False)
-    if ca_file:
-        monkeypatch.setenv("SSL_CERT_FILE", ca_file)
-    import_http_server()
-    assert os.environ.get("SSL_CERT_FILE") == ca_file

@@ -8,9 +8,9 @@ from urllib.parse import urlsplit
 
 from botocore import exceptions
 from botocore.config import Config
+from botocore.session import Session
 from botocore.utils import calculate_md5
 
-from tierlog.cold.aws_session import lean_session
 from tierlog.cold.backend import MissingObject, OldVersion, UnusableStore, Upload, Versioned
 from tierlog.errors import OutcomeUnknown, TierlogError, Unavailable
 
@@ -37,7 +37,7 @@ class S3Backend:
         if not self._bucket:
             raise UnusableStore(f"{url!r} names no bucket: write s3://bucket/prefix")
         try:
-            session = lean_session()
+            session = Session()
             self._s3 = _client(session, ATTEMPTS_MAX, connections_max)
             # After a hidden retry, an error would say nothing about the first attempt.
             self._s3_once = _client(session, 1, connections_max)

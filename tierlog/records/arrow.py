@@ -24,7 +24,6 @@ from tierlog.records.entry import Aborted, Entry
 from tierlog.records.kernel.decode import Records, RowsOut, StringsOut, Totals
 from tierlog.records.kernel.encode import Rows, Strings
 from tierlog.records.row import HEADER, HEADERS, SCHEMA, TIME
-from tierlog.runtime.buffers import unfilled_bytearray
 from tierlog.runtime.network import Buffer
 
 __all__ = ["SCHEMA", "arrow_to_batches", "entries_to_arrow"]
@@ -186,7 +185,7 @@ def _to_batches(
             yield empty_batch(base_offset, next_offset)
             base_offset = next_offset
         source.plan(base_offset, base_offset + SPAN_MAX, batch_bytes - HEADER_BYTES)
-        data = unfilled_bytearray(HEADER_BYTES + source.size)
+        data = bytearray(HEADER_BYTES + source.size)
         source.write(memoryview(data)[HEADER_BYTES:])
         first, end = source.first_row, source.end_row
         span = offsets[end - 1] + 1 - base_offset

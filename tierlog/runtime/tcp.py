@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from typing import cast
 
 from tierlog.errors import Unavailable
-from tierlog.runtime.buffers import unfilled_bytearray
 from tierlog.runtime.certificates import Certificates
 from tierlog.runtime.handshakes import Handshakes
 from tierlog.runtime.network import (
@@ -149,7 +148,7 @@ class TcpLink(asyncio.BufferedProtocol):
 
     def _continue_frame(self, start: memoryview) -> None:
         self._trusted_bytes = max(self._trusted_bytes, 4 * len(start))
-        self._frame = memoryview(unfilled_bytearray(min(self._frame_bytes, self._trusted_bytes)))
+        self._frame = memoryview(bytearray(min(self._frame_bytes, self._trusted_bytes)))
         self._frame[: len(start)] = start
         self._filled_bytes = len(start)
 

@@ -10,7 +10,7 @@ import click
 from tierlog_cli.options import metadata_option, store_option
 from tierlog_cli.servers import options, wiring
 from tierlog_cli.servers.security import take_admin_token, take_certificates
-from tierlog_cli.servers.serving import Running, import_http_server, serve, skip_kafka_client
+from tierlog_cli.servers.serving import Running, serve
 
 
 @click.command()
@@ -34,8 +34,6 @@ def standalone(
     async def running() -> AsyncIterator[Running]:
         tls = take_certificates(settings, alone=True)
         take_admin_token(settings)
-        import_http_server()
-        skip_kafka_client()
         async with wiring.standalone(data_dir, store, tls=tls, **settings) as node:
             yield Running(
                 f"standalone-{node.broker.id}",
@@ -95,8 +93,6 @@ def broker(metadata: str, store: str, log_level: str, log_format: str, **setting
     async def running() -> AsyncIterator[Running]:
         tls = take_certificates(settings)
         take_admin_token(settings)
-        import_http_server()
-        skip_kafka_client()
         async with (
             wiring.following(tls),
             wiring.metadata_store(metadata, tls) as records,

@@ -3,16 +3,11 @@
 import ctypes
 import gc
 import os
-import sys
 import time
 from threading import Thread
 
-UNUSED_MODULES = ("numpy", "pandas", "pyarrow._azurefs", "pyarrow._gcsfs", "pyarrow._hdfs")
-"""Arrow loads them wherever it finds them. None in `sys.modules` hides one."""
 YOUNG_OBJECTS_MAX = 10_000
 """At Python's 700, the batches of one large request grow old, and collecting takes a quarter."""
-_YOUNG_OBJECTS_AT_START_MAX = 500_000
-"""More than the imports make, nearly all of which live for good."""
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _MALLOC_SETTINGS = {_M_TRIM_THRESHOLD: 64 << 20, _M_MMAP_THRESHOLD: 32 << 20, _M_ARENA_MAX: 1}
 """One heap for all threads, which keeps what a frame or a row group has freed for the next."""
@@ -23,9 +18,6 @@ _BURST_CPU_SECONDS_MIN = 0.5
 
 def prepare() -> None:
     """Before Arrow is imported."""
-    for module in UNUSED_MODULES:
-        sys.modules.setdefault(module, None)  # type: ignore[arg-type]
-    gc.set_threshold(_YOUNG_OBJECTS_AT_START_MAX)
     if glibc := _glibc():
         os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
         for setting, value in _MALLOC_SETTINGS.items():
@@ -34,10 +26,7 @@ def prepare() -> None:
 
 
 def settle() -> None:
-    """What start-up built lives for good, and full collections need not walk it again.
-
-    Its little garbage stays too: finding that would add a tenth to a broker's start.
-    """
+    """What start-up built lives for good, and full collections need not walk it again."""
     gc.freeze()
     gc.set_threshold(YOUNG_OBJECTS_MAX)
     if glibc := _glibc():

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import importlib.util
 import logging
 import os
 import resource
@@ -19,7 +18,6 @@ from tierlog_cli.servers import memory
 
 STOP_SECONDS_MAX = 30
 OPEN_FILES_WANTED = 65_536
-_CA_FILE = "SSL_CERT_FILE"
 _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 log = logging.getLogger(__name__)
 
@@ -42,22 +40,6 @@ def serve(node: Node, role: str, log_level: str, log_format: str) -> None:
     except TierlogError as error:
         output.last_words(error)
         sys.exit(1)
-
-
-def import_http_server() -> None:
-    """aiohttp parses every CA of the system as it is imported, twice, for its unused client."""
-    chosen = os.environ.pop(_CA_FILE, None)
-    os.environ[_CA_FILE] = os.devnull
-    importlib.import_module("aiohttp")
-    del os.environ[_CA_FILE]
-    if chosen is not None:
-        os.environ[_CA_FILE] = chosen
-
-
-def skip_kafka_client() -> None:
-    """A broker needs only kafka-python's codec, and the package's `__init__` loads its client."""
-    if "kafka" not in sys.modules and (package := importlib.util.find_spec("kafka")):
-        sys.modules["kafka"] = importlib.util.module_from_spec(package)
 
 
 async def _serve(node: Node, output: Log) -> None:
