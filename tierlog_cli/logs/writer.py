@@ -3,11 +3,11 @@
 import contextlib
 import logging
 import os
-import queue
 import select
 import threading
 from collections.abc import Callable
 from logging.handlers import QueueHandler, QueueListener
+from queue import Full, Queue
 from typing import Any
 
 QUEUED_LINES_MAX = 4096
@@ -17,10 +17,10 @@ FLUSH_SECONDS_MAX = 2
 class Writer(QueueHandler):
     """When the queue is full it drops lines, and later says how many."""
 
-    queue: queue.Queue[Any]
+    queue: Queue[Any]
 
     def __init__(self, descriptor: int) -> None:
-        super().__init__(queue.Queue(QUEUED_LINES_MAX))
+        super().__init__(Queue(QUEUED_LINES_MAX))
         self._dropped = 0
         _Listener(self.queue, descriptor, self._report_dropped).start()
 
@@ -35,11 +35,11 @@ class Writer(QueueHandler):
     def enqueue(self, line: Any) -> None:
         try:
             self.queue.put_nowait(line)
-        except queue.Full:
+        except Full:
             self._dropped += 1
 
     def flush(self) -> None:
-        with contextlib.suppress(queue.Full):
+        with contextlib.suppress(Full):
             self.queue.put(written := threading.Event(), timeout=FLUSH_SECONDS_MAX)
             written.wait(FLUSH_SECONDS_MAX)
 
@@ -55,9 +55,9 @@ class Writer(QueueHandler):
 class _Listener(QueueListener):
     """It takes lines, and events to set when the lines before them are written."""
 
-    queue: queue.Queue[Any]
+    queue: Queue[Any]
 
-    def __init__(self, lines: queue.Queue[Any], descriptor: int, then: Callable[[], None]) -> None:
+    def __init__(self, lines: Queue[Any], descriptor: int, then: Callable[[], None]) -> None:
         super().__init__(lines)
         self._descriptor = descriptor
         self._then = then
