@@ -172,11 +172,17 @@ def test_a_cell_that_does_not_fit_is_named(topic):
         "day\n2024-01-02 12:00": "has a time of day",
         "at\n1701011200000": "is no date",
         "tags\n1": "is no JSON array",
-        "ada,Oslo\nbob,Rome": "none of the columns 'ada', 'Oslo'",
+        "ada,size\nbob,7": "none of the columns 'ada', 'size'",
     }.items():
         message = topic.produce(data, code=1)
         assert "Error: line 2: " in message and cause in message
     assert topic.records() == []
+
+
+def test_the_schema_tells_a_header_of_words_from_a_record(topic):
+    topic.with_schema("s.json", JSON_SCHEMA)
+    assert "line 1: 'ada', 'Oslo' could be" in topic.produce("ada,Oslo\nbob,Rome", code=1)
+    assert "Stored 1 record " in topic.produce("ZIP,wo\nbob,Rome")
 
 
 def test_a_column_finds_its_field_in_another_spelling_or_is_remarked_on(topic):
