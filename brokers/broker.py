@@ -13,6 +13,9 @@ from brokers.access.service import Access
 from brokers.admin.erasing import Erasures
 from brokers.admin.nodes import DRAIN
 from brokers.calls import Calls
+from brokers.core.admission import Admission
+from brokers.core.publisher import Publisher
+from brokers.core.reader import Reader
 from brokers.core.services import Core
 from brokers.groups.service import GroupCoordinator
 from brokers.listeners.connections import Listening
@@ -134,12 +137,24 @@ class Broker:
         self.access = Access(runtime, store, config.auth, tenants.namespace_id)
         self.audit = Audit(runtime, store)
         self.schemas = Schemas(runtime, store)
-        self.logs = logs = Logs(context, owners, router, tenants)
+        self.logs = logs = Logs(context, owners, router)
 
         self.groups = GroupCoordinator(context, owners, router, topics)
         self.transactions = TransactionCoordinator(context, owners, router, topics, self.groups)
+        admission = Admission(
+            runtime=runtime,
+            tasks=tasks,
+            budget=self.budget,
+            topics=topics,
+            owners=owners,
+            logs=logs,
+            tenants=tenants,
+            schemas=self.schemas,
+            append_in_transaction=self.transactions.append,
+        )
+        publisher = Publisher(admission, store)
         definitions = Definitions(store)
-        new_mover = partial(DeadLetterMover, context, topics, self.schemas, logs)
+        new_mover = partial(DeadLetterMover, context, topics, logs, publisher.copy)
         self.host: Host = Host(context, owners, definitions, new_mover)
         self.subscriptions = Subscriptions(context, router, topics, logs, tenants, definitions)
         self.erasures = Erasures(context, topics, logs, definitions)
@@ -167,6 +182,8 @@ class Broker:
                 idle_seconds=config.idle_seconds,
             ),
             schemas=self.schemas,
+            publisher=publisher,
+            reader=Reader(context, topics, owners, logs, tenants),
         )
 
     @property

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 
 from brokers.access.service import Access
+from brokers.core.publisher import Publisher
+from brokers.core.reader import Reader
 from brokers.listeners.connections import Listening
 from brokers.memory.budget import MemoryBudget
 from brokers.monitoring.meters import Meters
@@ -22,3 +24,5 @@ class Core:
     access: Access
     listening: Listening
     schemas: Schemas
+    publisher: Publisher
+    reader: Reader

@@ -5,8 +5,6 @@ import contextlib
 from collections.abc import Awaitable
 from typing import TypeVar
 
-import msgspec
-
 from brokers.log import calls
 from brokers.log.calls import About, At, Fetch, Fetched, FirstTry, OfKey, Recall, Write, WriteIf
 from brokers.log.context import LogContext
@@ -16,16 +14,11 @@ from brokers.log.partition import Appended, Offsets, Partition, Permit, Read
 from brokers.log.salvage import salvage
 from brokers.ownership.owners import Owners
 from brokers.ownership.router import Router
-from brokers.tenants.service import Tenants
 from metadata.topics.topic import Topic
-from tierlog.api.errors import Throttled
 from tierlog.api.events import check_key
 from tierlog.api.partitioner import partition_for
 from tierlog.errors import (
     Fenced,
-    Invalid,
-    NotFound,
-    TierlogError,
     Unavailable,
 )
 from tierlog.records.batch import Batch, BatchHeader, read_header
@@ -48,19 +41,11 @@ def partition_of(topic: Topic, key: bytes) -> int:
     return partition_for(key, topic.partitions)
 
 
-def is_refusal(error: TierlogError) -> bool:
-    """Whether it is about the write itself, which may have been allowed on its first try."""
-    return isinstance(error, Invalid | Throttled) and not isinstance(error, NotFound)
-
-
 class Logs:
-    def __init__(
-        self, context: LogContext, owners: Owners, router: Router, tenants: Tenants
-    ) -> None:
+    def __init__(self, context: LogContext, owners: Owners, router: Router) -> None:
         self._context = context
         self._owners = owners
         self._router = router
-        self._tenants = tenants
         router.serve_bulk(calls.APPEND, self._append)
         router.serve_bulk(calls.APPEND_IF, self._append_if)
         router.serve(calls.FIRST_TRY, self._first_try)
@@ -114,10 +99,7 @@ class Logs:
         self, topic: Topic, key: bytes, from_version: int, limit: int, latest: bool = False
     ) -> History:
         request = Recall(topic, partition_of(topic, key), key, from_version, limit, latest)
-        await self._tenants.admit_read(topic.namespace)
-        found = await self._route(calls.HISTORY, request)
-        self._tenants.consumed(topic.namespace, len(msgspec.msgpack.encode(found)))
-        return found
+        return await self._route(calls.HISTORY, request)
 
     async def read(
         self,
@@ -127,17 +109,10 @@ class Logs:
         bytes_max: int,
         committed_only: bool = False,
         wait_seconds: float = 0,
-        metered: bool = True,
     ) -> Read:
-        """Unless what it finds goes to no client, it is `metered` by the namespace's quota."""
         bytes_max = min(bytes_max, READ_BYTES_MAX)
-        if metered:
-            await self._tenants.admit_read(topic.namespace)
-            bytes_max = self._tenants.read_bytes_max(topic.namespace, bytes_max)
         request = Fetch(topic, number, offset, bytes_max, committed_only, wait_seconds)
         found = await self._route(calls.READ, request, seconds=wait_seconds)
-        if metered:
-            self._tenants.consumed(topic.namespace, sum(map(len, found.parts)))
         if not found.hot:
             return Read(list(found.parts), found.offsets, found.aborted, [])
         entries = [entry for part in found.parts for entry in parse_entries(part)]

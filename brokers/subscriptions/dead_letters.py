@@ -11,7 +11,7 @@ import itertools
 import logging
 import sys
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from pyroaring import BitMap64
@@ -21,7 +21,6 @@ from brokers.log.errors import TooLarge
 from brokers.log.partition import Permit
 from brokers.ownership.catalog import Catalog
 from brokers.ownership.routing import Logs
-from brokers.schemas.service import Schemas
 from brokers.subscriptions.feed import Feed
 from brokers.subscriptions.pages import PAGE_BYTES
 from cursor.subscriptions.routing import DELIVER_AT, deliver_at_ms, last_header
@@ -31,6 +30,7 @@ from metadata.topics.settings import MESSAGE_BYTES_MAX
 from metadata.topics.topic import Topic, UnknownTopic
 from tierlog.api.partitioner import partition_for
 from tierlog.errors import AlreadyExists, Invalid, TierlogError, Unavailable
+from tierlog.records.batch import Batch
 from tierlog.records.headers import PackedHeaders
 from tierlog.records.plain import Record, encode_batch, record_bytes, with_headers
 
@@ -45,6 +45,8 @@ _encode = partial(encode_batch, headers_max=sys.maxsize)
 """A letter has more headers than its original, which may have had as many as are allowed."""
 _BAD_TIME = f"{DELIVER_AT} holds no time in milliseconds"
 log = logging.getLogger(__name__)
+
+Copy = Callable[[Topic, int, Batch, Permit | None], Awaitable[None]]
 
 
 async def dead_letter_topic(topics: Catalog, source: Topic, name: str) -> Topic:
@@ -63,7 +65,7 @@ class DeadLetterMover:
     """Goes round one feed's doomed messages, so that a refused one holds up no other."""
 
     def __init__(
-        self, context: LogContext, topics: Catalog, schemas: Schemas, logs: Logs, feed: Feed
+        self, context: LogContext, topics: Catalog, logs: Logs, copy: Copy, feed: Feed
     ) -> None:
         self.feed = feed
         self.problem = ""
@@ -71,7 +73,7 @@ class DeadLetterMover:
         """The problem to show while no dead letter has one."""
         self._context = context
         self._topics = topics
-        self._schemas = schemas
+        self._copy = copy
         self._logs = logs
         self._busy = False
         self._next_offset = 0
@@ -137,9 +139,7 @@ class DeadLetterMover:
             if any(record_bytes(letter) > _LETTER_BYTES_MAX for letter in letters):
                 raise TooLarge("a message inflates to more than any topic takes in one batch")
             batch = await self._context.runtime.blocking(_encode, letters)
-            if topic.settings.validates_values:
-                await self._schemas.check(topic, batch)
-            await self._logs.append(topic, number, batch, permit=permit)
+            await self._copy(topic, number, batch, permit)
         except Invalid as refusal:
             if len(letters) == 1:
                 self._failed(refusal)

@@ -14,6 +14,7 @@ from bookies.server.journal_eraser import JournalEraser
 from bookies.server.service import Service
 from brokers.access.freshness import Freshness
 from brokers.admin.erasing import Erasures
+from brokers.core.publish_session import _Request
 from brokers.groups import seeds
 from brokers.groups.shard import GroupShard
 from brokers.log import salvage, takeover
@@ -23,7 +24,6 @@ from brokers.log.producers import Producers
 from brokers.log.receipts import Receipts
 from brokers.log.roller import Roller
 from brokers.ownership.store_check import StoreCheck
-from brokers.protocols.kafka.produce import _Produce
 from brokers.subscriptions.dead_letters import DeadLetterMover
 from cursor.groups.group import Group
 from cursor.subscriptions.dispatch import Dispatcher
@@ -222,7 +222,7 @@ MUTANTS = {
         "producers", Receipts._save, "[Put(key, formats.encode(page))]", "[]"
     ),
     "retry-before-refusal": Mutant(
-        "producers", _Produce._refuse_unless_stored, "is_refusal(error)", "False"
+        "producers", _Request._refuse_unless_stored, "is_refusal(error)", "False"
     ),
     "member-commits": Mutant(
         "groups", Group.commit, "self.rebalancer.authenticate(caller, now)", "pass"
@@ -262,7 +262,7 @@ MUTANTS = {
     "dead-letter-is-stored": Mutant(
         "subscriptions",
         DeadLetterMover._write,
-        "await self._logs.append(topic, number, batch, permit=permit)",
+        "await self._copy(topic, number, batch, permit)",
         "pass",
     ),
     "cumulative-within-a-reply": Mutant(

@@ -21,19 +21,9 @@ class Arrival(Struct, frozen=True):
 
 
 async def find_arrival(call: Call) -> Arrival:
-    wanted, logs = call.query(ArrivalQuery), call.broker.logs
-    topic, number = await call.partition()
-    low, high = wanted.start, (await logs.offsets(topic, number)).end
-    while low < high:
-        read = await logs.read(topic, number, (low + high) // 2, 1, metered=False)
-        if not read.entries:
-            return Arrival(None)
-        entry = read.entries[0]
-        if entry.arrival_ms < wanted.time_ms:
-            low = entry.end_offset
-        else:
-            high = entry.first_offset
-    return Arrival(low)
+    wanted = call.query(ArrivalQuery)
+    search = (*await call.partition(), wanted.start, wanted.time_ms)
+    return Arrival(await call.core.reader.find_arrival(call.caller, *search))
 
 
 ROUTES = [

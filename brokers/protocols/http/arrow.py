@@ -10,23 +10,18 @@ import pyarrow.compute as pc
 from msgspec import Struct
 
 from brokers.access.needs import Needs
-from brokers.memory.decoding import decode, inspect
+from brokers.memory.decoding import decode
 from brokers.protocols.http import idempotency
-from brokers.protocols.http.consume import read_committed
 from brokers.protocols.http.errors import UnsupportedMediaType
-from brokers.protocols.http.produce import check_batch
 from brokers.protocols.http.replies import Reply
 from brokers.protocols.http.route import PARTITION, TOPIC, Call, Route
-from metadata.topics.topic import load_topic
 from tierlog.api.messages import Int64, Position, Request
 from tierlog.errors import Invalid
 from tierlog.records.arrow import entries_to_arrow
 from tierlog.records.batch import split
 from tierlog.records.entry import Aborted, Entry, Kind
 from tierlog.records.row import SCHEMA
-from tierlog.records.validate import validate
 from tierlog.runtime.network import Buffer
-from tierlog.runtime.tasks import each_of, gather
 
 ARROW = "application/vnd.apache.arrow.stream"
 BATCH = "application/octet-stream"
@@ -62,9 +57,9 @@ class PageQuery(SameTopic, frozen=True, kw_only=True):
 
 
 async def topic_offsets(call: Call) -> TopicOffsets:
-    # From the store: this broker's copy may not know of partitions added through another.
-    topic = (await load_topic(call.broker.store, call.namespace, call.topic_name)).topic
-    found = await each_of(range(topic.partitions), partial(call.broker.logs.offsets, topic), gather)
+    topic, found = await call.core.reader.topic_offsets(
+        call.caller, call.namespace, call.topic_name
+    )
     return TopicOffsets(topic.id, [StableRange(each.start, each.stable) for each in found])
 
 
@@ -73,10 +68,11 @@ async def read_page(call: Call) -> Reply:
     topic, number = await call.partition()
     if wanted.start >= wanted.end:
         raise Invalid(f"start {wanted.start} does not lie before end {wanted.end}")
-    read = await read_committed(call, topic, number, wanted.start, READ_BYTES_MAX, WAIT_SECONDS)
+    asked = (topic, number, wanted.start, READ_BYTES_MAX, WAIT_SECONDS)
+    read = await call.core.reader.read(call.caller, call.reading, *asked)
     work = partial(to_page, read.batches, read.aborted, number, range(wanted.start, wanted.end))
     await call.reading.grow(2 * PAGE_BYTES if read.batches else 0, finishing=True)
-    return Reply([*await decode(call.broker.runtime.blocking, call.reading, work)], ARROW)
+    return Reply([*await decode(call.core.runtime.blocking, call.reading, work)], ARROW)
 
 
 class _Parts(io.RawIOBase):
@@ -130,19 +126,8 @@ async def append_batch(call: Call) -> Position:
     topic, number = await call.partition()
     if call.request.content_type != BATCH:
         raise UnsupportedMediaType(f"send the batch with the header Content-Type: {BATCH}")
-    batch = await inspect(
-        call.broker.runtime.blocking, call.memory, validate, await call.raw_body()
-    )
-    if batch.header.transactional:
-        raise Invalid("transactions need the Kafka protocol")
-
-    async def admit() -> None:
-        await check_batch(call, topic, batch)
-        await call.admit_write()
-
-    if stored := await idempotency.first_tries(call, topic, {number: batch}, b"", admit):
-        return Position(number, stored[number])
-    return Position(number, (await call.broker.logs.append(topic, number, batch)).offset)
+    data = await call.raw_body()
+    return Position(number, await idempotency.publication(call, topic).append_encoded(number, data))
 
 
 ROUTES = [

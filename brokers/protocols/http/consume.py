@@ -1,13 +1,11 @@
 """Routes that read records and offsets."""
 
-from functools import partial
 from typing import Annotated
 
 from msgspec import Meta
 
 from brokers.access.needs import Needs
-from brokers.log.committed import committed_batches, read_bytes
-from brokers.log.partition import Read
+from brokers.core.reader import Read, committed_batches
 from brokers.memory.decoding import decode
 from brokers.protocols.http.record_json import data_field, headers_field
 from brokers.protocols.http.route import PARTITION, Call, Route
@@ -47,41 +45,32 @@ async def read_records(call: Call) -> RecordPage:
     if query.time_ms is not None:
         if offset is not None:
             raise Invalid("give `offset` or `time_ms`, not both")
-        offset = await call.broker.logs.offset_at(topic, number, query.time_ms)
+        offset = await call.core.reader.offset_at(call.caller, topic, number, query.time_ms)
     elif offset is None:
-        offset = (await call.broker.logs.offsets(topic, number)).start
+        offset = (await call.core.reader.offsets(call.caller, topic, number)).start
     return await committed_page(call, topic, number, offset, query.limit, query.wait_ms / 1000)
 
 
 async def committed_page(
     call: Call, topic: Topic, number: int, offset: int, limit: int, wait_seconds: float = 0
 ) -> RecordPage:
-    read = await read_committed(call, topic, number, offset, PAGE_BYTES, wait_seconds)
+    wanted = (topic, number, offset, PAGE_BYTES, wait_seconds)
+    read = await call.core.reader.read(call.caller, call.reading, *wanted)
     if not read.batches:
         return _page(read, number, offset, limit)
     return await decode(
-        call.broker.runtime.blocking, call.reading, _page, read, number, offset, limit
+        call.core.runtime.blocking, call.reading, _page, read, number, offset, limit
     )
 
 
-async def read_committed(
-    call: Call, topic: Topic, number: int, offset: int, bytes_max: int, wait_seconds: float
-) -> Read:
-    logs, tenants = call.broker.logs, call.broker.tenants
-    read = partial(logs.read, topic, number, offset, committed_only=True)
-    first = partial(read, bytes_max, wait_seconds=wait_seconds)
-    again = partial(read, tenants.read_bytes_max(topic.namespace, bytes_max), metered=False)
-    return await call.reading.load(first, read_bytes, again)
-
-
 async def read_offsets(call: Call) -> PartitionOffsets:
-    logs, time_ms = call.broker.logs, call.query(OffsetQuery).time_ms
+    reader, caller, time_ms = call.core.reader, call.caller, call.query(OffsetQuery).time_ms
     topic, number = await call.partition()
     # Without a match a reader starts at the end, which must be one that the search has covered.
-    start, stable, end = await logs.offsets(topic, number)
-    found = None if time_ms is None else await logs.find_time(topic, number, time_ms)
+    start, stable, end = await reader.offsets(caller, topic, number)
+    found = None if time_ms is None else await reader.find_time(caller, topic, number, time_ms)
     if found:
-        start, stable, end = await logs.offsets(topic, number)
+        start, stable, end = await reader.offsets(caller, topic, number)
     return PartitionOffsets(start=start, stable=stable, end=end, at_time=found and found[0])
 
 

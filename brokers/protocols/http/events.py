@@ -10,13 +10,11 @@ from aiohttp import web
 from msgspec import Meta
 
 from brokers.access.needs import Needs
-from brokers.log.keyed import AppendResult, Condition, History
-from brokers.memory.pool import NoRoom
-from brokers.ownership.routing import is_refusal, partition_of
+from brokers.core.publication import AppendResult, Condition, Publication, partition_of
+from brokers.core.reader import History
 from brokers.protocols.http import idempotency
 from brokers.protocols.http.consume import stored_record
 from brokers.protocols.http.errors import PreconditionRequired
-from brokers.protocols.http.produce import check_batch
 from brokers.protocols.http.record_json import to_json
 from brokers.protocols.http.replies import Reply
 from brokers.protocols.http.route import JSON, TOPIC, Call, Route
@@ -60,8 +58,8 @@ async def append_events(call: Call) -> Reply:
     key, expected = _key(call), _expected_version(call)
     request, topic = await call.body(AppendEvents), await call.topic()
     number = partition_of(topic, key)
-    over_quota = await _over_quota(call)
-    stored, version = await _append(call, topic, key, expected, request.events, over_quota)
+    publication = await _paid_for(call, topic)
+    stored, version = await _append(call, publication, key, expected, request.events)
     if stored:
         return _reply(version, EventsAppended(number, version))
     return _reply(version, Failure(_conflict(expected, version)), 412)
@@ -74,10 +72,9 @@ async def append_many(call: Call) -> AppendOutcomes:
         raise Invalid("a request has one append for each key at most")
     if sum(len(each.events) for each in appends) > RECORDS_PER_REQUEST_MAX:
         raise Invalid(f"a request has {RECORDS_PER_REQUEST_MAX} events at most")
-    over_quota = await _over_quota(call)
-    tasks = [
-        asyncio.create_task(_outcome(call, topic, *each, over_quota)) for each in by_key.items()
-    ]
+    publication = await _paid_for(call, topic)
+    over_quota = publication.over_quota
+    tasks = [asyncio.create_task(_outcome(call, publication, *each)) for each in by_key.items()]
     try:
         await asyncio.wait(tasks, timeout=SHARED_SECONDS_MAX)
         late = Problem(OutcomeUnknown.code, "it takes longer than the others may wait: repeat it")
@@ -91,38 +88,35 @@ async def append_many(call: Call) -> AppendOutcomes:
 
 
 async def read_history(call: Call) -> Reply | web.Response:
-    broker, query, key = call.broker, call.query(HistoryQuery), _key(call)
+    query, key = call.query(HistoryQuery), _key(call)
     topic = await call.topic()
     number = partition_of(topic, key)
-    await call.reading.room()
-    found = await broker.logs.history(topic, key, query.from_version, query.limit, query.latest)
-    if not call.reading.try_grow(size_bytes := sum(map(record_bytes, found.records))):
-        raise NoRoom("this tenant's readers have their share of it")
+    wanted = (key, query.from_version, query.limit, query.latest)
+    found = await call.core.reader.history(call.caller, call.reading, topic, *wanted)
+    size_bytes = sum(map(record_bytes, found.records))
     known = _VERSION_TAG.findall(call.request.headers.get("If-None-Match", ""))
     if not found.more and str(found.version) in known:
         return web.Response(status=304, headers=_headers(found.version))
     if size_bytes <= _INLINE_BYTES_MAX and len(found.records) <= _INLINE_RECORDS_MAX:
         return _reply(found.version, _page(found, topic, number))
-    return _reply(found.version, await broker.runtime.blocking(_page, found, topic, number))
+    return _reply(found.version, await call.core.runtime.blocking(_page, found, topic, number))
 
 
-async def _over_quota(call: Call) -> TierlogError | None:
-    """The refusal for those of the request's appends that are not stored already."""
-    try:
-        await call.admit_write()
-    except TierlogError as error:
-        if idempotency.HEADER in call.request.headers and is_refusal(error):
-            return error
-        raise
-    return None
+async def _paid_for(call: Call, topic: Topic) -> Publication:
+    """Over a quota, only a repeat can succeed."""
+    publication = idempotency.publication(call, topic)
+    await publication.pay()
+    if publication.over_quota and idempotency.HEADER not in call.request.headers:
+        raise publication.over_quota
+    return publication
 
 
 async def _outcome(
-    call: Call, topic: Topic, key: bytes, append: KeyAppend, over_quota: TierlogError | None
+    call: Call, publication: Publication, key: bytes, append: KeyAppend
 ) -> AppendOutcome:
     try:
         stored, version = await _append(
-            call, topic, key, append.expected_version, append.events, over_quota
+            call, publication, key, append.expected_version, append.events
         )
     except TierlogError as error:
         return AppendOutcome(error=Problem(error.code, str(error)))
@@ -132,35 +126,22 @@ async def _outcome(
 
 
 async def _append(
-    call: Call,
-    topic: Topic,
-    key: bytes,
-    expected: int,
-    events: list[NewEvent],
-    over_quota: TierlogError | None,
+    call: Call, publication: Publication, key: bytes, expected: int, events: list[NewEvent]
 ) -> AppendResult:
-    broker, number = call.broker, partition_of(topic, key)
-    content, now_ms = msgspec.msgpack.encode([key, expected, events]), broker.runtime.clock.now_ms()
-    given_id = idempotency.request_id(call, content)
+    content, now_ms = (
+        msgspec.msgpack.encode([key, expected, events]),
+        call.core.runtime.clock.now_ms(),
+    )
+    request_id = idempotency.request_id(call, content)
     if len(content) + len(key) * len(events) <= _INLINE_BYTES_MAX:
         batch = _encode(key, events, now_ms)
     else:
         # The body has the key once, and the batch has it in every record.
         await call.memory.grow(2 * len(key) * len(events), finishing=True)
         async with call.memory.turn:
-            batch = await broker.runtime.blocking(_encode, key, events, now_ms)
-
-    async def admit() -> None:
-        if over_quota:
-            raise over_quota
-        await check_batch(call, topic, batch)
-
-    if stored := await idempotency.first_tries(call, topic, {number: batch}, given_id, admit):
-        return AppendResult(True, stored[number] + len(events) - 1)
-    # Without an idempotency key, only the broker's own retries are the same request.
-    request_id = given_id or broker.runtime.random.randbytes(idempotency.ID_BYTES)
+            batch = await call.core.runtime.blocking(_encode, key, events, now_ms)
     condition = Condition(key, expected, request_id, events[-1].value is None)
-    return await broker.logs.append_if(topic, number, condition, batch)
+    return await publication.append_if(condition, batch)
 
 
 def _key(call: Call) -> bytes:

@@ -44,7 +44,7 @@ class Call:
         """For the body, and what is made of it."""
         self.reading = broker.budget.for_read("")
         """For what is read, and the reply."""
-        self._body_bytes = 0
+        self.body_bytes = 0
 
     def begin(self, caller: Caller, needs: Needs) -> None:
         caller.require(Needs.SIGN_IN)
@@ -63,10 +63,6 @@ class Call:
 
     def may(self, topic: str) -> bool:
         return self.caller.may(self.needs, self.namespace, topic)
-
-    async def admit_write(self) -> None:
-        """Hold the body, which has been read, to the namespace's quotas."""
-        await self.broker.tenants.admit_write(self.namespace, self._body_bytes)
 
     def path(self, name: str) -> str:
         return self.request.match_info[name]
@@ -117,7 +113,7 @@ class Call:
     async def raw_body(self) -> bytearray | bytes:
         blocking = self.broker.runtime.blocking
         body = await read_body(self.request, self.memory, blocking, self.body_bytes_max)
-        self._body_bytes = len(body)
+        self.body_bytes = len(body)
         # The sender chooses when its body arrives, and may have lost its grant by then.
         self.confirm()
         return body

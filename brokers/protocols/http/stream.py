@@ -29,7 +29,6 @@ QUIET_SECONDS_MAX = 5
 WRITE_SECONDS_MAX = 30
 OPEN_STREAMS = web.AppKey("open_streams", set[object])
 
-_WAIT_SECONDS = 20
 _THROTTLED_SECONDS = 1
 _RECORDS_AT_ONCE = 2000
 _EVENT_ID = re.compile(r"([\w-]+)((?:/[0-9]{1,9}:[0-9]{1,18})+)")
@@ -57,7 +56,7 @@ async def follow_topic(call: Call) -> web.StreamResponse:
 class _Stream:
     def __init__(self, call: Call, topic: Topic, query: StreamQuery) -> None:
         self._call = call
-        self._logs = call.broker.logs
+        self._reader = call.core.reader
         self._topic = topic
         self._query = query
         self._next: dict[int, int] = {}
@@ -71,12 +70,12 @@ class _Stream:
         )
 
     async def find_start(self) -> None:
-        query, resumed = self._query, self._resumed()
+        query, resumed, caller = self._query, self._resumed(), self._call.caller
         if query.start and query.time_ms is not None:
             raise Invalid("give `start` or `time_ms`, not both")
 
         async def first(number: int) -> int:
-            start, stable, end = await self._logs.offsets(self._topic, number)
+            start, stable, end = await self._reader.offsets(caller, self._topic, number)
             if resumed:
                 # A partition that the id lacks was added since, and all of it is news.
                 offset = resumed.get(number, start)
@@ -86,7 +85,7 @@ class _Stream:
                     )
                 return offset
             if query.time_ms is not None:
-                return await self._call.broker.logs.offset_at(self._topic, number, query.time_ms)
+                return await self._reader.offset_at(caller, self._topic, number, query.time_ms)
             return start if query.start == "earliest" else stable
 
         numbers = self._numbers()
@@ -96,7 +95,7 @@ class _Stream:
         try:
             await self._response.prepare(self._call.request)
             await self._write(b"retry: 1000\nid: %b\n\n" % self._event_id())
-            while self._call.broker.ready:
+            while self._call.core.listening.ready():
                 await self._send_what_comes()
         except TierlogError as error:
             failure = msgspec.json.encode(Failure(Problem(error.code, str(error))))
@@ -113,7 +112,9 @@ class _Stream:
     async def _send_what_comes(self) -> None:
         await self._notice_changes()
         for number in self._next.keys() - self._waits.keys():
-            self._waits[number] = asyncio.create_task(self._wait_for_news(number))
+            # It keeps no records, so a slow reader of many partitions costs one page.
+            news = self._reader.wait_for(self._call.caller, self._topic, number, self._next[number])
+            self._waits[number] = asyncio.create_task(news)
         done, _ = await asyncio.wait(
             self._waits.values(), timeout=QUIET_SECONDS_MAX, return_when=asyncio.FIRST_COMPLETED
         )
@@ -135,19 +136,8 @@ class _Stream:
         self._topic = topic
         for number in self._numbers():
             if number not in self._next:
-                self._next[number] = (await self._logs.offsets(topic, number)).start
-
-    async def _wait_for_news(self, number: int) -> None:
-        """It keeps no records, so a slow reader of many partitions costs one page."""
-        offset = self._next[number]
-        if offset < (await self._logs.offsets(self._topic, number)).stable:
-            return
-        while not (
-            await self._logs.read(
-                self._topic, number, offset, 1, True, _WAIT_SECONDS, metered=False
-            )
-        ).batches:
-            pass
+                offsets = await self._reader.offsets(self._call.caller, topic, number)
+                self._next[number] = offsets.start
 
     async def _send_page(self, number: int) -> None:
         page = await committed_page(

@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from brokers.access.admin import Deed, administering
 from brokers.access.needs import Needs
+from brokers.core.publish_session import PublishSession
+from brokers.core.read_session import ReadSession
 from brokers.core.services import Core
 from brokers.protocols.kafka.codes import Code, Denial
 from brokers.transactions.machine import TransactionKey
@@ -16,10 +18,7 @@ from tierlog.errors import Forbidden, Unauthenticated
 
 if TYPE_CHECKING:
     from brokers.broker import Broker
-    from brokers.memory.pool import Reservation
-    from brokers.protocols.kafka.lanes import Lanes
     from brokers.protocols.kafka.sign_in import SaslSignIn
-    from brokers.protocols.kafka.slow_reads import SlowReads
     from brokers.protocols.kafka.stale_requests import StaleRequests
 
 Message = Any
@@ -37,11 +36,9 @@ class Call:
     broker: "Broker"
     sign_in: "SaslSignIn"
     peer_host: str
-    reply: "Reservation"
-    """For the reply in the making, and until the client has read it."""
     mute: Callable[[float], None]
-    lanes: "Lanes"
-    slow_reads: "SlowReads"
+    publishing: PublishSession
+    reading: ReadSession
     stale_requests: "StaleRequests"
     connection_number: int
     version: int = 0
@@ -96,12 +93,6 @@ class Call:
                 yield caller.namespace
         except (Forbidden, Unauthenticated) as error:
             raise Denial(refusal, str(error)) from None
-
-    @property
-    def metered(self) -> str:
-        """The namespace whose quotas apply: none for a caller who has no business there."""
-        caller = self.sign_in.caller
-        return caller.namespace if caller.may(self.needs, caller.namespace) else ""
 
     def throttle(self, seconds: float) -> int:
         """Returns the reply's throttle_time_ms."""

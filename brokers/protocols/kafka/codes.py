@@ -108,6 +108,8 @@ CODES: Codes = {
     errors.NotFound: Code.UNKNOWN_TOPIC_OR_PARTITION,
     errors.AlreadyExists: Code.TOPIC_ALREADY_EXISTS,
     errors.OffsetOutOfRange: Code.OFFSET_OUT_OF_RANGE,
+    errors.Forbidden: Code.TOPIC_AUTHORIZATION_FAILED,
+    errors.Unauthenticated: Code.TOPIC_AUTHORIZATION_FAILED,
     errors.Corrupt: Code.KAFKA_STORAGE_ERROR,
     InvalidName: Code.INVALID_TOPIC_EXCEPTION,
     InvalidSetting: Code.INVALID_CONFIG,

@@ -51,7 +51,7 @@ class Connection(Pipeline):
         call = self._call
         header = _BARE if call.sign_in.bare else decode_header(frame)
         api = APIS.get(header.api_key)
-        if overlapping and not (api and api.pipelined and not call.lanes.full):
+        if overlapping and not (api and api.pipelined and not call.publishing.full):
             return None
         if not self.open and header.api_key == _FETCH:  # Nobody is there to read the reply.
             self.intake.drop_decoded()
@@ -81,7 +81,8 @@ class Connection(Pipeline):
         return [head, response.encode(version=header.version)]
 
     def ended(self) -> None:
-        self._call.slow_reads.drop_all()
+        self._call.publishing.close()
+        self._call.reading.close()
 
     def _handle(self, api: Api, header: Header, frame: memoryview) -> Started | None:
         call, intake = self._call, self.intake

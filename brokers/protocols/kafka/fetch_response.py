@@ -1,30 +1,17 @@
 """The Fetch response, versions 4 to 11. It is written here so that batches are not copied."""
 
 import struct
-from dataclasses import dataclass, field
 from itertools import groupby
 
-from brokers.log.partition import Offsets
-from brokers.protocols.kafka.codes import Code
-from tierlog.records.entry import Aborted
+from brokers.core.long_poll import Share
+from brokers.protocols.kafka import codes
+from brokers.protocols.kafka.codes import READ_CODES, Code
+from tierlog.records.batch import SPAN_MAX, empty_batch, marker_batch
 from tierlog.runtime.network import Buffer
 
-_UNKNOWN = Offsets(-1, -1, -1)
+_UNKNOWN = (-1, -1, -1)
 _JOIN_BYTES_MAX = 2048
 """A smaller buffer costs less to copy than to pass on."""
-
-
-@dataclass(slots=True)
-class Share:
-    """One partition's part of the response."""
-
-    topic: str
-    number: int
-    error_code: int = Code.NONE
-    offsets: Offsets | None = None
-    aborted: dict[Aborted, None] = field(default_factory=dict)
-    batches: list[Buffer] = field(default_factory=list)
-    size: int = 0
 
 
 def encode_response(
@@ -39,8 +26,11 @@ def encode_response(
     for name, own in topics:
         out += struct.pack(">h", len(name)) + name + struct.pack(">i", len(own))
         for share in own:
-            if share.error_code:
-                share = Share(share.topic, share.number, share.error_code)
+            if share.error:
+                share = Share(share.topic, share.number, 0, 0, share.error)
+            elif gap := share.final_gap:
+                share.batches.append(_final_gap(gap.start, gap.stop))
+                share.size = len(share.batches[0])
             out += _encode_head(version, share)
             for batches in share.batches:
                 if len(batches) <= _JOIN_BYTES_MAX:
@@ -53,7 +43,8 @@ def encode_response(
 
 def _encode_head(version: int, share: Share) -> bytes:
     start, stable, end = share.offsets or _UNKNOWN
-    head = [struct.pack(">ihqq", share.number, share.error_code, end, stable)]
+    code = codes.error_code(share.error, READ_CODES) if share.error else Code.NONE
+    head = [struct.pack(">ihqq", share.number, code, end, stable)]
     if version >= 5:
         head.append(struct.pack(">q", start))
     head.append(struct.pack(">i", len(share.aborted)))
@@ -62,3 +53,16 @@ def _encode_head(version: int, share: Share) -> bytes:
         head.append(struct.pack(">i", -1))  # No other replica is preferred.
     head.append(struct.pack(">i", share.size))
     return b"".join(head)
+
+
+def _final_gap(offset: int, end_offset: int) -> bytes:
+    """Takes a consumer from `offset` to the end of the log, with no record between the two.
+
+    kafka-go and KafkaJS heed only batches that have a record, and kafka-go hands even a marker to
+    its user. So the batch has a marker just before `offset`, which every client drops as already
+    read, and reaches over the gap as one does whose last records Kafka has compacted.
+    """
+    span = min(end_offset - offset + 1, SPAN_MAX)
+    marker = marker_batch(-1, -1, True, 0, offset - 1, span) if offset else b""
+    reached = marker and offset - 1 + span == end_offset
+    return marker if reached else marker + empty_batch(end_offset - 1, end_offset)

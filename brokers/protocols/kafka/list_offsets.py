@@ -8,7 +8,6 @@ from brokers.protocols.kafka.each import each
 from brokers.protocols.kafka.fetch import READ_COMMITTED
 from tierlog.errors import TierlogError
 
-_LATEST = -1
 _EARLIEST = -2
 _NONE = -1
 
@@ -17,18 +16,18 @@ _Result = _Topic.ListOffsetsPartitionResponse
 
 
 async def handle(call: Call, request: Message) -> Message:
+    committed_only = request.isolation_level == READ_COMMITTED
+
     async def look_up(item: tuple[str, Message]) -> tuple[int, int]:
         name, asked = item
         if asked.timestamp < _EARLIEST:
             raise Refusal(Code.UNSUPPORTED_VERSION, f"timestamp {asked.timestamp} has no meaning")
-        topic = await call.broker.topics.find(call.namespace(name), name)
-        partition = await call.broker.owners.take(topic, asked.partition_index)
-        offsets = await partition.confirmed_offsets()
-        end = offsets.stable if request.isolation_level == READ_COMMITTED else offsets.end
-        if asked.timestamp < 0:
-            return (end if asked.timestamp == _LATEST else offsets.start), _NONE
-        found = await partition.find_time(asked.timestamp)
-        return found if found and found[0] < end else (_NONE, _NONE)
+        place = (call.sign_in.caller, name, asked.partition_index)
+        if asked.timestamp >= 0:
+            found = await call.reading.find_time(*place, asked.timestamp, committed_only)
+            return found or (_NONE, _NONE)
+        start, stable, end = await call.reading.offsets(*place)
+        return (start if asked.timestamp == _EARLIEST else stable if committed_only else end), _NONE
 
     items = [(topic.name, asked) for topic in request.topics for asked in topic.partitions]
     outcomes = iter(await each(items, look_up, lambda item: (item[0], item[1].partition_index)))

@@ -2,46 +2,55 @@
 
 import struct
 
-import msgspec
+from brokers.core import refusals
+from brokers.core.publish_session import Write
+from brokers.protocols.kafka.codes import CODES, Code, Codes, error_code, error_message
+from brokers.transactions import errors as transactions
+from tierlog.errors import Unavailable
+from tierlog.schemas.errors import RecordDoesNotFit
 
-from brokers.protocols.kafka.codes import Code
+PRODUCE_CODES: Codes = {
+    **CODES,
+    Unavailable: Code.NOT_ENOUGH_REPLICAS,
+    RecordDoesNotFit: Code.INVALID_RECORD,
+    refusals.TooLarge: Code.MESSAGE_TOO_LARGE,
+    refusals.OutOfOrderSequence: Code.OUT_OF_ORDER_SEQUENCE_NUMBER,
+    refusals.StaleProducerEpoch: Code.INVALID_PRODUCER_EPOCH,
+    refusals.UnknownProducer: Code.UNKNOWN_PRODUCER_ID,
+    refusals.TransactionOpen: Code.INVALID_TXN_STATE,
+    transactions.ProducerFenced: Code.INVALID_PRODUCER_EPOCH,
+    transactions.UnknownTransaction: Code.INVALID_TXN_STATE,
+    transactions.InvalidTransactionState: Code.INVALID_TXN_STATE,
+}
 
 _COUNT = struct.Struct(">i")
 _RESULT = struct.Struct(">ihqqq")
 _NO_RECORD_ERRORS = bytes(4)
 _NULL = b"\xff\xff"
 
-
-class Result(msgspec.Struct, gc=False):
-    """Until its append ends, a batch's outcome is unknown."""
-
-    number: int
-    error_code: int = Code.REQUEST_TIMED_OUT
-    offset: int = -1
-    append_time_ms: int = -1
-    start_offset: int = -1
-    error_message: str | None = None
+Topics = list[tuple[str, list[Write]]]
 
 
-def encode_response(
-    version: int, topics: list[tuple[str, list[Result]]], throttle_ms: int
-) -> bytes:
+def encode_response(version: int, topics: Topics, throttle_ms: int) -> bytes:
     # Version 2 adds the append time, and version 5 the start offset.
     result_bytes = _RESULT.size - 8 * ((version < 2) + (version < 5))
     parts = [_COUNT.pack(len(topics))]
-    for name, results in topics:
-        parts += _string(name), _COUNT.pack(len(results))
-        for each in results:
+    for name, writes in topics:
+        parts += _string(name), _COUNT.pack(len(writes))
+        for each in writes:
+            code: int = Code.REQUEST_TIMED_OUT if each.offset < 0 else Code.NONE
+            if error := each.error:
+                code = error_code(error, PRODUCE_CODES)
             packed = _RESULT.pack(
-                each.number, each.error_code, each.offset, each.append_time_ms, each.start_offset
+                each.number, code, each.offset, each.append_time_ms, each.start_offset
             )
             parts.append(packed[:result_bytes])
             if version >= 8:
-                parts += _NO_RECORD_ERRORS, _string(each.error_message)
+                parts += _NO_RECORD_ERRORS, _string(error_message(error)) if error else _NULL
     if version >= 1:
         parts.append(_COUNT.pack(throttle_ms))
     return b"".join(parts)
 
 
-def _string(text: str | None) -> bytes:
-    return _NULL if text is None else len(data := text.encode()).to_bytes(2) + data
+def _string(text: str) -> bytes:
+    return len(data := text.encode()).to_bytes(2) + data

@@ -8,9 +8,7 @@ from brokers.listeners.pipeline import Pipeline
 from brokers.listeners.server import FramedServer
 from brokers.protocols.kafka.call import Call
 from brokers.protocols.kafka.connection import Connection
-from brokers.protocols.kafka.lanes import Lanes
 from brokers.protocols.kafka.sign_in import SaslSignIn
-from brokers.protocols.kafka.slow_reads import SlowReads
 from brokers.protocols.kafka.stale_requests import StaleRequests
 from tierlog.runtime.network import Link
 
@@ -31,10 +29,9 @@ class KafkaServer(FramedServer):
             broker,
             sign_in,
             link.peer_host,
-            pipeline.reply,
             pipeline.mute,
-            Lanes(broker.tasks),
-            SlowReads(broker.tasks, broker.budget, pipeline.reply),
+            broker.core.publisher.session(pipeline.mute),
+            broker.core.reader.session(pipeline.reply),
             self._stale_requests,
             next(self._numbers),
         )

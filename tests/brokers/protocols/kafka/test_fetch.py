@@ -1,5 +1,5 @@
+from brokers.core.slow_reads import RUNNING_MAX
 from brokers.protocols.kafka.codes import Code
-from brokers.protocols.kafka.slow_reads import RUNNING_MAX
 from tests.brokers.protocols.kafka.steering import Gate, create, evict, partition_of
 from tests.brokers.protocols.kafka.wire import batch_of, connect, fetch_request, shares, values
 from tests.harness.waiting import soon

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
+from brokers.core import long_poll
 from brokers.log.salvage import GAP_OFFSETS, with_gap_at_end
-from brokers.protocols.kafka import fetch
 from tests.brokers.protocols.kafka.steering import evict, partition_of
 from tests.brokers.protocols.kafka.wire import batch_of, connect
 from tests.harness.waiting import soon
@@ -75,7 +75,7 @@ async def test_a_gap_between_two_rows_of_a_file_is_passed(node, wire):
 
 
 async def test_a_gap_at_the_end_is_crossed_after_a_wait(wire, gap, monkeypatch):
-    monkeypatch.setattr(fetch, "GAP_WAIT_SECONDS_MAX", 0.2)
+    monkeypatch.setattr(long_poll, "GAP_WAIT_SECONDS_MAX", 0.2)
     loop = asyncio.get_running_loop()
     began = loop.time()
     share = await wire.fetch("t", gap[0])
@@ -87,14 +87,14 @@ async def test_a_gap_at_the_end_is_crossed_after_a_wait(wire, gap, monkeypatch):
 
 
 async def test_a_log_that_is_all_gap_is_crossed(node, wire, monkeypatch):
-    monkeypatch.setattr(fetch, "GAP_WAIT_SECONDS_MAX", 0)
+    monkeypatch.setattr(long_poll, "GAP_WAIT_SECONDS_MAX", 0)
     end = await add_evicted_markers(node)
     [header] = headers(await wire.fetch("t", 0))
     assert (header.record_count, header.base_offset + header.span) == (0, end)
 
 
 async def test_a_record_ends_the_wait_at_a_gap(node, wire, gap, monkeypatch):
-    monkeypatch.setattr(fetch, "GAP_WAIT_SECONDS_MAX", 30)
+    monkeypatch.setattr(long_poll, "GAP_WAIT_SECONDS_MAX", 30)
     partition = await partition_of(node, "t")
     fetching = asyncio.create_task(wire.fetch("t", gap[0]))
     await soon(lambda: partition.idle_seconds == 0)

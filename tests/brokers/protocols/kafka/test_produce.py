@@ -5,14 +5,16 @@ import cramjam
 import pytest
 from kafka.protocol.producer import ProduceRequest, ProduceResponse
 
+from brokers.core.publish_session import Write
 from brokers.protocols.kafka.codes import Code
-from brokers.protocols.kafka.produce_response import Result, encode_response
+from brokers.protocols.kafka.produce_response import encode_response
 from tests.brokers.protocols.kafka.steering import Gate, create, evict, partition_of
 from tests.brokers.protocols.kafka.wire import batch_of, connect, produce_request, produced, values
 from tests.harness.waiting import soon
 from tests.tierlog.records.samples import resealed, their_records
 from tierlog.records.batch import HEADER_BYTES, marker_batch
 from tierlog.records.compression import INFLATED_BYTES_MAX
+from tierlog.records.errors import DamagedBatch
 
 GOOD = batch_of(b"a", b"b")
 
@@ -147,5 +149,5 @@ def test_the_response_has_the_bytes_that_the_library_writes(version):
     response = ProduceResponse(
         responses=[topic(name="t", partition_responses=theirs)], throttle_time_ms=9
     )
-    ours = [Result(3, 0, 2**40, 7, 5), Result(4, 2, error_message="é")]
+    ours = [Write("t", 3, b"", 2**40, 7, 5), Write("t", 4, b"", error=DamagedBatch("é"))]
     assert encode_response(version, [("t", ours)], 9) == response.encode(version=version)

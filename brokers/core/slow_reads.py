@@ -1,4 +1,4 @@
-"""A connection's reads and takeovers that go on after the Fetch that began them is answered."""
+"""A connection's reads and takeovers that go on after the poll that began them is answered."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection
@@ -14,7 +14,7 @@ from tierlog.runtime.tasks import Tasks
 
 RUNNING_MAX = 64
 KEPT_SECONDS = 10
-"""How long reads wait for the next Fetch."""
+"""How long reads wait for the next poll."""
 
 
 class FetchPoint(NamedTuple):
@@ -61,7 +61,7 @@ class SlowReads:
     def listen(
         self, positions: Collection[FetchPoint], on_result: Callable[[FetchPoint], None]
     ) -> None:
-        """A Fetch begins. Reads that it does not ask for run to their end, and are dropped."""
+        """A poll begins. Reads that it does not ask for run to their end, and are dropped."""
         self._keep_only(positions)
         self._on_result = on_result
         if self._expiry:

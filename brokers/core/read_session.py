@@ -1,0 +1,81 @@
+"""A connection's reads from this broker's partitions, for a client that finds the owner itself."""
+
+from collections.abc import Sequence
+
+from brokers.access.caller import Caller
+from brokers.access.needs import Needs
+from brokers.core.long_poll import LongPoll, Share, Terms
+from brokers.core.slow_reads import SlowReads
+from brokers.log.context import LogContext
+from brokers.log.partition import Offsets, Partition
+from brokers.memory.pool import Reservation
+from brokers.ownership.catalog import Catalog
+from brokers.ownership.owners import Owners
+from brokers.tenants.service import Tenants
+from metadata.topics.topic import UnknownTopic
+from tierlog.errors import Forbidden, TierlogError
+
+
+class ReadSession:
+    """Topics are those of the caller's own namespace."""
+
+    def __init__(
+        self,
+        context: LogContext,
+        topics: Catalog,
+        owners: Owners,
+        tenants: Tenants,
+        reply: Reservation,
+    ) -> None:
+        self._budget = context.budget
+        self._topics = topics
+        self._owners = owners
+        self._tenants = tenants
+        self._reply = reply
+        self._slow = SlowReads(context.tasks, context.budget, reply)
+
+    async def poll(self, caller: Caller, shares: Sequence[Share], terms: Terms) -> float:
+        """Fill in the shares, which then count in the reply's memory.
+
+        Returns the seconds for which the consumer must pause. Raises Throttled or NoRoom.
+        """
+        namespace, tenants, reply = caller.namespace, self._tenants, self._reply
+        payer = namespace if caller.may(Needs.CONSUME, namespace) else ""
+        await tenants.admit_read(payer)
+        room_bytes = self._budget.room_bytes(reply.account) // 4
+        bytes_max = max(1, min(tenants.read_bytes_max(payer, terms.bytes_max), room_bytes))
+        terms = terms._replace(bytes_min=min(terms.bytes_min, bytes_max), bytes_max=bytes_max)
+        poll = LongPoll(self._owners, self._slow, reply, terms)
+        for share in shares:
+            try:
+                caller.require(Needs.CONSUME, namespace, share.topic)
+                if (topic := self._topics.get(namespace, share.topic)) is None:
+                    raise UnknownTopic.named(share.topic)
+                poll.add(share, topic)
+            except TierlogError as error:
+                poll.fail(share, error)
+        await poll.run()
+        await reply.grow(sum(share.size for share in shares) - reply.size_bytes)
+        for share in shares:
+            if not caller.may(Needs.CONSUME, namespace, share.topic):
+                share.error, share.size = Forbidden("the grant has gone during the wait"), 0
+        return tenants.consumed(payer, sum(share.size for share in shares))
+
+    async def offsets(self, caller: Caller, name: str, number: int) -> Offsets:
+        return await (await self._take(caller, name, number)).confirmed_offsets()
+
+    async def find_time(
+        self, caller: Caller, name: str, number: int, timestamp_ms: int, committed_only: bool
+    ) -> tuple[int, int] | None:
+        """The offset and time of the first record with that time or a later one."""
+        partition = await self._take(caller, name, number)
+        _, stable, end = await partition.confirmed_offsets()
+        found = await partition.find_time(timestamp_ms)
+        return found if found and found[0] < (stable if committed_only else end) else None
+
+    def close(self) -> None:
+        self._slow.drop_all()
+
+    async def _take(self, caller: Caller, name: str, number: int) -> Partition:
+        caller.require(Needs.DESCRIBE, caller.namespace, name)
+        return await self._owners.take(await self._topics.find(caller.namespace, name), number)

@@ -1,0 +1,17 @@
+"""Why the publisher or the reader refuses, where a protocol may have a code of its own for it."""
+
+from brokers.log.errors import (
+    OutOfOrderSequence,
+    StaleProducerEpoch,
+    TooLarge,
+    TransactionOpen,
+    UnknownProducer,
+)
+
+__all__ = [
+    "OutOfOrderSequence",
+    "StaleProducerEpoch",
+    "TooLarge",
+    "TransactionOpen",
+    "UnknownProducer",
+]
