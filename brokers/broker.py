@@ -14,6 +14,7 @@ from brokers.admin.erasing import Erasures
 from brokers.admin.nodes import DRAIN
 from brokers.calls import Calls
 from brokers.core.admission import Admission
+from brokers.core.consumer import Consumer
 from brokers.core.publisher import Publisher
 from brokers.core.reader import Reader
 from brokers.core.services import Core
@@ -39,6 +40,7 @@ from brokers.schemas.service import Schemas
 from brokers.subscriptions.dead_letters import DeadLetterMover
 from brokers.subscriptions.definitions import Definitions
 from brokers.subscriptions.host import Host
+from brokers.subscriptions.receiving import Receiver
 from brokers.subscriptions.service import Subscriptions
 from brokers.tenants.service import Tenants
 from brokers.transactions.service import TransactionCoordinator
@@ -156,7 +158,8 @@ class Broker:
         definitions = Definitions(store)
         new_mover = partial(DeadLetterMover, context, topics, logs, publisher.copy)
         self.host: Host = Host(context, owners, definitions, new_mover)
-        self.subscriptions = Subscriptions(context, router, topics, logs, tenants, definitions)
+        self.subscriptions = Subscriptions(runtime, router, topics, logs, definitions)
+        receiver = partial(Receiver, runtime, tasks, router)
         self.erasures = Erasures(context, topics, logs, definitions)
 
         ends = Ends(context, calls, owners)
@@ -171,6 +174,8 @@ class Broker:
             budget=self.budget,
             meters=self.monitor.meters,
             access=self.access,
+            subscriptions=self.subscriptions,
+            consumer=partial(Consumer, router, receiver, topics, definitions, tenants),
             listening=Listening(
                 runtime=runtime,
                 tasks=self.tasks,

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 from brokers.access.service import Access
+from brokers.core.consumer import NewConsumer
 from brokers.core.publisher import Publisher
 from brokers.core.reader import Reader
 from brokers.listeners.connections import Listening
 from brokers.memory.budget import MemoryBudget
 from brokers.monitoring.meters import Meters
 from brokers.schemas.service import Schemas
+from brokers.subscriptions.service import Subscriptions
 from tierlog.runtime import Runtime
 from tierlog.runtime.tasks import Tasks
 
@@ -24,5 +26,7 @@ class Core:
     access: Access
     listening: Listening
     schemas: Schemas
+    subscriptions: Subscriptions
+    consumer: NewConsumer
     publisher: Publisher
     reader: Reader

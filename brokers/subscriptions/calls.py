@@ -1,16 +1,19 @@
 """What the broker that has a consumer's request asks of the owners of the partitions."""
 
 from types import NoneType
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
 from cursor.subscriptions.definition import Definition
 from metadata.topics.subscriptions import cursor_log
 from metadata.topics.topic import Topic
+from tierlog.errors import Invalid, OutcomeUnknown, TierlogError
 from tierlog.names import PartitionId
 from tierlog.records.headers import Headers
 from tierlog.runtime.rpc import Method
+
+R = TypeVar("R")
 
 POLL_SECONDS_MAX = 1.0
 """One call waits no longer, so that each one is also a sign of life."""
@@ -28,6 +31,10 @@ class Place(Struct, frozen=True, array_like=True):
     @classmethod
     def of(cls, topic: Topic, number: int, definition: Definition) -> "Place":
         return cls(topic, number, definition.name, definition.id, definition.version)
+
+    @classmethod
+    def all(cls, topic: Topic, definition: Definition) -> list["Place"]:
+        return [cls.of(topic, number, definition) for number in range(topic.partitions)]
 
     @property
     def log(self) -> PartitionId:
@@ -117,3 +124,15 @@ NACK = Method("subscription.nack", Nack, NoneType)
 SEEK = Method("subscription.seek", Seek, int)
 DESCRIBE = Method("subscription.describe", Place, Standing)
 SYNC = Method("subscription.sync", Place, NoneType)
+
+
+def all_done(results: list[R | TierlogError], changes: bool = True) -> list[R]:
+    """A failure is definite only if no partition did its part."""
+    done = [each for each in results if not isinstance(each, TierlogError)]
+    errors = [each for each in results if isinstance(each, TierlogError)]
+    if not errors:
+        return done
+    error = next((each for each in errors if isinstance(each, Invalid | OutcomeUnknown)), errors[0])
+    if changes and done and not isinstance(error, Invalid):
+        raise OutcomeUnknown(f"it was done in some partitions only: {error}")
+    raise error

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from brokers.subscriptions.calls import Delivery
 from tierlog.errors import Invalid
 
+MessageIds = dict[tuple[int, str], dict[int, int]]
+"""By partition and generation: each offset, and from where it covers cumulatively."""
 _ID = re.compile(r"([0-9]{1,5})-([0-9]{1,18})-([0-9a-f]{8})(?:-([0-9]{1,18}))?")
 
 
@@ -15,9 +17,8 @@ def message_id(delivery: Delivery) -> str:
     return f"{text}-{delivery.covers_from}" if delivery.covers_from else text
 
 
-def parse_ids(ids: Iterable[str]) -> dict[tuple[int, str], dict[int, int]]:
-    """By partition and generation: each offset, and from where it covers cumulatively."""
-    groups: dict[tuple[int, str], dict[int, int]] = {}
+def parse_ids(ids: Iterable[str]) -> MessageIds:
+    groups: MessageIds = {}
     for text in ids:
         if (found := _ID.fullmatch(text)) is None or int(found[4] or 0) > int(found[2]):
             raise Invalid(f"{text[:50]!r} is no message id")

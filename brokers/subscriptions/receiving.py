@@ -6,12 +6,10 @@ from collections.abc import Callable
 from brokers.ownership.router import Router
 from brokers.subscriptions import calls
 from brokers.subscriptions.calls import POLL_SECONDS_MAX, Delivery, Place, Poll, Polled, Visit
-from brokers.tenants.service import Tenants
 from cursor.subscriptions.definition import Definition
 from metadata.topics.subscriptions import cursor_log
 from metadata.topics.topic import Topic
 from tierlog.errors import Invalid, TierlogError, Unavailable
-from tierlog.records.headers import PackedHeaders
 from tierlog.runtime import Runtime
 from tierlog.runtime.tasks import Tasks, outcomes
 
@@ -29,7 +27,6 @@ class Receiver:
         runtime: Runtime,
         tasks: Tasks,
         router: Router,
-        tenants: Tenants,
         topic: Topic,
         definition: Definition,
         consumer: str,
@@ -37,7 +34,6 @@ class Receiver:
         self._runtime = runtime
         self._tasks = tasks
         self._router = router
-        self._tenants = tenants
         self._topic = topic
         self._definition = definition
         self._consumer = consumer
@@ -47,13 +43,10 @@ class Receiver:
     ) -> list[Delivery]:
         clock = self._runtime.clock
         deadline = clock.monotonic() + wait_seconds
-        tenants, namespace = self._tenants, self._topic.namespace
-        await tenants.admit_read(namespace, self.heartbeat)
         while True:
             left = min(max(deadline - clock.monotonic(), 0), POLL_SECONDS_MAX)
             try:
                 deliveries = await self._round(epoch, limit, left)
-                tenants.consumed(namespace, sum(map(_size_bytes, deliveries)))
                 if deliveries or clock.monotonic() >= deadline - 0.001 or abandoned():
                     return deliveries
             except Unavailable:
@@ -128,8 +121,4 @@ class Receiver:
         return list(shares.values())
 
 
-def _size_bytes(delivery: Delivery) -> int:
-    size_bytes, headers = len(delivery.key or b"") + len(delivery.value or b""), delivery.headers
-    if isinstance(headers, PackedHeaders):
-        return size_bytes + len(headers.data)
-    return size_bytes + sum(len(name) + len(value or b"") for name, value in headers)
+NewReceiver = Callable[[Topic, Definition, str], Receiver]

@@ -4,7 +4,7 @@ does."""
 import asyncio
 
 from brokers.access.caller import Anyone
-from brokers.subscriptions.ids import message_id
+from brokers.subscriptions.ids import message_id, parse_ids
 from tests.simulator.client import Client
 from tierlog.api.subscriptions import Subscribe
 from tierlog.errors import OutcomeUnknown, Unavailable
@@ -32,30 +32,25 @@ class Subscriber:
         wanted = Subscribe(**settings)
         return await self.client.insist(
             lambda: self._on_broker(
-                lambda s, topic: s.ensure(topic, self.subscription, wanted, Anyone())
+                lambda b, topic: b.subscriptions.ensure(topic, self.subscription, wanted, Anyone())
             )
         )
 
     async def attach(self):
-        await self.insist(lambda s, *where: s.attach(*where, self.name))
+        await self.insist(lambda b, *where: self.consumer(b, *where).attach())
 
     async def detach(self):
-        await self.insist(lambda s, *where: s.detach(*where, self.name))
+        await self.insist(lambda b, *where: self.consumer(b, *where).detach())
 
     async def heartbeat(self):
-        await self.once(lambda s, *where: s.receiver(*where, self.name).heartbeat())
+        await self.once(lambda b, *where: self.consumer(b, *where).heartbeat())
 
     async def receive(self, limit=100, wait=0.5, lose_reply=False):
         async def attempt():
             nonlocal lose_reply
             epoch, self.asked_at = self.epoch, self.world.loop.now
             try:
-                got = await self.once(
-                    lambda s, *where: s.receiver(*where, self.name).receive(
-                        epoch, limit, wait, lambda: False
-                    ),
-                    wait,
-                )
+                got = await self._poll(epoch, limit, wait)
                 if lose_reply:
                     lose_reply = False
                     raise OutcomeUnknown("the reply was lost")
@@ -69,9 +64,7 @@ class Subscriber:
     async def receive_in_epoch_0(self, limit):
         """As a consumer that knows nothing of epochs. A failure is an empty reply to it."""
         try:
-            return await self.once(
-                lambda s, *where: s.receiver(*where, self.name).receive(0, limit, 0.3, bool), 0.3
-            )
+            return await self._poll(0, limit, 0.3)
         except (OutcomeUnknown, Unavailable):
             self.client.move_on()
             return []
@@ -83,32 +76,44 @@ class Subscriber:
         return got
 
     async def ack(self, *messages, cumulative=False):
-        ids = [message_id(message) for message in messages]
-        await self.insist(lambda s, *where: s.ack(*where, ids, cumulative))
+        ids = parse_ids(map(message_id, messages))
+        await self.insist(lambda b, *where: self.consumer(b, *where).ack(ids, cumulative))
 
     async def nack(self, *messages, delay_ms=None):
-        ids = [message_id(message) for message in messages]
-        await self.insist(lambda s, *where: s.nack(*where, self.name, ids, delay_ms))
+        ids = parse_ids(map(message_id, messages))
+        await self.insist(lambda b, *where: self.consumer(b, *where).nack(ids, delay_ms))
 
     async def seek(self, offset=None, time_ms=None):
         numbers = range(self.topic.partitions)
-        return await self.insist(lambda s, *where: s.seek(*where, numbers, offset, time_ms))
+        return await self.insist(
+            lambda b, *where: b.subscriptions.seek(*where, numbers, offset, time_ms)
+        )
 
     async def describe(self):
-        return await self.insist(lambda s, *where: s.describe(*where))
+        return await self.insist(lambda b, *where: b.subscriptions.describe(*where))
 
     async def delete(self):
-        await self.insist(lambda s, *where: s.delete(*where))
+        await self.insist(lambda b, *where: b.subscriptions.delete(*where))
 
     async def insist(self, work):
         return await self.client.insist(lambda: self.once(work))
 
     async def once(self, work, wait=0):
-        async def found(subscriptions, topic):
-            definition = await subscriptions.definitions.find(topic, self.subscription)
-            return await work(subscriptions, topic, definition)
+        async def found(broker, topic):
+            definition = await broker.subscriptions.definitions.find(topic, self.subscription)
+            return await work(broker, topic, definition)
 
         return await self._on_broker(found, wait)
+
+    def consumer(self, broker, topic, definition):
+        return broker.core.consumer(Anyone(), topic, definition, self.name)
+
+    async def _poll(self, epoch, limit, wait):
+        async def receive(broker, *where):
+            with broker.budget.for_read("") as memory:
+                return await self.consumer(broker, *where).receive(memory, epoch, limit, wait)
+
+        return await self.once(receive, wait)
 
     async def _on_broker(self, work, wait=0):
         machine = self.client.broker
@@ -117,7 +122,7 @@ class Subscriber:
 
         async def request():
             topic = await broker.topics.find(self.topic.namespace, self.topic.name)
-            return await work(broker.subscriptions, topic)
+            return await work(broker, topic)
 
         task = machine.call(request())
         task.add_done_callback(lambda done: done.cancelled() or done.exception())

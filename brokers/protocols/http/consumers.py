@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 from brokers.access.needs import Needs
+from brokers.core.consumer import Consumer
 from brokers.protocols.http.record_json import data_field, headers_field
 from brokers.protocols.http.route import Call, Route
 from brokers.protocols.http.subscriptions import SUBSCRIPTION, subscription_of
 from brokers.subscriptions.calls import Delivery
-from brokers.subscriptions.ids import message_id
-from cursor.subscriptions.definition import Definition
-from metadata.topics.topic import Topic
+from brokers.subscriptions.ids import message_id, parse_ids
 from tierlog.api.subscriptions import (
     Acknowledge,
     Delivered,
@@ -18,7 +17,6 @@ from tierlog.api.subscriptions import (
     Received,
     Reject,
 )
-from tierlog.names import check_name
 from tierlog.records.batch import NO_TIMESTAMP
 
 CONSUMER = SUBSCRIPTION + "/consumers/{consumer}"
@@ -26,42 +24,43 @@ _INLINE_MESSAGES_MAX = 1000
 
 
 async def attach_consumer(call: Call) -> None:
-    await call.broker.subscriptions.attach(*await _consumer_of(call))
+    await (await consumer_of(call)).attach()
 
 
 async def detach_consumer(call: Call) -> None:
     failed = call.query(Detach).failed
-    await call.broker.subscriptions.detach(*await _consumer_of(call), failed)
+    await (await consumer_of(call)).detach(failed)
 
 
 async def heartbeat(call: Call) -> None:
-    await call.broker.subscriptions.receiver(*await _consumer_of(call)).heartbeat()
+    await (await consumer_of(call)).heartbeat()
 
 
 async def receive_messages(call: Call) -> Received:
-    wanted = await call.body(Receive)
-    receiver = call.broker.subscriptions.receiver(*await _consumer_of(call))
-    await call.reading.room()
-    deliveries = await receiver.receive(
-        wanted.epoch, wanted.limit, wanted.wait_ms / 1000, lambda: call.request.transport is None
+    def abandoned() -> bool:
+        return call.request.transport is None
+
+    wanted, consumer = await call.body(Receive), await consumer_of(call)
+    deliveries = await consumer.receive(
+        call.reading, wanted.epoch, wanted.limit, wanted.wait_ms / 1000, abandoned
     )
     return Received(await as_messages(call, deliveries))
 
 
 async def ack_messages(call: Call) -> None:
-    wanted, (topic, definition, _) = await call.body(Acknowledge), await _consumer_of(call)
-    await call.broker.subscriptions.ack(topic, definition, wanted.ids, wanted.cumulative)
+    wanted, consumer = await call.body(Acknowledge), await consumer_of(call)
+    await consumer.ack(parse_ids(wanted.ids), wanted.cumulative)
 
 
 async def nack_messages(call: Call) -> None:
-    wanted = await call.body(Reject)
-    await call.broker.subscriptions.nack(*await _consumer_of(call), wanted.ids, wanted.delay_ms)
+    wanted, consumer = await call.body(Reject), await consumer_of(call)
+    await consumer.nack(parse_ids(wanted.ids), wanted.delay_ms)
 
 
 async def as_messages(call: Call, deliveries: Sequence[Delivery]) -> list[Delivered]:
     if len(deliveries) <= _INLINE_MESSAGES_MAX:
         return _messages(deliveries)
-    return await call.broker.runtime.blocking(_messages, deliveries)
+    return await call.core.runtime.blocking(_messages, deliveries)
 
 
 def _messages(deliveries: Sequence[Delivery]) -> list[Delivered]:
@@ -80,9 +79,9 @@ def _messages(deliveries: Sequence[Delivery]) -> list[Delivered]:
     ]
 
 
-async def _consumer_of(call: Call) -> tuple[Topic, Definition, str]:
-    check_name(call.path("consumer"), "consumer")
-    return *await subscription_of(call), call.path("consumer")
+async def consumer_of(call: Call, name: str = "") -> Consumer:
+    topic, definition = await subscription_of(call)
+    return call.core.consumer(call.caller, topic, definition, name or call.path("consumer"))
 
 
 ROUTES = [

@@ -1,5 +1,6 @@
 """Sending a reply, whose memory counts in the budget until the client has read it."""
 
+import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -9,8 +10,12 @@ from aiohttp import hdrs, web
 from brokers.listeners.unread import hold_until_read
 from brokers.protocols.http.record_json import Body, Large
 from brokers.protocols.http.route import Call
+from tierlog.errors import Unavailable
 from tierlog.runtime.network import Buffer
 
+STREAMS_MAX = 1000
+WRITE_SECONDS_MAX = 30
+OPEN_STREAMS = web.AppKey("open_streams", set[object])
 PIECE_BYTES = 256 << 10
 _AT_ONCE_BYTES_MAX = 64 << 10
 
@@ -31,6 +36,28 @@ def is_small(body: Body) -> bool:
 
 def bytes_of(body: Body) -> bytes:
     return b"".join(_pieces(body))
+
+
+@contextlib.contextmanager
+def lasting(call: Call) -> Iterator[None]:
+    """For a reply that has no end: an event stream or a socket."""
+    streams = call.request.app[OPEN_STREAMS]
+    if len(streams) >= STREAMS_MAX:
+        raise Unavailable(f"a broker serves {STREAMS_MAX} streams and sockets at most")
+    streams.add(call)
+    try:
+        yield
+    finally:
+        streams.remove(call)
+
+
+async def in_time(call: Call, writing: Awaitable[None]) -> None:
+    try:
+        async with asyncio.timeout(WRITE_SECONDS_MAX):
+            await writing
+    except TimeoutError:
+        call.hang_up()
+        raise ConnectionAbortedError from None
 
 
 async def respond(call: Call, reply: Reply) -> web.StreamResponse:

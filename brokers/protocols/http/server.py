@@ -14,10 +14,9 @@ from brokers.protocols.http.errors import errors_as_json
 from brokers.protocols.http.gate import answer
 from brokers.protocols.http.origin import origin_guard
 from brokers.protocols.http.record_json import to_json
-from brokers.protocols.http.replies import Reply, respond
+from brokers.protocols.http.replies import OPEN_STREAMS, Reply, respond
 from brokers.protocols.http.route import JSON, Call, Route
 from brokers.protocols.http.routes import PAGES, ROUTES
-from brokers.protocols.http.stream import OPEN_STREAMS
 from brokers.protocols.registry import server as registry
 from tierlog.errors import Unavailable
 from tierlog.runtime.handshakes import Handshakes

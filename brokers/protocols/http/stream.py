@@ -12,22 +12,19 @@ from brokers.access.needs import Needs
 from brokers.memory.pool import NoRoom
 from brokers.protocols.http.consume import committed_page
 from brokers.protocols.http.record_json import Body, to_json
-from brokers.protocols.http.replies import send
+from brokers.protocols.http.replies import in_time, lasting, send
 from brokers.protocols.http.route import TOPIC, Call, Route
 from metadata.topics.topic import Topic, UnknownTopic
 from tierlog.api.errors import Throttled
 from tierlog.api.messages import Failure, Int64, Problem, Request
-from tierlog.errors import Invalid, OffsetOutOfRange, TierlogError, Unavailable
+from tierlog.errors import Invalid, OffsetOutOfRange, TierlogError
 from tierlog.runtime.network import Buffer
 from tierlog.runtime.tasks import gather
 
 EVENT_STREAM = "text/event-stream"
 PARTITIONS_MAX = 100
-STREAMS_MAX = 1000
 QUIET_SECONDS_MAX = 5
 """A comment after this long keeps proxies from hanging up, and shows that the reader has gone."""
-WRITE_SECONDS_MAX = 30
-OPEN_STREAMS = web.AppKey("open_streams", set[object])
 
 _THROTTLED_SECONDS = 1
 _RECORDS_AT_ONCE = 2000
@@ -41,16 +38,10 @@ class StreamQuery(Request, frozen=True, kw_only=True):
 
 
 async def follow_topic(call: Call) -> web.StreamResponse:
-    streams = call.request.app[OPEN_STREAMS]
-    if len(streams) >= STREAMS_MAX:
-        raise Unavailable(f"a broker serves {STREAMS_MAX} streams at most")
-    streams.add(call)
-    try:
+    with lasting(call):
         stream = _Stream(call, await call.topic(), call.query(StreamQuery))
         await stream.find_start()
         return await stream.serve()
-    finally:
-        streams.remove(call)
 
 
 class _Stream:
@@ -157,12 +148,7 @@ class _Stream:
         await send(self._call, events, self._write)
 
     async def _write(self, data: Buffer) -> None:
-        try:
-            async with asyncio.timeout(WRITE_SECONDS_MAX):
-                await self._response.write(data)
-        except TimeoutError:
-            self._call.hang_up()
-            raise ConnectionAbortedError from None
+        await in_time(self._call, self._response.write(data))
 
     def _numbers(self) -> list[int]:
         listed = self._query.partitions

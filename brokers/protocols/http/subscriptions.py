@@ -27,23 +27,23 @@ SUBSCRIPTION = TOPIC + "/subscriptions/{subscription}"
 
 async def subscription_of(call: Call) -> tuple[Topic, Definition]:
     topic = await call.topic()
-    return topic, await call.broker.subscriptions.definitions.find(topic, call.path("subscription"))
+    return topic, await call.core.subscriptions.definitions.find(topic, call.path("subscription"))
 
 
 async def list_subscriptions(call: Call) -> SubscriptionList:
-    definitions = await call.broker.subscriptions.definitions.current((await call.topic()).id)
+    definitions = await call.core.subscriptions.definitions.current((await call.topic()).id)
     return SubscriptionList([_summary(definition) for definition in definitions])
 
 
 async def put_subscription(call: Call) -> SubscriptionSummary:
     wanted, topic = await call.body(Subscribe), await call.topic()
     name = call.path("subscription")
-    return _summary(await call.broker.subscriptions.ensure(topic, name, wanted, call.caller))
+    return _summary(await call.core.subscriptions.ensure(topic, name, wanted, call.caller))
 
 
 async def describe_subscription(call: Call) -> SubscriptionDetail:
     topic, definition = await subscription_of(call)
-    standings = await call.broker.subscriptions.describe(topic, definition)
+    standings = await call.core.subscriptions.describe(topic, definition)
     reached = [each for each in standings if isinstance(each, Standing)]
     held: Counter[str] = Counter()
     for standing in reached:
@@ -63,14 +63,12 @@ async def seek_subscription(call: Call) -> Sought:
         raise Invalid("give one of `offset`, `time_ms` and `end`")
     only = to.partition
     numbers = range(topic.partitions) if only is None else [topic.partition(only).number]
-    offsets = await call.broker.subscriptions.seek(
-        topic, definition, numbers, to.offset, to.time_ms
-    )
+    offsets = await call.core.subscriptions.seek(topic, definition, numbers, to.offset, to.time_ms)
     return Sought([Position(*each) for each in zip(numbers, offsets, strict=True)])
 
 
 async def delete_subscription(call: Call) -> None:
-    await call.broker.subscriptions.delete(*await subscription_of(call))
+    await call.core.subscriptions.delete(*await subscription_of(call))
 
 
 def _summary(definition: Definition) -> SubscriptionSummary:

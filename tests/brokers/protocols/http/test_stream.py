@@ -7,7 +7,7 @@ import json
 
 import pytest
 
-from brokers.protocols.http import stream
+from brokers.protocols.http import replies, stream
 from tests.brokers.protocols.http.api import Api
 from tests.harness.waiting import eventually, soon
 from tierlog_cli.servers import wiring
@@ -107,9 +107,9 @@ def test_an_added_partition_joins_and_a_deleted_topic_ends_the_stream(api):
 
 
 async def test_a_reader_that_leaves_or_stalls_frees_its_place_and_memory(tmp_path, monkeypatch):
-    monkeypatch.setattr(stream, "STREAMS_MAX", 1)
+    monkeypatch.setattr(replies, "STREAMS_MAX", 1)
     monkeypatch.setattr(stream, "QUIET_SECONDS_MAX", 0.05)
-    monkeypatch.setattr(stream, "WRITE_SECONDS_MAX", 0.5)
+    monkeypatch.setattr(replies, "WRITE_SECONDS_MAX", 0.5)
 
     def use(url):
         api = Api(url)
