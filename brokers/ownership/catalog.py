@@ -12,8 +12,8 @@ from metadata.store import Put, Store, Unchanged
 from metadata.store.watch_cache import WatchCache
 from metadata.tenancy.admission import admit_topic, load_defaults
 from metadata.tenancy.tenants import Scope, tenant_of
+from metadata.tenancy.undeleting import undelete_topic
 from metadata.topics import topic as topics
-from metadata.topics.deleted import undelete_topic
 from metadata.topics.settings import InvalidSetting, check_storable, parse_settings
 from metadata.topics.topic import TOPICS, Growth, LoadedTopic, Topic, UnknownTopic, decode_topic
 from tierlog import formats

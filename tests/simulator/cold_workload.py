@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from metadata.cluster.nodes import choose
 from metadata.jobs.requests import run_jobs
-from metadata.topics.deleted import undelete_topic
+from metadata.tenancy.undeleting import undelete_topic
 from metadata.topics.topic import DELETED, UnknownTopic, delete_topic
 from tests.simulator.client import RETRIABLE, Client, batches_of, end_of
 from tests.simulator.cold_checks import ColdChecks, Row

@@ -6,8 +6,9 @@ from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from tierlog.client.async_client import AsyncClient
-from tierlog.client.blocking_subscription import subscribing
+from tierlog.client.blocking_subscription import Subscription
 from tierlog.client.loop_thread import LoopThread
+from tierlog.client.subscription import AsyncSubscription
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -28,6 +29,19 @@ def _iterating(
 ) -> Callable[Concatenate["Client", P], Generator[T, None, None]]:
     def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
         yield from self._thread.iterate(method(self._async, *args, **kwargs))
+
+    functools.update_wrapper(call, method)
+    return call
+
+
+def _subscribing(
+    method: Callable[Concatenate[AsyncClient, P], AsyncSubscription],
+) -> Callable[Concatenate["Client", P], Subscription]:
+    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> Subscription:
+        async def attach() -> AsyncSubscription:
+            return await method(self._async, *args, **kwargs)
+
+        return Subscription(self, self._thread, self._thread.run(attach()))
 
     functools.update_wrapper(call, method)
     return call
@@ -66,7 +80,7 @@ class Client:
     produce = _blocking(AsyncClient.produce)
     produce_many = _blocking(AsyncClient.produce_many)
     read = _iterating(AsyncClient.read)
-    subscribe = subscribing(AsyncClient.subscribe)
+    subscribe = _subscribing(AsyncClient.subscribe)
     erase = _blocking(AsyncClient.erase)
     erasure = _blocking(AsyncClient.erasure)
     append = _blocking(AsyncClient.append)

@@ -7,9 +7,9 @@ from functools import cached_property
 from itertools import islice
 from typing import Any
 
+from tierlog.schemas import json_values
 from tierlog.schemas.errors import InvalidSchema, Misfit, OutOfRange
 from tierlog.schemas.fit import Fit, fitter
-from tierlog.schemas.json_schema import values
 from tierlog.schemas.json_schema.schema import JsonSchema
 from tierlog.schemas.limits import UNKNOWN_IDS_MAX, Cells
 from tierlog.schemas.parsed import Decoder
@@ -112,13 +112,15 @@ class RecordConverter:
                 self.unknown_ids = frozenset(lowest)
 
     def _json(self, schema: JsonSchema, is_plain: bool) -> _Convert:
-        readers = values.Readers(self._planner, is_plain)
+        readers = json_values.Readers(self._planner, is_plain)
         read = readers.build(self._columns.data, schema.events[0].shape)
 
         def convert(payload: bytes, cells: Cells) -> tuple[dict[str, Any] | None, str | None]:
             if self._strict:
-                schema.validator.check(values.parse_json(payload, keep_digits=False), len(payload))
-            value = values.parse_json(payload)
+                schema.validator.check(
+                    json_values.parse_json(payload, keep_digits=False), len(payload)
+                )
+            value = json_values.parse_json(payload)
             record = {WRAPPED: value} if schema.wraps else value
             return (None if record is None else read(record, cells)), schema.title
 

@@ -10,7 +10,7 @@ from brokers.transactions import shard as transaction_shard
 from brokers.transactions.errors import InvalidTransactionState
 from brokers.transactions.machine import Producer, Target
 from cursor.groups.members import Caller
-from metadata.topics.deleted import undelete_topic
+from metadata.tenancy.undeleting import undelete_topic
 from tests.brokers.coordinators.bench import GROUP, batch_of
 from tests.brokers.protocols.kafka.steering import Gate
 from tests.harness.waiting import soon

@@ -5,7 +5,7 @@ import pytest
 from brokers.admin.restoring import RestoredState
 from metadata.cluster.bucket import attach_bucket
 from metadata.cluster.identity import allocate_producer_ids, join_cluster
-from metadata.topics.deleted import undelete_topic
+from metadata.tenancy.undeleting import undelete_topic
 from metadata.topics.topic import delete_topic
 from offloader.backup.restore import OFFSET_GAP, Restorer
 from offloader.backup.restore.survivors import Consent

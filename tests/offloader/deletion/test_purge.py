@@ -3,7 +3,8 @@ import asyncio
 import pytest
 
 from metadata.store import Delete, scan
-from metadata.topics.deleted import list_deleted, undelete_topic
+from metadata.tenancy.undeleting import undelete_topic
+from metadata.topics.deleted import list_deleted
 from metadata.topics.lost_partitions import PURGED
 from metadata.topics.partitions import partition_key
 from metadata.topics.topic import UnknownTopic
