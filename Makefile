@@ -20,7 +20,7 @@ MAKEFLAGS += --jobs=2 --no-print-directory
 # Maven's local repository takes one writer at a time.
 MAKE_IN_TURN := MAKEFLAGS= $(MAKE) --silent
 
-.PHONY: demo cluster test test-long test-infra lint format bench simulate wheelhouse install dev \
+.PHONY: demo cluster test test-long test-infra lint format bench docs simulate wheelhouse install dev \
 	tools clients minio etcd-release released lock
 
 demo: .venv/$(if $(shell java -version >/dev/null 2>&1 && echo found),spark,base).installed
@@ -59,6 +59,9 @@ bench: dev tools minio released
 	@scripts/install-tools.sh postgres
 	-@$(MAKE_IN_TURN) .tools/jars/pulsar.fetched
 	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: dev
+	$(BIN)/python -m scripts.reference
 
 simulate: dev
 	$(BIN)/python -m tests.simulator $(ARGS)
