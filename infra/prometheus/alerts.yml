@@ -1,4 +1,4 @@
-# Each alert has an entry of the same name in docs/runbook.md. The thresholds are starting points.
+# Each alert has an entry in docs/reference/alerts.md. The thresholds are starting points.
 # The scrape jobs' names begin with "tierlog". With several clusters, give targets a `cluster` label.
 groups:
   - name: tierlog
@@ -9,7 +9,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot be scraped."
-          runbook: docs/runbook.md#tierlogserverdown
+          runbook: docs/reference/alerts.md#tierlogserverdown
 
       - alert: TierlogServerNotReady
         expr: tierlog_ready == 0
@@ -17,7 +17,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.role }} {{ $labels.instance }} is not ready."
-          runbook: docs/runbook.md#tierlogservernotready
+          runbook: docs/reference/alerts.md#tierlogservernotready
 
       - alert: TierlogNoBroker
         expr: >-
@@ -28,7 +28,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No broker is ready."
-          runbook: docs/runbook.md#tierlognobroker
+          runbook: docs/reference/alerts.md#tierlognobroker
 
       - alert: TierlogMetadataDown
         expr: max by (cluster) (tierlog_metadata_up) == 0
@@ -36,7 +36,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No server can reach etcd."
-          runbook: docs/runbook.md#tierlogmetadatadown
+          runbook: docs/reference/alerts.md#tierlogmetadatadown
 
       - alert: TierlogPartitionsFailing
         expr: tierlog_failing_partitions > 0
@@ -44,7 +44,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Partitions on {{ $labels.instance }} take no writes, or cannot roll."
-          runbook: docs/runbook.md#tierlogpartitionsfailing
+          runbook: docs/reference/alerts.md#tierlogpartitionsfailing
 
       - alert: TierlogBookieDown
         expr: max by (cluster) (tierlog_nodes{role="bookie", state="down"}) > 0
@@ -52,7 +52,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A bookie is down."
-          runbook: docs/runbook.md#tierlogbookiedown
+          runbook: docs/reference/alerts.md#tierlogbookiedown
 
       - alert: TierlogTooFewBookies
         expr: >-
@@ -62,7 +62,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "Too few bookies take writes for the ack quorum."
-          runbook: docs/runbook.md#tierlogtoofewbookies
+          runbook: docs/reference/alerts.md#tierlogtoofewbookies
 
       - alert: TierlogUnderReplicated
         expr: sum by (cluster) (tierlog_under_replicated_segments) > 0
@@ -70,7 +70,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Hot segments have too few copies."
-          runbook: docs/runbook.md#tierlogunderreplicated
+          runbook: docs/reference/alerts.md#tierlogunderreplicated
 
       - alert: TierlogDiskFilling
         expr: >-
@@ -79,14 +79,14 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "The disk of {{ $labels.instance }} is over three quarters full."
-          runbook: docs/runbook.md#tierlogdiskfilling
+          runbook: docs/reference/alerts.md#tierlogdiskfilling
 
       - alert: TierlogDiskFaults
         expr: increase(tierlog_bookie_disk_faults_total[15m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "The disk of {{ $labels.instance }} has failed, or holds damage."
-          runbook: docs/runbook.md#tierlogdiskfaults
+          runbook: docs/reference/alerts.md#tierlogdiskfaults
 
       - alert: TierlogDiskSlow
         expr: histogram_quantile(0.99, rate(tierlog_bookie_sync_seconds_bucket[5m])) > 0.25
@@ -94,7 +94,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The disk of {{ $labels.instance }} syncs slowly."
-          runbook: docs/runbook.md#tierlogdiskslow
+          runbook: docs/reference/alerts.md#tierlogdiskslow
 
       - alert: TierlogNoOffloader
         expr: max by (cluster) (tierlog_nodes{role="offloader", state="up"}) == 0
@@ -102,7 +102,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No offloader is alive."
-          runbook: docs/runbook.md#tierlognooffloader
+          runbook: docs/reference/alerts.md#tierlognooffloader
 
       - alert: TierlogBucketDown
         expr: max by (cluster) (tierlog_bucket_up) == 0
@@ -110,7 +110,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "No offloader can use the bucket."
-          runbook: docs/runbook.md#tierlogbucketdown
+          runbook: docs/reference/alerts.md#tierlogbucketdown
 
       - alert: TierlogOffloadBehind
         expr: max by (cluster) (tierlog_offload_backlog_age_seconds) > 900
@@ -118,7 +118,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A sealed segment has waited over 15 minutes for its offload."
-          runbook: docs/runbook.md#tierlogoffloadbehind
+          runbook: docs/reference/alerts.md#tierlogoffloadbehind
 
       - alert: TierlogSegmentsPilingUp
         expr: max by (cluster) (tierlog_hot_segments_max) > 200
@@ -126,7 +126,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A partition is near its limit of hot segments."
-          runbook: docs/runbook.md#tierlogsegmentspilingup
+          runbook: docs/reference/alerts.md#tierlogsegmentspilingup
 
       - alert: TierlogOffloaderFailing
         expr: tierlog_offloader_problems > 0
@@ -134,7 +134,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Work on {{ $labels.instance }} keeps failing."
-          runbook: docs/runbook.md#tierlogoffloaderfailing
+          runbook: docs/reference/alerts.md#tierlogoffloaderfailing
 
       - alert: TierlogRequestsFailing
         expr: >-
@@ -145,7 +145,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} fails requests through no fault of its clients."
-          runbook: docs/runbook.md#tierlogrequestsfailing
+          runbook: docs/reference/alerts.md#tierlogrequestsfailing
 
       - alert: TierlogProduceSlow
         expr: >-
@@ -155,7 +155,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Writes through {{ $labels.instance }} are slow."
-          runbook: docs/runbook.md#tierlogproduceslow
+          runbook: docs/reference/alerts.md#tierlogproduceslow
 
       - alert: TierlogBrokerBusy
         expr: >-
@@ -164,7 +164,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} uses a whole core."
-          runbook: docs/runbook.md#tierlogbrokerbusy
+          runbook: docs/reference/alerts.md#tierlogbrokerbusy
 
       - alert: TierlogMemoryBudgetSpent
         expr: >-
@@ -173,7 +173,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} is near its memory budget."
-          runbook: docs/runbook.md#tierlogmemorybudgetspent
+          runbook: docs/reference/alerts.md#tierlogmemorybudgetspent
 
       - alert: TierlogGroupLagging
         expr: sum by (cluster, namespace, group, topic) (tierlog_group_lag_records) > 100000
@@ -181,7 +181,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Group {{ $labels.group }} is behind on {{ $labels.namespace }}/{{ $labels.topic }}."
-          runbook: docs/runbook.md#tierloggrouplagging
+          runbook: docs/reference/alerts.md#tierloggrouplagging
 
       - alert: TierlogSubscriptionLagging
         # The series ends when the topic goes idle, which is just what dead consumers bring about.
@@ -193,7 +193,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Subscription {{ $labels.subscription }} is behind on {{ $labels.namespace }}/{{ $labels.topic }}."
-          runbook: docs/runbook.md#tierlogsubscriptionlagging
+          runbook: docs/reference/alerts.md#tierlogsubscriptionlagging
 
       - alert: TierlogStorageQuotaNear
         expr: max by (cluster, scope) (tierlog_storage_quota_ratio) > 0.9
@@ -201,7 +201,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.scope }} has used nine tenths of its storage quota."
-          runbook: docs/runbook.md#tierlogstoragequotanear
+          runbook: docs/reference/alerts.md#tierlogstoragequotanear
 
       - alert: TierlogThrottled
         expr: sum by (cluster, scope, direction) (rate(tierlog_throttled_seconds_total[5m])) > 0.5
@@ -209,7 +209,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.scope }} is held back by its {{ $labels.direction }} quota."
-          runbook: docs/runbook.md#tierlogthrottled
+          runbook: docs/reference/alerts.md#tierlogthrottled
 
       - alert: TierlogSignInsRefused
         expr: sum by (cluster) (rate(tierlog_sign_ins_refused_total[5m])) > 0.5
@@ -217,7 +217,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Many sign-ins are refused."
-          runbook: docs/runbook.md#tierlogsigninsrefused
+          runbook: docs/reference/alerts.md#tierlogsigninsrefused
 
       - alert: TierlogConnectionsRefused
         expr: increase(tierlog_connections_refused_total[5m]) > 0
@@ -225,14 +225,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} is at its limit of connections."
-          runbook: docs/runbook.md#tierlogconnectionsrefused
+          runbook: docs/reference/alerts.md#tierlogconnectionsrefused
 
       - alert: TierlogAuditEntriesLost
         expr: increase(tierlog_audit_lost_total[15m]) > 0
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} could not write audit entries."
-          runbook: docs/runbook.md#tierlogauditentrieslost
+          runbook: docs/reference/alerts.md#tierlogauditentrieslost
 
       - alert: TierlogCertificateExpiring
         expr: tierlog_certificate_expiry_timestamp_seconds - time() < 14 * 86400
@@ -240,4 +240,4 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The {{ $labels.certificate }} certificate of {{ $labels.instance }} ends within 14 days."
-          runbook: docs/runbook.md#tierlogcertificateexpiring
+          runbook: docs/reference/alerts.md#tierlogcertificateexpiring

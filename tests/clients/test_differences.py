@@ -1,4 +1,4 @@
-"""Where docs/kafka.md says that tierlog and Apache Kafka differ, each does as it says."""
+"""Where the manual says that tierlog and Apache Kafka differ, each does as it says."""
 
 import pytest
 from confluent_kafka import Producer

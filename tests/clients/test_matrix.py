@@ -1,4 +1,4 @@
-"""The compatibility table of docs/kafka.md."""
+"""The table of tested clients in docs/reference/kafka.md."""
 
 import pytest
 

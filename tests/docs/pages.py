@@ -2,16 +2,20 @@
 
 import ast
 import asyncio
+import contextlib
 import os
 import re
 import shlex
 import subprocess
+from pathlib import Path
+from unittest import mock
 
-from tests.harness.processes import ROOT, TIERLOG
+from tests.harness.processes import ROOT, TIERLOG, Process
 
 PAGES = sorted(
-    str(path.relative_to(ROOT)) for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    str(path.relative_to(ROOT)) for path in [*ROOT.glob("*.md"), *ROOT.glob("docs/*/*.md")]
 )
+_READY = r"is ready: Kafka at (\S+), HTTP at (\S+),.* cold tier in (.+)\n"
 _SHELL_START = f"""set -euo pipefail
 tierlog() {{ {shlex.join(TIERLOG)} "$@"; }}
 curl() {{ command curl --silent --show-error --fail-with-body --noproxy '*' "$@"; }}
@@ -30,15 +34,13 @@ def examples(page):
 class Reader:
     """Follows a page against a server. It fails at the end if an example was left out."""
 
-    def __init__(self, page, server):
+    def __init__(self, page, server=None):
         self.names = {}
         """What the Python examples share."""
         self._left = examples(page)
-        self._addresses = {
-            r"(localhost|127\.0\.0\.1|broker):8080": server.http_url.removeprefix("http://"),
-            r"127\.0\.0\.1:9092": server.kafka_address,
-            r"s3://bucket/prefix|data/(standalone/)?cold": server.store_url,
-        }
+        self._addresses = {}
+        if server:
+            self._point_at(server.http_url, server.kafka_address, server.store_url)
 
     def __enter__(self):
         return self
@@ -64,6 +66,26 @@ class Reader:
         )
         assert done.returncode == 0, done.stdout + done.stderr
         return done.stdout
+
+    @contextlib.contextmanager
+    def serve(self, start):
+        """Runs an example that starts servers, on free ports. Yields its process."""
+        words = shlex.split(self.skip(start)[1])[1:]
+        command = [*TIERLOG, *words, "--kafka-port=0", "--http-port=0"]
+        with Process(command, Path("server.log").absolute()) as server:
+            server.wait_until(lambda: re.search(_READY, server.log))
+            kafka_addresses, http_urls, store = re.search(_READY, server.log).groups()
+            self._point_at(http_urls, kafka_addresses, store)
+            with mock.patch.dict(os.environ, TIERLOG_URL=http_urls):
+                yield server
+            assert server.stop() == 0
+
+    def _point_at(self, http_urls, kafka_addresses, store):
+        self._addresses = {
+            r"(http://)?(localhost|127\.0\.0\.1|broker):8080(,\S+:8081)?": http_urls,
+            r"127\.0\.0\.1:9092": kafka_addresses,
+            r"s3://bucket/prefix|data/(standalone/)?cold": store,
+        }
 
     def skip(self, start):
         block = next(block for block in self._left if block[1].startswith(start))

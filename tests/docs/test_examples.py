@@ -4,11 +4,10 @@ import asyncio
 import json
 from pathlib import Path
 
-import tierlog
 from tests.docs.pages import PAGES, Reader, examples
 
-RUN_HERE = "client commands erasure event-sourcing http kafka subscriptions topics"
-RUN_ELSEWHERE = "README schemas spark tenants tls"
+RUN_HERE = "erasure event-sourcing http kafka load-files monitoring python work-queues"
+RUN_ELSEWHERE = "README cluster first-steps recover schemas security spark tenants upgrade"
 
 
 def test_no_page_has_examples_that_nothing_runs():
@@ -20,8 +19,8 @@ def values(client, topic):
     return [record.value for record in client.read(topic)]
 
 
-def test_client(standalone, client, capsys):
-    with Reader("docs/client.md", standalone) as page:
+def test_python(standalone, client, capsys):
+    with Reader("docs/reference/python.md", standalone) as page:
         page.run("import tierlog")
         assert len(capsys.readouterr().out.splitlines()) == 3
         page.names["asyncio"] = asyncio
@@ -29,58 +28,56 @@ def test_client(standalone, client, capsys):
     assert len(values(client, "orders")) == 1003
 
 
-def test_commands(standalone, client):
+def test_load_files(standalone, client):
     Path("orders.csv").write_text("customer,total\nada,12\n")
     Path("app.log").write_text("started\n")
-    with Reader("docs/commands.md", standalone) as page:
-        page.run("tierlog topic create", ("tail -f", "cat"))
-        printed = page.run("tierlog consume", ("2026-01-31", "2020-01-31"))
-    assert (json.loads(printed)["key"], values(client, "logs")) == ("ada", [b"started"])
+    with Reader("docs/guides/load-files.md", standalone) as page:
+        printed = page.run("tierlog topic create", ("tail -f", "cat"), ("2026-01", "2020-01"))
+    assert json.loads(printed.splitlines()[-1])["key"] == "ada"
+    assert values(client, "logs") == [b"started"]
 
 
 def test_erasure(standalone, client):
     client.create_topic("accounts", config={"key.index": "true"})
     client.produce("accounts", b"opened", key=b"acct-1")
-    with Reader("docs/erasure.md", standalone) as page:
+    with Reader("docs/guides/erasure.md", standalone) as page:
         page.names["client"] = client
-        page.run("client.erase")
-        assert not values(client, "accounts")
-        erasure_id = page.names["erasure"].id
-        assert "done" in page.run("tierlog erase", (" ID ", f" {erasure_id} "))
-        assert '"state":"done"' in page.run("curl", ("/ID", f"/{erasure_id}"))
+        page.run("erasure =")
+        assert "done" in page.run("tierlog erase", (" ID ", f" {page.names['erasure'].id} "))
+    assert not values(client, "accounts")
 
 
 def test_event_sourcing(standalone, client):
-    with Reader("docs/event-sourcing.md", standalone) as page:
+    with Reader("docs/guides/event-sourcing.md", standalone) as page:
         page.run("import tierlog")
         assert values(client, "accounts") == [b"opened", b"paid", b"closed"]
         standalone.cli("topic", "delete", "accounts")
         assert "closed" in page.run("tierlog topic create")
-        assert '"value":"opened"' in page.run("curl", ("acct-1", "acct-2"))
+        assert '"value":"opened"' in page.run("curl")
 
 
 def test_http(standalone, client):
-    with Reader("docs/http.md", standalone) as page:
+    with Reader("docs/reference/http.md", standalone) as page:
         assert '"value":"paid"' in page.run("curl")
 
 
 def test_kafka(standalone, client):
-    with Reader("docs/kafka.md", standalone) as page:
-        assert page.run("echo hello", (" -G ", " -e -G ")) == "hello\n"
-        assert "greetings" in page.run("tierlog group list")
+    with Reader("docs/reference/kafka.md", standalone) as page:
+        read, _, described = page.run("echo hello", (" -G ", " -e -G ")).partition("\n")
+    assert read == "hello" and "greetings" in described
 
 
-def test_subscriptions(standalone, client):
-    with Reader("docs/subscriptions.md", standalone) as page:
-        page.names |= {"tierlog": tierlog, "work": (done := []).append}
-        page.run("with tierlog", ("timeout=5", "timeout=5 if not work.__self__ else 0"))
+def test_work_queues(standalone, client):
+    with Reader("docs/guides/work-queues.md", standalone) as page:
+        page.names |= {"work": (done := []).append}
+        page.run("import tierlog", ("timeout=5", "timeout=5 if not work.__self__ else 0"))
         assert done == [b"resize 7.png"]
         client.produce("jobs", b"resize 8.png")
+        assert "backlog" in page.run("tierlog topic alter").lower()
         assert "resize 8.png" in page.run("S=")
 
 
-def test_topics(standalone, client):
-    with Reader("docs/topics.md", standalone) as page:
-        page.run("tierlog topic create")
-    assert standalone.cli("topic", "delete", "orders", check=False).returncode == 1
-    standalone.cli("topic", "alter", "orders", "--config", "deletion.protection=false")
+def test_monitoring(standalone, client):
+    with Reader("docs/guides/monitoring.md", standalone) as page:
+        printed = page.run("tierlog status")
+    assert "No problems." in printed and 'tierlog_ready{role="broker"} 1' in printed

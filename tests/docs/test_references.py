@@ -36,12 +36,15 @@ def test_commands_and_flags(page):
 
 
 @pytest.mark.parametrize("page", PAGES)
-def test_make_targets_and_links(page):
+def test_make_targets_paths_and_links(page):
+    text = (ROOT / page).read_text()
     targets = set(re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text(), re.M))
     for snippet in snippets(page):
         if found := re.match(r"make((?: [a-z-]+)+)", snippet):
             assert set(found[1].split()) <= targets, snippet
-    for link in re.findall(r"\]\(([^):]+)\)", (ROOT / page).read_text()):
+    for path in re.findall(r"`((?:brokers|bookies|offloader|tierlog|tests|infra)/[\w/.-]*)`", text):
+        assert (ROOT / path).exists(), path
+    for link in re.findall(r"\]\(([^):]+)\)", text):
         name, _, anchor = link.partition("#")
         target = (ROOT / page).parent / name if name else ROOT / page
         assert target.exists() and (not anchor or anchor in anchors(target)), link

@@ -43,29 +43,30 @@ def test_spark(standalone, client, spark):
         client.create_topic(topic)
     standalone.cli("schema", "add", "orders", "order.json")
     standalone.cli("schema", "apply", "orders")
-    with Reader("docs/spark.md", standalone) as page:
+    with Reader("docs/guides/spark.md", standalone) as page:
         page.run("import spark_tiered_reader")
-        assert [record.key for record in client.read("copy")] == [b"ada"]
+        assert [page.names[name].count() for name in ("everything", "accounts")] == [1, 0]
+        assert "1200" in page.run("tierlog sql")
         standalone.cli("topic", "offload", "orders")
         page.names |= {"saved": "{}", "midnight": written}
         page.run("import json")
         assert page.names["day"].count() == 1
         assert json.loads(page.names["saved"])["start_offsets"] == {"0": 1}
-        page.run("tiered.latest_by_key")
+        page.run("stream =")
         counts = page.names["stream"].groupBy("key").count()
         page.names["totals"] = counts.selectExpr("key", "string(count) AS value")
-        page.run("query =", ("s3a://bucket", str(Path.cwd())))
+        page.run("tiered.write", ("s3a://bucket", str(Path.cwd())))
         try:
+            assert [record.key for record in client.read("copy")] == [b"ada"]
             assert eventually(lambda: [record.value for record in client.read("totals")]) == [b"1"]
         finally:
             page.names["query"].stop()
-        assert "1200" in page.run("tierlog sql")
 
 
 @pytest.mark.long
 def test_schemas(standalone, client):
     write_orders(standalone, client)
-    with Reader("docs/schemas.md", standalone) as page:
+    with Reader("docs/guides/schemas.md", standalone) as page:
         assert "1200" in page.run("tierlog schema add")
         page.names["schema_text"] = '"string"'
         page.run("from confluent_kafka")

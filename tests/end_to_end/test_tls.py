@@ -213,8 +213,8 @@ def test_certificates_and_the_ca_change_under_load_and_nothing_is_lost(tmp_path)
 
 @pytest.mark.long
 def test_the_manuals_set_up_works_as_written(tmp_path):
-    manual = (ROOT / "docs" / "tls.md").read_text()
-    issue, start, use = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)
+    manual = (ROOT / "docs/guides/security.md").read_text()
+    issue, start, use, _ = re.findall(r"```sh\n(.*?)```", manual, re.DOTALL)
     kafka_port, http_port = free_port(), free_port()
     use = use.replace(":9092", f":{kafka_port}").replace(":8080", f":{http_port}")
     start = f"exec {start.strip()} --brokers 1 --kafka-port {kafka_port} --http-port {http_port}"

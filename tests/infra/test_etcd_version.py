@@ -39,6 +39,6 @@ def test_the_guide_leads_from_the_former_default_to_the_one_that_is_tested(check
     default = version(MODULE / "variables.tf", "download/")
     assert default == version(ROOT / "scripts/build-etcd.sh", "version=")
     assert default == version(ROOT / "localstack/compose.yaml", "etcd:")
-    between = version(ROOT / "docs/aws.md", "download/")
+    between = version(ROOT / "docs/guides/aws.md", "download/")
     check_upgrade("3.5.21", between)
     check_upgrade(between, default)

@@ -80,7 +80,7 @@ def frozen(process):
 def test_the_manual_lists_each_metric_with_its_labels_and_the_rules_use_no_other(cluster):
     cluster.write(cluster.new_topic(), 1)
     scrape = cluster.scrape()
-    manual = (ROOT / "docs" / "monitoring.md").read_text()
+    manual = (ROOT / "docs/reference/metrics.md").read_text()
     listed = dict(re.findall(r"^\| `(tierlog_\w+)` \|([^|]*)\|", manual, re.MULTILINE))
     assert set(listed) == {name for name in scrape.names if name.startswith("tierlog_")}
     for name, labels in listed.items():

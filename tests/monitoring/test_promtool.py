@@ -136,7 +136,7 @@ def test_the_example_configuration_and_its_rules_are_valid(tmp_path):
 
 
 def test_the_queries_in_the_manual_are_valid(tmp_path):
-    manual = (ROOT / "docs" / "monitoring.md").read_text()
+    manual = (ROOT / "docs/guides/monitoring.md").read_text()
     queries = re.findall(r"\| `(\w+[ (].*tierlog_.*\))` \|$", manual, re.MULTILINE)
     assert len(queries) == 4
     rules = [{"record": f"query{at}", "expr": query} for at, query in enumerate(queries)]

@@ -1,4 +1,4 @@
-"""The steps that the procedures in docs/operations.md share."""
+"""The steps that the procedures in docs/guides share."""
 
 import json
 import subprocess

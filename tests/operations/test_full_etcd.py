@@ -35,7 +35,7 @@ def test_a_full_etcd_is_mended_without_a_restart_or_a_loss(start_cluster, start_
         client.create_topic("refused")
     ledger.wait_for_writes()
 
-    section = (ROOT / "docs/runbook.md").read_text().partition("## When etcd is full")[2]
+    section = (ROOT / "docs/reference/alerts.md").read_text().partition("## When etcd is full")[2]
     subprocess.run(["sh", "-ec", re.search("```\n(.*?)```", section, re.S)[1]], env=env, check=True)
     assert not etcdctl(members, "alarm", "list").strip()
     healthy(cluster)

@@ -1,13 +1,13 @@
 """Every HTTP route, taken from the router, against every kind of caller."""
 
 import re
+from pathlib import Path
 
 import pytest
 
 from brokers.protocols.http.route import Route
 from brokers.protocols.http.server import HttpServer
 from tests.brokers.access.secured import OURS, THEIRS
-from tests.harness.processes import ROOT
 
 OPEN = {
     "GET /",
@@ -39,7 +39,7 @@ VALUES = {
 
 
 def promised(method, path):
-    """From the manual and this file, so that the code is not its own judge."""
+    """Written down by hand, so that the code is not its own judge."""
     if path.startswith("/registry"):
         if method in ("PUT", "DELETE"):
             return "admin"
@@ -50,8 +50,8 @@ def promised(method, path):
         )
     if path.startswith("/console/data"):
         return "sign-in" if "session" in path else "monitor" if "/cluster" in path else "any"
-    manual = (ROOT / "docs/http.md").read_text()
-    return dict(re.findall(r"^\| `([^`]+)` \| ([a-z -]+) \|", manual, re.M))[f"{method} {path}"]
+    rows = re.findall(r"(.+): +(.+)", Path(__file__).with_name("route_grants.txt").read_text())
+    return {route: grant for grant, route in rows}[f"{method} {path}"]
 
 
 def routes(server):

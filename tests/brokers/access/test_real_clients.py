@@ -28,8 +28,8 @@ def server(tmp_path_factory):
     """Set up by the manual's example: the user `shop` may produce and consume in acme/shop."""
     folder = tmp_path_factory.mktemp("secured")
     with Standalone(folder, secure=True, flags=("--log-level", "debug")) as server:
-        manual = (ROOT / "docs/security.md").read_text()
-        script = re.search(r"```\n(tierlog tenant create.*?)```", manual, re.DOTALL)[1]
+        manual = (ROOT / "docs/guides/security.md").read_text()
+        script = re.search(r"```sh\n(tierlog tenant create.*?)```", manual, re.DOTALL)[1]
         (folder / "password.txt").write_bytes(f"\ufeff{PASSWORD}\r\n".encode())
         own = server.security
         settings = (
@@ -114,7 +114,9 @@ def test_kcat(server, topic):
 
 @pytest.mark.long
 def test_java_with_the_manuals_settings(server, topic, tmp_path):
-    text = re.search(r"```properties\n(.*?)```", (ROOT / "docs/security.md").read_text(), re.S)[1]
+    text = re.search(
+        r"```properties\n(.*?)```", (ROOT / "docs/guides/security.md").read_text(), re.S
+    )[1]
     file = tmp_path / "client.properties"
     file.write_text(text.replace("ca.pem", server.security.ca_file).replace("...", PASSWORD))
     own = ["--bootstrap-server", server.kafka_address, "--command-config", file, "--topic", topic]

@@ -16,7 +16,7 @@ def api(standalone):
 
 
 def test_the_manuals_example_runs_and_is_undone(standalone, api):
-    [example] = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tenants.md").read_text(), re.DOTALL)
+    [example] = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/guides/tenants.md").read_text(), re.S)
     *_, described, audit = [
         standalone.cli(*shlex.split(line)[1:]).stdout for line in example.splitlines()
     ]

@@ -1,4 +1,4 @@
-"""A role that may read one namespace's prefix, on MinIO, with the policy of docs/tenants.md."""
+"""A role that may read one namespace's prefix, on MinIO, with the manual's policy."""
 
 import json
 import os
@@ -25,7 +25,9 @@ NEIGHBOUR = SHOP + "2"
 
 
 def limited_credentials(minio, store):
-    [policy] = re.findall(r"```json\n(.*?)```", (ROOT / "docs/tenants.md").read_text(), re.DOTALL)
+    [policy] = re.findall(
+        r"```json\n(.*?)```", (ROOT / "docs/guides/tenants.md").read_text(), re.DOTALL
+    )
     bucket, _, prefix = store.removeprefix("s3://").partition("/")
     policy = policy.replace("BUCKET", bucket).replace("PREFIX", prefix)
     role = (

@@ -1,20 +1,9 @@
-import re
-from pathlib import Path
-
 import pytest
 
-from metadata.topics.settings import IGNORED, SETTINGS, InvalidSetting, parse_settings
+from metadata.topics.settings import InvalidSetting, parse_settings
 
-MANUAL = (Path(__file__).parents[3] / "docs" / "topics.md").read_text()
 COMPACTED = {"cleanup.policy": "compact"}
 QUEUE = {"queue.delete.acknowledged": "true"}
-
-
-def test_the_manual_names_every_setting_with_its_default():
-    assert [name for name in (*SETTINGS, *IGNORED) if f"`{name}`" not in MANUAL] == []
-    stated = dict(re.findall(r"^\| `([a-z.]+)` \| `([^`]+)` \| .* \|$", MANUAL, re.MULTILINE))
-    assert len(stated) > 10
-    assert stated == {name: SETTINGS[name].default for name in stated}
 
 
 def test_harmless_kafka_settings_change_nothing():

@@ -1,12 +1,10 @@
 """Every server flag is also a variable and a key in the config file."""
 
-import re
-
 import click
 import pytest
 
 from tests.harness.cluster import Server
-from tests.harness.processes import ROOT, free_port
+from tests.harness.processes import free_port
 from tierlog_cli.main import main
 
 SERVERS = ["standalone", "cluster", "bookie", "broker", "offloader"]
@@ -111,10 +109,3 @@ def test_a_bad_file_is_named_with_the_cause(tmp_path, content, cause):
 
 def test_a_log_level_may_be_in_capitals():
     assert parse("standalone", "--data-dir=d", "--log-level=DEBUG")["log_level"] == "debug"
-
-
-def test_every_server_flag_is_in_the_manual():
-    section = (ROOT / "docs" / "commands.md").read_text().partition("### Flags")[2].split("###")[0]
-    listed = re.findall(r"--[a-z][a-z-]*", "".join(re.findall(r"^\|[^|]*", section, re.MULTILINE)))
-    flags = {option.opts[0] for name in SERVERS for option in command_of(name).params}
-    assert flags == set(listed)

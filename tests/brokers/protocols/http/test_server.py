@@ -21,7 +21,7 @@ def test_the_probes_answer(api):
 
 def test_the_openapi_document_is_valid_and_every_route_is_in_the_manual(api):
     validate(api.document)
-    manual = (ROOT / "docs" / "http.md").read_text()
+    manual = (ROOT / "docs/reference/http.md").read_text()
     routes = {
         (method.upper(), path)
         for path, methods in api.document["paths"].items()

@@ -1,5 +1,4 @@
 import contextlib
-import re
 import struct
 
 import pytest
@@ -7,7 +6,6 @@ from kafka.protocol.metadata import ApiVersionsRequest, ApiVersionsResponse, Met
 
 from brokers.listeners.sign_in import FRAME_BYTES_MAX
 from brokers.memory import pool as memory_pool
-from brokers.protocols.kafka.apis import APIS
 from brokers.protocols.kafka.codes import Code
 from brokers.protocols.kafka.decoding import ITEMS_MAX
 from tests.brokers.protocols.kafka.steering import create, partition_of
@@ -21,7 +19,6 @@ from tests.brokers.protocols.kafka.wire import (
     shares,
     values,
 )
-from tests.harness.processes import ROOT
 from tests.harness.waiting import soon
 from tierlog.records.validate import validate
 from tierlog_cli.servers.wiring import standalone
@@ -160,11 +157,3 @@ async def test_idle_connections_are_closed_and_waiting_ones_are_not(tmp_path):
                 assert await idle.receive_frame() is None
             (await partition_of(node, "t")).append(validate(batch_of(b"v")))
             assert values(shares(await waiting.receive(sent))[0]) == [b"v"]
-
-
-def test_the_manual_lists_every_request_with_its_versions():
-    table = (ROOT / "docs/kafka.md").read_text().partition("## Requests")[2]
-    rows = re.findall(r"\| (\w+) \| (\d+)(?: to (\d+))? \|", table)
-    assert {(f"{name}Request", int(first), int(last or first)) for name, first, last in rows} == {
-        (api.request.name, api.first_version, api.last_version) for api in APIS.values()
-    }
