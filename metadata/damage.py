@@ -3,13 +3,12 @@
 from collections.abc import Callable
 
 from metadata.cluster.halt import check_not_halted
-from metadata.store import Item, Store, WentBack, scan
-from metadata.store.watch_cache import stored
+from metadata.store import Item, Store, WentBack, list_records, scan
 from metadata.topics.lost_partitions import find_lost, mark_purged
 from metadata.topics.manifest_summaries import SUMMARIES, decode_summary, outdated_record
 from metadata.topics.partitions import PARTITIONS, LostRecord, PartitionRecord, decode_partition
 from metadata.topics.subscriptions import served_partition
-from metadata.topics.topic import DELETED, TOPICS, DeletedTopic, Topic, decode_topic, is_internal
+from metadata.topics.topic import DELETED, TOPICS, DeletedTopic, Topic, is_internal
 from tierlog.errors import Invalid
 from tierlog.names import PartitionId
 
@@ -48,11 +47,9 @@ async def metadata_problems(store: Store, visit: Callable[[PartitionRecord], Non
 async def discard_unknown_topic(store: Store, topic_id: str) -> None:
     """A release before format 2 purges a topic without leaving word for the bookies."""
     lost, topics = await find_lost(store), await _all_topics(store)
-    logs = {each.topic_id for each in lost if _unknown_topic(each, topics) == topic_id}
-    if not logs:
+    if not any(_unknown_topic(each, topics) == topic_id for each in lost):
         raise Invalid(f"`tierlog status` names no unknown topic with the id {topic_id!r}")
-    for log in sorted(logs):
-        await mark_purged(store, log)
+    await mark_purged(store, topic_id)
 
 
 def _describe(partition: PartitionId, topics: dict[str, Topic]) -> str:
@@ -76,7 +73,6 @@ def _unknown_topic(partition: PartitionId, topics: dict[str, Topic]) -> str | No
 
 async def _all_topics(store: Store) -> dict[str, Topic]:
     """By id, with the deleted ones that are not purged yet."""
-    topics = [decode_topic(item) async for page in scan(store, TOPICS) for item in page.items]
-    async for page in scan(store, DELETED):
-        topics += [stored(DeletedTopic)(item).topic for item in page.items]
+    topics = await list_records(store, TOPICS, Topic)
+    topics += [each.topic for each in await list_records(store, DELETED, DeletedTopic)]
     return {topic.id: topic for topic in topics}

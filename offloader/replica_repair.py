@@ -1,4 +1,4 @@
-"""The audit: copying sealed segments between bookies when offload does not make that needless."""
+"""Copying sealed segments between bookies when offload does not make that needless."""
 
 from collections.abc import Callable
 
@@ -21,7 +21,7 @@ def health(nodes: Nodes) -> object:
     return live, {at: record.state for at, record in nodes.bookies.items()}
 
 
-class Auditor:
+class ReplicaRepairer:
     def __init__(
         self,
         context: Context,

@@ -20,7 +20,7 @@ from metadata.store import (
     Put,
     Store,
     Unchanged,
-    scan,
+    list_items,
 )
 from metadata.tenancy import audit
 from tierlog import formats
@@ -128,8 +128,7 @@ async def load_erasure(store: Store, namespace: str, erasure_id: str) -> Erasure
 async def load_pending(store: Store, partition: PartitionId) -> list[Pending]:
     return [
         Pending(item.key.removeprefix(ERASING), _decode(item), item.revision)
-        async for page in scan(store, ERASING + _prefix(partition))
-        for item in page.items
+        for item in await list_items(store, ERASING + _prefix(partition))
     ]
 
 
@@ -138,8 +137,7 @@ async def load_all(store: Store, partition: PartitionId) -> dict[str, Erasure]:
     return {
         item.key.removeprefix(kind): _decode(item)
         for kind in (ERASING, ERASED)
-        async for page in scan(store, kind + _prefix(partition))
-        for item in page.items
+        for item in await list_items(store, kind + _prefix(partition))
     }
 
 

@@ -11,7 +11,7 @@ from typing import Literal
 from msgspec.structs import replace
 
 from metadata.cluster.nodes import OFFLOADERS
-from metadata.store import OPERATIONS_MAX, Delete, Operation, Put, Store, scan
+from metadata.store import OPERATIONS_MAX, Delete, Operation, Put, Store, list_records
 from tierlog import formats
 from tierlog.cold.manifest import TRUSTED_SECONDS
 from tierlog.errors import TierlogError, Unavailable
@@ -92,7 +92,7 @@ async def _apply(store: Store, operations: Sequence[Operation]) -> None:
 
 async def _wait(store: Store, runtime: Runtime, prefix: str, deadline: float) -> None:
     began = attended = runtime.clock.monotonic()
-    while jobs := await _load(store, prefix):
+    while jobs := await list_records(store, prefix, Job):
         now = runtime.clock.monotonic()
         for job in jobs:
             if job.error_code:
@@ -105,11 +105,3 @@ async def _wait(store: Store, runtime: Runtime, prefix: str, deadline: float) ->
         elif now - attended >= _NO_OFFLOADER_SECONDS_MAX:
             raise Unavailable("no offloader is running: start `tierlog offloader`")
         await asyncio.sleep(min(max((now - began) / 10, _POLL_SECONDS_MIN), _POLL_SECONDS_MAX))
-
-
-async def _load(store: Store, prefix: str) -> list[Job]:
-    return [
-        formats.decode(item.value, Job, item.key)
-        async for page in scan(store, prefix)
-        for item in page.items
-    ]

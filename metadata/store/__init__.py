@@ -6,9 +6,12 @@ for more than a few seconds.
 """
 
 from collections.abc import AsyncGenerator, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
+from tierlog import formats
 from tierlog.errors import Corrupt, Unavailable
+
+Record = TypeVar("Record", bound=formats.Stored)
 
 OPERATIONS_MAX = 128
 """In one transaction or `get_many`."""
@@ -143,3 +146,16 @@ async def scan(store: Store, prefix: str) -> AsyncGenerator[KeyRange, None]:
     while page.more:
         page = await store.range(prefix, after=page.items[-1].key, revision=revision)
         yield page._replace(revision=revision)
+
+
+async def list_items(store: Store, prefix: str) -> list[Item]:
+    return [item async for page in scan(store, prefix) for item in page.items]
+
+
+async def list_records(store: Store, prefix: str, kind: type[Record]) -> list[Record]:
+    return [formats.decode(item.value, kind, item.key) for item in await list_items(store, prefix)]
+
+
+async def delete_prefix(store: Store, prefix: str) -> None:
+    while items := (await store.range(prefix, limit=OPERATIONS_MAX)).items:
+        await store.transact([], [Delete(item.key) for item in items])

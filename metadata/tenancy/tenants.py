@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import field
 
-from metadata.store import Item, Put, Store, Unchanged, scan
+from metadata.store import Item, Put, Store, Unchanged, list_records
 from metadata.topics.settings import InvalidSetting, parse_settings
 from tierlog import formats
 from tierlog.errors import Invalid, NotFound
@@ -128,9 +128,7 @@ async def load_scope(store: Store, name: str) -> LoadedScope:
 
 async def list_scopes(store: Store, prefix: str = "") -> list[Scope]:
     found = {name: scope for name, scope in BUILT_IN.items() if name.startswith(prefix)}
-    async for page in scan(store, SCOPES + prefix):
-        scopes = (formats.decode(item.value, Scope, item.key) for item in page.items)
-        found.update((scope.name, scope) for scope in scopes)
+    found |= {scope.name: scope for scope in await list_records(store, SCOPES + prefix, Scope)}
     return [found[name] for name in sorted(found)]
 
 

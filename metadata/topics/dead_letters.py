@@ -1,6 +1,6 @@
 """Which topics hold a topic's dead letters. It stays known when their subscription is gone."""
 
-from metadata.store import Put, Store, scan
+from metadata.store import Put, Store, list_items
 from metadata.topics.topic import Topic
 from tierlog import formats
 
@@ -19,6 +19,4 @@ async def note_holder(store: Store, source: Topic, holder: Topic) -> None:
 
 async def load_holder_ids(store: Store, source: Topic) -> list[str]:
     prefix = holders_prefix(source)
-    return [
-        item.key.removeprefix(prefix) async for page in scan(store, prefix) for item in page.items
-    ]
+    return [item.key.removeprefix(prefix) for item in await list_items(store, prefix)]

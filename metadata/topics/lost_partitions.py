@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from metadata.store import OPERATIONS_MAX, Delete, Item, Put, Store, Unchanged, scan
+from metadata.store import Item, Put, Store, Unchanged, delete_prefix, scan
 from metadata.topics.partitions import PARTITIONS, USED, mark_used, partition_key, used_key
-from metadata.topics.subscriptions import served_partition
+from metadata.topics.subscriptions import cursor_log, served_partition
 from tierlog import formats
 from tierlog.names import PartitionId
 
@@ -13,10 +13,10 @@ PURGED = "purged/"
 
 
 async def mark_purged(store: Store, topic_id: str) -> None:
-    """Before the first of the topic's partition records is deleted."""
+    """Before the first record of its partitions, or of its subscriptions' logs, is deleted."""
     await store.transact([], [Put(_purged_key(topic_id), formats.encode(formats.Stored()))])
-    while items := (await store.range(f"{USED}{topic_id}/", limit=OPERATIONS_MAX)).items:
-        await store.transact([], [Delete(item.key) for item in items])
+    for owner_id in (topic_id, cursor_log(PartitionId(topic_id, 0)).topic_id):
+        await delete_prefix(store, f"{USED}{owner_id}/")
 
 
 async def is_purged(store: Store, topic_id: str) -> bool:

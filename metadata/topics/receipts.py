@@ -1,6 +1,6 @@
 """Pages of receipts: the recent writes that a partition's own record has no room to remember."""
 
-from metadata.store import OPERATIONS_MAX, Delete, Store, scan
+from metadata.store import OPERATIONS_MAX, Delete, Store
 from tierlog import formats
 from tierlog.names import PartitionId
 
@@ -27,8 +27,3 @@ def page_key(partition: PartitionId, epoch: int, number: int) -> str:
 async def delete_pages(store: Store, keys: list[str]) -> None:
     for start in range(0, len(keys), OPERATIONS_MAX):
         await store.transact([], [Delete(key) for key in keys[start : start + OPERATIONS_MAX]])
-
-
-async def purge_receipts(store: Store, partition: PartitionId) -> None:
-    async for page in scan(store, receipts_prefix(partition)):
-        await delete_pages(store, [item.key for item in page.items])

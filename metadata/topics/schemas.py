@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from metadata.store import Delete, Item, Operation, Put, Store, Unchanged, scan
+from metadata.store import Delete, Item, Operation, Put, Store, Unchanged, list_records
 from tierlog import formats
 from tierlog.errors import Corrupt
 from tierlog.schemas.source import SchemaType, Source
@@ -102,11 +102,7 @@ class Registries:
         if known and known.revision >= head.revision:
             return known
         # The subjects may be newer than the head. A change based on the two then fails its swap.
-        subjects = [
-            formats.decode(item.value, Subject, item.key)
-            async for page in scan(self._store, subject_key(namespace, ""))
-            for item in page.items
-        ]
+        subjects = await list_records(self._store, subject_key(namespace, ""), Subject)
         decoded = formats.decode(head.value, Head, head.key)
         registry = Registry(namespace, decoded, head.revision, {s.name: s for s in subjects})
         self._remember(registry)

@@ -14,7 +14,7 @@ from metadata.topics.settings import (
     parse_settings,
 )
 from tierlog import formats
-from tierlog.errors import AlreadyExists, Invalid, NotFound, OutcomeUnknown, Unavailable
+from tierlog.errors import Invalid, NotFound, OutcomeUnknown, Unavailable
 from tierlog.names import PartitionId, check_name, check_namespace
 
 TOPICS = "topics/"
@@ -149,15 +149,6 @@ async def load_topic(store: Store, namespace: str, name: str) -> LoadedTopic:
     if item is None:
         raise UnknownTopic.named(name)
     return LoadedTopic(decode_topic(item), item.revision)
-
-
-async def create_topic(store: Store, topic: Topic) -> LoadedTopic:
-    check_topic(topic)
-    key = topic_key(topic.namespace, topic.name)
-    revision = await store.transact([Unchanged(key, 0)], [Put(key, formats.encode(topic))])
-    if revision is None:
-        raise AlreadyExists(f"topic {topic.name!r} already exists")
-    return LoadedTopic(topic, revision)
 
 
 async def update_topic(

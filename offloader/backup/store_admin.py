@@ -19,8 +19,7 @@ from metadata.cluster.store_location import (
     raise_stamp,
     update_place,
 )
-from metadata.store import Put, Store, Unchanged, scan
-from metadata.store.watch_cache import stored
+from metadata.store import Put, Store, Unchanged, list_records
 from metadata.topics.lost_partitions import is_purged
 from metadata.topics.topic import (
     DELETED,
@@ -28,7 +27,6 @@ from metadata.topics.topic import (
     DeletedTopic,
     Topic,
     UnknownTopic,
-    decode_topic,
     deleted_key,
 )
 from offloader.backup.rebuild import Rebuilt, rebuild_partition
@@ -39,13 +37,13 @@ from offloader.config import OffloaderConfig
 from offloader.context import Context, StoreGuard
 from offloader.files.typed import Converters
 from offloader.iceberg.tables import IcebergTables
-from offloader.pacing import in_parallel
 from tierlog import formats
 from tierlog.cold.claim import StoreClaim, check_claim, check_conditional_writes
 from tierlog.cold.objects import ObjectStore
 from tierlog.cold.survey import list_namespaces
 from tierlog.errors import Invalid, NotFound
 from tierlog.runtime import Runtime
+from tierlog.runtime.tasks import in_parallel
 
 
 class Report(NamedTuple):
@@ -141,18 +139,14 @@ class StoreAdmin:
 
     async def _topics(self) -> list[Topic]:
         """With the deleted ones that can still be brought back."""
-        store = self._context.store
-        live = [decode_topic(item) async for page in scan(store, TOPICS) for item in page.items]
-        deleted = [
-            stored(DeletedTopic)(i) async for page in scan(store, DELETED) for i in page.items
-        ]
+        live = await list_records(self._context.store, TOPICS, Topic)
+        deleted = await list_records(self._context.store, DELETED, DeletedTopic)
         return [*live, *(each.topic for each in deleted if not each.purging)]
 
     async def _purge_again(self) -> None:
         """Hide the purged topics that an earlier store has brought back. Offloaders do the rest."""
         context, store = self._context, self._context.store
-        pages = scan(store, DELETED)
-        deleted = {stored(DeletedTopic)(i).topic.id async for page in pages for i in page.items}
+        deleted = {each.topic.id for each in await list_records(store, DELETED, DeletedTopic)}
         for namespace in await list_namespaces(context.objects):
             for topic, _ in await named_topics(context, namespace):
                 if not await is_purged(store, topic.id):

@@ -7,7 +7,7 @@ that is behind the bucket has been wiped or rolled back, and may hold tokens tha
 import contextlib
 
 from metadata.cluster.identity import CLUSTER_KEY, Cluster
-from metadata.store import Item, Put, Store, Unchanged, scan
+from metadata.store import Item, Put, Store, Unchanged, list_items
 from metadata.tenancy.tenants import TENANCY
 from offloader.context import Context, Superseded
 from tierlog import formats
@@ -44,7 +44,7 @@ def put_copies(number: int) -> Put:
 
 
 async def load_tenancy(store: Store) -> dict[str, bytes]:
-    return {item.key: item.value async for page in scan(store, TENANCY) for item in page.items}
+    return {item.key: item.value for item in await list_items(store, TENANCY)}
 
 
 async def copy_tenancy(context: Context) -> None:

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from metadata.cluster.identity import load_cluster
-from metadata.store import Delete, Put, Store, scan
+from metadata.store import Delete, Put, Store, list_records
 from metadata.tenancy.audit import OK, SERVER, new_entry, put_entry
 from metadata.tenancy.tenants import SCOPES, Scope, decode_scope, put_scope, tenant_of
-from metadata.topics.topic import TOPICS, decode_topic
+from metadata.topics.topic import TOPICS, Topic
 from offloader.backup.tenancy_copy import (
     COPIES_KEY,
     TenancyCopy,
@@ -17,13 +17,13 @@ from offloader.backup.tenancy_copy import (
     put_copies,
 )
 from offloader.context import Superseded
-from offloader.pacing import in_parallel
 from tierlog.cold.claim import check_claim
 from tierlog.cold.documents import fetch_document, swap_document
 from tierlog.cold.layout import TENANCY_KEY
 from tierlog.cold.objects import ObjectStore
 from tierlog.errors import Invalid
 from tierlog.runtime import Runtime
+from tierlog.runtime.tasks import in_parallel
 
 
 async def restore_tenancy(
@@ -66,7 +66,7 @@ async def _load(
         for key, value in copy.records.items()
         if present.get(key) != value
     )
-    live = {decode_topic(i).namespace async for page in scan(store, TOPICS) for i in page.items}
+    live = {topic.namespace for topic in await list_records(store, TOPICS, Topic)}
     for namespace in sorted({*live, *used}):
         for name in (tenant_of(namespace), namespace):
             # The copy and the topics are of different moments. In doubt, keep the topics, and

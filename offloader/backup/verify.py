@@ -12,7 +12,6 @@ from metadata.topics.manifest_summaries import least_manifest, load_with_summary
 from metadata.topics.topic import TOPICS, decode_topic
 from offloader.backup.tenancy_copy import TenancyCopy
 from offloader.files.typed_copies import RegistryCopy, registry_copy_key, source_copy_key
-from offloader.pacing import in_parallel
 from tierlog.cold.backend import MissingObject, UnusableStore
 from tierlog.cold.catalog import ColdTopic, NamesRecord
 from tierlog.cold.claim import StoreClaim
@@ -40,6 +39,7 @@ from tierlog.formats import Stored
 from tierlog.names import check_name, check_namespace
 from tierlog.records.entry import checksum
 from tierlog.runtime import Blocking
+from tierlog.runtime.tasks import in_parallel
 from tierlog.schemas.source import Source
 from tierlog.schemas.topic import TopicSchema, schema_key
 

@@ -7,7 +7,6 @@ from metadata.topics.partitions import PARTITIONS, PartitionRecord, Segment
 from metadata.topics.topic import TOPICS
 from offloader.catalog.names import NameClash, publish_name
 from offloader.context import ATTEMPTS_MAX, Context, Superseded
-from offloader.pacing import in_parallel
 from offloader.view import View
 from tierlog.cold.claim import check_claim
 from tierlog.cold.documents import decode_document, encode_document
@@ -16,6 +15,7 @@ from tierlog.cold.progress import HotPartition, Progress
 from tierlog.cold.reached import Reached
 from tierlog.errors import Corrupt, Unavailable
 from tierlog.names import PartitionId
+from tierlog.runtime.tasks import in_parallel
 
 _UNKNOWN = HotPartition(0, 0, 0)
 """For a partition whose record is lost: it may have hot records of any age."""

@@ -8,7 +8,15 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from metadata.store import OPERATIONS_MAX, Condition, Delete, Operation, Put, Unchanged, scan
+from metadata.store import (
+    OPERATIONS_MAX,
+    Condition,
+    Delete,
+    Operation,
+    Put,
+    Unchanged,
+    list_items,
+)
 from metadata.tenancy.tenants import GATES, SCOPES, NotEmpty, decode_scope, unchanged
 from metadata.topics.schemas import (
     SOURCES,
@@ -48,7 +56,7 @@ async def remove_namespace(context: Context, namespace: str) -> int | None:
 async def _hurry_purges(context: Context, namespace: str, same: Unchanged) -> bool:
     """End the grace period of its deleted topics. Returns whether any is left."""
     prefix = f"{DELETED}{namespace}/"
-    items = [item async for page in scan(context.store, prefix) for item in page.items]
+    items = await list_items(context.store, prefix)
     for item in items:
         deleted = formats.decode(item.value, DeletedTopic, item.key)
         if not deleted.purging:

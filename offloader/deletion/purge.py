@@ -2,12 +2,11 @@
 
 from msgspec.structs import replace
 
-from metadata.store import OPERATIONS_MAX, Delete, Put, Unchanged
+from metadata.store import OPERATIONS_MAX, Delete, Put, Unchanged, delete_prefix
 from metadata.topics.lost_partitions import mark_purged
 from metadata.topics.manifest_summaries import SUMMARIES
 from metadata.topics.partitions import OPEN, PARTITIONS, Loaded, decode_partition, partition_key
-from metadata.topics.receipts import purge_receipts
-from metadata.topics.subscriptions import cursor_logs
+from metadata.topics.receipts import receipts_prefix
 from metadata.topics.topic import DeletedTopic, Topic, deleted_key
 from metadata.topics.upkeep import SWEEPS, UPKEEP
 from offloader.catalog.names import publish_name
@@ -45,8 +44,7 @@ async def purge_if_due(context: Context, topic: Topic) -> int | None:
         await context.tables.remove(topic)
     if context.typing:
         await context.typing.forget(topic)
-    for purged in (topic, cursor_logs(topic)):
-        await mark_purged(store, purged.id)
+    await mark_purged(store, topic.id)
     await purge_subscriptions(context, topic)
     partitions = topic.partition_ids()
     # Files may have no record: it was lost, or was purged before the store went back.
@@ -80,7 +78,7 @@ async def _purge_partition(context: Context, partition: ColdPartition, loaded: L
         if not await swap_manifest(context, partition, old, tombstone):
             raise Superseded("the manifest changed under the purge")
     await sweep(context, partition, None)
-    await purge_receipts(context.store, partition.id)
+    await delete_prefix(context.store, receipts_prefix(partition.id))
     key = partition_key(partition.id)
     kinds = PARTITIONS, OPEN, UPKEEP, SWEEPS, SUMMARIES
     deletes = [Delete(f"{kind}{partition.id}") for kind in kinds]

@@ -1,6 +1,6 @@
 """Removing the subscriptions of a topic that is being purged."""
 
-from metadata.store import OPERATIONS_MAX, Delete, Unchanged, scan
+from metadata.store import Delete, Unchanged, delete_prefix, list_items
 from metadata.topics.dead_letters import holders_prefix
 from metadata.topics.partitions import PARTITIONS, decode_partition
 from metadata.topics.subscriptions import SEEDS, cursor_logs, subscription_key
@@ -12,12 +12,11 @@ from tierlog.errors import Unavailable
 
 async def purge_subscriptions(context: Context, topic: Topic) -> None:
     store, logs_id = context.store, cursor_logs(topic).id
-    for item in [i async for page in scan(store, f"{PARTITIONS}{logs_id}/") for i in page.items]:
+    for item in await list_items(store, f"{PARTITIONS}{logs_id}/"):
         if decode_partition(item).record.open_segment:
             raise Unavailable("no broker has closed the open segment of a subscription log")
         if not await store.transact([Unchanged(item.key, item.revision)], [Delete(item.key)]):
             raise Superseded("a subscription log changed under the purge")
     for prefix in (subscription_key(topic.id), f"{SEEDS}{topic.id}/", holders_prefix(topic)):
-        while items := (await store.range(prefix, limit=OPERATIONS_MAX)).items:
-            await store.transact([], [Delete(item.key) for item in items])
+        await delete_prefix(store, prefix)
     await context.objects.delete(await context.objects.list_keys(f"{LOGS_PREFIX}{logs_id}/"))

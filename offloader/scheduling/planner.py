@@ -28,7 +28,7 @@ from offloader.deletion.sweep import sweep_if_due
 from offloader.erasure.eraser import Eraser, expiry_ms
 from offloader.files.offload_schedule import Mover
 from offloader.iceberg.mending import TableMender
-from offloader.replica_repair import Auditor, health
+from offloader.replica_repair import ReplicaRepairer, health
 from offloader.scheduling.admin_tasks import AdminTasks
 from offloader.scheduling.jobs import JobRunner
 from offloader.scheduling.manifest_checks import ManifestChecks
@@ -53,7 +53,7 @@ class Planner:
         self._view = view = View(context.store, self._changed)
         self.hot = view.hot
         self._mover = Mover(context, view, pool, lambda partition: self._upkeep.want(partition))
-        self._auditor = Auditor(context, view, pool, self._mover.end_offset)
+        self._repairer = ReplicaRepairer(context, view, pool, self._mover.end_offset)
         self._publisher = Publisher(context, view)
         self._manifest_checks = ManifestChecks(context, view, self._is_mine)
         self.stamps = StoreStamps(context, pool.nodes, rpc)
@@ -67,7 +67,7 @@ class Planner:
         self._offloads = by_partition("offload", self._mover.visit, config.offloads_max)
         self._upkeep = by_partition("upkeep", partial(tend, context, view), config.rewrites_max)
         self._sweeps = by_partition("sweep", partial(sweep_if_due, context, view), _WORKERS_MAX)
-        self._repairs = by_partition("repair", self._auditor.visit, _WORKERS_MAX)
+        self._repairs = by_partition("repair", self._repairer.visit, _WORKERS_MAX)
         self._jobs = Agenda[str](
             clock,
             JobRunner(context, view, self._mover, self._publisher, self.stamps).visit,
@@ -183,7 +183,7 @@ class Planner:
     def _plan_partition(self, partition: PartitionId) -> None:
         self._publisher.note_partition(partition)
         self._offloads.want(partition, self._mover.due_ms(partition))
-        self._repairs.want(partition, self._auditor.due_ms(partition))
+        self._repairs.want(partition, self._repairer.due_ms(partition))
         self._upkeep.want(partition, upkeep_due_ms(self._view, partition))
 
     def _plan_sweep(self, partition: PartitionId, due_ms: int) -> None:

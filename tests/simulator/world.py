@@ -12,9 +12,10 @@ from brokers.broker import Broker, BrokerConfig
 from brokers.memory.budget import cold_cache_bytes
 from metadata.store import WentBack
 from metadata.topics.partitions import decode_partition, owner_key, partition_key
-from metadata.topics.topic import Topic, create_topic
+from metadata.topics.topic import Topic
 from offloader.offloader import OffloaderConfig
 from offloader.typed_offloader import TypedOffloader
+from tests.harness.topics import create_topic
 from tests.simulator.disk import Disk, PowerLost
 from tests.simulator.loop import Process, VirtualLoop
 from tests.simulator.network import Network, Wires

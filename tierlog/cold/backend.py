@@ -9,9 +9,6 @@ from typing import NamedTuple, Protocol
 
 from tierlog.errors import Corrupt, Invalid
 
-PART_BYTES_MIN = 5 << 20
-"""S3's rule for every part of an upload but the last."""
-
 
 class MissingObject(Corrupt):
     code = "missing_object"

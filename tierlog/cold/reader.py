@@ -73,10 +73,6 @@ class ColdReader:
         self._turns = Turns(max(DECODERS_MAX, cache_bytes // 4 // ROW_GROUP_BYTES))
 
     @property
-    def cached_bytes(self) -> int:
-        return self._files.size_bytes + self._spans.size_bytes + self._batches.size_bytes
-
-    @property
     def problem(self) -> str:
         """The object that a read found missing or damaged a moment ago, if any."""
         cause, found_at = self._loss

@@ -101,6 +101,24 @@ async def outcomes(work: Iterable[Awaitable[T]]) -> list[T | TierlogError]:
     return results
 
 
+async def in_parallel(work: Iterable[Awaitable[T]], at_once: int = 8) -> list[T]:
+    """Like `gather`, a few at a time. `work` must be lazy: after a failure no more is begun."""
+    rest, failed = enumerate(work), False
+    results: dict[int, T] = {}
+
+    async def worker() -> None:
+        nonlocal failed
+        try:
+            while not failed and (step := next(rest, None)):
+                results[step[0]] = await step[1]
+        except BaseException:
+            failed = True
+            raise
+
+    await gather(worker() for _ in range(at_once))
+    return [results[index] for index in range(len(results))]
+
+
 async def each_of(
     items: Sequence[Item],
     work: Callable[[Item], Awaitable[T]],

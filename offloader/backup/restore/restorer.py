@@ -32,7 +32,6 @@ from offloader.config import OffloaderConfig
 from offloader.context import Context
 from offloader.files.typed import Converters
 from offloader.files.typed_copies import restore_schemas
-from offloader.pacing import in_parallel
 from tierlog import formats
 from tierlog.cold.documents import fetch_document
 from tierlog.cold.layout import progress_key
@@ -42,7 +41,7 @@ from tierlog.cold.progress import Progress
 from tierlog.names import PartitionId
 from tierlog.runtime import Runtime
 from tierlog.runtime.rpc_client import RpcClient
-from tierlog.runtime.tasks import Tasks
+from tierlog.runtime.tasks import Tasks, in_parallel
 
 
 class RestoredPartition(NamedTuple):

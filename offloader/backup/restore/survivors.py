@@ -10,8 +10,7 @@ from bookies.client.reader import read_entries
 from bookies.protocol import READ_BYTES_MAX, ListSegments
 from metadata.cluster.nodes import BookieRecord, Nodes
 from metadata.cluster.restores import WAITING_BOOKIES, WaitingBookie
-from metadata.store import Store, scan
-from metadata.store.watch_cache import stored
+from metadata.store import Store, list_records
 from metadata.topics.partitions import segment_order
 from offloader.backup.restore.chain import Held, Piece, chain, pieces_of, rivals
 from tierlog.errors import Invalid, Unavailable
@@ -50,8 +49,7 @@ class Attendance(NamedTuple):
 
 
 async def find_waiting(store: Store) -> list[WaitingBookie]:
-    decode = stored(WaitingBookie)
-    return [decode(item) async for page in scan(store, WAITING_BOOKIES) for item in page.items]
+    return await list_records(store, WAITING_BOOKIES, WaitingBookie)
 
 
 def take_attendance(waiting: Sequence[WaitingBookie], expected: Collection[str] = ()) -> Attendance:

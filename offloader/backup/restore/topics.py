@@ -11,7 +11,6 @@ from metadata.topics.topic import DeletedTopic, Topic, deleted_key, is_internal,
 from offloader.backup.tenancy_copy import TenancyCopy
 from offloader.catalog.names import publish_name
 from offloader.context import Context
-from offloader.pacing import in_parallel
 from tierlog import formats
 from tierlog.cold.catalog import ColdTopic, NamesRecord
 from tierlog.cold.documents import fetch_document
@@ -19,6 +18,7 @@ from tierlog.cold.layout import TENANCY_KEY, ColdPartition, names_key, topic_pre
 from tierlog.cold.manifest import fetch_manifest
 from tierlog.cold.survey import list_names, list_namespaces
 from tierlog.names import DEFAULT_NAMESPACE, PartitionId
+from tierlog.runtime.tasks import in_parallel
 
 UNCLAIMED_NAMESPACE = "restored/default"
 """For a topic that may be any tenant's. Nobody has a grant there."""

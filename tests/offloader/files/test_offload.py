@@ -8,7 +8,6 @@ from metadata.topics.topic import internal_topic
 from tests.harness.waiting import soon
 from tests.offloader.rig import HOUR_MS, Log, becomes, on_both_stores
 from tests.tierlog.records.samples import random_records
-from tierlog.cold.backend import PART_BYTES_MIN
 from tierlog.cold.catalog import read_topic
 from tierlog.cold.layout import names_key
 from tierlog.errors import Corrupt, OutcomeUnknown, Unavailable
@@ -55,7 +54,7 @@ async def test_hot_copies_stay_for_the_local_retention(rig):
 
 @on_both_stores
 async def test_a_large_segment_goes_up_in_parts(rig):
-    await rig.pass_time(0, part_bytes=PART_BYTES_MIN, row_group_bytes=1 << 20)
+    await rig.pass_time(0, part_bytes=5 << 20, row_group_bytes=1 << 20)
     log = await rig.create()
     values = [random.Random(number).randbytes(1_000_000) for number in range(13)]
     for value in values:

@@ -4,12 +4,13 @@ import pytest
 from msgspec.structs import replace
 
 from brokers.schemas.messages import Link
-from metadata.topics.topic import create_topic, load_topic
+from metadata.topics.topic import load_topic
 from offloader.files.typed_copies import (
     IDS_SKIPPED_BY_RESTORE,
     copy_topic_schema,
     restore_schemas,
 )
+from tests.harness.topics import create_topic
 from tests.harness.waiting import soon
 from tests.offloader.typed_bench import NAMESPACE, TOPIC, Bench
 from tests.tierlog.schemas.samples import json_object, record

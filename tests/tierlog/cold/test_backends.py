@@ -12,7 +12,7 @@ from tests.harness.minio import MinioServer
 from tests.harness.processes import free_port
 from tests.harness.s3_proxy import S3Proxy
 from tests.tierlog.cold.memory import MemoryBackend
-from tierlog.cold.backend import PART_BYTES_MIN, MissingObject, UnusableStore
+from tierlog.cold.backend import MissingObject, UnusableStore
 from tierlog.cold.objects import open_backend
 from tierlog.errors import OutcomeUnknown, Unavailable
 
@@ -76,7 +76,7 @@ def test_writers_that_race_lose_no_update(backend):
 
 
 def test_an_upload_is_unseen_until_it_is_finished(backend):
-    parts = [random.Random(0).randbytes(PART_BYTES_MIN), b"the end"]
+    parts = [random.Random(0).randbytes(5 << 20), b"the end"]
     upload = backend.start_upload("a/b/file")
     receipts = [backend.put_part(upload, n, part) for n, part in enumerate(parts, 1)]
     assert (backend.get("a/b/file"), backend.list_keys("a/")) == (None, [])

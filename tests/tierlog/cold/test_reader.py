@@ -197,7 +197,8 @@ async def test_a_small_cache_keeps_its_bound_and_still_fetches_each_row_group_on
     rig.reader = rig.new_reader(200_000)
     for offset in range(0, 2000, 5):
         await rig.reader.read(PARTITION, offset, 1)
-        assert rig.reader.cached_bytes <= 200_000 + parsed_footer_bytes
+        caches = rig.reader._files, rig.reader._spans, rig.reader._batches
+        assert sum(cache.size_bytes for cache in caches) <= 200_000 + parsed_footer_bytes
     assert max(rig.ranges.values()) == 1
 
 
