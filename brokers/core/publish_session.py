@@ -16,7 +16,6 @@ from brokers.access.needs import Needs
 from brokers.core.admission import Admission, is_refusal
 from brokers.core.lanes import Lanes
 from brokers.log.partition import Appended, Partition
-from brokers.log.receipts import REMEMBERED_SECONDS
 from brokers.memory.decoding import inspect
 from tierlog.errors import NotOwner, OutcomeUnknown, TierlogError
 from tierlog.records.batch import Batch, BatchHeader, is_compressed, read_header
@@ -40,13 +39,16 @@ class Write(msgspec.Struct):
     start_offset: int = -1
     """Of the partition."""
     error: TierlogError | None = None
+    is_first: bool = False
+    """Of its producer's epoch."""
 
 
 class PublishSession:
     """The order of the calls is the order within each partition."""
 
-    def __init__(self, admission: Admission, pause: Callable[[float], None]) -> None:
+    def __init__(self, admission: Admission, number: int, pause: Callable[[float], None]) -> None:
         self._admission = admission
+        self._number = number
         self._pause = pause
         self._lanes = Lanes(admission.tasks)
         self._open: dict[_Request, None] = {}
@@ -67,7 +69,9 @@ class PublishSession:
         It gets the seconds for which the connection is paused.
         """
         namespace = caller.namespace
-        request = _Request(self._admission, self._lanes, self._open, namespace, seconds, done)
+        request = _Request(
+            self._admission, self._number, self._lanes, self._open, namespace, seconds, done
+        )
         if request.deadline < self._timer_at:
             self._expire_at(request.deadline)
         accepted_bytes = sum([request.begin(caller, write) for write in writes])
@@ -101,6 +105,7 @@ class _Request:
     def __init__(
         self,
         admission: Admission,
+        connection: int,
         lanes: Lanes,
         unfinished: dict["_Request", None],
         namespace: str,
@@ -111,6 +116,7 @@ class _Request:
         self.deadline = self._began + seconds
         self.pause_seconds = 0.0
         self._admission = admission
+        self._connection = connection
         self._lanes = lanes
         self._unfinished = unfinished
         self._namespace = namespace
@@ -208,18 +214,10 @@ class _Request:
         if batch.header.transactional:
             appended = self._admission.append_in_transaction(partition, batch)
         else:
-            appended = partition.append(batch, surely_new=self._is_surely_new(batch))
-        # Java's producer compares this with its last offset when it is told that it is unknown.
+            appended = partition.append(batch, connection=self._connection)
         write.start_offset = partition.owned_record.record.start_offset
+        write.is_first = batch.header.base_sequence == 0
         appended.add_done_callback(partial(self._appended, write))
-
-    def _is_surely_new(self, batch: Batch) -> bool:
-        """A first try would still be remembered, even by a clock that is minutes off.
-
-        Sequence 0 passes too: it is how a client starts over, so refusing it would stop that one.
-        """
-        age_ms = self._admission.runtime.clock.now_ms() - batch.max_timestamp_ms
-        return batch.header.base_sequence == 0 or abs(age_ms) < REMEMBERED_SECONDS * 1000 // 2
 
     def _appended(self, write: Write, appended: asyncio.Future[Appended]) -> None:
         try:

@@ -4,6 +4,7 @@ A write needs the grant. Then a retry gets the answer of its first try, whatever
 now. Only a new write is held to the quotas, the topic's limits and its schema.
 """
 
+import itertools
 from collections.abc import Callable
 
 from brokers.access.caller import Caller
@@ -23,6 +24,7 @@ class Publisher:
     def __init__(self, admission: Admission, store: Store) -> None:
         self._admission = admission
         self._store = store
+        self._numbers = itertools.count(1)
 
     async def new_producer_id(self, caller: Caller, namespace: str) -> int:
         """Higher than that of any producer which a partition has forgotten."""
@@ -46,7 +48,7 @@ class Publisher:
 
         Over a quota, `pause` gets the seconds for which the connection must start nothing.
         """
-        return PublishSession(self._admission, pause)
+        return PublishSession(self._admission, next(self._numbers), pause)
 
     async def copy(self, topic: Topic, number: int, batch: Batch, permit: Permit | None) -> None:
         """The broker's own write of records that it has taken before, so no quota applies."""

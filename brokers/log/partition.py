@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from brokers.log.appender import Appended, Appender
 from brokers.log.bounds import check_bounds
 from brokers.log.context import LogContext
-from brokers.log.errors import OutOfOrderSequence, TransactionOpen, UnknownProducer
+from brokers.log.errors import OutOfOrderSequence, TransactionOpen
 from brokers.log.flow import Flow
 from brokers.log.keyed import KeyedLog
 from brokers.log.owned_record import OwnedRecord
@@ -19,10 +19,17 @@ from brokers.log.producers import OpenTransaction
 from brokers.log.reading import Offsets, Read, Reading
 from brokers.log.receipts import Receipts
 from brokers.log.roller import Roller
+from brokers.log.sequences import Sequences
 from metadata.topics.partitions import PartitionRecord
 from metadata.topics.topic import Topic, deleted_key, is_internal
 from tierlog.errors import Fenced, NotOwner, OffsetOutOfRange, TierlogError, Unavailable
-from tierlog.records.batch import Batch, BatchHeader, marker_batch, read_header, stamp_append_time
+from tierlog.records.batch import (
+    Batch,
+    BatchHeader,
+    marker_batch,
+    read_header,
+    stamp_append_time,
+)
 from tierlog.records.entry import Decision, Entry
 from tierlog.records.keys import WrongPartition, with_key_hashes
 
@@ -58,6 +65,7 @@ class Partition:
         self._clock = context.runtime.clock
         self._read_at = self._clock.monotonic()
         self._appender = Appender(context, owned_record.record, receipts, self._acknowledged)
+        self._sequences = Sequences(self._clock, self._appender.accepted, receipts)
         self._reading = Reading(context, owned_record, self._appender, topic.namespace)
         self._roller = Roller(
             context, owned_record, self._appender, topic.settings, self._progressed, self.close
@@ -101,11 +109,11 @@ class Partition:
         return self._clock.monotonic() - max(self._read_at, self._roller.written_at)
 
     def append(
-        self, batch: Batch, request_id: bytes = b"", surely_new: bool = False
+        self, batch: Batch, request_id: bytes = b"", connection: int = 0
     ) -> asyncio.Future[Appended]:
         """The order of calls is the order in the log. A retry gets the offset of its first try.
 
-        A producer that may have been forgotten is refused, unless its batch is `surely_new`.
+        `connection` numbers that of a client which has made the batch itself.
         """
         self._check_writable()
         header, settings, now_ms = batch.header, self._roller.settings, self._clock.now_ms()
@@ -117,7 +125,7 @@ class Partition:
             batch = self.check_keys(batch)
         if header.producer_id >= 0:
             try:
-                self._check_sequence(header, surely_new)
+                self._sequences.check(batch, connection, self.topic.producer_floor)
             except (OutOfOrderSequence, TransactionOpen) as refusal:
                 return self._context.tasks.attempt(self._refuse(refusal))
         self._appender.saved.check_room(self._appender.accepted, header, request_id)
@@ -291,18 +299,6 @@ class Partition:
 
     def _append_time_ms(self, now_ms: int) -> int:
         return now_ms if self._roller.settings.timestamp_type == "LogAppendTime" else -1
-
-    def _check_sequence(self, header: BatchHeader, surely_new: bool) -> None:
-        accepted, saved, who = self._appender.accepted, self._appender.saved, header.producer_id
-        standing, forgotten = saved.standing(who), who <= saved.forgotten_through(accepted)
-        # The first try of a transaction's batch would have kept its producer from being forgotten.
-        is_judged = standing or who in accepted or surely_new or header.transactional
-        if forgotten and not is_judged:
-            raise UnknownProducer(
-                f"the partition has forgotten producers as old as {who}, and cannot tell this "
-                "batch from a retry: go on with a new producer id"
-            )
-        accepted.check_next(header, standing, forgotten or who < self.topic.producer_floor)
 
     def _write(
         self,

@@ -43,7 +43,7 @@ class TransactionCoordinator(Coordinator[TransactionShard]):
         groups: GroupCoordinator,
     ) -> None:
         super().__init__(context, owners, router)
-        self.producer_ids = ProducerIds(context.store)
+        self.producer_ids = ProducerIds(context.store, context.runtime.clock)
         self.markers = Markers(router, context.format, context.tasks)
         self._topics = topics
         self._groups = groups

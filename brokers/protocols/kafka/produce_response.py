@@ -41,6 +41,10 @@ def encode_response(version: int, topics: Topics, throttle_ms: int) -> bytes:
             code: int = Code.REQUEST_TIMED_OUT if each.offset < 0 else Code.NONE
             if error := each.error:
                 code = error_code(error, PRODUCE_CODES)
+                # An unknown producer compares the start with its last offset. With none yet,
+                # kafka-python would blame retention, use sequence 0 twice, and lose a batch.
+                if each.is_first:
+                    each.start_offset = -1
             packed = _RESULT.pack(
                 each.number, code, each.offset, each.append_time_ms, each.start_offset
             )

@@ -5,6 +5,8 @@ import contextlib
 import time
 from functools import partial
 
+import confluent_kafka
+import kafka
 import pytest
 from msgspec.structs import replace
 
@@ -12,6 +14,8 @@ from brokers.log import receipts
 from brokers.log.producers import PRODUCERS_MAX, RECEIPTS_MAX
 from brokers.protocols.kafka.codes import Code
 from brokers.tenants import meter
+from brokers.transactions import producer_ids
+from metadata.cluster.identity import allocate_producer_ids
 from metadata.jobs.requests import run_jobs
 from metadata.tenancy.changes import update_scope
 from metadata.tenancy.tenants import PRODUCE_RATE, STORAGE
@@ -19,6 +23,7 @@ from metadata.topics.receipts import RECEIPTS
 from metadata.topics.topic import with_config
 from tests.brokers.protocols.http.api import Api
 from tests.brokers.protocols.kafka.wire import connect
+from tests.brokers.protocols.kafka.wire import values as fetched_values
 from tests.harness.waiting import soon
 from tierlog.names import DEFAULT_NAMESPACE
 from tierlog.records.plain import Record, encode_batch
@@ -60,6 +65,17 @@ class Server:
         settled = self.broker.owners.owned(self.topic.partition(number))._appender.settled
         await soon(lambda: not settled.overflows)
 
+    async def forget(self, monkeypatch):
+        """Every producer and key that has written so far."""
+        await self.crowd(0)
+        assert await self.pages()
+        monkeypatch.setattr(receipts, "REMEMBERED_SECONDS", 0)
+
+        async def expired():
+            return not await self.pages()
+
+        await soon(expired)
+
     async def pages(self):
         return (await self.broker.store.range(RECEIPTS)).items
 
@@ -72,9 +88,11 @@ async def serving(folder, partitions=0, **config):
         yield Server(node, await asyncio.to_thread(Api, node.http_url), wire)
 
 
-def batch(producer, sequence=0, value=VALUE.encode(), timestamp=1, key=None):  # noqa: B008
+def batch(producer, sequence=0, value=VALUE.encode(), timestamp=1, key=None, epoch=0):  # noqa: B008
     record = Record(key, value, timestamp=timestamp)
-    return encode_batch([record], producer_id=producer, producer_epoch=0, base_sequence=sequence)
+    return encode_batch(
+        [record], producer_id=producer, producer_epoch=epoch, base_sequence=sequence
+    )
 
 
 async def by_kafka(server, n):
@@ -197,14 +215,7 @@ async def test_a_retry_that_is_too_late_to_be_judged_stores_nothing(tmp_path, mo
         for way in WAYS[:3]:
             assert await way(server, 0)
         assert not (await server.wire.produce("t", batch(10, 1).data)).error_code
-        await server.crowd(0)
-        assert await server.pages()
-        monkeypatch.setattr(receipts, "REMEMBERED_SECONDS", 0)
-
-        async def expired():
-            return not await server.pages()
-
-        await soon(expired)
+        await server.forget(monkeypatch)
         stored, now_ms = await server.stored(), time.time_ns() // 10**6
         headers = {"Idempotency_Key": "0", "Idempotency_First_Sent": str(now_ms - 3_600_000)}
         late = await server.http("POST", f"{TOPIC}/records", {"records": RECORDS}, **headers)
@@ -215,3 +226,64 @@ async def test_a_retry_that_is_too_late_to_be_judged_stores_nothing(tmp_path, mo
         assert await server.stored() == stored
         result = await server.wire.produce("t", batch(10, 2, timestamp=now_ms).data)
         assert result.base_offset == stored
+
+
+async def test_a_forgotten_first_batch_is_not_stored_again(tmp_path, monkeypatch):
+    async def send(*batch_fields, **named):
+        result = await server.wire.produce("t", batch(*batch_fields, **named).data)
+        return result.error_code or result.base_offset - stored
+
+    async with serving(tmp_path, 1) as server:
+        stored, now_ms = 0, time.time_ns() // 10**6
+        assert [await send(10), await send(11, epoch=3)] == [0, 1]
+        await server.forget(monkeypatch)
+        stored, refused = await server.stored(), Code.UNKNOWN_PRODUCER_ID
+        async with connect(server.broker.membership.record.kafka_address) as lost:
+            assert (await lost.produce("t", batch(10).data)).error_code == refused
+        assert [await send(10), await send(11, epoch=3)] == [refused] * 2
+        # Nothing overtakes it, in this epoch or in the next.
+        assert await send(10, 1, timestamp=now_ms) == refused
+        assert await send(10, 1, timestamp=now_ms, epoch=1) == refused
+        assert [await send(10, epoch=1), await send(10, 1, epoch=1)] == [0, 1]
+        assert await send(12, timestamp=now_ms) == 2
+
+
+def by_confluent(address, values):
+    settings = {"enable.idempotence": True, "batch.num.messages": 2}
+    producer, errors = confluent_kafka.Producer({"bootstrap.servers": address, **settings}), []
+    for value in values:
+        producer.produce("t", value, timestamp=1, on_delivery=lambda e, _: errors.append(e))
+    producer.flush(60)
+    assert errors == [None] * len(values)
+
+
+def by_kafka_python(address, values):
+    producer = kafka.KafkaProducer(bootstrap_servers=address, enable_idempotence=True, batch_size=0)
+    try:
+        with pytest.raises(kafka.errors.UnknownProducerIdError):
+            producer.send("t", b"in doubt", timestamp_ms=1).get(20)
+        for sent in [producer.send("t", value, timestamp_ms=1) for value in values]:
+            sent.get(20)
+    finally:
+        producer.close(1)
+
+
+@pytest.mark.parametrize("produce", [by_confluent, by_kafka_python])
+async def test_a_client_that_may_be_forgotten_writes_old_records(tmp_path, monkeypatch, produce):
+    values = [b"%d" % n for n in range(20)]
+    monkeypatch.setattr(producer_ids, "BLOCK_SECONDS", 0)
+    async with serving(tmp_path, 1) as server:
+        await server.forget(monkeypatch)
+        stored = await server.stored()
+        await asyncio.to_thread(produce, server.broker.membership.record.kafka_address, values)
+        assert fetched_values(await server.wire.fetch("t", stored)) == values
+        assert server.broker.monitor.meters._errors["kafka", "Produce", "unknown_producer"]
+
+
+async def test_a_new_producer_id_is_above_all_that_were_given_a_while_ago(tmp_path, monkeypatch):
+    monkeypatch.setattr(producer_ids, "BLOCK_SECONDS", 0)
+    async with serving(tmp_path) as server:
+        take = server.broker.transactions.producer_ids.take
+        first = await take()
+        [elsewhere] = await allocate_producer_ids(server.broker.store, 1)
+        assert first < elsewhere < await take()
