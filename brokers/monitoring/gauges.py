@@ -35,7 +35,7 @@ class Gauges:
             failing += bool(partition.problem)
         return [
             gauge("tierlog_owned_partitions", "Partitions that are in use here.", owned, "kind"),
-            gauge("tierlog_failing_partitions", "That cannot be taken over, or rolled.", failing),
+            gauge("tierlog_failing_partitions", "Those that cannot be taken or sealed.", failing),
             counter("tierlog_takeovers_total", "Partitions taken here.", self._owners.takeovers),
         ]
 
@@ -43,10 +43,14 @@ class Gauges:
         budget = self._context.budget
         return [
             gauge(
-                "tierlog_memory_budget_used_bytes", "By requests and replies.", budget.used_bytes
+                "tierlog_memory_budget_used_bytes",
+                "What requests, replies and unacknowledged writes hold.",
+                budget.used_bytes,
             ),
             gauge(
-                "tierlog_memory_budget_bytes", "From here on, producers wait.", budget.limit_bytes
+                "tierlog_memory_budget_bytes",
+                "The use at which producers must wait.",
+                budget.limit_bytes,
             ),
         ]
 
@@ -55,15 +59,15 @@ class Gauges:
         shares = {(scope,): used / max(limit, 1) for scope, used, limit in quotas}
         topic_shares = await self._topic_shares()
         return [
-            gauge("tierlog_topic_quota_ratio", "Made of allowed.", largest(topic_shares), "scope"),
-            gauge("tierlog_storage_quota_ratio", "Used of allowed.", largest(shares), "scope"),
+            gauge("tierlog_topic_quota_ratio", "Topics / quota.", largest(topic_shares), "scope"),
+            gauge("tierlog_storage_quota_ratio", "Bytes / quota.", largest(shares), "scope"),
             counter(
                 "tierlog_throttled_seconds_total",
                 "Delays that byte-rate quotas imposed.",
                 largest(self._tenants.throttled_seconds),
                 *("scope", "direction"),
             ),
-            counter("tierlog_audit_lost_total", "Entries that were not written.", self._audit.lost),
+            counter("tierlog_audit_lost_total", "Audit entries that were lost.", self._audit.lost),
         ]
 
     def _cluster(self) -> list[Family]:
@@ -71,10 +75,10 @@ class Gauges:
             gauge(
                 "tierlog_ack_quorum", "Bookies that a write needs.", self._context.copies // 2 + 1
             ),
-            gauge("tierlog_topics", "In the cluster.", len(self._topics.by_id)),
+            gauge("tierlog_topics", "The cluster's topics.", len(self._topics.by_id)),
             gauge(
                 "tierlog_nodes",
-                "The cluster's servers.",
+                "Servers that are up, draining, read_only or down.",
                 _nodes(self._context.pool.nodes),
                 "role",
                 "state",

@@ -26,8 +26,8 @@ _REST_PER_SURVEY = 4
 """So that surveys take a fifth of the time at most, however many ask."""
 _LOADS_AT_ONCE_MAX = 32
 _METRICS = {
-    "group": ("tierlog_group_lag_records", "From a group's positions to the topic's end."),
-    "subscription": ("tierlog_subscription_lag_records", "Not yet acknowledged."),
+    "group": ("tierlog_group_lag_records", "Records after a group's committed positions."),
+    "subscription": ("tierlog_subscription_lag_records", "Records that are not acknowledged."),
 }
 
 
@@ -95,8 +95,8 @@ class Lags:
             kept = largest(series[kind])
             families.append(gauge(name, text, kept, "namespace", kind, "topic"))
             left_out[kind,] = len(series[kind]) - len(kept)
-        text = "Lag series beyond the limit. They are the smallest."
-        return [*families, gauge("tierlog_lag_series_left_out", text, left_out, "kind")]
+        rest = gauge("tierlog_lag_series_left_out", "Lags beyond the limit.", left_out, "kind")
+        return [*families, rest]
 
     async def _take_survey(self) -> None:
         now = self._context.runtime.clock.monotonic
