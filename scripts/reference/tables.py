@@ -20,7 +20,6 @@ _LABELS_GIVEN_APART = {
     "tierlog_group_lag_": ("namespace", "group", "topic"),
     "tierlog_subscription_lag_": ("namespace", "subscription", "topic"),
     "tierlog_certificate_": ("certificate",),
-    "tierlog_lag_series_": ("kind",),
 }
 """By the start of a name. A test compares all the page's labels with those of a real scrape."""
 
