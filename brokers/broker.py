@@ -10,8 +10,14 @@ from bookies.client.pool import BookiePool
 from bookies.client.sender import Sender
 from brokers.access.audit import Audit
 from brokers.access.service import Access
+from brokers.admin.cluster import Cluster
 from brokers.admin.erasing import Erasures
 from brokers.admin.nodes import DRAIN
+from brokers.admin.partitions import Partitions
+from brokers.admin.positions import Positions
+from brokers.admin.tenants import TenantAdmin
+from brokers.admin.topics import TopicDefaults, Topics
+from brokers.admin.users import Users
 from brokers.calls import Calls
 from brokers.core.admission import Admission
 from brokers.core.consumer import Consumer
@@ -97,7 +103,6 @@ class Broker:
         self.cold = cold
         self.config = config
         self.ready = False
-        self.cluster_id = ""
         self.tasks = tasks = Tasks()
         self.rpc = RpcServer(runtime, tasks)
         self.peers = RpcClient(runtime, tasks)
@@ -168,6 +173,9 @@ class Broker:
         self.monitor = Monitor(
             context, calls, self.membership, owners, ends, lags, gauges, self.is_ready
         )
+        defaults = TopicDefaults(
+            config.copies, config.default_partitions, config.auto_create_topics
+        )
         self.core = Core(
             runtime=runtime,
             tasks=self.tasks,
@@ -189,6 +197,17 @@ class Broker:
             schemas=self.schemas,
             publisher=publisher,
             reader=Reader(context, topics, owners, logs, tenants),
+            groups=self.groups,
+            transactions=self.transactions,
+            audit=self.audit,
+            monitor=self.monitor,
+            cluster=Cluster(context, self.membership, self.peers, self.clock),
+            topics=Topics(runtime.clock, store, topics, self.audit, defaults),
+            partitions=Partitions(context, owners, logs),
+            positions=Positions(runtime.clock, topics, logs, self.groups),
+            erasures=self.erasures,
+            tenants=TenantAdmin(context, tenants, topics, self.groups),
+            users=Users(runtime.clock, store, self.access, tenants),
         )
 
     @property
@@ -207,7 +226,7 @@ class Broker:
         """The adapters have bound their ports, so no other process has this broker's id."""
         config, runtime, store, tasks = self.config, self.runtime, self.store, self.tasks
         broker_id = stable_hash(kafka_address) % (2**31 - 1)
-        self.cluster_id = (await join_cluster(store, runtime)).id
+        self.core.cluster.id = (await join_cluster(store, runtime)).id
         await obey_halt(store, tasks)
         await gather(view.start(tasks) for view in (self.format, self.nodes, self.topics.cache))
         await self.clock.start(tasks, self.nodes, self.peers, broker_id)

@@ -1,6 +1,7 @@
-"""Beginning an erasure. The offloader does the rest."""
+"""Beginning an erasure, and telling how far it is. The offloader does the rest."""
 
 import asyncio
+import contextlib
 import logging
 from functools import partial
 
@@ -12,11 +13,18 @@ from brokers.ownership.catalog import Catalog
 from brokers.ownership.routing import Logs
 from brokers.subscriptions.definitions import Definitions
 from metadata.jobs.erasure_copies import ErasureCopy, copy_key
-from metadata.jobs.erasures import Erasure, begin_erasure, erasure_partition, new_erasure_id
+from metadata.jobs.erasures import (
+    Erasure,
+    begin_erasure,
+    erasure_partition,
+    load_erasure,
+    new_erasure_id,
+)
 from metadata.topics.topic import Topic
+from tierlog.api import erasures as api
 from tierlog.api.partitioner import partition_for
 from tierlog.cold.documents import encode_document
-from tierlog.errors import OutcomeUnknown, TierlogError, Unavailable
+from tierlog.errors import NotFound, OutcomeUnknown, TierlogError, Unavailable
 
 _COPY_SECONDS_MAX = 2.0
 _NAMED_RECORDS_MAX = 64
@@ -27,6 +35,7 @@ class Erasures:
     def __init__(
         self, context: LogContext, topics: Catalog, logs: Logs, definitions: Definitions
     ) -> None:
+        self.load = partial(load_erasure, context.store)
         self._context = context
         self._topics = topics
         self._logs = logs
@@ -60,7 +69,32 @@ class Erasures:
             ) from error
         return erasure_id, erasure
 
-    async def uncovered_before_upgrade(self, job: Erasure) -> tuple[str, ...]:
+    async def describe(self, erasure_id: str, job: Erasure) -> api.Erasure:
+        """Together with its jobs in dead-letter topics."""
+        others = []
+        for other_id in job.letter_jobs:
+            # Only an old one is gone, or one of a request that failed, and gave nobody this id.
+            with contextlib.suppress(NotFound):
+                others.append(await self.load(job.namespace, other_id))
+        jobs = [job, *others]
+        failed = [each for each in jobs if each.stage == "failed"]
+        running = [each for each in jobs if each.ended_ms is None]
+        problem = next((each.problem for each in (*failed, *running) if each.problem), "")
+        if running and not failed and not self._context.pool.nodes.offloaders:
+            problem = "no offloader is running: start `tierlog offloader`"
+        return api.Erasure(
+            id=erasure_id,
+            topic=job.topic,
+            state="failed" if failed else "running" if running else "done",
+            problem=problem,
+            requested_ms=job.requested_ms,
+            ended_ms=None if running and not failed else max(each.ended_ms or 0 for each in jobs),
+            records=_removed([job]),
+            dead_letters=_removed(others),
+            not_covered=job.not_covered or await self._uncovered_before_upgrade(job),
+        )
+
+    async def _uncovered_before_upgrade(self, job: Erasure) -> tuple[str, ...]:
         """In format 1 a job can neither cover dead letters, nor say so."""
         topic = self._topics.get(job.namespace, job.topic)
         if self._context.format.current >= 2 or topic is None:
@@ -102,3 +136,8 @@ class Erasures:
         offsets = sorted({record.offset for record in (*first.records, *latest.records)})
         copy = ErasureCopy(erasure=erasure, offsets=tuple(offsets))
         await self._context.cold.objects.put(copy_key(erasure_id), encode_document(copy))
+
+
+def _removed(jobs: list[Erasure]) -> int | None:
+    counts = [0 if job.last_offset < 0 else job.records for job in jobs]
+    return None if None in counts else sum(filter(None, counts))

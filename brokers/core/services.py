@@ -2,15 +2,26 @@
 
 from dataclasses import dataclass
 
+from brokers.access.audit import Audit
 from brokers.access.service import Access
+from brokers.admin.cluster import Cluster
+from brokers.admin.erasing import Erasures
+from brokers.admin.partitions import Partitions
+from brokers.admin.positions import Positions
+from brokers.admin.tenants import TenantAdmin
+from brokers.admin.topics import Topics
+from brokers.admin.users import Users
 from brokers.core.consumer import NewConsumer
 from brokers.core.publisher import Publisher
 from brokers.core.reader import Reader
+from brokers.groups.service import GroupCoordinator
 from brokers.listeners.connections import Listening
 from brokers.memory.budget import MemoryBudget
 from brokers.monitoring.meters import Meters
+from brokers.monitoring.monitor import Monitor
 from brokers.schemas.service import Schemas
 from brokers.subscriptions.service import Subscriptions
+from brokers.transactions.service import TransactionCoordinator
 from tierlog.runtime import Runtime
 from tierlog.runtime.tasks import Tasks
 
@@ -30,3 +41,17 @@ class Core:
     consumer: NewConsumer
     publisher: Publisher
     reader: Reader
+    groups: GroupCoordinator
+    transactions: TransactionCoordinator
+    audit: Audit
+    monitor: Monitor
+    cluster: Cluster
+    topics: Topics
+    partitions: Partitions
+    positions: Positions
+    erasures: Erasures
+    tenants: TenantAdmin
+    users: Users
+
+    def is_ready(self) -> bool:
+        return self.listening.ready()

@@ -12,8 +12,8 @@ from brokers.log.partition import Partition
 from brokers.monitoring.ends import Ends
 from brokers.monitoring.gauges import Gauges
 from brokers.monitoring.lag import WAIT_SECONDS_MAX, Key, Lag, Lags, merge
-from brokers.monitoring.manifests import Manifests
 from brokers.monitoring.meters import Meters
+from brokers.monitoring.tiers import Tiers
 from brokers.monitoring.traffic import STEP_SECONDS, Rates, Scope, Traffic, summed
 from brokers.ownership.owners import Owners
 from metadata.cluster.membership import Membership
@@ -47,8 +47,8 @@ class Monitor:
     ) -> None:
         self.meters = Meters()
         self.exporter = Exporter(context.runtime, self.metrics)
-        self.ends = ends
-        self.manifests = Manifests(context.cold, context.tasks)
+        self.tiers = Tiers(context, owners, ends)
+        self._ends = ends
         self._context = context
         self._calls = calls
         self._membership = membership
@@ -62,7 +62,7 @@ class Monitor:
 
     def start(self) -> None:
         """Once the broker has started."""
-        self.ends.start()
+        self._ends.start()
         self._owners.close_listeners.append(self._take_flow)
         self._calls.serve(HAS_METADATA, self._has_metadata)
         self._calls.serve(RATES, self._traffic.rates)

@@ -96,7 +96,7 @@ class Rig:
 
     def context(self, **settings):
         """For doing an offloader's steps by hand, beside those that run."""
-        config, cluster_id = OffloaderConfig(**settings), self.broker.cluster_id
+        config, cluster_id = OffloaderConfig(**settings), self.broker.core.cluster.id
         formats = self.broker.format
         return Context(self.runtime, self.store, self.objects, config, cluster_id, formats)
 

@@ -39,7 +39,7 @@ PATIENCE_SECONDS = 300
 
 async def serve_kafka(machine, broker):
     """For `world.broker_parts`."""
-    await KafkaServer(broker).listen(machine.host, KAFKA_PORT)
+    await KafkaServer(broker.core).listen(machine.host, KAFKA_PORT)
     await broker.start_coordinators()
 
 

@@ -158,7 +158,7 @@ async def broker(
     objects, cold_tasks = open_objects(store_url), Tasks()
     cold = ColdReader(runtime, cold_tasks, objects, cold_cache_bytes(config.memory_bytes))
     server = Broker(runtime, store, cold, config)
-    kafka, http = KafkaServer(server), HttpServer(server)
+    kafka, http = KafkaServer(server.core), HttpServer(server.core, config.advertise)
     async with (
         following_secret(store, runtime.secret, config.auth and not tls),
         AsyncExitStack() as stack,

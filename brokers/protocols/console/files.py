@@ -34,7 +34,7 @@ async def show_file(call: Call) -> web.Response:
 
 
 async def _reply(call: Call, name: str) -> web.Response:
-    file = (await call.broker.runtime.blocking(_files)).get(name)
+    file = (await call.core.runtime.blocking(_files)).get(name)
     if file is None:
         raise NotFound(f"the console has no file {name[:100]!r}")
     headers = {

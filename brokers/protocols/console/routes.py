@@ -1,7 +1,7 @@
 """The console's routes. They change with it, and are no part of the API."""
 
 from brokers.access.needs import Needs
-from brokers.protocols.console import files, tiers, views
+from brokers.protocols.console import files, views
 from brokers.protocols.http.route import Route
 
 DATA = "/console/data"
@@ -19,6 +19,6 @@ PAGES = [
         (DATA + "/lag", views.namespace_lag, Needs.DESCRIBE),
         (TOPIC + "/throughput", views.topic_throughput, Needs.DESCRIBE),
         (TOPIC + "/lag", views.topic_lag, Needs.DESCRIBE),
-        (TOPIC + "/tiers", tiers.show_tiers, Needs.DESCRIBE),
+        (TOPIC + "/tiers", views.show_tiers, Needs.DESCRIBE),
     )
 ]

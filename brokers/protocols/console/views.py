@@ -1,4 +1,4 @@
-"""What the console shows beyond the API: topics by search, throughput, and everybody's lag."""
+"""What the console shows beyond the API: topics by search, tiers, throughput, and lag."""
 
 import heapq
 from collections.abc import AsyncIterator
@@ -8,13 +8,15 @@ from msgspec import Struct
 
 from brokers.access.needs import Needs
 from brokers.monitoring.lag import Lag
+from brokers.monitoring.tiers import PartitionTiers
 from brokers.monitoring.traffic import STEP_SECONDS, STEPS, WIDTH, Scope
 from brokers.protocols.http.route import Call
 from metadata.topics.topic import Topic
-from tierlog.api.messages import Request
+from tierlog.api.messages import Int32, Request
 from tierlog.monitoring.exporter import paced
 
 TOPICS_PER_PAGE = 50
+PARTITIONS_PER_PAGE = 16
 BUSIEST_MAX = 6
 LAGS_MAX = 200
 
@@ -33,6 +35,18 @@ class TopicQuery(Request, frozen=True, kw_only=True):
 
 class LagQuery(Request, frozen=True, kw_only=True):
     search: str = ""
+
+
+class TierQuery(Request, frozen=True, kw_only=True):
+    first: Int32 = 0
+
+
+class TopicTiers(Struct, frozen=True, kw_only=True):
+    partition_count: int
+    page_size: int
+    config: dict[str, str]
+    may_read: bool
+    partitions: list[PartitionTiers]
 
 
 class TopicRow(Struct, frozen=True, kw_only=True):
@@ -66,7 +80,7 @@ class LagRows(Struct, frozen=True, kw_only=True):
 
 async def show_session(call: Call) -> Session:
     return Session(
-        auth=call.broker.config.auth,
+        auth=call.core.access.on,
         user=call.caller.name,
         namespace=call.namespace,
         sees_cluster=call.caller.may(Needs.MONITOR),
@@ -80,7 +94,7 @@ async def search_topics(call: Call) -> TopicRows:
     later = (topic for topic in found if topic.name > query.after)
     page = heapq.nsmallest(TOPICS_PER_PAGE + 1, later, key=attrgetter("name"))
     scope = Scope(call.namespace, frozenset(topic.name for topic in page))
-    rates, _ = await call.broker.monitor.cluster_rates(scope)
+    rates, _ = await call.core.monitor.cluster_rates(scope)
     rows = [
         TopicRow(
             name=topic.name,
@@ -94,6 +108,18 @@ async def search_topics(call: Call) -> TopicRows:
     return TopicRows(topics=rows, matches=len(found), more=len(page) > TOPICS_PER_PAGE)
 
 
+async def show_tiers(call: Call) -> TopicTiers:
+    first, topic = call.query(TierQuery).first, await call.topic()
+    ids = topic.partition_ids()[first : first + PARTITIONS_PER_PAGE]
+    return TopicTiers(
+        partition_count=topic.partitions,
+        page_size=PARTITIONS_PER_PAGE,
+        config=topic.config,
+        may_read=call.caller.may(Needs.CONSUME, topic.namespace, topic.name),
+        partitions=await call.core.monitor.tiers.describe(topic.namespace, ids),
+    )
+
+
 async def cluster_throughput(call: Call) -> Throughput:
     return await _throughput(call, Scope())
 
@@ -103,7 +129,7 @@ async def topic_throughput(call: Call) -> Throughput:
 
 
 async def cluster_lag(call: Call) -> LagRows:
-    return _lag_rows(call, *await call.broker.monitor.cluster_lags(Scope()))
+    return _lag_rows(call, *await call.core.monitor.cluster_lags(Scope()))
 
 
 async def namespace_lag(call: Call) -> LagRows:
@@ -116,14 +142,14 @@ async def topic_lag(call: Call) -> LagRows:
 
 async def _visible_topics(call: Call) -> AsyncIterator[Topic]:
     namespace, may = call.namespace, call.caller.may
-    async for topic in paced(call.broker.topics.by_id.values()):
+    async for topic in paced(call.core.topics.by_id.values()):
         if topic.namespace == namespace and may(Needs.DESCRIBE, namespace, topic.name):
             yield topic
 
 
 async def _throughput(call: Call, scope: Scope) -> Throughput:
-    rates, silent = await call.broker.monitor.cluster_rates(scope)
-    now_ms, history = call.broker.runtime.clock.now_ms(), [round(rate, 1) for rate in rates.history]
+    rates, silent = await call.core.monitor.cluster_rates(scope)
+    now_ms, history = call.core.runtime.clock.now_ms(), [round(rate, 1) for rate in rates.history]
     active = (item for item in rates.latest.items() if any(item[1]))
     return Throughput(
         step_seconds=STEP_SECONDS,
@@ -137,7 +163,7 @@ async def _throughput(call: Call, scope: Scope) -> Throughput:
 
 async def _visible_lag(call: Call, scope: Scope) -> LagRows:
     """Groups and subscriptions are the business of those who may consume, or monitor."""
-    lags, silent = await call.broker.monitor.cluster_lags(scope)
+    lags, silent = await call.core.monitor.cluster_lags(scope)
     may = call.caller.may
     if may(Needs.MONITOR):
         return _lag_rows(call, lags, silent)

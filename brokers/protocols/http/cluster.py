@@ -1,72 +1,56 @@
-"""Routes about the cluster and its servers."""
+"""Routes about the cluster, its servers and its audit log."""
+
+from typing import Annotated
+
+from msgspec import Meta, convert
 
 from brokers.access.needs import Needs
-from brokers.admin.nodes import DrainProgress, declare_lost, drain_node
-from brokers.admin.status import Status, cluster_status
-from brokers.protocols.http.route import Call, Route
-from tierlog.api.messages import ClockTime, Drain
-from tierlog.errors import Invalid
+from brokers.admin.nodes import DrainProgress
+from brokers.admin.status import Status
+from brokers.protocols.http.route import Call, Routes
+from metadata.tenancy.audit import id_prefix
+from metadata.tenancy.audit_archive import PAGE_ENTRIES_MAX
+from tierlog.api.messages import ClockTime, Drain, Request
+from tierlog.api.tenants import AuditEntry, AuditPage
 
 NODE = "/v1/nodes/{node}"
-_CLOCKS_APART_MS_MAX = 60_000
+ROUTES = Routes()
+_ROOT = Needs.CLUSTER_ADMIN
 
 
+class AuditQuery(Request, frozen=True, kw_only=True):
+    since_ms: Annotated[int, Meta(ge=0, lt=10**14)] = 0
+    after: Annotated[str, Meta(pattern=r"^([0-9]{14}-[0-9a-f]{1,32})?$")] = ""
+
+
+@ROUTES.add("GET", "/v1/status", Needs.MONITOR, "Show the servers and their problems")
 async def show_status(call: Call) -> Status:
-    return await cluster_status(call.broker.store)
+    return await call.core.cluster.status()
 
 
+@ROUTES.add("POST", NODE + "/drain", _ROOT, "Drain a server; repeat to follow", Drain)
 async def drain(call: Call) -> DrainProgress:
-    broker, cancel = call.broker, (await call.body(Drain)).cancel
-    copies = broker.config.copies
-    return await drain_node(broker.store, broker.peers, copies, call.path("node"), cancel)
+    return await call.core.cluster.drain(call.path("node"), (await call.body(Drain)).cancel)
 
 
+@ROUTES.add("POST", NODE + "/declare-lost", _ROOT, "Give up a dead bookie for good")
 async def declare_bookie_lost(call: Call) -> None:
-    await declare_lost(call.broker.store, call.path("node"))
+    await call.core.cluster.declare_lost(call.path("node"))
 
 
+@ROUTES.add(
+    "POST", "/v1/clock/confirm", _ROOT, "Make this broker's clock the cluster's time", ClockTime
+)
 async def confirm_clock(call: Call) -> ClockTime:
-    clock, time_ms = call.broker.clock, (await call.body(ClockTime)).time_ms
-    if (apart_ms := abs(clock.wall_ms() - time_ms)) > _CLOCKS_APART_MS_MAX:
-        raise Invalid(
-            f"the broker's clock and yours are {apart_ms // 1000} s apart: correct the wrong one"
-        )
-    await clock.confirm()
-    return ClockTime(time_ms=clock.now_ms())
+    time_ms = (await call.body(ClockTime)).time_ms
+    return ClockTime(time_ms=await call.core.cluster.confirm_clock(time_ms))
 
 
-ROUTES = [
-    Route(
-        "GET",
-        "/v1/status",
-        show_status,
-        "Show the servers and their problems",
-        Status,
-        needs=Needs.MONITOR,
-    ),
-    Route(
-        "POST",
-        NODE + "/drain",
-        drain,
-        "Drain a server; repeat to follow",
-        DrainProgress,
-        Drain,
-        needs=Needs.CLUSTER_ADMIN,
-    ),
-    Route(
-        "POST",
-        NODE + "/declare-lost",
-        declare_bookie_lost,
-        "Give up a dead bookie for good",
-        needs=Needs.CLUSTER_ADMIN,
-    ),
-    Route(
-        "POST",
-        "/v1/clock/confirm",
-        confirm_clock,
-        "Make this broker's clock the cluster's time",
-        ClockTime,
-        ClockTime,
-        needs=Needs.CLUSTER_ADMIN,
-    ),
-]
+@ROUTES.add("GET", "/v1/audit", _ROOT, "Read the audit log, oldest first", query=AuditQuery)
+async def list_audit(call: Call) -> AuditPage:
+    query = call.query(AuditQuery)
+    entries = await call.core.cluster.read_audit(max(query.after, id_prefix(query.since_ms)))
+    return AuditPage(
+        convert(entries, list[AuditEntry], from_attributes=True),
+        entries[-1].id if len(entries) == PAGE_ENTRIES_MAX else None,
+    )

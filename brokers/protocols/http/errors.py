@@ -6,7 +6,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from brokers.log.errors import TooLarge
+from brokers.core.refusals import TooLarge
 from tierlog.api.errors import QuotaExceeded, Throttled
 from tierlog.api.messages import Failure, Problem
 from tierlog.errors import (

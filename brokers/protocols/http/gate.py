@@ -10,7 +10,7 @@ from aiohttp import hdrs, web
 from brokers.access.admin import Deed, administering, authorize
 from brokers.access.caller import Caller
 from brokers.access.needs import Needs
-from brokers.broker import Broker
+from brokers.core.services import Core
 from brokers.protocols.http.route import Call, Route
 from tierlog.errors import TierlogError, Unauthenticated, Unavailable
 
@@ -23,7 +23,7 @@ async def answer(route: Route, call: Call) -> Any:
     """The result of the route's handler, if the caller may have it."""
     if route.needs is Needs.NOTHING:
         return await route.handler(call)
-    meters, clock = call.broker.monitor.meters, call.broker.runtime.clock
+    meters, clock = call.core.meters, call.core.runtime.clock
     began, api, result = clock.monotonic(), f"{route.method} {route.path}", None
     try:
         return (result := await _guarded(route, call))
@@ -36,9 +36,9 @@ async def answer(route: Route, call: Call) -> Any:
 
 
 async def _guarded(route: Route, call: Call) -> Any:
-    if not call.broker.ready:
+    if not call.core.is_ready():
         raise Unavailable("the broker is starting or stopping")
-    call.begin(await _identify(call.broker, call.request), route.needs)
+    call.begin(await _identify(call.core, call.request), route.needs)
     if route.needs.is_admin:
         return await _administer(route, call)
     call.confirm()
@@ -49,19 +49,17 @@ async def _guarded(route: Route, call: Call) -> Any:
 
 
 async def _administer(route: Route, call: Call) -> Any:
-    deed = Deed(call.caller, route.needs, route.handler.__name__, call.namespace, call.target)
+    target = "/".join(call.request.match_info.values()) or call.request.query.get("name", "")
+    deed = Deed(call.caller, route.needs, route.handler.__name__, call.namespace, target)
     if route.method == hdrs.METH_GET:
-        await authorize(call.broker.audit, deed)
+        await authorize(call.core.audit, deed)
         return await route.handler(call)
-    async with administering(call.broker.audit, deed) as note:
-        try:
-            return await route.handler(call)
-        finally:
-            note.target, note.detail = call.target, call.detail
+    async with administering(call.core.audit, deed) as call.note:
+        return await route.handler(call)
 
 
-async def _identify(broker: Broker, request: web.Request) -> Caller:
-    access = broker.access
+async def _identify(core: Core, request: web.Request) -> Caller:
+    access = core.access
     if not (access.on and (header := _credentials(request))):
         return access.stranger
     scheme, _, text = header.partition(" ")
@@ -73,7 +71,7 @@ async def _identify(broker: Broker, request: web.Request) -> Caller:
             return await access.by_password(login.decode(errors="replace"), password)
         raise Unauthenticated("send the header Authorization: Bearer TOKEN")
     except Unauthenticated as error:
-        broker.monitor.meters.sign_in_refused("http")
+        core.meters.sign_in_refused("http")
         log.debug("an HTTP sign-in from %s failed: %s", request.remote, error)
         raise
 

@@ -8,12 +8,14 @@ from typing import Any, TypeVar
 import msgspec
 from aiohttp import web
 
+from brokers.access.audit import Note
 from brokers.access.caller import Caller
 from brokers.access.needs import Needs
-from brokers.broker import Broker
+from brokers.core.services import Core
 from brokers.protocols.http.bodies import BODY_BYTES_MAX, read_body, reserve_for_json
 from brokers.protocols.http.errors import UnsupportedMediaType
-from metadata.topics.topic import Topic, UnknownTopic, load_topic
+from metadata.topics.topic import Topic, UnknownTopic
+from tierlog.api.messages import Request
 from tierlog.api.paths import TOPIC_ID
 from tierlog.errors import Invalid
 from tierlog.names import DEFAULT_NAMESPACE, check_name, check_namespace
@@ -25,24 +27,26 @@ TOPIC = "/v1/topics/{topic}"
 PARTITION = TOPIC + "/partitions/{partition}"
 
 
+class AfterQuery(Request, frozen=True, kw_only=True):
+    after: str = ""
+
+
 class Call:
     """One request. What it takes from the broker's memory budget goes back on `release`."""
 
     body_bytes_max = BODY_BYTES_MAX
 
-    def __init__(self, broker: Broker, request: web.Request) -> None:
-        self.broker = broker
-        self.core = broker.core
+    def __init__(self, core: Core, request: web.Request) -> None:
+        self.core = core
         self.request = request
-        self.caller = broker.access.stranger
+        self.caller = core.access.stranger
         self.needs = Needs.CLUSTER_ADMIN
         self.namespace = DEFAULT_NAMESPACE
-        self.target = "/".join(request.match_info.values()) or request.query.get("name", "")
-        self.detail = ""
-        """With `target`, what the audit log says of an admin action."""
-        self.memory = broker.budget.for_request("")
+        self.note = Note("", "")
+        """What the audit log says of an admin action."""
+        self.memory = core.budget.for_request("")
         """For the body, and what is made of it."""
-        self.reading = broker.budget.for_read("")
+        self.reading = core.budget.for_read("")
         """For what is read, and the reply."""
         self.body_bytes = 0
 
@@ -54,7 +58,7 @@ class Call:
         else:
             self.namespace = self.request.query.get("namespace", caller.namespace)
         check_namespace(self.namespace)
-        budget, payer = self.broker.budget, caller.payer(self.namespace)
+        budget, payer = self.core.budget, caller.payer(self.namespace)
         self.memory, self.reading = budget.for_request(payer), budget.for_read(payer)
 
     def confirm(self) -> None:
@@ -74,14 +78,17 @@ class Call:
 
     async def topic(self) -> Topic:
         """With the id that the request names, if it names one."""
-        topic = await self.broker.topics.find(self.namespace, self.topic_name)
+        topic = await self.core.topics.find(self.namespace, self.topic_name)
         wanted = self.request.headers.get(TOPIC_ID) or self.request.query.get("topic_id")
         if wanted and wanted != topic.id:
             # From the store: this broker's copy may not know of the new topic yet.
-            topic = (await load_topic(self.broker.store, self.namespace, topic.name)).topic
+            topic = await self.current_topic()
             if wanted != topic.id:
                 raise UnknownTopic(f"topic {topic.name!r} was deleted and made anew meanwhile")
         return topic
+
+    async def current_topic(self) -> Topic:
+        return await self.core.topics.current(self.namespace, self.topic_name)
 
     async def partition(self) -> tuple[Topic, int]:
         topic, text = await self.topic(), self.path("partition")
@@ -111,7 +118,7 @@ class Call:
         return body
 
     async def raw_body(self) -> bytearray | bytes:
-        blocking = self.broker.runtime.blocking
+        blocking = self.core.runtime.blocking
         body = await read_body(self.request, self.memory, blocking, self.body_bytes_max)
         self.body_bytes = len(body)
         # The sender chooses when its body arrives, and may have lost its grant by then.
@@ -127,6 +134,9 @@ class Call:
         self.reading.release()
 
 
+Handler = Callable[[Call], Awaitable[Any]]
+
+
 @dataclass(frozen=True, slots=True)
 class Route:
     """`reply` and `body` are each a type that goes as JSON, a media type, or None for nothing.
@@ -136,7 +146,7 @@ class Route:
 
     method: str
     path: str
-    handler: Callable[[Call], Awaitable[Any]]
+    handler: Handler
     summary: str
     reply: Any = None
     body: Any = None
@@ -148,3 +158,27 @@ class Route:
     frames: tuple[Any, Any] | None = None
     """For a WebSocket: the types of what the client sends, and of what the broker sends."""
     needs: Needs = field(kw_only=True)
+
+
+class Routes(list[Route]):
+    def add(
+        self,
+        method: str,
+        path: str,
+        needs: Needs,
+        summary: str,
+        body: Any = None,
+        query: type[msgspec.Struct] | None = None,
+        **more: Any,
+    ) -> Callable[[Handler], Handler]:
+        """Decorates a handler. If that returns a Struct, this is the route's `reply`."""
+
+        def added(handler: Handler) -> Handler:
+            if isinstance(reply := handler.__annotations__["return"], type(msgspec.Struct)):
+                more.setdefault("reply", reply)
+            self.append(
+                Route(method, path, handler, summary, body=body, query=query, needs=needs, **more)
+            )
+            return handler
+
+        return added

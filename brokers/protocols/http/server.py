@@ -8,7 +8,7 @@ from typing import cast
 
 from aiohttp import web
 
-from brokers.broker import Broker
+from brokers.core.services import Core
 from brokers.protocols.http.connections import Connection, HttpConnections
 from brokers.protocols.http.errors import errors_as_json
 from brokers.protocols.http.gate import answer
@@ -28,9 +28,10 @@ _REVIEW_SECONDS = 1
 
 
 class HttpServer:
-    def __init__(self, broker: Broker) -> None:
-        self._broker = broker
-        self._connections = HttpConnections(broker.core.listening)
+    def __init__(self, core: Core, advertised_host: str = "") -> None:
+        self._core = core
+        self._advertised_host = advertised_host
+        self._connections = HttpConnections(core.listening)
         self._handshakes = Handshakes()
         self._runner: web.AppRunner | None = None
         self._listener: asyncio.Server | None = None
@@ -64,22 +65,21 @@ class HttpServer:
 
     def application(self, host: str) -> web.Application:
         """Only a Route gets in, so nothing is served that does not say what it needs."""
-        config = self._broker.config
-        guard = origin_guard(host, config.advertise or host, config.auth)
+        guard = origin_guard(host, self._advertised_host or host, self._core.access.on)
         app = web.Application(middlewares=[errors_as_json, self._connections.middleware, guard])
         app[OPEN_STREAMS] = set()
         app.on_response_prepare.append(_forbid_sniffing)
         for serve, routes in ((_serve, [*ROUTES, *PAGES]), (registry.serve, registry.ROUTES)):
             for route in routes:
-                handler = functools.partial(serve, self._broker, route)
+                handler = functools.partial(serve, self._core, route)
                 app.router.add_route(route.method, route.path, handler)
                 if route.path in ("/healthz", "/readyz"):
                     app.router.add_route("HEAD", route.path, handler)
         return app
 
 
-async def _serve(broker: Broker, route: Route, request: web.Request) -> web.StreamResponse:
-    call = Call(broker, request)
+async def _serve(core: Core, route: Route, request: web.Request) -> web.StreamResponse:
+    call = Call(core, request)
     try:
         result = await answer(route, call)
         if isinstance(result, web.StreamResponse):

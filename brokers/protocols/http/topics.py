@@ -1,226 +1,112 @@
-"""Routes that create, show, change, offload and delete topics."""
+"""Routes that create, show, change, offload, delete and bring back topics."""
 
-from collections.abc import AsyncIterator
-from typing import NamedTuple
-
-from msgspec.structs import asdict, replace
+from msgspec import convert
+from msgspec.structs import asdict
 
 from brokers.access.admin import settings_detail
 from brokers.access.needs import Needs
-from brokers.broker import Broker
-from brokers.protocols.http.route import PARTITION, TOPIC, Call, Route
-from metadata.jobs.requests import run_jobs
-from metadata.store import OPERATIONS_MAX
-from metadata.topics.partitions import (
-    Owner,
-    PartitionRecord,
-    load_partitions,
-    owner_key,
-)
-from metadata.topics.topic import Topic, decode_topic, load_topic, topic_key, with_config
-from tierlog import formats
+from brokers.protocols.http.route import PARTITION, TOPIC, AfterQuery, Call, Routes
+from metadata.topics.topic import Topic
 from tierlog.api.messages import (
+    DeletedSummary,
+    DeletedTopics,
     NewTopic,
     Offload,
     OffsetRange,
-    PartitionState,
-    Request,
+    Purge,
     Salvaged,
     TopicChange,
     TopicDetail,
     TopicPage,
     TopicSummary,
+    Undelete,
 )
-from tierlog.names import PartitionId
-from tierlog.runtime.tasks import gather
-from tierlog.schemas.topic import table_key
 
-TOPICS_PER_PAGE_MAX = 1000
+ROUTES = Routes()
 
 
-class TopicQuery(Request, frozen=True, kw_only=True):
-    after: str = ""
-
-
-class _Found(NamedTuple):
-    id: PartitionId
-    record: PartitionRecord
-    owner: int | None
-
-
+@ROUTES.add("GET", "/v1/topics", Needs.DESCRIBE, "List topics by name", query=AfterQuery)
 async def list_topics(call: Call) -> TopicPage:
-    prefix = topic_key(call.namespace, "")
-    after = prefix + call.query(TopicQuery).after
-    page = await call.broker.store.range(prefix, after=after, limit=TOPICS_PER_PAGE_MAX)
-    shown = [topic for topic in map(decode_topic, page.items) if call.may(topic.name)]
-    while page.more and not shown:  # The caller needs a name to go on from.
-        page = await call.broker.store.range(prefix, after=page.items[-1].key)
-        shown = [topic for topic in map(decode_topic, page.items) if call.may(topic.name)]
-    return TopicPage(list(map(summary_of, shown)), page.more)
+    shown, more = await call.core.topics.page(
+        call.namespace, call.query(AfterQuery).after, call.may
+    )
+    return TopicPage(list(map(_summary, shown)), more)
 
 
+@ROUTES.add("POST", "/v1/topics", Needs.ADMIN, "Create a topic", NewTopic)
 async def create_topic(call: Call) -> TopicSummary:
     new = await call.body(NewTopic)
-    call.target = new.name
-    count = call.broker.config.default_partitions if new.partitions is None else new.partitions
-    return summary_of(await call.broker.topics.create(call.namespace, new.name, count, new.config))
+    call.note.target = new.name
+    topic = await call.core.topics.create(call.namespace, new.name, new.partitions, new.config)
+    return _summary(topic)
 
 
-async def summarize_topic(call: Call) -> TopicSummary:
-    return summary_of(await _current_topic(call))
-
-
+@ROUTES.add("GET", TOPIC, Needs.DESCRIBE, "Show a topic and its partitions")
 async def describe_topic(call: Call) -> TopicDetail:
-    topic = await _current_topic(call)
-
-    async def state(found: _Found) -> PartitionState:
-        number, record = found.id.number, found.record
-        end_offset = record.next_offset
-        if record.open_segment:  # Otherwise the record is exact, and an idle partition stays idle.
-            end_offset = (await call.broker.logs.offsets(topic, number)).end
-        return PartitionState(
-            partition=number,
-            owner=found.owner,
-            start_offset=record.start_offset,
-            hot_offset=max(record.hot_offset, record.start_offset),
-            end_offset=end_offset,
-            hot_segments=len(record.segments),
-        )
-
-    states = []
-    async for group in _partitions(call.broker, topic):
-        states += await gather(map(state, group))
-    iceberg = call.broker.cold.objects.url_of(table_key(topic.namespace, topic.id))
-    return TopicDetail(**asdict(summary_of(topic)), iceberg=iceberg, partition_states=states)
+    topic, partitions = await call.current_topic(), call.core.partitions
+    states, iceberg = await partitions.states(topic), partitions.table_url(topic)
+    return TopicDetail(**asdict(_summary(topic)), iceberg=iceberg, partition_states=states)
 
 
+@ROUTES.add("GET", TOPIC + "/summary", Needs.DESCRIBE, "Show a topic alone")
+async def summarize_topic(call: Call) -> TopicSummary:
+    return _summary(await call.current_topic())
+
+
+@ROUTES.add("PATCH", TOPIC, Needs.ADMIN, "Change a topic", TopicChange)
 async def alter_topic(call: Call) -> TopicSummary:
     change = await call.body(TopicChange)
     grown = "" if change.partitions is None else f"partitions={change.partitions}"
-    call.detail = ", ".join(filter(None, (grown, settings_detail(change.config.items()))))
-    defaults = await call.broker.topics.defaults(call.namespace)
-
-    def changed(topic: Topic) -> Topic:
-        count = topic.partitions if change.partitions is None else change.partitions
-        return replace(with_config(topic, change.config, defaults), partitions=count)
-
-    return summary_of(await call.broker.topics.update(call.namespace, call.topic_name, changed))
-
-
-async def delete_topic(call: Call) -> None:
-    await call.broker.topics.delete(call.namespace, call.topic_name)
-
-
-async def offload_topic(call: Call) -> None:
-    broker, wanted, topic = call.broker, await call.body(Offload), await _current_topic(call)
-
-    async def sealed_end(found: _Found) -> tuple[PartitionId, int]:
-        if found.record.open_segment:
-            return found.id, await broker.logs.seal(topic, found.id.number)
-        return found.id, found.record.next_offset
-
-    ends: dict[PartitionId, int] = {}
-    async for group in _partitions(broker, topic):
-        ends.update(await gather(map(sealed_end, group)))
-    await run_jobs(
-        broker.store,
-        broker.runtime,
-        ends,
-        evict=wanted.evict,
-        compact=wanted.compact,
-        seconds=wanted.timeout_seconds,
+    call.note.detail = ", ".join(filter(None, (grown, settings_detail(change.config.items()))))
+    topic = await call.core.topics.alter(
+        call.namespace, call.topic_name, lambda _: change.config, change.partitions
     )
+    return _summary(topic)
 
 
+@ROUTES.add("DELETE", TOPIC, Needs.ADMIN, "Delete a topic")
+async def delete_topic(call: Call) -> None:
+    await call.core.topics.delete(call.namespace, call.topic_name)
+
+
+@ROUTES.add("POST", TOPIC + "/offload", Needs.ADMIN, "Offload now, and wait", Offload)
+async def offload_topic(call: Call) -> None:
+    wanted = await call.body(Offload)
+    await call.core.partitions.offload(await call.current_topic(), wanted)
+
+
+@ROUTES.add("POST", PARTITION + "/salvage", Needs.ADMIN, "Accept a loss")
 async def salvage_partition(call: Call) -> Salvaged:
-    given_up = await call.broker.logs.salvage(*await call.partition())
+    given_up = await call.core.partitions.salvage(*await call.partition())
     return Salvaged([OffsetRange(*span) for span in given_up])
 
 
-async def _current_topic(call: Call) -> Topic:
-    """From the store, since this broker's copy may lag behind a change made through another."""
-    return (await load_topic(call.broker.store, call.namespace, call.topic_name)).topic
+@ROUTES.add(
+    "GET", "/v1/deleted-topics", Needs.ADMIN, "List the deleted topics that can be brought back"
+)
+async def list_deleted_topics(call: Call) -> DeletedTopics:
+    found = await call.core.topics.list_deleted(call.namespace)
+    return DeletedTopics([DeletedSummary(_summary(each.topic), each.deleted_ms) for each in found])
 
 
-async def _partitions(broker: Broker, topic: Topic) -> AsyncIterator[list[_Found]]:
-    ids = topic.partition_ids()
-    for start in range(0, len(ids), OPERATIONS_MAX):
-        group = ids[start : start + OPERATIONS_MAX]
-        records = await load_partitions(broker.store, group)
-        owners = await broker.store.get_many([owner_key(partition) for partition in group])
-        yield [
-            _Found(
-                partition,
-                loaded.record,
-                formats.decode(owner.value, Owner, owner.key).broker if owner else None,
-            )
-            for partition, loaded, owner in zip(group, records, owners, strict=True)
-        ]
+@ROUTES.add("POST", TOPIC + "/undelete", Needs.ADMIN, "Bring a deleted topic back", Undelete)
+async def undelete(call: Call) -> TopicSummary:
+    new_name = (await call.body(Undelete)).name
+    call.note.detail = f"as {new_name}" if new_name else ""
+    return _summary(await call.core.topics.undelete(call.namespace, call.topic_name, new_name))
 
 
-def summary_of(topic: Topic) -> TopicSummary:
-    return TopicSummary(
-        name=topic.name,
-        id=topic.id,
-        partitions=topic.partitions,
-        config=topic.config,
-        created_ms=topic.created_ms,
-    )
+@ROUTES.add(
+    "POST",
+    TOPIC + "/purge",
+    Needs.ADMIN,
+    "Destroy the deleted topics of this name now, and wait",
+    Purge,
+)
+async def purge_topic(call: Call) -> None:
+    seconds = (await call.body(Purge)).timeout_seconds
+    await call.core.topics.purge(call.namespace, call.topic_name, seconds)
 
 
-ROUTES = [
-    Route(
-        "GET",
-        "/v1/topics",
-        list_topics,
-        "List topics by name",
-        TopicPage,
-        query=TopicQuery,
-        needs=Needs.DESCRIBE,
-    ),
-    Route(
-        "POST",
-        "/v1/topics",
-        create_topic,
-        "Create a topic",
-        TopicSummary,
-        NewTopic,
-        needs=Needs.ADMIN,
-    ),
-    Route(
-        "GET",
-        TOPIC,
-        describe_topic,
-        "Show a topic and its partitions",
-        TopicDetail,
-        needs=Needs.DESCRIBE,
-    ),
-    Route(
-        "GET",
-        TOPIC + "/summary",
-        summarize_topic,
-        "Show a topic alone",
-        TopicSummary,
-        needs=Needs.DESCRIBE,
-    ),
-    Route(
-        "PATCH", TOPIC, alter_topic, "Change a topic", TopicSummary, TopicChange, needs=Needs.ADMIN
-    ),
-    Route("DELETE", TOPIC, delete_topic, "Delete a topic", needs=Needs.ADMIN),
-    Route(
-        "POST",
-        TOPIC + "/offload",
-        offload_topic,
-        "Offload now, and wait",
-        body=Offload,
-        needs=Needs.ADMIN,
-    ),
-    Route(
-        "POST",
-        PARTITION + "/salvage",
-        salvage_partition,
-        "Accept a loss",
-        Salvaged,
-        needs=Needs.ADMIN,
-    ),
-]
+def _summary(topic: Topic) -> TopicSummary:
+    return convert(topic, TopicSummary, from_attributes=True)

@@ -20,7 +20,7 @@ async def handle(call: Call, request: Message) -> Message:
         key = call.transaction(request.transactional_id)
         group = call.group(request.group_id, Needs.CONSUME)
         check_group_id(group.name)
-        shard = await call.broker.transactions.of(key)
+        shard = await call.core.transactions.of(key)
         await shard.add(key, producer, [Target(*group)])
     except TierlogError as error:
         code = coordinator_code(error, call.version >= _FENCED_FROM)

@@ -33,7 +33,7 @@ async def handle(call: Call, request: Message) -> Message:
                 else:
                     refused[Slot(asked.name, number)] = Code.UNKNOWN_TOPIC_OR_PARTITION
         if not refused:
-            await (await call.broker.transactions.of(key)).add(key, producer, targets)
+            await (await call.core.transactions.of(key)).add(key, producer, targets)
             code = Code.NONE
     except TierlogError as error:
         code = coordinator_code(error, call.version >= _FENCED_FROM)

@@ -2,8 +2,9 @@
 
 from kafka.protocol.admin import AlterConfigsResponse
 
+from brokers.admin.topics import Changes
 from brokers.protocols.kafka.call import Call, Message
-from brokers.protocols.kafka.configs import Changes, alter, config_values
+from brokers.protocols.kafka.configs import alter, config_values
 from metadata.topics.topic import Topic
 
 _PROTECTION = "deletion.protection"

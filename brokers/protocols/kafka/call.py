@@ -4,7 +4,7 @@ import math
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from brokers.access.admin import Deed, administering
 from brokers.access.needs import Needs
@@ -12,14 +12,11 @@ from brokers.core.publish_session import PublishSession
 from brokers.core.read_session import ReadSession
 from brokers.core.services import Core
 from brokers.protocols.kafka.codes import Code, Denial
+from brokers.protocols.kafka.sign_in import SaslSignIn
+from brokers.protocols.kafka.stale_requests import StaleRequests
 from brokers.transactions.machine import TransactionKey
 from cursor.groups.changes import GroupKey
 from tierlog.errors import Forbidden, Unauthenticated
-
-if TYPE_CHECKING:
-    from brokers.broker import Broker
-    from brokers.protocols.kafka.sign_in import SaslSignIn
-    from brokers.protocols.kafka.stale_requests import StaleRequests
 
 Message = Any
 """A kafka-python request or response. The library makes their fields at run time."""
@@ -33,21 +30,17 @@ class Call:
     which hold the caller to what the API needs. So a handler cannot forget the check.
     """
 
-    broker: "Broker"
-    sign_in: "SaslSignIn"
+    core: Core
+    sign_in: SaslSignIn
     peer_host: str
     mute: Callable[[float], None]
     publishing: PublishSession
     reading: ReadSession
-    stale_requests: "StaleRequests"
+    stale_requests: StaleRequests
     connection_number: int
     version: int = 0
     client_id: str = ""
     needs: Needs = Needs.CLUSTER_ADMIN
-
-    @property
-    def core(self) -> Core:
-        return self.broker.core
 
     def namespace(
         self,
@@ -89,7 +82,7 @@ class Call:
         caller = self.sign_in.caller
         deed = Deed(caller, Needs.ADMIN, action, caller.namespace, target, detail)
         try:
-            async with administering(self.broker.audit, deed):
+            async with administering(self.core.audit, deed):
                 yield caller.namespace
         except (Forbidden, Unauthenticated) as error:
             raise Denial(refusal, str(error)) from None

@@ -1,22 +1,21 @@
 """What the requests about settings have in common."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from enum import IntEnum
+from functools import partial
 from typing import NamedTuple
 
 from brokers.access.admin import settings_detail
+from brokers.admin.topics import Changes
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import error_fields
 from brokers.protocols.kafka.each import each, failure
 from metadata.topics.settings import DEFAULTS, InvalidSetting
-from metadata.topics.topic import Topic, with_config
+from metadata.topics.topic import Topic
 from tierlog.errors import Invalid
 
 TOPIC_RESOURCE = 2
 BROKER_RESOURCE = 4
-
-Changes = Mapping[str, str | None]
-"""None resets a setting."""
 
 
 class Source(IntEnum):
@@ -39,7 +38,7 @@ def topic_configs(call: Call, topic: Topic) -> list[Config]:
             return Source.DEFAULT
         return Source.CLUSTER_DEFAULT if topic.inherits(name) else Source.TOPIC
 
-    defaults = DEFAULTS | {"min.insync.replicas": str(call.broker.config.copies // 2 + 1)}
+    defaults = DEFAULTS | {"min.insync.replicas": str(call.core.topics.defaults.copies // 2 + 1)}
     values = defaults | topic.config
     return [Config(name, value, source(name)) for name, value in sorted(values.items())]
 
@@ -66,7 +65,7 @@ async def change_topic(
     """`detail` tells the audit log what is asked for."""
     deed = call.administering("alter_topic", name, dry_run=validate_only, detail=detail)
     async with deed as namespace:
-        await call.broker.topics.update(namespace, name, change, validate_only)
+        await call.core.topics.update(namespace, name, change, validate_only)
 
 
 async def alter(
@@ -80,13 +79,12 @@ async def alter(
     async def alter_one(resource: Message) -> None:
         if resource.resource_type != TOPIC_RESOURCE:
             raise Invalid("only topics can be altered: a broker takes its settings when it starts")
-        defaults = await call.broker.topics.defaults(call.sign_in.caller.namespace)
-
-        def edit(topic: Topic) -> Topic:
-            return with_config(topic, changes(resource.configs, topic), defaults)
-
+        name, dry_run = resource.resource_name, request.validate_only
         detail = settings_detail((config.name, config.value) for config in resource.configs)
-        await change_topic(call, resource.resource_name, edit, request.validate_only, detail)
+        async with call.administering("alter_topic", name, dry_run=dry_run, detail=detail) as where:
+            await call.core.topics.alter(
+                where, name, partial(changes, resource.configs), dry_run=dry_run
+            )
 
     outcomes = await each(request.resources, alter_one, identity)
     return response(

@@ -55,7 +55,7 @@ def check_not_stale(call: Call, producer: Producer, group: str | None = None) ->
 
 async def find_topic(call: Call, name: str) -> Topic | None:
     try:
-        return await call.broker.topics.find(call.namespace(name), name)
+        return await call.core.topics.find(call.namespace(name), name)
     except (UnknownTopic, InvalidName):
         return None
 
@@ -118,7 +118,7 @@ def _position(call: Call, topic: Topic | None, partition: Message) -> CommittedO
         topic.id,
         topic.partition(partition.partition_index).number,
         partition.committed_offset,
-        call.broker.runtime.clock.now_ms(),
+        call.core.runtime.clock.now_ms(),
         metadata,
         partition.committed_leader_epoch,
     )

@@ -18,8 +18,8 @@ async def handle(call: Call, request: Message) -> Message:
         config, dry_run = config_values(asked.configs), request.validate_only
         async with call.administering("create_topic", asked.name, dry_run=dry_run) as namespace:
             count, factor = _shape(call, asked)
-            topic = await call.broker.topics.create(
-                namespace, asked.name, count, config, dry_run, replication_factor=factor
+            topic = await call.core.topics.create(
+                namespace, asked.name, count, config, dry_run, factor
             )
         return _Result(
             name=asked.name,
@@ -45,11 +45,12 @@ async def handle(call: Call, request: Message) -> Message:
 
 def _shape(call: Call, asked: Message) -> tuple[int, int]:
     """The number of partitions and the replication factor."""
+    defaults = call.core.topics.defaults
     count, factor = asked.num_partitions, asked.replication_factor
     if not asked.assignments:
-        factor = call.broker.config.copies if factor == _DEFAULT else factor
+        factor = defaults.copies if factor == _DEFAULT else factor
         check_factor(factor)
-        return call.broker.config.default_partitions if count == _DEFAULT else count, factor
+        return defaults.partitions if count == _DEFAULT else count, factor
     if (count, factor) != (_DEFAULT, _DEFAULT):
         raise Invalid("an assignment comes without a number of partitions or a replication factor")
     numbers = sorted(place.partition_index for place in asked.assignments)

@@ -25,7 +25,7 @@ async def _delete(call: Call, name: str) -> int:
     try:
         async with call.administering("delete_group", name, refusal) as namespace:
             key = GroupKey(namespace, name)
-            await (await call.broker.groups.of(key)).delete(key)
+            await (await call.core.groups.of(key)).delete(key)
     except TierlogError as error:
         return coordinator_code(error)
     return Code.NONE

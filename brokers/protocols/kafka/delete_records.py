@@ -5,7 +5,6 @@ from kafka.protocol.admin import DeleteRecordsResponse
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import READ_CODES, Code, Refusal, error_code
 from brokers.protocols.kafka.each import each
-from metadata.topics.topic import check_unprotected, load_topic
 from tierlog.errors import TierlogError
 
 _END = -1
@@ -19,20 +18,14 @@ async def handle(call: Call, request: Message) -> Message:
         name, asked = item
         target = f"{name}/{asked.partition_index}/{asked.offset}"
         async with call.administering("delete_records", target) as namespace:
-            return await raise_start(namespace, name, asked)
-
-    async def raise_start(namespace: str, name: str, asked: Message) -> int:
-        # From the store: protection that another broker has just set must hold.
-        topic, _ = await load_topic(call.broker.store, namespace, name)
-        check_unprotected(topic, "trimmed")
-        if topic.settings.compacts and not topic.settings.expires:
-            raise Refusal(Code.POLICY_VIOLATION, "the topic's cleanup.policy lacks 'delete'")
-        if asked.offset < _END:
-            raise Refusal(Code.OFFSET_OUT_OF_RANGE, f"there is no offset {asked.offset}")
-        partition = await call.broker.owners.take(topic, asked.partition_index)
-        offset = (await partition.confirmed_offsets()).end if asked.offset == _END else asked.offset
-        await partition.trim(offset)
-        return partition.offsets.start
+            # From the store: protection that another broker has just set must hold.
+            topic = await call.core.topics.current(namespace, name)
+            if topic.settings.compacts and not topic.settings.expires:
+                raise Refusal(Code.POLICY_VIOLATION, "the topic's cleanup.policy lacks 'delete'")
+            if asked.offset < _END:
+                raise Refusal(Code.OFFSET_OUT_OF_RANGE, f"there is no offset {asked.offset}")
+            offset = None if asked.offset == _END else asked.offset
+            return await call.core.partitions.trim(topic, asked.partition_index, offset)
 
     items = [(topic.name, asked) for topic in request.topics for asked in topic.partitions]
     outcomes = iter(await each(items, trim, lambda item: (item[0], item[1].partition_index)))

@@ -10,7 +10,7 @@ from brokers.protocols.kafka.each import each, failure
 async def handle(call: Call, request: Message) -> Message:
     async def delete(name: str) -> None:
         async with call.administering("delete_topic", name) as namespace:
-            await call.broker.topics.delete(namespace, name)
+            await call.core.topics.delete(namespace, name)
 
     names = list(dict.fromkeys(request.topic_names))
     outcomes = await each(names, delete)

@@ -24,12 +24,12 @@ async def handle(call: Call, request: Message) -> Message:
 def cluster_fields(call: Call, describe_broker: Message) -> dict[str, Any]:
     """This broker is listed even between two leases. librdkafka drops every broker that is left
     out, and with none left it may never turn to its bootstrap addresses again."""
-    alive = (call.broker.membership.record, *call.broker.nodes.brokers.values())
-    nodes = {node.id: node for node in alive}
+    cluster = call.core.cluster
+    nodes = {node.id: node for node in (cluster.this_broker, *cluster.brokers.values())}
     return {
-        "cluster_id": call.broker.cluster_id,
+        "cluster_id": cluster.id,
         # Any broker takes admin requests, and this one is known to be alive.
-        "controller_id": call.broker.id,
+        "controller_id": cluster.this_broker.id,
         "brokers": [
             describe_broker(node.id, *split_address(node.kafka_address), node.zone or None)
             for _, node in sorted(nodes.items())

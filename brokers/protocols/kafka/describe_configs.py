@@ -14,7 +14,6 @@ from brokers.protocols.kafka.configs import (
 )
 from brokers.protocols.kafka.each import each, failure
 from metadata.topics.settings import SETTINGS
-from metadata.topics.topic import load_topic
 from tierlog.errors import Invalid
 
 _Result = DescribeConfigsResponse.DescribeConfigsResult
@@ -51,27 +50,26 @@ async def handle(call: Call, request: Message) -> Message:
         ]
     )
     # Tools ask about every topic at once.
-    return [await call.broker.runtime.blocking(response.encode, call.version)]
+    return [await call.core.runtime.blocking(response.encode, call.version)]
 
 
 async def _configs(call: Call, resource_type: int, name: str) -> list[Config]:
     if resource_type == TOPIC_RESOURCE:
         # From the store, so that a change made through another broker is seen at once.
-        topic, _ = await load_topic(call.broker.store, call.namespace(name), name)
-        return topic_configs(call, topic)
+        return topic_configs(call, await call.core.topics.current(call.namespace(name), name))
     if resource_type != BROKER_RESOURCE:
         raise Invalid("only topics and brokers have settings")
     call.namespace(refusal=Code.CLUSTER_AUTHORIZATION_FAILED)
     if not name:
         return []  # Settings made for all brokers at run time.
-    if name != str(call.broker.id):
-        raise Invalid(f"this is broker {call.broker.id}, not {name!r}")
-    config = call.broker.config
+    if name != str(own_id := call.core.cluster.this_broker.id):
+        raise Invalid(f"this is broker {own_id}, not {name!r}")
+    defaults = call.core.topics.defaults
     values = {
-        "auto.create.topics.enable": str(config.auto_create_topics).lower(),
-        "default.replication.factor": config.copies,
+        "auto.create.topics.enable": str(defaults.create_on_first_use).lower(),
+        "default.replication.factor": defaults.copies,
         "message.max.bytes": SETTINGS["max.message.bytes"].default,
-        "min.insync.replicas": config.copies // 2 + 1,
-        "num.partitions": config.default_partitions,
+        "min.insync.replicas": defaults.copies // 2 + 1,
+        "num.partitions": defaults.partitions,
     }
     return [Config(key, str(value), Source.BROKER_START) for key, value in values.items()]

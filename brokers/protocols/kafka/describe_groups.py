@@ -22,7 +22,7 @@ async def handle(call: Call, request: Message) -> Message:
 async def _describe(call: Call, name: str) -> Message:
     try:
         key = call.group(name)
-        view = await (await call.broker.groups.of(key)).describe(key)
+        view = await (await call.core.groups.of(key)).describe(key)
     except TierlogError as error:
         dead = isinstance(error, UnknownGroup)
         return _Group(

@@ -22,7 +22,7 @@ async def handle(call: Call, request: Message) -> Message:
 async def _describe(call: Call, name: str) -> Message:
     try:
         key = call.transaction(name)
-        transaction = await (await call.broker.transactions.of(key)).describe(key)
+        transaction = await (await call.core.transactions.of(key)).describe(key)
     except TierlogError as error:
         unknown = isinstance(error, UnknownTransaction)
         code = Code.TRANSACTIONAL_ID_NOT_FOUND if unknown else coordinator_code(error)

@@ -16,7 +16,7 @@ async def handle(call: Call, request: Message) -> Message:
     check_not_stale(call, producer)
     try:
         key = call.transaction(request.transactional_id)
-        await (await call.broker.transactions.of(key)).end(key, producer, request.committed)
+        await (await call.core.transactions.of(key)).end(key, producer, request.committed)
     except TierlogError as error:
         return EndTxnResponse(error_code=coordinator_code(error, call.version >= _FENCED_FROM))
     return EndTxnResponse(error_code=Code.NONE)

@@ -28,7 +28,7 @@ def _find(call: Call, key_type: int, key: str) -> dict[str, object]:
     try:
         if key_type not in (_GROUP, _TRANSACTION):
             raise Invalid("only groups and transactions have coordinators")
-        shards = call.broker.groups if key_type == _GROUP else call.broker.transactions
+        shards = call.core.groups if key_type == _GROUP else call.core.transactions
         node = shards.leader(log_of(*(call.group if key_type == _GROUP else call.transaction)(key)))
     except TierlogError as error:
         return {"node_id": -1, "host": "", "port": -1, **error_fields(error, _CODES)}

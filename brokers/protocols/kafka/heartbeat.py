@@ -13,7 +13,7 @@ async def handle(call: Call, request: Message) -> Message:
     caller = Caller(request.member_id, request.generation_id, request.group_instance_id)
     try:
         key = call.group(request.group_id)
-        await (await call.broker.groups.of(key)).heartbeat(key, caller)
+        await (await call.core.groups.of(key)).heartbeat(key, caller)
     except TierlogError as error:
         return HeartbeatResponse(error_code=coordinator_code(error))
     return HeartbeatResponse(error_code=Code.NONE)

@@ -2,8 +2,9 @@
 
 from kafka.protocol.admin import IncrementalAlterConfigsResponse
 
+from brokers.admin.topics import Changes
 from brokers.protocols.kafka.call import Call, Message
-from brokers.protocols.kafka.configs import Changes, alter, check_distinct, value_of
+from brokers.protocols.kafka.configs import alter, check_distinct, value_of
 from metadata.topics.settings import DEFAULTS, InvalidSetting
 from metadata.topics.topic import Topic
 from tierlog.errors import Invalid

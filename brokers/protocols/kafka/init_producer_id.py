@@ -17,7 +17,7 @@ async def handle(call: Call, request: Message) -> Message:
         try:
             call.namespace(refusal=Code.CLUSTER_AUTHORIZATION_FAILED)
             return _respond(
-                Code.NONE, Producer(await call.broker.transactions.producer_ids.take(), 0)
+                Code.NONE, Producer(await call.core.transactions.producer_ids.take(), 0)
             )
         except Refusal as refusal:
             return _respond(refusal.kafka_code, _NOBODY)
@@ -26,7 +26,7 @@ async def handle(call: Call, request: Message) -> Message:
     current = Producer(request.producer_id, request.producer_epoch)
     try:
         key = call.transaction(request.transactional_id)
-        shard = await call.broker.transactions.of(key)
+        shard = await call.core.transactions.of(key)
         producer = await shard.begin_epoch(
             key, request.transaction_timeout_ms, None if current == _NOBODY else current
         )

@@ -29,7 +29,7 @@ async def handle(call: Call, request: Message) -> Message:
     invite = call.version >= _TWO_STEP_JOIN_FROM
     try:
         key = call.group(request.group_id)
-        shard = await call.broker.groups.of(key)
+        shard = await call.core.groups.of(key)
         joined = await shard.join(key, request.member_id, request.protocol_type, profile, invite)
     except TierlogError as error:
         return JoinGroupResponse(

@@ -23,7 +23,7 @@ async def handle(call: Call, request: Message) -> Message:
         key = call.group(request.group_id)
         if len(callers) > MEMBERS_MAX:
             raise Invalid(f"a group has at most {MEMBERS_MAX} members")
-        errors = await (await call.broker.groups.of(key)).leave(key, callers)
+        errors = await (await call.core.groups.of(key)).leave(key, callers)
     except TierlogError as error:
         return LeaveGroupResponse(error_code=coordinator_code(error), members=[])
     codes = [coordinator_code(error) if error else Code.NONE for error in errors]

@@ -12,7 +12,7 @@ _TYPE = "classic"
 async def handle(call: Call, request: Message) -> Message:
     try:
         namespace = call.namespace(refusal=Code.GROUP_AUTHORIZATION_FAILED)
-        shards = await call.broker.groups.led_here()
+        shards = await call.core.groups.led_here()
         views = [view for shard in shards for view in await shard.overview(namespace)]
     except Refusal as refusal:
         return ListGroupsResponse(error_code=refusal.kafka_code, groups=[])

@@ -13,14 +13,14 @@ from tierlog.errors import TierlogError
 async def handle(call: Call, request: Message) -> Message:
     try:
         namespace = call.namespace(refusal=Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED)
-        shards = await call.broker.transactions.led_here()
+        shards = await call.core.transactions.led_here()
         listed = [each for shard in shards for each in await shard.overview(namespace)]
     except Refusal as refusal:
         return ListTransactionsResponse(error_code=refusal.kafka_code)
     except TierlogError:
         return ListTransactionsResponse(error_code=Code.COORDINATOR_LOAD_IN_PROGRESS)
     states, producer_ids = set(request.state_filters), set(request.producer_id_filters)
-    now_ms = call.broker.runtime.clock.now_ms()
+    now_ms = call.core.runtime.clock.now_ms()
     return ListTransactionsResponse(
         error_code=Code.NONE,
         unknown_state_filters=sorted(states.difference(Phase)),

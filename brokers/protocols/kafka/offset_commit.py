@@ -16,7 +16,7 @@ async def handle(call: Call, request: Message) -> Message:
     )
 
     async def commit(key: GroupKey, positions: list[CommittedOffset]) -> None:
-        await (await call.broker.groups.of(key)).commit(key, caller, positions)
+        await (await call.core.groups.of(key)).commit(key, caller, positions)
 
     topics = await commit_offsets(call, request.group_id, request.topics, commit, _Topic)
     return OffsetCommitResponse(topics=topics)

@@ -33,5 +33,5 @@ async def _forget(call: Call, key: GroupKey, topics: list[Message]) -> dict[Slot
                 slots.append(slot)
             else:
                 refused[slot] = Code.UNKNOWN_TOPIC_OR_PARTITION
-    in_use = await (await call.broker.groups.of(key)).forget(key, slots)
+    in_use = await (await call.core.groups.of(key)).forget(key, slots)
     return refused | dict.fromkeys(in_use, Code.GROUP_SUBSCRIBED_TO_TOPIC)

@@ -24,12 +24,12 @@ async def handle(call: Call, request: Message) -> Message:
     )
     try:
         key = call.group(request.group_id)
-        view = await call.broker.groups.positions(key)
+        view = await call.core.groups.positions(key)
         committed = {
             position.slot: position for position in view.committed if call.may(position.topic)
         }
         wanted = committed if request.topics is None else slots
-        live = await call.broker.groups.in_live_topics(
+        live = await call.core.groups.in_live_topics(
             key.namespace, [committed[slot] for slot in wanted if slot in committed]
         )
     except TierlogError as error:

@@ -14,7 +14,7 @@ REPLICATION_FACTOR_MAX = 32
 
 
 def factor_of(call: Call, topic: Topic) -> int:
-    return topic.replication_factor or call.broker.config.copies
+    return topic.replication_factor or call.core.topics.defaults.copies
 
 
 class Replicas:
@@ -57,4 +57,4 @@ def bad_assignment(cause: str) -> Refusal:
 
 
 def _broker_ids(call: Call) -> set[int]:
-    return {node.id for node in call.broker.nodes.brokers.values()}
+    return {node.id for node in call.core.cluster.brokers.values()}

@@ -2,7 +2,7 @@
 
 import itertools
 
-from brokers.broker import Broker
+from brokers.core.services import Core
 from brokers.listeners.connections import Connections
 from brokers.listeners.pipeline import Pipeline
 from brokers.listeners.server import FramedServer
@@ -14,9 +14,9 @@ from tierlog.runtime.network import Link
 
 
 class KafkaServer(FramedServer):
-    def __init__(self, broker: Broker) -> None:
-        super().__init__(broker.core.listening, "Kafka")
-        self._broker = broker
+    def __init__(self, core: Core) -> None:
+        super().__init__(core.listening, "Kafka")
+        self._core = core
         self._stale_requests = StaleRequests()
         self._numbers = itertools.count()
 
@@ -24,14 +24,13 @@ class KafkaServer(FramedServer):
         return Connection(connections, link, self._new_call)
 
     def _new_call(self, pipeline: Pipeline, sign_in: SaslSignIn, link: Link) -> Call:
-        broker = self._broker
         return Call(
-            broker,
+            self._core,
             sign_in,
             link.peer_host,
             pipeline.mute,
-            broker.core.publisher.session(pipeline.mute),
-            broker.core.reader.session(pipeline.reply),
+            self._core.publisher.session(pipeline.mute),
+            self._core.reader.session(pipeline.reply),
             self._stale_requests,
             next(self._numbers),
         )

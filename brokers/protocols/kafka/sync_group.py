@@ -14,7 +14,7 @@ async def handle(call: Call, request: Message) -> Message:
     assignments = {each.member_id: each.assignment for each in request.assignments}
     try:
         key = call.group(request.group_id)
-        assignment = await (await call.broker.groups.of(key)).sync(key, caller, assignments)
+        assignment = await (await call.core.groups.of(key)).sync(key, caller, assignments)
     except TierlogError as error:
         return SyncGroupResponse(error_code=coordinator_code(error), assignment=b"")
     return SyncGroupResponse(error_code=Code.NONE, assignment=assignment)

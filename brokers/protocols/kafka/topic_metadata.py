@@ -11,9 +11,15 @@ from brokers.protocols.kafka.codes import CODES, Code, Codes, Refusal, error_cod
 from brokers.protocols.kafka.describe_cluster import cluster_fields
 from brokers.protocols.kafka.each import each
 from brokers.protocols.kafka.replicas import Replicas, factor_of
-from metadata.topics.deleted import check_not_deleted
 from metadata.topics.topic import Topic, UnknownTopic
-from tierlog.errors import AlreadyExists, Invalid, OutcomeUnknown, TierlogError, Unavailable
+from tierlog.errors import (
+    AlreadyExists,
+    Forbidden,
+    OutcomeUnknown,
+    TierlogError,
+    Unauthenticated,
+    Unavailable,
+)
 from tierlog.names import check_name
 
 LOOKUPS_MAX = 100
@@ -24,8 +30,8 @@ STEP_PARTITIONS = 500
 
 _CODES: Codes = {
     **CODES,
-    Unavailable: Code.LEADER_NOT_AVAILABLE,
-    OutcomeUnknown: Code.LEADER_NOT_AVAILABLE,
+    **dict.fromkeys([Unavailable, OutcomeUnknown], Code.LEADER_NOT_AVAILABLE),
+    **dict.fromkeys([Forbidden, Unauthenticated], Code.TOPIC_AUTHORIZATION_FAILED),
 }
 _Topic = MetadataResponse.MetadataResponseTopic
 
@@ -33,7 +39,7 @@ _Topic = MetadataResponse.MetadataResponseTopic
 async def handle(call: Call, request: Message) -> Message:
     # Version 0 has no null list, and asks for all topics with an empty one.
     if request.topics is None or (call.version == 0 and not request.topics):
-        every = call.broker.topics.all(call.sign_in.caller.namespace)
+        every = call.core.topics.all(call.sign_in.caller.namespace)
         found: dict[str, Topic | TierlogError] = {
             topic.name: topic for topic in every if call.may(topic.name)
         }
@@ -56,22 +62,22 @@ async def handle(call: Call, request: Message) -> Message:
     )
     if described + len(topics) < STEP_PARTITIONS:
         return response
-    return [await call.broker.runtime.blocking(response.encode, call.version)]
+    return [await call.core.runtime.blocking(response.encode, call.version)]
 
 
 def _describe(call: Call, topic: Topic, number: int, replicas: Replicas) -> tuple[object, ...]:
     """A tuple of the version's fields, which costs much less than the library's object."""
-    leader = call.broker.owners.leader(topic.partition(number))
+    leader = call.core.partitions.leader(topic.partition(number))
     code, owner = (Code.NONE, leader.id) if leader else (Code.LEADER_NOT_AVAILABLE, -1)
-    named = replicas.led_by(leader.id if leader else call.broker.id, factor_of(call, topic))
+    named = replicas.led_by((leader or call.core.cluster.this_broker).id, factor_of(call, topic))
     epoch = (-1,) if call.version >= 7 else ()
     offline = ((),) if call.version >= 5 else ()
     return (int(code), number, owner, *epoch, named, named if leader else (), *offline)
 
 
 async def _find_all(call: Call, request: Message) -> dict[str, Topic | TierlogError]:
-    topics = call.broker.topics
-    creates = request.allow_auto_topic_creation and call.broker.config.auto_create_topics
+    topics = call.core.topics
+    creates = request.allow_auto_topic_creation and topics.defaults.create_on_first_use
     creates = creates and call.may("", Needs.ADMIN)
     missing = (Unavailable if creates else UnknownTopic)("the topic was not looked up")
     found: dict[str, Topic | TierlogError] = {}
@@ -89,7 +95,7 @@ async def _find_all(call: Call, request: Message) -> dict[str, Topic | TierlogEr
             if not creates:
                 raise
         with contextlib.suppress(AlreadyExists):
-            await _create(call, name)
+            await topics.create_on_first_use(call.sign_in.caller, name)
         return await topics.find(call.namespace(name), name)
 
     # Another broker may just have created them. While the store is away, the rest is still told.
@@ -100,19 +106,3 @@ async def _find_all(call: Call, request: Message) -> dict[str, Topic | TierlogEr
         except TimeoutError:
             found.update(dict.fromkeys(names, Unavailable("the metadata store does not answer")))
     return found
-
-
-async def _create(call: Call, name: str) -> None:
-    broker, namespace = call.broker, call.namespace(needs=Needs.ADMIN)
-    count = broker.config.default_partitions
-    await check_not_deleted(broker.store, namespace, name)
-    try:
-        await broker.topics.create(namespace, name, count, {}, validate_only=True)
-    except Invalid as refusal:
-        # A producer asks again and again, so this goes the way that limits its rate.
-        if not isinstance(refusal, AlreadyExists):
-            who = call.sign_in.caller.name
-            await broker.audit.record(who, "create_topic", name, refusal.code, namespace)
-        raise
-    async with call.administering("create_topic", name):
-        await broker.topics.create(namespace, name, count, {})

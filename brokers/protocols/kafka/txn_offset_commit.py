@@ -19,7 +19,7 @@ async def handle(call: Call, request: Message) -> Message:
 
     async def stage(key: GroupKey, positions: list[CommittedOffset]) -> None:
         call.transaction(request.transactional_id, Needs.PRODUCE)
-        await call.broker.transactions.stage(key, caller, producer, positions)
+        await call.core.transactions.stage(key, caller, producer, positions)
 
     topics = await commit_offsets(call, request.group_id, request.topics, stage, _Topic)
     return TxnOffsetCommitResponse(topics=topics)

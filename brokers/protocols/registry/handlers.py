@@ -59,11 +59,11 @@ class RegistryCall(Call):
             raise Refusal(Code.BAD_REQUEST, f"bad body: {error}") from None
 
     async def registry(self) -> Registry:
-        return await self.broker.schemas.registries.load(self.namespace)
+        return await self.core.schemas.registries.load(self.namespace)
 
     async def describe_schema(self, schema_id: int) -> dict[str, object]:
-        sources = await self.broker.schemas.registries.sources(self.namespace, [schema_id])
-        blocking = self.broker.runtime.blocking
+        sources = await self.core.schemas.registries.sources(self.namespace, [schema_id])
+        blocking = self.core.runtime.blocking
         return await blocking(describe_source, schema_id, sources, self.serialized)
 
     async def describe_version(self, subject: str, version: Version) -> dict[str, object]:
@@ -159,26 +159,26 @@ async def list_users(call: RegistryCall) -> object:
 
 async def register(call: RegistryCall) -> object:
     proposal = await call.message(Proposal)
-    registrar = call.broker.schemas.registrar
+    registrar = call.core.schemas.registrar
     return {"id": await registrar.register(call.namespace, call.subject, proposal, call.caller)}
 
 
 async def look_up(call: RegistryCall) -> object:
-    version = await call.broker.schemas.registrar.look_up(
+    version = await call.core.schemas.registrar.look_up(
         call.namespace, call.subject, await call.message(Proposal), call.flag("deleted")
     )
     return await call.describe_version(call.subject, version)
 
 
 async def delete_schema(call: RegistryCall) -> object:
-    numbers = await call.broker.schemas.registrar.delete(
+    numbers = await call.core.schemas.registrar.delete(
         call.namespace, call.subject, call.version_if_any, call.flag("permanent")
     )
     return numbers if call.version_if_any is None else numbers[0]
 
 
 async def check_compatibility(call: RegistryCall) -> object:
-    conflicts = await call.broker.schemas.registrar.conflicts(
+    conflicts = await call.core.schemas.registrar.conflicts(
         call.namespace, call.subject, await call.message(Proposal), call.version_if_any
     )
     return {"is_compatible": not conflicts, "messages": conflicts}
@@ -196,15 +196,13 @@ async def set_compatibility(call: RegistryCall) -> object:
     level = (await call.message(Config)).compatibility.upper()
     if level not in _LEVELS:
         raise Refusal(Code.INVALID_LEVEL, f"compatibility is one of {', '.join(_LEVELS)}")
-    registrar, call.detail = call.broker.schemas.registrar, level
+    registrar, call.note.detail = call.core.schemas.registrar, level
     await registrar.set_level(call.namespace, call.subject_if_any, cast(Level, level))
     return Config(level)
 
 
 async def reset_compatibility(call: RegistryCall) -> object:
-    before = await call.broker.schemas.registrar.set_level(
-        call.namespace, call.subject_if_any, None
-    )
+    before = await call.core.schemas.registrar.set_level(call.namespace, call.subject_if_any, None)
     return {"compatibilityLevel": before}
 
 

@@ -6,7 +6,7 @@ import msgspec
 from aiohttp import web
 
 from brokers.access.needs import Needs
-from brokers.broker import Broker
+from brokers.core.services import Core
 from brokers.protocols.http.errors import CHALLENGE
 from brokers.protocols.http.gate import answer
 from brokers.protocols.http.replies import Reply, respond
@@ -35,8 +35,8 @@ _CODES = {
 }
 
 
-async def serve(broker: Broker, route: Route, request: web.Request) -> web.StreamResponse:
-    call = RegistryCall(broker, request)
+async def serve(core: Core, route: Route, request: web.Request) -> web.StreamResponse:
+    call = RegistryCall(core, request)
     call.body_bytes_max = BODY_BYTES_MAX
     try:
         result = await answer(route, call)

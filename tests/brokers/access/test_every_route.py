@@ -55,7 +55,7 @@ def promised(method, path):
 
 
 def routes(server):
-    app = HttpServer(server.broker).application("127.0.0.1")
+    app = HttpServer(server.broker.core).application("127.0.0.1")
     return [(route.method, route.resource.canonical) for route in app.router.routes()]
 
 

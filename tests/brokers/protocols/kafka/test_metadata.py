@@ -53,7 +53,7 @@ async def test_one_request_creates_only_so_many_topics_and_the_next_goes_on(wire
 
 async def test_known_topics_are_described_while_the_store_hangs(node, wire, monkeypatch):
     monkeypatch.setattr("brokers.protocols.kafka.topic_metadata.LOOKUP_SECONDS_MAX", 0.05)
-    Gate(monkeypatch, node.broker.topics, "find")
+    Gate(monkeypatch, node.broker.core.topics, "find")
     assert await described(wire, ["t", "new"]) == {
         "t": (Code.NONE, 2),
         "new": (Code.LEADER_NOT_AVAILABLE, 0),

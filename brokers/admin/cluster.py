@@ -1,0 +1,46 @@
+"""The cluster as one broker sees it, and what an operator does to it through that broker."""
+
+from functools import partial
+
+from brokers.admin.nodes import declare_lost, drain_node
+from brokers.admin.status import cluster_status
+from brokers.log.context import LogContext
+from metadata.cluster.clock import ClusterClock
+from metadata.cluster.membership import Membership
+from metadata.cluster.nodes import BrokerNode
+from metadata.tenancy.audit_archive import read_audit
+from tierlog.errors import Invalid
+from tierlog.runtime.rpc_client import RpcClient
+
+_CLOCKS_APART_MS_MAX = 60_000
+
+
+class Cluster:
+    def __init__(
+        self,
+        context: LogContext,
+        membership: Membership[BrokerNode],
+        peers: RpcClient,
+        clock: ClusterClock,
+    ) -> None:
+        self.brokers = context.pool.nodes.brokers
+        self.status = partial(cluster_status, context.store)
+        self.drain = partial(drain_node, context.store, peers, context.copies)
+        self.declare_lost = partial(declare_lost, context.store)
+        self.read_audit = partial(read_audit, context.store, context.cold.objects)
+        self.id = ""
+        """Known once the broker has joined."""
+        self._membership = membership
+        self._clock = clock
+
+    @property
+    def this_broker(self) -> BrokerNode:
+        return self._membership.record
+
+    async def confirm_clock(self, operator_time_ms: int) -> int:
+        """Make this broker's clock the cluster's time, and return that time."""
+        if (apart_ms := abs(self._clock.wall_ms() - operator_time_ms)) > _CLOCKS_APART_MS_MAX:
+            apart = f"{apart_ms // 1000} s apart"
+            raise Invalid(f"the broker's clock and yours are {apart}: correct the wrong one")
+        await self._clock.confirm()
+        return self._clock.now_ms()

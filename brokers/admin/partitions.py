@@ -1,0 +1,83 @@
+"""What an operator asks of a topic's partitions: their state, an offload, a trim, a salvage."""
+
+from collections.abc import AsyncIterator
+
+from brokers.log.context import LogContext
+from brokers.ownership.owners import Owners
+from brokers.ownership.routing import Logs
+from metadata.jobs.requests import run_jobs
+from metadata.store import OPERATIONS_MAX
+from metadata.topics.partitions import Owner, PartitionRecord, load_partitions, owner_key
+from metadata.topics.topic import Topic, check_unprotected
+from tierlog import formats
+from tierlog.api.messages import Offload, PartitionState
+from tierlog.names import PartitionId
+from tierlog.runtime.tasks import gather
+from tierlog.schemas.topic import table_key
+
+
+class Partitions:
+    def __init__(self, context: LogContext, owners: Owners, logs: Logs) -> None:
+        self.leader, self.salvage = owners.leader, logs.salvage
+        self._context = context
+        self._owners = owners
+        self._logs = logs
+
+    def table_url(self, topic: Topic) -> str:
+        return self._context.cold.objects.url_of(table_key(topic.namespace, topic.id))
+
+    async def states(self, topic: Topic) -> list[PartitionState]:
+        async def state(number: int, record: PartitionRecord, owner: int | None) -> PartitionState:
+            end_offset = record.next_offset
+            if record.open_segment:  # Otherwise that is exact, and an idle partition stays idle.
+                end_offset = (await self._logs.offsets(topic, number)).end
+            return PartitionState(
+                partition=number,
+                owner=owner,
+                start_offset=record.start_offset,
+                hot_offset=max(record.hot_offset, record.start_offset),
+                end_offset=end_offset,
+                hot_segments=len(record.segments),
+            )
+
+        states = []
+        async for records in self._records(topic):
+            items = await self._context.store.get_many([owner_key(each) for each in records])
+            owners = (formats.decode(i.value, Owner, i.key).broker if i else None for i in items)
+            found = zip(records.items(), owners, strict=True)
+            states += await gather(state(p.number, record, owner) for (p, record), owner in found)
+        return states
+
+    async def offload(self, topic: Topic, wanted: Offload) -> None:
+        ends: dict[PartitionId, int] = {}
+
+        async def seal(partition: PartitionId) -> None:
+            ends[partition] = await self._logs.seal(topic, partition.number)
+
+        async for records in self._records(topic):
+            ends.update((each, record.next_offset) for each, record in records.items())
+            await gather(seal(each) for each, record in records.items() if record.open_segment)
+        await run_jobs(
+            self._context.store,
+            self._context.runtime,
+            ends,
+            evict=wanted.evict,
+            compact=wanted.compact,
+            seconds=wanted.timeout_seconds,
+        )
+
+    async def trim(self, topic: Topic, number: int, offset: int | None) -> int:
+        """Up to the offset, or the end. Returns the new start. Only the owner can be asked."""
+        check_unprotected(topic, "trimmed")
+        partition = await self._owners.take(topic, number)
+        await partition.trim(
+            (await partition.confirmed_offsets()).end if offset is None else offset
+        )
+        return partition.offsets.start
+
+    async def _records(self, topic: Topic) -> AsyncIterator[dict[PartitionId, PartitionRecord]]:
+        ids = topic.partition_ids()
+        for start in range(0, len(ids), OPERATIONS_MAX):
+            some = ids[start : start + OPERATIONS_MAX]
+            loaded = await load_partitions(self._context.store, some)
+            yield {each: record for each, (record, _) in zip(some, loaded, strict=True)}
