@@ -4,8 +4,10 @@ from msgspec import Struct
 
 from brokers.access.needs import Needs
 from brokers.protocols.http.arrow import SameTopic
-from brokers.protocols.http.route import PARTITION, Call, Route
+from brokers.protocols.http.route import PARTITION, Call, Routes
 from tierlog.api.messages import Int64
+
+ROUTES = Routes()
 
 
 class ArrivalQuery(SameTopic, frozen=True, kw_only=True):
@@ -20,20 +22,14 @@ class Arrival(Struct, frozen=True):
     offset: int | None
 
 
+@ROUTES.add(
+    "GET",
+    PARTITION + "/arrival",
+    Needs.CONSUME,
+    "Find a hot offset by its time of arrival",
+    query=ArrivalQuery,
+)
 async def find_arrival(call: Call) -> Arrival:
     wanted = call.query(ArrivalQuery)
     search = (*await call.partition(), wanted.start, wanted.time_ms)
     return Arrival(await call.core.reader.find_arrival(call.caller, *search))
-
-
-ROUTES = [
-    Route(
-        "GET",
-        PARTITION + "/arrival",
-        find_arrival,
-        "Find a hot offset by its time of arrival",
-        Arrival,
-        query=ArrivalQuery,
-        needs=Needs.CONSUME,
-    ),
-]

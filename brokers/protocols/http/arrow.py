@@ -14,7 +14,7 @@ from brokers.memory.decoding import decode
 from brokers.protocols.http import idempotency
 from brokers.protocols.http.errors import UnsupportedMediaType
 from brokers.protocols.http.replies import Reply
-from brokers.protocols.http.route import PARTITION, TOPIC, Call, Route
+from brokers.protocols.http.route import PARTITION, TOPIC, Call, Routes
 from tierlog.api.messages import Int64, Position, Request
 from tierlog.errors import Invalid
 from tierlog.records.arrow import entries_to_arrow
@@ -31,6 +31,7 @@ PAGE_BYTES = 8 << 20
 WAIT_SECONDS = 5
 # Batches rebuilt from the cold tier do not tell when they arrived.
 _PAGE_SCHEMA = SCHEMA.remove(SCHEMA.get_field_index("arrival"))
+ROUTES = Routes()
 
 
 class StableRange(Struct, frozen=True):
@@ -56,6 +57,7 @@ class PageQuery(SameTopic, frozen=True, kw_only=True):
     end: Int64
 
 
+@ROUTES.add("GET", TOPIC + "/offsets", Needs.DESCRIBE, "Show all committed ranges")
 async def topic_offsets(call: Call) -> TopicOffsets:
     topic, found = await call.core.reader.topic_offsets(
         call.caller, call.namespace, call.topic_name
@@ -63,6 +65,9 @@ async def topic_offsets(call: Call) -> TopicOffsets:
     return TopicOffsets(topic.id, [StableRange(each.start, each.stable) for each in found])
 
 
+@ROUTES.add(
+    "GET", PARTITION + "/arrow", Needs.CONSUME, "Read rows as Arrow", reply=ARROW, query=PageQuery
+)
 async def read_page(call: Call) -> Reply:
     wanted = call.query(PageQuery)
     topic, number = await call.partition()
@@ -121,6 +126,14 @@ def _cut(rows: pa.RecordBatch, offsets: range) -> pa.RecordBatch:
     return rows.slice(first, end - first)
 
 
+@ROUTES.add(
+    "POST",
+    PARTITION + "/batches",
+    Needs.PRODUCE,
+    "Write one Kafka record batch",
+    BATCH,
+    query=SameTopic,
+)
 async def append_batch(call: Call) -> Position:
     call.query(SameTopic)
     topic, number = await call.partition()
@@ -128,34 +141,3 @@ async def append_batch(call: Call) -> Position:
         raise UnsupportedMediaType(f"send the batch with the header Content-Type: {BATCH}")
     data = await call.raw_body()
     return Position(number, await idempotency.publication(call, topic).append_encoded(number, data))
-
-
-ROUTES = [
-    Route(
-        "GET",
-        TOPIC + "/offsets",
-        topic_offsets,
-        "Show all committed ranges",
-        TopicOffsets,
-        needs=Needs.DESCRIBE,
-    ),
-    Route(
-        "GET",
-        PARTITION + "/arrow",
-        read_page,
-        "Read rows as Arrow",
-        ARROW,
-        query=PageQuery,
-        needs=Needs.CONSUME,
-    ),
-    Route(
-        "POST",
-        PARTITION + "/batches",
-        append_batch,
-        "Write one Kafka record batch",
-        Position,
-        BATCH,
-        SameTopic,
-        needs=Needs.PRODUCE,
-    ),
-]

@@ -8,7 +8,7 @@ from brokers.access.needs import Needs
 from brokers.core.reader import Read, committed_batches
 from brokers.memory.decoding import decode
 from brokers.protocols.http.record_json import data_field, headers_field
-from brokers.protocols.http.route import PARTITION, Call, Route
+from brokers.protocols.http.route import PARTITION, Call, Routes
 from metadata.topics.topic import Topic
 from tierlog.api.messages import (
     RECORDS_PER_REQUEST_MAX,
@@ -25,6 +25,7 @@ from tierlog.records.plain import Record, iterate_records, record_bytes
 WAIT_MS_MAX = 30_000
 PAGE_BYTES = 1 << 20
 """A page ends once its records have this much. It always has room for one."""
+ROUTES = Routes()
 
 
 class RecordQuery(Request, frozen=True, kw_only=True):
@@ -38,6 +39,13 @@ class OffsetQuery(Request, frozen=True, kw_only=True):
     time_ms: Int64 | None = None
 
 
+@ROUTES.add(
+    "GET",
+    PARTITION + "/records",
+    Needs.CONSUME,
+    "Read committed records, from either tier",
+    query=RecordQuery,
+)
 async def read_records(call: Call) -> RecordPage:
     query = call.query(RecordQuery)
     topic, number = await call.partition()
@@ -63,6 +71,13 @@ async def committed_page(
     )
 
 
+@ROUTES.add(
+    "GET",
+    PARTITION + "/offsets",
+    Needs.DESCRIBE,
+    "Show a partition's offsets, or find one by time",
+    query=OffsetQuery,
+)
 async def read_offsets(call: Call) -> PartitionOffsets:
     reader, caller, time_ms = call.core.reader, call.caller, call.query(OffsetQuery).time_ms
     topic, number = await call.partition()
@@ -99,25 +114,3 @@ def stored_record(record: Record, partition: int) -> StoredRecord:
         value=data_field(record.value),
         headers=headers_field(record.headers),
     )
-
-
-ROUTES = [
-    Route(
-        "GET",
-        PARTITION + "/records",
-        read_records,
-        "Read committed records, from either tier",
-        RecordPage,
-        query=RecordQuery,
-        needs=Needs.CONSUME,
-    ),
-    Route(
-        "GET",
-        PARTITION + "/offsets",
-        read_offsets,
-        "Show a partition's offsets, or find one by time",
-        PartitionOffsets,
-        query=OffsetQuery,
-        needs=Needs.DESCRIBE,
-    ),
-]

@@ -16,7 +16,7 @@ from brokers.protocols.http.consumers import as_messages, consumer_of
 from brokers.protocols.http.errors import MESSAGE_CHARS_MAX
 from brokers.protocols.http.record_json import Body, to_json
 from brokers.protocols.http.replies import bytes_of, in_time, is_small, lasting, send
-from brokers.protocols.http.route import Call, Route
+from brokers.protocols.http.route import Call, Routes
 from brokers.protocols.http.subscriptions import SUBSCRIPTION
 from brokers.subscriptions.calls import Delivery
 from brokers.subscriptions.ids import parse_ids
@@ -43,8 +43,16 @@ _ORDERLY = (0, WSCloseCode.OK, WSCloseCode.GOING_AWAY)
 _FRAME_INFLATION = 4
 """Message ids take about this many times their JSON."""
 _decode: Callable[[str | bytes], ConsumerFrame] = msgspec.json.Decoder(ConsumerFrame).decode
+ROUTES = Routes()
 
 
+@ROUTES.add(
+    "GET",
+    SUBSCRIPTION + "/socket",
+    Needs.CONSUME,
+    "Consume over a WebSocket",
+    frames=(ConsumerFrame, BrokerFrame),
+)
 async def consume_by_socket(call: Call) -> web.StreamResponse:
     with lasting(call):
         consumer = await consumer_of(call, f"socket-{call.core.runtime.new_id()}")
@@ -151,15 +159,3 @@ def _frame_head(first_byte: int, size_bytes: int) -> bytes:
 
 def _error_frame(error: TierlogError, request: int | None = None) -> ErrorFrame:
     return ErrorFrame(Problem(error.code, str(error)[:MESSAGE_CHARS_MAX]), request)
-
-
-ROUTES = [
-    Route(
-        "GET",
-        SUBSCRIPTION + "/socket",
-        consume_by_socket,
-        "Consume over a WebSocket",
-        frames=(ConsumerFrame, BrokerFrame),
-        needs=Needs.CONSUME,
-    ),
-]

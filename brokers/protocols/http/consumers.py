@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from brokers.access.needs import Needs
 from brokers.core.consumer import Consumer
 from brokers.protocols.http.record_json import data_field, headers_field
-from brokers.protocols.http.route import Call, Route
+from brokers.protocols.http.route import Call, Routes
 from brokers.protocols.http.subscriptions import SUBSCRIPTION, subscription_of
 from brokers.subscriptions.calls import Delivery
 from brokers.subscriptions.ids import message_id, parse_ids
@@ -21,21 +21,28 @@ from tierlog.records.batch import NO_TIMESTAMP
 
 CONSUMER = SUBSCRIPTION + "/consumers/{consumer}"
 _INLINE_MESSAGES_MAX = 1000
+ROUTES = Routes()
 
 
+@ROUTES.add("PUT", CONSUMER, Needs.CONSUME, "Attach a consumer")
 async def attach_consumer(call: Call) -> None:
     await (await consumer_of(call)).attach()
 
 
+@ROUTES.add(
+    "DELETE", CONSUMER, Needs.CONSUME, "Detach a consumer, and free what it holds", query=Detach
+)
 async def detach_consumer(call: Call) -> None:
     failed = call.query(Detach).failed
     await (await consumer_of(call)).detach(failed)
 
 
+@ROUTES.add("POST", CONSUMER + "/heartbeat", Needs.CONSUME, "Show that a consumer is alive")
 async def heartbeat(call: Call) -> None:
     await (await consumer_of(call)).heartbeat()
 
 
+@ROUTES.add("POST", CONSUMER + "/receive", Needs.CONSUME, "Get messages", Receive)
 async def receive_messages(call: Call) -> Received:
     def abandoned() -> bool:
         return call.request.transport is None
@@ -47,11 +54,13 @@ async def receive_messages(call: Call) -> Received:
     return Received(await as_messages(call, deliveries))
 
 
+@ROUTES.add("POST", CONSUMER + "/ack", Needs.CONSUME, "Acknowledge messages", Acknowledge)
 async def ack_messages(call: Call) -> None:
     wanted, consumer = await call.body(Acknowledge), await consumer_of(call)
     await consumer.ack(parse_ids(wanted.ids), wanted.cumulative)
 
 
+@ROUTES.add("POST", CONSUMER + "/nack", Needs.CONSUME, "Give messages back", Reject)
 async def nack_messages(call: Call) -> None:
     wanted, consumer = await call.body(Reject), await consumer_of(call)
     await consumer.nack(parse_ids(wanted.ids), wanted.delay_ms)
@@ -82,48 +91,3 @@ def _messages(deliveries: Sequence[Delivery]) -> list[Delivered]:
 async def consumer_of(call: Call, name: str = "") -> Consumer:
     topic, definition = await subscription_of(call)
     return call.core.consumer(call.caller, topic, definition, name or call.path("consumer"))
-
-
-ROUTES = [
-    Route("PUT", CONSUMER, attach_consumer, "Attach a consumer", needs=Needs.CONSUME),
-    Route(
-        "DELETE",
-        CONSUMER,
-        detach_consumer,
-        "Detach a consumer, and free what it holds",
-        query=Detach,
-        needs=Needs.CONSUME,
-    ),
-    Route(
-        "POST",
-        CONSUMER + "/heartbeat",
-        heartbeat,
-        "Show that a consumer is alive",
-        needs=Needs.CONSUME,
-    ),
-    Route(
-        "POST",
-        CONSUMER + "/receive",
-        receive_messages,
-        "Get messages",
-        Received,
-        Receive,
-        needs=Needs.CONSUME,
-    ),
-    Route(
-        "POST",
-        CONSUMER + "/ack",
-        ack_messages,
-        "Acknowledge messages",
-        body=Acknowledge,
-        needs=Needs.CONSUME,
-    ),
-    Route(
-        "POST",
-        CONSUMER + "/nack",
-        nack_messages,
-        "Give messages back",
-        body=Reject,
-        needs=Needs.CONSUME,
-    ),
-]

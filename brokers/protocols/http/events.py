@@ -17,7 +17,7 @@ from brokers.protocols.http.consume import stored_record
 from brokers.protocols.http.errors import PreconditionRequired
 from brokers.protocols.http.record_json import to_json
 from brokers.protocols.http.replies import Reply
-from brokers.protocols.http.route import JSON, TOPIC, Call, Route
+from brokers.protocols.http.route import JSON, TOPIC, Call, Routes
 from metadata.topics.topic import Topic
 from tierlog.api.events import (
     NO_EVENTS,
@@ -41,6 +41,7 @@ SHARED_SECONDS_MAX = 1
 _VERSION_TAG = re.compile(r'"(-1|0|[1-9][0-9]{0,17})"')
 _INLINE_BYTES_MAX, _INLINE_RECORDS_MAX = 16 << 10, 100
 """For less, the way to a thread and back would cost more than the work."""
+ROUTES = Routes()
 
 
 class KeyQuery(Request, frozen=True, kw_only=True):
@@ -53,6 +54,24 @@ class HistoryQuery(KeyQuery, frozen=True, kw_only=True):
     limit: Annotated[int, Meta(ge=1, le=RECORDS_PER_REQUEST_MAX)] = 1000
 
 
+@ROUTES.add(
+    "POST",
+    TOPIC + "/events",
+    Needs.PRODUCE,
+    "Append events to a key that is still at a version. The reply's ETag is the new version",
+    AppendEvents,
+    reply=EventsAppended,
+    query=KeyQuery,
+    headers={
+        "If-Match": "The version that the key must be at, in quotes",
+        "If-None-Match": "* if the key must have no events",
+        **idempotency.DESCRIBED,
+    },
+    statuses={
+        412: "The key is at another version, which ETag and `current_version` give",
+        428: "Neither If-Match nor If-None-Match was sent",
+    },
+)
 async def append_events(call: Call) -> Reply:
     call.query(KeyQuery)
     key, expected = _key(call), _expected_version(call)
@@ -65,6 +84,14 @@ async def append_events(call: Call) -> Reply:
     return _reply(version, Failure(_conflict(expected, version)), 412)
 
 
+@ROUTES.add(
+    "POST",
+    TOPIC + "/appends",
+    Needs.PRODUCE,
+    "Make several appends, each to another key and with an outcome of its own",
+    AppendMany,
+    headers=idempotency.DESCRIBED,
+)
 async def append_many(call: Call) -> AppendOutcomes:
     appends, topic = (await call.body(AppendMany)).appends, await call.topic()
     by_key = {from_data(each.key) or b"": each for each in appends}
@@ -87,6 +114,16 @@ async def append_many(call: Call) -> AppendOutcomes:
             task.cancel()
 
 
+@ROUTES.add(
+    "GET",
+    TOPIC + "/events",
+    Needs.CONSUME,
+    "Read a key's committed records, from both tiers. The reply's ETag is its `version`",
+    reply=EventPage,
+    query=HistoryQuery,
+    headers={"If-None-Match": "A version that the caller has read up to, in quotes"},
+    statuses={304: "The key is still at that version"},
+)
 async def read_history(call: Call) -> Reply | web.Response:
     query, key = call.query(HistoryQuery), _key(call)
     topic = await call.topic()
@@ -199,47 +236,3 @@ def _reply(version: int, body: msgspec.Struct, status: int = 200) -> Reply:
 def _headers(version: int) -> dict[str, str]:
     """A cache on the way would keep what has been erased."""
     return {"ETag": f'"{version}"', "Cache-Control": "no-store"}
-
-
-ROUTES = [
-    Route(
-        "POST",
-        TOPIC + "/events",
-        append_events,
-        "Append events to a key that is still at a version. The reply's ETag is the new version",
-        EventsAppended,
-        AppendEvents,
-        KeyQuery,
-        headers={
-            "If-Match": "The version that the key must be at, in quotes",
-            "If-None-Match": "* if the key must have no events",
-            **idempotency.DESCRIBED,
-        },
-        statuses={
-            412: "The key is at another version, which ETag and `current_version` give",
-            428: "Neither If-Match nor If-None-Match was sent",
-        },
-        needs=Needs.PRODUCE,
-    ),
-    Route(
-        "POST",
-        TOPIC + "/appends",
-        append_many,
-        "Make several appends, each to another key and with an outcome of its own",
-        AppendOutcomes,
-        AppendMany,
-        headers=idempotency.DESCRIBED,
-        needs=Needs.PRODUCE,
-    ),
-    Route(
-        "GET",
-        TOPIC + "/events",
-        read_history,
-        "Read a key's committed records, from both tiers. The reply's ETag is its `version`",
-        EventPage,
-        query=HistoryQuery,
-        headers={"If-None-Match": "A version that the caller has read up to, in quotes"},
-        statuses={304: "The key is still at that version"},
-        needs=Needs.CONSUME,
-    ),
-]

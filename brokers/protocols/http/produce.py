@@ -8,7 +8,7 @@ import msgspec
 from brokers.access.needs import Needs
 from brokers.core.publication import Publication
 from brokers.protocols.http import idempotency
-from brokers.protocols.http.route import TOPIC, Call, Route
+from brokers.protocols.http.route import TOPIC, Call, Routes
 from metadata.topics.topic import Topic
 from tierlog.api.messages import (
     NewRecord,
@@ -24,6 +24,8 @@ from tierlog.errors import Invalid
 from tierlog.records.batch import Batch
 from tierlog.records.plain import Record, encode_batch
 
+ROUTES = Routes()
+
 
 class _Shares(NamedTuple):
     request_id: bytes
@@ -32,10 +34,19 @@ class _Shares(NamedTuple):
     batches: dict[int, Batch]
 
 
+@ROUTES.add("POST", "/v1/producers", Needs.PRODUCE, "Get an id for safe retries")
 async def new_producer(call: Call) -> ProducerId:
     return ProducerId(await call.core.publisher.new_producer_id(call.caller, call.namespace))
 
 
+@ROUTES.add(
+    "POST",
+    TOPIC + "/records",
+    Needs.PRODUCE,
+    "Write records",
+    Produce,
+    headers=idempotency.DESCRIBED,
+)
 async def produce(call: Call) -> Produced:
     request, topic = await call.body(Produce), await call.topic()
     if request.partition is not None:
@@ -105,25 +116,3 @@ def _record(new: NewRecord, now_ms: int) -> Record:
     headers = [(header.key, from_data(header.value)) for header in new.headers]
     timestamp = now_ms if new.timestamp_ms is None else new.timestamp_ms
     return Record(from_data(new.key), from_data(new.value), headers, timestamp)
-
-
-ROUTES = [
-    Route(
-        "POST",
-        "/v1/producers",
-        new_producer,
-        "Get an id for safe retries",
-        ProducerId,
-        needs=Needs.PRODUCE,
-    ),
-    Route(
-        "POST",
-        TOPIC + "/records",
-        produce,
-        "Write records",
-        Produced,
-        Produce,
-        headers=idempotency.DESCRIBED,
-        needs=Needs.PRODUCE,
-    ),
-]

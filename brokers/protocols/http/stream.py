@@ -13,7 +13,7 @@ from brokers.memory.pool import NoRoom
 from brokers.protocols.http.consume import committed_page
 from brokers.protocols.http.record_json import Body, to_json
 from brokers.protocols.http.replies import in_time, lasting, send
-from brokers.protocols.http.route import TOPIC, Call, Route
+from brokers.protocols.http.route import TOPIC, Call, Routes
 from metadata.topics.topic import Topic, UnknownTopic
 from tierlog.api.errors import Throttled
 from tierlog.api.messages import Failure, Int64, Problem, Request
@@ -29,6 +29,7 @@ QUIET_SECONDS_MAX = 5
 _THROTTLED_SECONDS = 1
 _RECORDS_AT_ONCE = 2000
 _EVENT_ID = re.compile(r"([\w-]+)((?:/[0-9]{1,9}:[0-9]{1,18})+)")
+ROUTES = Routes()
 
 
 class StreamQuery(Request, frozen=True, kw_only=True):
@@ -37,6 +38,15 @@ class StreamQuery(Request, frozen=True, kw_only=True):
     partitions: Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,9}(,[0-9]{1,9})*$")] | None = None
 
 
+@ROUTES.add(
+    "GET",
+    TOPIC + "/stream",
+    Needs.CONSUME,
+    "Follow a topic as server-sent events",
+    reply=EVENT_STREAM,
+    query=StreamQuery,
+    headers={"Last-Event-ID": "Resume after this event, whatever the query says of the start."},
+)
 async def follow_topic(call: Call) -> web.StreamResponse:
     with lasting(call):
         stream = _Stream(call, await call.topic(), call.query(StreamQuery))
@@ -173,17 +183,3 @@ class _Stream:
                 "Last-Event-ID is from another topic, or an earlier one of this name"
             )
         return {int(n): int(at) for n, at in re.findall(r"/([0-9]+):([0-9]+)", match[2])}
-
-
-ROUTES = [
-    Route(
-        "GET",
-        TOPIC + "/stream",
-        follow_topic,
-        "Follow a topic as server-sent events",
-        EVENT_STREAM,
-        query=StreamQuery,
-        headers={"Last-Event-ID": "Resume after this event, whatever the query says of the start."},
-        needs=Needs.CONSUME,
-    ),
-]

@@ -5,7 +5,7 @@ from collections import Counter
 from msgspec.structs import asdict
 
 from brokers.access.needs import Needs
-from brokers.protocols.http.route import TOPIC, Call, Route
+from brokers.protocols.http.route import TOPIC, Call, Routes
 from brokers.subscriptions.calls import Standing
 from cursor.subscriptions.definition import Definition
 from metadata.topics.topic import Topic
@@ -23,6 +23,7 @@ from tierlog.api.subscriptions import (
 from tierlog.errors import Invalid, TierlogError
 
 SUBSCRIPTION = TOPIC + "/subscriptions/{subscription}"
+ROUTES = Routes()
 
 
 async def subscription_of(call: Call) -> tuple[Topic, Definition]:
@@ -30,17 +31,24 @@ async def subscription_of(call: Call) -> tuple[Topic, Definition]:
     return topic, await call.core.subscriptions.definitions.find(topic, call.path("subscription"))
 
 
+@ROUTES.add("GET", TOPIC + "/subscriptions", Needs.CONSUME, "List subscriptions")
 async def list_subscriptions(call: Call) -> SubscriptionList:
     definitions = await call.core.subscriptions.definitions.current((await call.topic()).id)
     return SubscriptionList([_summary(definition) for definition in definitions])
 
 
+@ROUTES.add(
+    "PUT", SUBSCRIPTION, Needs.CONSUME, "Create a subscription, or change its settings", Subscribe
+)
 async def put_subscription(call: Call) -> SubscriptionSummary:
     wanted, topic = await call.body(Subscribe), await call.topic()
     name = call.path("subscription")
     return _summary(await call.core.subscriptions.ensure(topic, name, wanted, call.caller))
 
 
+@ROUTES.add(
+    "GET", SUBSCRIPTION, Needs.CONSUME, "Show a subscription, its backlog and its consumers"
+)
 async def describe_subscription(call: Call) -> SubscriptionDetail:
     topic, definition = await subscription_of(call)
     standings = await call.core.subscriptions.describe(topic, definition)
@@ -57,6 +65,7 @@ async def describe_subscription(call: Call) -> SubscriptionDetail:
     )
 
 
+@ROUTES.add("POST", SUBSCRIPTION + "/seek", Needs.CONSUME, "Move a subscription", SeekTo)
 async def seek_subscription(call: Call) -> Sought:
     to, (topic, definition) = await call.body(SeekTo), await subscription_of(call)
     if (to.offset is not None) + (to.time_ms is not None) + to.end != 1:
@@ -67,6 +76,7 @@ async def seek_subscription(call: Call) -> Sought:
     return Sought([Position(*each) for each in zip(numbers, offsets, strict=True)])
 
 
+@ROUTES.add("DELETE", SUBSCRIPTION, Needs.ADMIN, "Delete a subscription")
 async def delete_subscription(call: Call) -> None:
     await call.core.subscriptions.delete(*await subscription_of(call))
 
@@ -88,42 +98,3 @@ def _cursor_state(number: int, standing: Standing | TierlogError) -> CursorState
         waiting=standing.waiting,
         problem=standing.problem,
     )
-
-
-ROUTES = [
-    Route(
-        "GET",
-        TOPIC + "/subscriptions",
-        list_subscriptions,
-        "List subscriptions",
-        SubscriptionList,
-        needs=Needs.CONSUME,
-    ),
-    Route(
-        "PUT",
-        SUBSCRIPTION,
-        put_subscription,
-        "Create a subscription, or change its settings",
-        SubscriptionSummary,
-        Subscribe,
-        needs=Needs.CONSUME,
-    ),
-    Route(
-        "GET",
-        SUBSCRIPTION,
-        describe_subscription,
-        "Show a subscription, its backlog and its consumers",
-        SubscriptionDetail,
-        needs=Needs.CONSUME,
-    ),
-    Route("DELETE", SUBSCRIPTION, delete_subscription, "Delete a subscription", needs=Needs.ADMIN),
-    Route(
-        "POST",
-        SUBSCRIPTION + "/seek",
-        seek_subscription,
-        "Move a subscription",
-        Sought,
-        SeekTo,
-        needs=Needs.CONSUME,
-    ),
-]
