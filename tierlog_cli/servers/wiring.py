@@ -148,7 +148,7 @@ async def broker(
     """`settings` are those of BrokerConfig."""
     from brokers.broker import Broker, BrokerConfig
     from brokers.memory.budget import cold_cache_bytes
-    from brokers.protocols.http.server import HttpServer
+    from brokers.protocols.http_server import HttpServer
     from brokers.protocols.kafka.server import KafkaServer
     from tierlog.cold.objects import open_objects
     from tierlog.cold.reader import ColdReader

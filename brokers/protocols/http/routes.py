@@ -5,7 +5,6 @@ import functools
 import msgspec
 
 from brokers.access.needs import Needs
-from brokers.protocols.console import routes as console
 from brokers.protocols.http import (
     arrival,
     arrow,
@@ -18,6 +17,7 @@ from brokers.protocols.http import (
     groups,
     probes,
     produce,
+    schemas,
     stream,
     subscriptions,
     tenants,
@@ -26,7 +26,6 @@ from brokers.protocols.http import (
 )
 from brokers.protocols.http.openapi import openapi_document
 from brokers.protocols.http.route import JSON, Call, Route
-from brokers.protocols.registry import topic_routes
 
 ROUTES = [
     *cluster.ROUTES,
@@ -44,7 +43,7 @@ ROUTES = [
     *consumer_socket.ROUTES,
     *arrow.ROUTES,
     *arrival.ROUTES,
-    *topic_routes.ROUTES,
+    *schemas.ROUTES,
 ]
 
 
@@ -60,6 +59,5 @@ def _document() -> bytes:
 PAGES = [
     Route("GET", "/v1/openapi.json", describe_api, "Describe the API", JSON, needs=Needs.NOTHING),
     *probes.PAGES,
-    *console.PAGES,
 ]
 """Served like the API, and no part of its description."""

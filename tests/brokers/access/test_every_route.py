@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from brokers.protocols.http.route import Route
-from brokers.protocols.http.server import HttpServer
+from brokers.protocols.http_server import HttpServer
 from tests.brokers.access.secured import OURS, THEIRS
 
 OPEN = {

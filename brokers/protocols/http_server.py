@@ -1,4 +1,4 @@
-"""The HTTP server of a broker."""
+"""The HTTP server of a broker, which the API, the registry and the console share."""
 
 import asyncio
 import functools
@@ -9,6 +9,7 @@ from typing import cast
 from aiohttp import web
 
 from brokers.core.services import Core
+from brokers.protocols.console import routes as console
 from brokers.protocols.http.connections import Connection, HttpConnections
 from brokers.protocols.http.errors import errors_as_json
 from brokers.protocols.http.gate import answer
@@ -69,7 +70,8 @@ class HttpServer:
         app = web.Application(middlewares=[errors_as_json, self._connections.middleware, guard])
         app[OPEN_STREAMS] = set()
         app.on_response_prepare.append(_forbid_sniffing)
-        for serve, routes in ((_serve, [*ROUTES, *PAGES]), (registry.serve, registry.ROUTES)):
+        own = [*ROUTES, *PAGES, *console.PAGES]
+        for serve, routes in ((_serve, own), (registry.serve, registry.ROUTES)):
             for route in routes:
                 handler = functools.partial(serve, self._core, route)
                 app.router.add_route(route.method, route.path, handler)
