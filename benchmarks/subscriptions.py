@@ -1,7 +1,9 @@
 """Four consumer processes drain one full queue: a shared subscription, and RabbitMQ's quorum queue.
 
-tierlog has one partition on three bookies, and each acknowledgement waits for two syncs. RabbitMQ
-has one node, so one copy, and does not confirm acknowledgements. Each has its Python client.
+Both prefetch as many messages, and neither consumer waits for its acknowledgements. Each has its
+Python client. tierlog has one partition on three bookies, and RabbitMQ one node, so one copy.
+A third figure is for the client's defaults, which RabbitMQ has no match for: nothing is fetched
+ahead, and each acknowledgement waits for two syncs.
 """
 
 import asyncio
@@ -23,9 +25,9 @@ from tests.harness.waiting import eventually
 CONSUMERS = 4
 ROUNDS = 3
 MESSAGE_BYTES = 100
-MESSAGES_BY_WINDOW = {1000: 150_000, 100: 100_000, 1: 3000}
-"""A window is how many messages a consumer takes and acknowledges at once. In both systems it
-holds two at most, so that one can arrive while the other is acknowledged."""
+MESSAGES_BY_WINDOW = {1000: 150_000, 100: 100_000, 1: 10_000}
+"""A window is how many messages a consumer takes and acknowledges at once. With prefetch it
+has two at most that it has not acknowledged."""
 QUIET_SECONDS = 1
 
 
@@ -36,8 +38,9 @@ class Share(NamedTuple):
 
 
 class Tierlog:
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, defaults: bool = False) -> None:
         self.url = url
+        self.defaults = defaults
 
     def fill(self, queue: str, values: list[bytes]) -> None:
         with tierlog.Client(self.url) as client:
@@ -50,22 +53,18 @@ class Tierlog:
         return asyncio.run(self._drain(queue, window, all_ready))
 
     async def _drain(self, queue: str, window: int, all_ready: Callable[[], object]) -> Share:
-        async def acknowledge(messages: list[tierlog.Message]) -> float:
-            await workers.ack(*messages)
-            return time.monotonic()
-
         async with (
             tierlog.AsyncClient(self.url) as client,
-            client.subscribe(queue, "workers") as workers,
+            client.subscribe(queue, "workers", prefetch=0 if self.defaults else 2 * window) as sub,
         ):
             await asyncio.to_thread(all_ready)
             numbers, began = [], time.monotonic()
-            acknowledged = asyncio.create_task(acknowledge([]))
-            while messages := await workers.receive_many(window, QUIET_SECONDS):
+            ended = began
+            while messages := await sub.receive_many(window, QUIET_SECONDS):
                 numbers += [int(message.value) for message in messages]
-                await acknowledged
-                acknowledged = asyncio.create_task(acknowledge(messages))
-            return Share(numbers, began, await acknowledged)
+                await sub.ack(*messages, wait=self.defaults)
+                ended = time.monotonic()
+        return Share(numbers, began, ended)
 
 
 class Rabbit:
@@ -112,9 +111,11 @@ def run(bench: Bench) -> Iterator[Result]:
         ProcessPoolExecutor(CONSUMERS, spawning) as pool,
     ):
         all_ready = manager.Barrier(CONSUMERS, timeout=120)
+        pids = [node.pid for node in cluster.nodes]
         systems = {
             "RabbitMQ quorum queue, 1 copy": (Rabbit(port), [rabbit_pid]),
-            "shared subscription, 3 copies": (Tierlog(cluster.url), [n.pid for n in cluster.nodes]),
+            "shared subscription, 3 copies": (Tierlog(cluster.url), pids),
+            "the same, with the defaults": (Tierlog(cluster.url, defaults=True), pids),
         }
 
         def measure(name: str, queue: str, window: int, count: int) -> tuple[float, float]:
@@ -133,8 +134,8 @@ def run(bench: Bench) -> Iterator[Result]:
         for window, messages in MESSAGES_BY_WINDOW.items():
             rounds = [
                 [
-                    measure(name, f"q-{window}-{n}", window, bench.scaled(messages))
-                    for name in systems
+                    measure(name, f"q-{window}-{n}-{at}", window, bench.scaled(messages))
+                    for at, name in enumerate(systems)
                 ]
                 for n in range(ROUNDS)
             ]
@@ -144,7 +145,7 @@ def run(bench: Bench) -> Iterator[Result]:
                 rates.append(rate)
                 yield Result(f"{window} at a time: {name}", rate, "messages/s")
                 yield Result("  CPU of the servers", cost, "µs/message")
-            target = 1.0 if window > 1 else None
+            target = 1.0 if window > 1 else 0.5
             yield Result(f"{window} at a time: against RabbitMQ", rates[1] / rates[0], "x", target)
 
 

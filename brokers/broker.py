@@ -183,7 +183,7 @@ class Broker:
             meters=self.monitor.meters,
             access=self.access,
             subscriptions=self.subscriptions,
-            consumer=partial(Consumer, router, receiver, topics, definitions, tenants),
+            consumer=partial(Consumer, router, receiver, topics, definitions, tenants, self.format),
             listening=Listening(
                 runtime=runtime,
                 tasks=self.tasks,

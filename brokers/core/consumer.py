@@ -8,13 +8,14 @@ from brokers.memory.pool import Reservation
 from brokers.ownership.catalog import Catalog
 from brokers.ownership.router import Router
 from brokers.subscriptions import calls
-from brokers.subscriptions.calls import Ack, AckSpans, Delivery, Nack, Place, Visit, all_done
+from brokers.subscriptions.calls import Ack, AckSpans, Delivery, Nack, Place, Tried, Visit, all_done
 from brokers.subscriptions.definitions import Definitions
 from brokers.subscriptions.ids import MessageIds
 from brokers.subscriptions.receiving import NewReceiver, Receiver
 from brokers.tenants.service import Tenants
 from cursor.subscriptions.definition import Definition
 from cursor.subscriptions.errors import UnknownSubscription
+from metadata.cluster.identity import ClusterFormat
 from metadata.topics.topic import Topic, UnknownTopic
 from tierlog.errors import Invalid, OutcomeUnknown, Unavailable
 from tierlog.names import check_name
@@ -32,6 +33,7 @@ class Consumer:
         topics: Catalog,
         definitions: Definitions,
         tenants: Tenants,
+        cluster_format: ClusterFormat,
         caller: Caller,
         topic: Topic,
         definition: Definition,
@@ -39,11 +41,13 @@ class Consumer:
     ) -> None:
         self.topic = topic
         self.definition = definition
+        self._prefetches = False
         self._ask = router.ask_owner
         self._new_receiver = receiver
         self._topics = topics
         self._definitions = definitions
         self._tenants = tenants
+        self._format = cluster_format
         self._caller = caller
         self._name = name
         self.confirm()
@@ -52,6 +56,14 @@ class Consumer:
     def confirm(self) -> None:
         """Raise unless the caller has its grant now."""
         self._caller.require(Needs.CONSUME, self.topic.namespace, self.topic.name)
+
+    def start_prefetching(self) -> None:
+        """From its next epoch on, what it receives cannot fail until it is marked as tried."""
+        if self._format.current < 2:
+            raise Invalid("prefetching needs format 2: run `tierlog upgrade`")
+        if self.definition.settings.ack_on_delivery:
+            raise Invalid("with ack_on_delivery, a prefetched message would be lost on closing")
+        self._prefetches = True
 
     async def refresh(self) -> None:
         """For one that lasts: the topic may have got more partitions."""
@@ -107,6 +119,14 @@ class Consumer:
             raise OutcomeUnknown(f"messages may be taken, and cannot be sent: {error}") from error
         return deliveries
 
+    async def mark_tried(self, ids: MessageIds, epoch: int) -> None:
+        def ask(group: tuple[Place, str, dict[int, int]]) -> Awaitable[None]:
+            place, generation, offsets = group
+            tried = Tried(place, generation, [*offsets], self._name, epoch)
+            return self._ask(place.log, calls.TRIED, tried, repeatable=False)
+
+        all_done(await each_of(self._by_place(ids), ask, outcomes))
+
     async def ack(self, ids: MessageIds, cumulative: bool = False) -> None:
         self.confirm()
         if cumulative and self.definition.settings.type not in ("exclusive", "failover"):
@@ -142,7 +162,7 @@ class Consumer:
         ]
 
     def _receiver(self) -> Receiver:
-        return self._new_receiver(self.topic, self.definition, self._name)
+        return self._new_receiver(self.topic, self.definition, self._name, self._prefetches)
 
 
 NewConsumer = Callable[[Caller, Topic, Definition, str], Consumer]

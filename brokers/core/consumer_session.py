@@ -29,6 +29,7 @@ class ConsumerSession:
         self._consumer = consumer
         self._account = requests.account
         self._reading = reading
+        self._epoch = 1
         self._credit = 0
         self._credited = asyncio.Event()
         self._answers: set[asyncio.Future[None]] = set()
@@ -58,7 +59,7 @@ class ConsumerSession:
 
     async def run(self, listen: Callable[[], Awaitable[None]], send: Send) -> None:
         """Until `listen` returns, or something fails."""
-        loops = (listen(), self._deliver(send), self._beat(), self._confirm())
+        loops = (listen(), self._deliver(send), *self._chores())
         tasks = [asyncio.ensure_future(loop) for loop in loops]
         try:
             await next(iter(asyncio.as_completed(tasks)))
@@ -71,17 +72,26 @@ class ConsumerSession:
         # An acknowledgement that came before the end must not count as a failure.
         await asyncio.gather(*self._answers, return_exceptions=True)
         with contextlib.suppress(TierlogError):
-            await self._consumer.detach(failed)
+            await self._leave(failed)
+
+    async def _leave(self, failed: bool) -> None:
+        await self._consumer.detach(failed)
+
+    def _chores(self) -> list[Awaitable[None]]:
+        return [self._beat(), self._confirm()]
+
+    def _recover(self, error: Unavailable | OutcomeUnknown) -> None:
+        self._epoch += isinstance(error, OutcomeUnknown)
 
     async def _deliver(self, send: Send) -> None:
-        consumer, epoch = self._consumer, 1
+        consumer, memory = self._consumer, self._reading
         while await self._credited.wait():
             limit = min(self._credit, RECORDS_PER_REQUEST_MAX)
             try:
                 await consumer.refresh()
-                deliveries = await consumer.receive(self._reading, epoch, limit, POLL_SECONDS_MAX)
+                deliveries = await consumer.receive(memory, self._epoch, limit, POLL_SECONDS_MAX)
             except (Unavailable, OutcomeUnknown) as error:
-                epoch += isinstance(error, OutcomeUnknown)
+                self._recover(error)
                 await asyncio.sleep(_RETRY_SECONDS)
                 continue
             self._credit -= len(deliveries)

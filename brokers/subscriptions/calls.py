@@ -99,6 +99,14 @@ class Nack(NamedTuple):
     delay_ms: int | None
 
 
+class Tried(NamedTuple):
+    place: Place
+    generation: str
+    offsets: list[int]
+    consumer: str
+    epoch: int
+
+
 class Seek(NamedTuple):
     place: Place
     offset: int
@@ -118,6 +126,8 @@ ATTACH = Method("subscription.attach", Visit, NoneType)
 DETACH = Method("subscription.detach", Visit, NoneType)
 DETACH_FAILED = Method("subscription.detach_failed", Visit, NoneType)
 POLL = Method("subscription.poll", Poll, Polled)
+PREFETCH = Method("subscription.prefetch", Poll, Polled)
+TRIED = Method("subscription.tried", Tried, NoneType)
 ACK = Method("subscription.ack", Ack, NoneType)
 ACK_SPANS = Method("subscription.ack_spans", AckSpans, NoneType)
 NACK = Method("subscription.nack", Nack, NoneType)

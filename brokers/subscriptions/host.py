@@ -18,6 +18,7 @@ from brokers.subscriptions.calls import (
     Polled,
     Seek,
     Standing,
+    Tried,
     Visit,
 )
 from brokers.subscriptions.definitions import Definitions
@@ -48,6 +49,8 @@ class Host:
         router.serve(calls.DETACH, self._detach)
         router.serve(calls.DETACH_FAILED, lambda visit: self._detach(visit, failed=True))
         router.serve(calls.POLL, self._poll)
+        router.serve(calls.PREFETCH, lambda poll: self._poll(poll, prefetches=True))
+        router.serve(calls.TRIED, self._mark_tried)
         router.serve(calls.ACK, self._ack)
         router.serve(calls.ACK_SPANS, self._ack_spans)
         router.serve(calls.NACK, self._nack)
@@ -101,8 +104,15 @@ class Host:
         async with shard.changing(visit.place) as feed:
             feed.dispatcher.detach(visit.consumer, shard.now, failed)
 
-    async def _poll(self, poll: Poll) -> Polled:
-        return await Polling(self._context.runtime, self._context.tasks, self.shards, poll).run()
+    async def _poll(self, poll: Poll, prefetches: bool = False) -> Polled:
+        context = self._context
+        return await Polling(context.runtime, context.tasks, self.shards, poll, prefetches).run()
+
+    async def _mark_tried(self, tried: Tried) -> None:
+        shard = await self._shard_of(tried.place)
+        dispatcher = (await shard.feed(tried.place)).dispatcher
+        if dispatcher.cursor.generation == tried.generation:
+            dispatcher.mark_tried(tried.consumer, tried.epoch, BitMap64(tried.offsets), shard.now)
 
     async def _ack(self, ack: Ack) -> None:
         """A message from before a seek is to come again, so its acknowledgement is void."""

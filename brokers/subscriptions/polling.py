@@ -21,11 +21,14 @@ REPLY_BYTES = 1 << 20
 class Polling:
     """A partition that is being taken over, or read from the bucket, holds up no other."""
 
-    def __init__(self, runtime: Runtime, tasks: Tasks, shards: Shards[Shard], poll: Poll) -> None:
+    def __init__(
+        self, runtime: Runtime, tasks: Tasks, shards: Shards[Shard], poll: Poll, prefetches: bool
+    ) -> None:
         self._runtime = runtime
         self._tasks = tasks
         self._shards = shards
         self._poll = poll
+        self._prefetches = prefetches
         self._news = asyncio.Event()
         self._opening: dict[int, asyncio.Future[None]] = {}
         self._watched: dict[Shard, None] = {}
@@ -104,7 +107,7 @@ class Polling:
             shard.notify()
         if poll.epoch is None:
             return
-        if dispatcher.enter_epoch(poll.consumer, poll.epoch):
+        if dispatcher.enter_epoch(poll.consumer, poll.epoch, self._prefetches):
             shard.notify()
         if shard not in self._watched:
             self._watched[shard] = shard.watchers[self._news.set] = None

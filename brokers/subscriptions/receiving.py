@@ -30,6 +30,7 @@ class Receiver:
         topic: Topic,
         definition: Definition,
         consumer: str,
+        prefetches: bool,
     ) -> None:
         self._runtime = runtime
         self._tasks = tasks
@@ -37,6 +38,7 @@ class Receiver:
         self._topic = topic
         self._definition = definition
         self._consumer = consumer
+        self._method = calls.PREFETCH if prefetches else calls.POLL
 
     async def receive(
         self, epoch: int, limit: int, wait_seconds: float, abandoned: Callable[[], bool]
@@ -104,7 +106,7 @@ class Receiver:
     async def _poll(self, numbers: list[int], epoch: int | None, limit: int, wait: float) -> Polled:
         place = Place.of(self._topic, numbers[0], self._definition)
         poll = Poll(place, numbers, self._consumer, epoch, limit, wait)
-        return await self._router.ask_once(place.log, calls.POLL, poll)
+        return await self._router.ask_once(place.log, self._method, poll)
 
     async def _hold_exclusive(self) -> None:
         """Partition 0 decides, or two consumers could each get some of the partitions."""
@@ -121,4 +123,4 @@ class Receiver:
         return list(shares.values())
 
 
-NewReceiver = Callable[[Topic, Definition, str], Receiver]
+NewReceiver = Callable[[Topic, Definition, str, bool], Receiver]

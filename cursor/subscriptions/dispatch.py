@@ -40,7 +40,15 @@ class Readable(Protocol):
 class Consumer:
     seen_ms: int
     epoch: int = 0
+    prefetches: bool = False
+    """In this epoch."""
     held: BitMap64 = field(default_factory=BitMap64)
+    untried: BitMap64 = field(default_factory=BitMap64)
+    """Those held that were prefetched, and that its program has not got yet. They cannot fail."""
+
+    def let_go(self, offsets: BitMap64) -> None:
+        self.held -= offsets
+        self.untried -= offsets
 
 
 class Dispatcher:
@@ -110,9 +118,10 @@ class Dispatcher:
                 self._send_again(consumer, consumer.held.copy())
             self._remove_consumer(name, now, wait_ms=0)
 
-    def enter_epoch(self, name: str, epoch: int) -> bool:
+    def enter_epoch(self, name: str, epoch: int, prefetches: bool = False) -> bool:
         """A consumer raises its epoch when a reply was lost. All that it holds then comes again,
-        uncounted, or later messages would overtake the lost ones. Returns whether it did."""
+        uncounted, or later messages would overtake the lost ones. One that has prefetched has told
+        what it got, and keeps that. Returns whether the epoch is new."""
         consumer = self.consumers[name]
         if epoch < consumer.epoch:
             raise StaleEpoch(
@@ -120,8 +129,9 @@ class Dispatcher:
             )
         if epoch == consumer.epoch:
             return False
-        consumer.epoch = epoch
-        self._send_again(consumer, consumer.held.copy())
+        missed = consumer.untried if consumer.prefetches else consumer.held
+        self._send_again(consumer, missed.copy())
+        consumer.epoch, consumer.prefetches = epoch, prefetches
         return True
 
     def maybe_missed(self, name: str) -> BitMap64:
@@ -162,8 +172,19 @@ class Dispatcher:
             self.ack(offsets)
             return
         self.order.hand(name, offsets)
-        self.consumers[name].held |= offsets
+        consumer = self.consumers[name]
+        consumer.held |= offsets
+        if consumer.prefetches:
+            consumer.untried |= offsets
         self._leases.start(offsets, now.steady_ms, self.settings.ack_timeout_ms)
+
+    def mark_tried(self, name: str, epoch: int, offsets: BitMap64, now: Now) -> None:
+        """The time to acknowledge them starts anew. An earlier epoch means earlier deliveries."""
+        consumer = self.consumers.get(name)
+        if consumer and consumer.epoch == epoch and (tried := consumer.untried & offsets):
+            consumer.untried -= tried
+            self._leases.end(tried)
+            self._leases.start(tried, now.steady_ms, self.settings.ack_timeout_ms)
 
     def ack(self, offsets: BitMap64, floor: int = 0) -> None:
         """These and all below `floor`, whoever holds them, and even if they were not read yet."""
@@ -177,7 +198,8 @@ class Dispatcher:
         self.order.remove(done)
         self._leases.end(done)
         for consumer in self.consumers.values():
-            consumer.held -= done
+            if consumer.held.intersect(done):
+                consumer.let_go(done)
         self._settle(offsets, floor)
         self.save()
 
@@ -196,10 +218,11 @@ class Dispatcher:
 
     def nack(self, name: str, offsets: BitMap64, now: Now, wait_ms: int | None = None) -> None:
         """Only what the consumer holds. Without `wait_ms` the back-off applies."""
-        consumer = self.consumers.get(name)
-        if consumer is None or not (failed := consumer.held & offsets):
+        if (consumer := self.consumers.get(name)) is None:
             return
-        consumer.held -= failed
+        self._send_again(consumer, consumer.untried & offsets)
+        failed = consumer.held & offsets
+        consumer.let_go(failed)
         self._leases.end(failed)
         for before, some in self.cursor.failures.split(failed):
             times = before + 1
@@ -254,7 +277,7 @@ class Dispatcher:
         cursor.acknowledge(BitMap64(), self.pending.min() if self.pending else self.read_offset)
 
     def _send_again(self, consumer: Consumer, offsets: BitMap64) -> None:
-        consumer.held -= offsets
+        consumer.let_go(offsets)
         self._leases.end(offsets)
         self.order.take_back(offsets, wait=False)
 

@@ -72,6 +72,9 @@ def test_work_queues(standalone, client):
         page.names |= {"work": (done := []).append}
         page.run("import tierlog", ("timeout=5", "timeout=5 if not work.__self__ else 0"))
         assert done == [b"resize 7.png"]
+        client.produce("jobs", b"crop 7.png")
+        page.run("with tierlog.Client()", ("timeout=5", "5 if len(work.__self__) < 2 else 0"))
+        assert done[1:] == [b"crop 7.png"]
         client.produce("jobs", b"resize 8.png")
         assert "backlog" in page.run("tierlog topic alter").lower()
         assert "resize 8.png" in page.run("S=")

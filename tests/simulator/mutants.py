@@ -259,6 +259,12 @@ MUTANTS = {
     "lost-reply-comes-again": Mutant(
         "subscriptions", Dispatcher.enter_epoch, "epoch == consumer.epoch", "True"
     ),
+    "lost-prefetch-comes-again": Mutant(
+        "subscriptions", Dispatcher.enter_epoch, "consumer.untried if", "BitMap64() if"
+    ),
+    "untried-cannot-fail": Mutant(
+        "subscriptions", Dispatcher.nack, "consumer.untried & offsets", "BitMap64()"
+    ),
     "dead-letter-is-stored": Mutant(
         "subscriptions",
         DeadLetterMover._write,

@@ -1,17 +1,19 @@
 """Consumers of one subscription that come, go, vanish, lose replies and reject messages.
 
 Every message must end acknowledged or dead-lettered, none may come again once its acknowledgement
-is confirmed, and none may overtake an earlier one of its key.
+is confirmed, and none may overtake an earlier one of its key. In some runs all of them prefetch,
+and then a message fails no more often than it was tried.
 """
 
 import asyncio
 import contextlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from cursor.subscriptions.errors import StaleEpoch, SubscriptionBusy
 from metadata.topics.subscriptions import cursor_log
 from tests.simulator.client import Client
 from tests.simulator.kafka_workload import KafkaWorkload
+from tests.simulator.prefetching_subscriber import PrefetchingSubscriber
 from tests.simulator.subscriber import Subscriber
 from tests.simulator.world import check
 from tierlog.records.plain import Record, encode_batch
@@ -24,6 +26,8 @@ class SubscriptionWorkload(KafkaWorkload):
     def __init__(self, world):
         super().__init__(world)
         self.type = self.random.choice(TYPES)
+        self.prefetch = self.random.random() < 0.35
+        self.tries = Counter()
         self.by_key = defaultdict(list)
         """Each key's values, in the order of the log."""
         self.ack_sent, self.confirmed_at = set(), {}
@@ -39,7 +43,7 @@ class SubscriptionWorkload(KafkaWorkload):
         return [self._run_all()]
 
     async def finish(self):
-        last = Subscriber(self.world, self.topic)
+        last = self._new_consumer()
         deadline = self.world.loop.now + 120
         while any(getattr(each, "backlog", 1) for each in await last.describe()):
             check(self.world.loop.now < deadline, "no progress: the backlog stays")
@@ -82,16 +86,22 @@ class SubscriptionWorkload(KafkaWorkload):
 
     async def _supervise(self):
         while await self.pause(0.7):
-            consumer, held = Subscriber(self.world, self.topic), {}
+            consumer, held = self._new_consumer(), {}
             careless = self.type in ("exclusive", "failover") and self.random.random() < 0.5
+            skim = self._skim_prefetched if self.prefetch else self._skim
             with contextlib.suppress(SubscriptionBusy, StaleEpoch):
                 await consumer.attach()
                 while self.random.random() > 0.12 and await self.pause(0.2):
-                    await (self._skim(consumer) if careless else self._handle(consumer, held))
+                    await (skim if careless else self._handle)(consumer, held)
+                if self.prefetch:
+                    await consumer.hang_up()
                 if self.random.random() < 0.7:
                     await consumer.detach()
 
-    async def _skim(self, consumer):
+    def _new_consumer(self):
+        return (PrefetchingSubscriber if self.prefetch else Subscriber)(self.world, self.topic)
+
+    async def _skim(self, consumer, held):
         """It loses replies and never says so, and acknowledges cumulatively."""
         messages = await consumer.receive_in_epoch_0(self.random.randint(1, 3))
         if messages and self.random.random() < 0.6:
@@ -99,11 +109,22 @@ class SubscriptionWorkload(KafkaWorkload):
             last = {each.partition: each for each in messages}
             await consumer.ack(*last.values(), cumulative=True)
 
+    async def _skim_prefetched(self, consumer, held):
+        """It loses what it has prefetched, and acknowledges cumulatively what it has got."""
+        random = self.random
+        messages = await consumer.receive(random.randint(1, 3), lose_reply=random.random() < 0.3)
+        self.tries.update(each.value for each in messages)
+        held.update((each.value, each) for each in messages)
+        if messages and random.random() < 0.6:
+            last = messages[-1]
+            self.ack_sent.update(v for v, each in held.items() if each.partition == last.partition)
+            await consumer.ack(last, cumulative=True)
+
     async def _handle(self, consumer, held, faithful=False):
         random, epoch, limit = self.random, consumer.epoch, self.random.randint(1, 6)
         messages = await consumer.receive(limit, lose_reply=not faithful and random.random() < 0.1)
         check(len(messages) <= limit, "a consumer got more than it asked for")
-        if consumer.epoch != epoch:
+        if consumer.epoch != epoch and not self.prefetch:
             held.clear()
         for message in messages:
             self._check(message, consumer, held)
@@ -123,6 +144,9 @@ class SubscriptionWorkload(KafkaWorkload):
     def _check(self, message, consumer, held):
         confirmed_at = self.confirmed_at.get(message.value, consumer.asked_at)
         check(confirmed_at >= consumer.asked_at, f"{message.value} comes after its acknowledgement")
+        self.tries[message.value] += 1
+        counted = not self.prefetch or message.count <= self.tries[message.value]
+        check(counted, f"{message.value} has failed more often than it was tried")
         values = self.by_key[message.key]
         for earlier in values[: values.index(message.value)] if self.type != "shared" else ():
             if earlier not in held and earlier not in self.ack_sent:

@@ -1,5 +1,6 @@
 """The JSON bodies of the HTTP routes for subscriptions, and the frames of their WebSocket."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -124,6 +125,12 @@ class Receive(Request, frozen=True, kw_only=True):
     epoch: Int32 = 0
 
 
+class Prefetch(Request, frozen=True, kw_only=True):
+    """Raise `epoch` for each socket. What was sent before and not tried then comes again."""
+
+    epoch: Annotated[int, Meta(ge=1, le=2**31 - 1)]
+
+
 class Delivered(StoredRecord, frozen=True, kw_only=True):
     id: str
     delivery_count: int
@@ -161,6 +168,19 @@ class AckFrame(Acknowledge, frozen=True, kw_only=True, tag="ack"):
 
 class NackFrame(Reject, frozen=True, kw_only=True, tag="nack"):
     request: Int64 = 0
+
+
+class FlowFrame(Request, frozen=True, kw_only=True, tag="flow"):
+    """From a consumer that prefetches. `tried` names the messages that its program now gets.
+
+    With `request` it is answered, once all that the socket has told so far counts and is durable.
+    """
+
+    tried: Sequence[str] = ()
+    ack: Sequence[str] = ()
+    ack_cumulative: Sequence[str] = ()
+    credit: Annotated[int, Meta(ge=0, le=RECORDS_PER_REQUEST_MAX)] = 0
+    request: Int64 | None = None
 
 
 class MessagesFrame(Received, frozen=True, tag="messages"):

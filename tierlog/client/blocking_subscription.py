@@ -43,5 +43,6 @@ class Subscription:
     receive = _blocking(AsyncSubscription.receive)
     receive_many = _blocking(AsyncSubscription.receive_many)
     ack = _blocking(AsyncSubscription.ack)
+    flush = _blocking(AsyncSubscription.flush)
     nack = _blocking(AsyncSubscription.nack)
     seek = _blocking(AsyncSubscription.seek)

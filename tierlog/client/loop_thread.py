@@ -8,7 +8,7 @@ import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
 from typing import Any, Generic, TypeVar
 
-from tierlog.errors import Invalid, OutcomeUnknown
+from tierlog.errors import Invalid, OutcomeUnknown, TierlogError
 
 T = TypeVar("T")
 
@@ -21,6 +21,7 @@ class LoopThread:
         self._pid = os.getpid()
         self._lock = threading.Lock()
         self._closed = False
+        self._failure: TierlogError | None = None
         self._loop = asyncio.new_event_loop()
         self._stop = self._loop.create_future()
         self._thread = threading.Thread(target=self._live, name="tierlog", daemon=True)
@@ -64,11 +65,17 @@ class LoopThread:
                 self._loop.call_soon_threadsafe(self._stop.set_result, None)
         if wait:
             self._thread.join()
+            failure, self._failure = self._failure, None
+            if failure:
+                raise failure
 
     def _live(self) -> None:
         async def until_closed() -> None:
             await self._stop
-            await self._on_close()
+            try:
+                await self._on_close()
+            except TierlogError as error:
+                self._failure = error
 
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(until_closed())

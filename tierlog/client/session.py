@@ -110,6 +110,30 @@ class Session:
         seconds = ATTEMPT_SECONDS + wait_seconds
         return await self.call("GET", path, reply, query, None, seconds, topic_id, retry=True)
 
+    async def socket(
+        self, path: str, query: Query, topic_id: str | None
+    ) -> aiohttp.ClientWebSocketResponse | None:
+        """None if the broker refuses it for good. A handshake's reply does not tell why."""
+
+        async def connect(
+            pool: aiohttp.ClientSession, broker: SplitResult
+        ) -> aiohttp.ClientWebSocketResponse | None:
+            url, headers = self._url(broker, path, query), self.brokers.headers(None, topic_id)
+            try:
+                async with asyncio.timeout(ATTEMPT_SECONDS):
+                    return await pool.ws_connect(
+                        url, headers=headers, heartbeat=ATTEMPT_SECONDS / 1.5, max_msg_size=0
+                    )
+            except aiohttp.WSServerHandshakeError as error:
+                if error.status < 500:
+                    return None
+                raise Unavailable(
+                    f"{broker.geturl()} answered HTTP {error.status} to a socket: it may have too "
+                    "many, or not reach the topic"
+                ) from None
+
+        return await self._on_a_broker("GET", connect)
+
     async def retrying(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Repeat a call that is safe to repeat, turning to the next broker each time.
 

@@ -4,9 +4,12 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Literal
 
+from tierlog.api.messages import RECORDS_PER_REQUEST_MAX
 from tierlog.api.subscriptions import Subscribe, SubscriptionType
 from tierlog.client.base import Base
 from tierlog.client.subscription import AsyncSubscription
+from tierlog.errors import Invalid
+from tierlog.runtime.tasks import gather
 
 
 class Subscribing(Base):
@@ -27,11 +30,17 @@ class Subscribing(Base):
         backoff_max_ms: int | None = None,
         max_deliveries: int | None = None,
         dead_letter_topic: str | None = None,
+        prefetch: int = 0,
     ) -> AsyncSubscription:
         """Attach a consumer to the subscription, which is created at `start` if it is missing.
 
         A setting that is left out stays as it is, or takes its default in a new subscription.
+
+        `prefetch` belongs to this consumer alone. From its first `receive` on, messages are sent
+        ahead until it has that many, counting the last that it received until it acknowledges them.
         """
+        if not isinstance(prefetch, int) or not 0 <= prefetch <= RECORDS_PER_REQUEST_MAX:
+            raise Invalid(f"prefetch is from 0 to {RECORDS_PER_REQUEST_MAX}, not {prefetch!r}")
         texts = [*(routing_keys or ()), *(v for v in (headers or {}).values() if v is not None)]
         if isinstance(routing_keys, str) or not all(isinstance(text, str) for text in texts):
             raise TypeError("routing_keys is a list of strings, and headers maps names to strings")
@@ -49,7 +58,9 @@ class Subscribing(Base):
             max_deliveries=max_deliveries,
             dead_letter_topic=dead_letter_topic,
         )
-        return AsyncSubscription(self._session, topic, subscription, wanted, self._attached)
+        return AsyncSubscription(
+            self._session, topic, subscription, wanted, prefetch, self._attached
+        )
 
     @cached_property
     def _attached(self) -> set[AsyncSubscription]:
@@ -57,5 +68,4 @@ class Subscribing(Base):
         return set()
 
     async def _detach_all(self) -> None:
-        for subscription in list(self._attached):
-            await subscription.close(failed=self._failed)
+        await gather([each.close(failed=self._failed) for each in self._attached])

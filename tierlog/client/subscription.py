@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import secrets
-from collections.abc import Generator
+from collections.abc import AsyncIterator, Generator
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
@@ -25,9 +25,18 @@ from tierlog.api.subscriptions import (
     subscription_path,
 )
 from tierlog.client import wire
+from tierlog.client.prefetch import Prefetcher
 from tierlog.client.records import Record
 from tierlog.client.session import ATTEMPT_SECONDS, Session
-from tierlog.errors import Invalid, OutcomeUnknown, TierlogError
+from tierlog.client.unawaited_acks import UnawaitedAcks
+from tierlog.errors import (
+    Forbidden,
+    Invalid,
+    OutcomeUnknown,
+    TierlogError,
+    Unauthenticated,
+    Unavailable,
+)
 
 T = TypeVar("T")
 
@@ -52,6 +61,7 @@ class AsyncSubscription:
         topic: str,
         name: str,
         wanted: Subscribe,
+        prefetch: int,
         attached: "set[AsyncSubscription]",
     ) -> None:
         self._session = session
@@ -66,6 +76,11 @@ class AsyncSubscription:
         self._arrived: list[Message] = []
         self._beating: asyncio.Task[None] | None = None
         self._fetching: asyncio.Task[None] | None = None
+        self._unawaited = UnawaitedAcks(self._post_ack)
+        self._prefetch = prefetch
+        self._prefetcher: Prefetcher | None = None
+        self._replacing = asyncio.Lock()
+        """While it is held, no new prefetcher starts."""
 
     def __await__(self) -> Generator[Any, None, Self]:
         return self.__aenter__().__await__()
@@ -79,6 +94,7 @@ class AsyncSubscription:
                 lambda: self._call("PUT", path, SubscriptionSummary, self._wanted)
             )
             await session.retrying(lambda: self._request("PUT", self._consumer))
+            self._summary = summary
             self._beating = asyncio.create_task(self._beat(summary.consumer_timeout_ms / 4000))
             self._attached.add(self)
         return self
@@ -95,9 +111,17 @@ class AsyncSubscription:
         if limit < 1:
             raise Invalid(f"the limit is 1 or more, not {limit}")
         self._check_open()
-        now = asyncio.get_running_loop().time
+        self._unawaited.check()
+        limit, now = min(limit, RECORDS_PER_REQUEST_MAX), asyncio.get_running_loop().time
         deadline = math.inf if timeout is None else now() + timeout
+        late = False
         while not self._arrived:
+            if (prefetcher := self._prefetcher) and (taken := prefetcher.take(limit)):
+                self._arrived += map(_message, taken)
+                await prefetcher.report(taken)
+                continue
+            if late:
+                break
             # Two requests at once could be answered out of order, so callers share one.
             fetching, seconds = self._fetching, min(max(deadline - now(), 0), _WAIT_SECONDS_MAX)
             if own := fetching is None:
@@ -107,20 +131,41 @@ class AsyncSubscription:
             if fetching.done() and fetching is self._fetching:
                 self._fetching = None
                 fetching.result()
-            if now() >= deadline:
-                break
+            late = now() >= deadline
         messages, self._arrived = self._arrived[:limit], self._arrived[limit:]
         return messages
 
-    async def ack(self, *messages: Message, cumulative: bool = False) -> None:
-        """Durable on return. `cumulative` also covers all before them in their partitions."""
+    async def ack(self, *messages: Message, cumulative: bool = False, wait: bool = True) -> None:
+        """Durable on return. `cumulative` also covers all before them in their partitions.
+
+        Without `wait` it is durable after `flush` or `close`. If it fails, the next call raises.
+        """
+        self._check_open()
+        self._unawaited.check()
         for ids in _ids(messages):
-            await self._post("ack", Acknowledge(ids=ids, cumulative=cumulative))
+            prefetcher = self._prefetcher
+            if prefetcher and await prefetcher.ack(ids, cumulative, wait):
+                continue
+            if wait:
+                await self._post_ack(ids, cumulative)
+            else:
+                self._unawaited.add(ids, cumulative)
+        if self._unawaited.full:
+            await self._unawaited.flush()
+
+    async def flush(self) -> None:
+        """Wait until all acknowledgements are durable."""
+        if self._prefetcher:
+            await self._prefetcher.confirm()
+        await self._unawaited.flush()
 
     async def nack(self, *messages: Message, delay_ms: int | None = None) -> None:
         """They come again after the back-off, or after `delay_ms`."""
-        for ids in _ids(messages):
-            await self._post("nack", Reject(ids=ids, delay_ms=delay_ms))
+        self._check_open()
+        # Where order counts, the prefetched messages must not overtake these.
+        async with self._settled(drop_prefetched=self._summary.type != "shared"):
+            for ids in _ids(messages):
+                await self._post("nack", Reject(ids=ids, delay_ms=delay_ms))
 
     async def seek(
         self,
@@ -133,10 +178,11 @@ class AsyncSubscription:
         if (offset is None) == (timestamp is None):
             raise Invalid("give an offset or a timestamp")
         self._check_open()
-        session, to = self._session, SeekTo(partition=partition, offset=offset, time_ms=timestamp)
-        sought = await session.retrying(
-            lambda: self._call("POST", f"{self._path}/seek", Sought, to)
-        )
+        to = SeekTo(partition=partition, offset=offset, time_ms=timestamp)
+        async with self._settled(drop_prefetched=True):
+            sought = await self._session.retrying(
+                lambda: self._call("POST", f"{self._path}/seek", Sought, to)
+            )
         moved = {position.partition for position in sought.positions}
         self._arrived = [each for each in self._arrived if each.partition not in moved]
         return sought.positions
@@ -150,33 +196,80 @@ class AsyncSubscription:
         if self not in self._attached:
             return
         self._attached.remove(self)
-        tasks = [task for task in (self._beating, self._fetching) if task]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        # A broker that does not hear this misses the heartbeats instead.
-        with contextlib.suppress(TierlogError):
-            query = {"failed": failed or None}
-            await self._session.request("DELETE", self._consumer, query, topic_id=self._topic_id)
+        try:
+            await _stop(self._fetching)
+            await self._drop_prefetched()
+            await self.flush()
+        finally:
+            await _stop(self._beating)
+            # A broker that does not hear this misses the heartbeats instead.
+            with contextlib.suppress(TierlogError):
+                query, topic_id = {"failed": failed or None}, self._topic_id
+                await self._session.request("DELETE", self._consumer, query, topic_id=topic_id)
 
     async def _fetch(self, limit: int, wait_seconds: float) -> None:
-        session, path = self._session, f"{self._consumer}/receive"
-        limit, wait_ms = min(limit, RECORDS_PER_REQUEST_MAX), math.ceil(wait_seconds * 1000)
+        async def attempt() -> None:
+            if not (self._prefetch and await self._await_prefetched(limit, wait_seconds)):
+                await self._poll(limit, wait_seconds)
+                self._prefetch = 0
 
-        async def attempt() -> Received:
-            wanted = Receive(limit=limit, wait_ms=wait_ms, epoch=self._epoch)
-            try:
-                seconds = ATTEMPT_SECONDS + wait_seconds
-                return await self._call("POST", path, Received, wanted, seconds)
-            except OutcomeUnknown:
-                self._epoch += 1
-                raise
+        await self._session.retrying(attempt)
 
-        received = await session.retrying(attempt)
+    async def _poll(self, limit: int, wait_seconds: float) -> None:
+        path, seconds = f"{self._consumer}/receive", ATTEMPT_SECONDS + wait_seconds
+        wanted = Receive(limit=limit, wait_ms=math.ceil(wait_seconds * 1000), epoch=self._epoch)
+        try:
+            received = await self._call("POST", path, Received, wanted, seconds)
+        except (OutcomeUnknown, Forbidden, Unauthenticated):
+            # A grant that goes during the request also costs the reply.
+            self._epoch += 1
+            raise
         self._arrived += map(_message, received.messages)
 
+    async def _await_prefetched(self, limit: int, wait_seconds: float) -> bool:
+        """False if the socket is refused. A poll then tells why, or takes its place for good."""
+        async with self._replacing:
+            if self._prefetcher and not self._prefetcher.open:
+                await self._drop_prefetched()
+            if (prefetcher := self._prefetcher) is None:
+                self._epoch += 1
+                path, query = f"{self._consumer}/socket", {"epoch": self._epoch}
+                if (socket := await self._session.socket(path, query, self._topic_id)) is None:
+                    return False
+                # Half, so that the broker hears of a try well before it gives the message away.
+                hold_seconds = self._summary.ack_timeout_ms / 2000
+                prefetcher = self._prefetcher = Prefetcher(
+                    socket, self._prefetch, hold_seconds, self._unawaited.add
+                )
+        await prefetcher.wait(limit, wait_seconds)
+        if prefetcher.problem:
+            raise prefetcher.problem
+        return True
+
+    async def _drop_prefetched(self) -> None:
+        """It stays in its place until it has ended, so that `flush` cannot miss it."""
+        if prefetcher := self._prefetcher:
+            await prefetcher.close()
+            self._prefetcher = None
+
+    @contextlib.asynccontextmanager
+    async def _settled(self, drop_prefetched: bool) -> AsyncIterator[None]:
+        """The block begins once the broker knows what was acknowledged, and what was tried."""
+        async with self._replacing if self._prefetch else contextlib.nullcontext():
+            if drop_prefetched:
+                await self._drop_prefetched()
+            await self.flush()
+            yield
+
+    async def _post_ack(self, ids: list[str], cumulative: bool) -> None:
+        try:
+            await self._post("ack", Acknowledge(ids=ids, cumulative=cumulative))
+        except Unavailable as error:
+            if self._prefetch:  # They may have gone on the socket before.
+                raise OutcomeUnknown(str(error)) from error
+            raise
+
     async def _post(self, action: str, body: Struct) -> None:
-        self._check_open()
         session, path, encoded = self._session, f"{self._consumer}/{action}", wire.encode(body)
         await session.retrying(lambda: self._request("POST", path, encoded))
 
@@ -209,6 +302,12 @@ class AsyncSubscription:
             raise Invalid("the subscription is closed")
         if self._beating is None:
             raise Invalid("await the subscription first, or use `async with`")
+
+
+async def _stop(task: asyncio.Task[None] | None) -> None:
+    if task:
+        task.cancel()
+        await asyncio.gather(task, return_exceptions=True)
 
 
 def _ids(messages: tuple[Message, ...]) -> list[list[str]]:

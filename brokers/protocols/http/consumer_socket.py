@@ -1,9 +1,9 @@
-"""A subscription's consumer on a WebSocket. It lives as long as the socket does."""
+"""A subscription's consumer on a WebSocket."""
 
 import asyncio
 import contextlib
 import struct
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 
 import msgspec
@@ -12,7 +12,8 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from brokers.access.needs import Needs
 from brokers.core.consumer import Consumer
 from brokers.core.consumer_session import ConsumerSession
-from brokers.protocols.http.consumers import as_messages, consumer_of
+from brokers.core.prefetch_session import PrefetchSession
+from brokers.protocols.http.consumers import CONSUMER, as_messages, consumer_of
 from brokers.protocols.http.errors import MESSAGE_CHARS_MAX
 from brokers.protocols.http.record_json import Body, to_json
 from brokers.protocols.http.replies import bytes_of, in_time, is_small, lasting, send
@@ -28,8 +29,10 @@ from tierlog.api.subscriptions import (
     CreditFrame,
     DoneFrame,
     ErrorFrame,
+    FlowFrame,
     MessagesFrame,
     NackFrame,
+    Prefetch,
 )
 from tierlog.errors import Invalid, TierlogError
 from tierlog.runtime.network import Buffer
@@ -43,6 +46,11 @@ _ORDERLY = (0, WSCloseCode.OK, WSCloseCode.GOING_AWAY)
 _FRAME_INFLATION = 4
 """Message ids take about this many times their JSON."""
 _decode: Callable[[str | bytes], ConsumerFrame] = msgspec.json.Decoder(ConsumerFrame).decode
+_decode_flow = msgspec.json.Decoder(FlowFrame).decode
+
+_Asked = tuple[int, Callable[[], Awaitable[None]]]
+"""A request's number, and the work that it is answered after."""
+_Follow = Callable[[str | bytes], Awaitable[_Asked | None]]
 ROUTES = Routes()
 
 
@@ -56,14 +64,49 @@ ROUTES = Routes()
 async def consume_by_socket(call: Call) -> web.StreamResponse:
     with lasting(call):
         consumer = await consumer_of(call, f"socket-{call.core.runtime.new_id()}")
-        return await _Socket(call, consumer).serve()
+        session = ConsumerSession(call.core.listening, consumer, call.memory, call.reading)
+        return await _Socket(call, consumer, session).serve(partial(_follow, consumer, session))
+
+
+@ROUTES.add(
+    "GET",
+    CONSUMER + "/socket",
+    Needs.CONSUME,
+    "Prefetch a consumer's messages over a WebSocket",
+    query=Prefetch,
+    frames=(FlowFrame, BrokerFrame),
+)
+async def prefetch_by_socket(call: Call) -> web.StreamResponse:
+    with lasting(call):
+        epoch, consumer = call.query(Prefetch).epoch, await consumer_of(call)
+        session = PrefetchSession(call.core.listening, consumer, call.memory, call.reading, epoch)
+        return await _Socket(call, consumer, session).serve(partial(_follow_flow, session))
+
+
+async def _follow(consumer: Consumer, session: ConsumerSession, data: str | bytes) -> _Asked | None:
+    match frame := _decode(data):
+        case CreditFrame():
+            session.grant(frame.count)
+            return None
+        case AckFrame():
+            return frame.request, lambda: consumer.ack(parse_ids(frame.ids), frame.cumulative)
+        case NackFrame():
+            return frame.request, lambda: consumer.nack(parse_ids(frame.ids), frame.delay_ms)
+
+
+async def _follow_flow(session: PrefetchSession, data: str | bytes) -> _Asked | None:
+    frame = _decode_flow(data)
+    await session.note(frame.tried, frame.ack, frame.ack_cumulative, _FRAME_INFLATION * len(data))
+    if frame.credit:
+        session.grant(frame.credit)
+    return None if frame.request is None else (frame.request, session.report)
 
 
 class _Socket:
-    def __init__(self, call: Call, consumer: Consumer) -> None:
+    def __init__(self, call: Call, consumer: Consumer, session: ConsumerSession) -> None:
         self._call = call
         self._consumer = consumer
-        self._session = ConsumerSession(call.core.listening, consumer, call.memory, call.reading)
+        self._session = session
         self._socket = web.WebSocketResponse(
             heartbeat=2 * self._session.beat_seconds,
             max_msg_size=FRAME_BYTES_MAX,
@@ -74,13 +117,13 @@ class _Socket:
         """Whether the consumer has gone in any other way than by an orderly close."""
         self._sending = asyncio.Lock()
 
-    async def serve(self) -> web.StreamResponse:
+    async def serve(self, follow: _Follow) -> web.StreamResponse:
         if not self._socket.can_prepare(self._call.request):
             raise Invalid("this route takes only a WebSocket")
         await self._consumer.attach()
         try:
             await self._socket.prepare(self._call.request)
-            await self._session.run(self._listen, self._deliver)
+            await self._session.run(partial(self._listen, follow), self._deliver)
         except TierlogError as error:
             with contextlib.suppress(ConnectionError):
                 await self._send(_error_frame(error))
@@ -92,31 +135,26 @@ class _Socket:
             await self._session.close(self._failed)
         return self._socket
 
-    async def _listen(self) -> None:
+    async def _listen(self, follow: _Follow) -> None:
         while True:
             message = await self._socket.receive()
             if message.type not in (WSMsgType.TEXT, WSMsgType.BINARY):
                 self._failed = message.type != WSMsgType.CLOSE or message.data not in _ORDERLY
                 return
             try:
-                frame = _decode(message.data)
+                asked = await follow(message.data)
             except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
                 raise Invalid(f"bad frame: {error}") from None
-            if isinstance(frame, CreditFrame):
-                self._session.grant(frame.count)
-            else:
+            if asked:
                 size_bytes = _FRAME_INFLATION * len(message.data)
-                await self._session.answer(partial(self._answer, frame), size_bytes)
+                await self._session.answer(partial(self._answer, *asked), size_bytes)
 
-    async def _answer(self, frame: AckFrame | NackFrame) -> None:
-        answer: BrokerFrame = DoneFrame(frame.request)
+    async def _answer(self, request: int, work: Callable[[], Awaitable[None]]) -> None:
+        answer: BrokerFrame = DoneFrame(request)
         try:
-            if isinstance(frame, AckFrame):
-                await self._consumer.ack(parse_ids(frame.ids), frame.cumulative)
-            else:
-                await self._consumer.nack(parse_ids(frame.ids), frame.delay_ms)
+            await work()
         except TierlogError as error:
-            answer = _error_frame(error, frame.request)
+            answer = _error_frame(error, request)
         with contextlib.suppress(ConnectionError):
             await self._send(answer)
 

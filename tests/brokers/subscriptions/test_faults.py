@@ -104,6 +104,41 @@ def test_a_consumer_joins_while_keys_have_unacknowledged_messages(cluster, clien
             assert {m.key for m in take(old, len(stayed))} == {m.key for m in stayed}
 
 
+@pytest.mark.parametrize(
+    ("kind", "victim"),
+    [
+        ("key_shared", "front"),
+        ("exclusive", "owner"),
+        pytest.param("exclusive", "front", marks=pytest.mark.long),
+        pytest.param("key_shared", "owner", marks=pytest.mark.long),
+        pytest.param("shared", "both", marks=pytest.mark.long),
+    ],
+)
+def test_a_broker_is_killed_under_a_consumer_that_prefetches(cluster, client, kind, victim):
+    """The front is the broker that has its socket."""
+    topic, count = f"prefetch-{kind}-{victim}", 1000
+    client.create_topic(topic)
+    client.produce_many(topic, [tierlog.NewRecord(b"", key=b"%d" % (n % 7)) for n in range(count)])
+    owner = cluster.owner(topic)
+    brokers = sorted(cluster.brokers, key=lambda each: (each is owner) != (victim == "both"))
+    with (
+        tierlog.Client(",".join(each.http_url for each in brokers)) as near,
+        near.subscribe(topic, "workers", type=kind, prefetch=50, **PATIENT) as sub,
+    ):
+        seen = []
+        while len(set(seen)) < count:
+            message = sub.receive(60)
+            sub.ack(message, cumulative=kind == "exclusive", wait=False)
+            seen.append(message.offset)
+            assert message.delivery_count == 1
+            if len(seen) == 200:
+                sub.flush()
+            if len(seen) == 220:
+                (owner if victim == "owner" else brokers[0]).kill()
+    assert [*dict.fromkeys(seen)] == [*range(count)] and min(seen[200:]) == 200
+    assert backlog(cluster, topic) == 0
+
+
 def test_the_broker_dies_while_it_moves_a_dead_letter(cluster, client):
     def owner_of_new(topic):
         client.create_topic(topic)

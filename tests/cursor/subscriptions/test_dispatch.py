@@ -105,6 +105,32 @@ def test_a_redelivered_message_gets_a_whole_new_timeout():
     assert desk.take("a") == [1]
 
 
+def test_a_prefetched_message_gets_its_whole_timeout_once_it_is_tried():
+    desk = Desk("a", "b", ack_timeout_ms=1600, backoff_ms=0)
+    desk.it.enter_epoch("a", 1, prefetches=True)
+    desk.add("xy")
+    desk.take("a")
+    desk.wait(1000)
+    desk.it.mark_tried("a", 1, BitMap64([0]), desk.now)
+    desk.wait(1599)
+    assert desk.take("b") == [1]
+    desk.wait(1)
+    assert desk.take("b") == [0]
+    assert [desk.it.cursor.failures.of(offset) for offset in (0, 1)] == [1, 0]
+
+
+def test_a_new_epoch_brings_again_what_was_prefetched_and_not_tried():
+    desk = Desk("a", type="exclusive")
+    desk.it.enter_epoch("a", 1, prefetches=True)
+    desk.add("xyz")
+    desk.take("a")
+    desk.it.mark_tried("a", 1, BitMap64([0]), desk.now)
+    for epoch in (2, 3):
+        desk.it.enter_epoch("a", epoch, prefetches=True)
+        assert desk.take("a") == [1, 2]
+        desk.it.mark_tried("a", epoch - 1, BitMap64([1]), desk.now)
+
+
 def test_only_the_holder_can_reject():
     desk = Desk("a", "b", backoff_ms=0)
     desk.add("x")
