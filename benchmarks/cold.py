@@ -6,7 +6,7 @@ import random
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -53,8 +53,9 @@ def orders(count: int) -> list[bytes]:
     return [order() for _ in range(count)]
 
 
-def fill(cluster: Cluster, topic: str, records: int) -> None:
-    values, errors = orders(min(records, _DISTINCT_VALUES)), []
+def fill(cluster: Cluster, topic: str, records: int, values: Sequence[bytes] = ()) -> None:
+    """With `values` over and over, by default orders."""
+    values, errors = values or orders(min(records, _DISTINCT_VALUES)), []
     producer = Producer(
         {
             "bootstrap.servers": cluster.bootstrap,

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from msgspec.structs import replace
 
+from benchmarks import offload_cpu
 from benchmarks.cold import MEMORY_GROWTH_MAX, fill, offload, on_minio
 from benchmarks.harness import Bench, Result, cpu_seconds, peak_resident_bytes
 from benchmarks.producing import RECORD_BYTES
@@ -28,6 +29,7 @@ ROUNDS = 5
 
 
 def run(bench: Bench) -> Iterator[Result]:
+    yield from offload_cpu.run(bench)
     with on_minio(bench) as (cluster, proxy):
         yield from _volume(cluster, proxy, bench.scaled(RECORDS))
         yield from _many_files(cluster, FILES)
