@@ -1,6 +1,7 @@
 """A broker's schemas: the registry, and the check for topics that refuse unfit records."""
 
 import asyncio
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from brokers.memory.decoding import inspect
@@ -12,8 +13,9 @@ from metadata.topics.topic import Topic
 from tierlog.errors import Unavailable
 from tierlog.records.batch import Batch
 from tierlog.records.kernel.json_text import count_values
-from tierlog.records.plain import iterate_records
+from tierlog.records.plain import iterate_values
 from tierlog.runtime import Runtime
+from tierlog.schemas.bulk import BulkDecoder
 from tierlog.schemas.errors import Misfit, RecordDoesNotFit, excerpt
 from tierlog.schemas.json_schema.schema import JsonSchema
 from tierlog.schemas.records import RecordConverter
@@ -33,6 +35,7 @@ VALUES_MAX = 2_000_000
 class _Check:
     schema: TopicSchema
     converter: RecordConverter
+    bulk: BulkDecoder
     trusted_until: float
 
 
@@ -68,11 +71,9 @@ class Schemas:
         self, check: _Check, batch: Batch, memory: Reservation | None
     ) -> str | None:
         if memory and batch.header.codec:
-            return await inspect(
-                self._runtime.blocking, memory, _first_problem, check.converter, batch
-            )
+            return await inspect(self._runtime.blocking, memory, _first_problem, check, batch)
         async with self._threads:
-            return await self._runtime.blocking(_first_problem, check.converter, batch)
+            return await self._runtime.blocking(_first_problem, check, batch)
 
     async def _refresh(self, topic: Topic) -> _Check:
         schema = (await self.topics.resolve(topic)).schema
@@ -80,7 +81,8 @@ class Schemas:
             raise RecordDoesNotFit(f"value.schema.validation is on, and {NoSchema.of(topic)}")
         check = self._checks.get(topic.id)
         if check is None or check.schema.version != schema.version:
-            check = _Check(schema, await self._runtime.blocking(RecordConverter, schema, True), 0)
+            converter = await self._runtime.blocking(RecordConverter, schema, True)
+            check = _Check(schema, converter, BulkDecoder(schema, converter), 0)
         check.trusted_until = self._runtime.clock.monotonic() + TRUSTED_SECONDS
         self._checks.pop(topic.id, None)
         self._checks[topic.id] = check
@@ -98,12 +100,21 @@ def _check_values(converter: RecordConverter, value: bytes) -> None:
             raise Misfit(f"it has more than {VALUES_MAX} JSON values")
 
 
-def _first_problem(converter: RecordConverter, batch: Batch) -> str | None:
-    for index, record in enumerate(iterate_records(batch.data)):
+def _doubtful(bulk: BulkDecoder, batch: Batch) -> Iterator[tuple[int, bytes]]:
+    """The values that the kernel does not vouch for, each with its place in the batch."""
+    first = 0
+    for values in iterate_values(batch.data):
+        bulk.strike(values)
+        if values.count(None) < len(values):
+            yield from ((at, each) for at, each in enumerate(values, first) if each is not None)
+        first += len(values)
+
+
+def _first_problem(check: _Check, batch: Batch) -> str | None:
+    for index, value in _doubtful(check.bulk, batch):
         try:
-            if record.value is not None:
-                _check_values(converter, record.value)
-                converter.convert(record.value)
+            _check_values(check.converter, value)
+            check.converter.convert(value)
         except Misfit as misfit:
             return f"record {index} of the batch: {misfit}"
         except MemoryError:

@@ -1,6 +1,7 @@
 """Records as Python objects, one at a time: for commands, the HTTP API and internal logs."""
 
 from collections.abc import Iterable, Iterator
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from tierlog.records.batch import (
@@ -80,6 +81,15 @@ def iterate_records(data: Buffer, from_offset: int = NO_OFFSET) -> Iterator[Reco
                 last = to_record(found.pop())
                 yield from map(Record._make, found)
                 yield last
+
+
+def iterate_values(data: Buffer) -> Iterator[list[bytes | None]]:
+    """Only their values, a few in each list."""
+    for header, batch in split(data):
+        if not header.control:
+            records = Records(header, inflate(header, batch))
+            while found := records.to_tuples(_RECORDS_AT_ONCE_MAX, NO_OFFSET):
+                yield list(map(itemgetter(1), found))
 
 
 def to_record(fields: tuple[Any, ...]) -> Record:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tierlog.schemas.bulk import BulkDecoder
 from tierlog.schemas.conform import conform
 from tierlog.schemas.errors import Misfit, excerpt
 from tierlog.schemas.json_schema.bulk import BulkParser, can_parse
@@ -40,6 +41,7 @@ class Converter:
         self._records = RecordConverter(schema)
         data = schema.columns.data
         self._bulk = BulkParser(data) if can_parse(data) else None
+        self._binary = BulkDecoder(schema, self._records)
         self._row_cells = count_fields(data) + _NAME_CELLS
         self._byte_cells = _widest_item(data)
 
@@ -65,14 +67,42 @@ class Converter:
             yield from self.typed_pieces(rows.slice(0, half))
             yield from self.typed_pieces(rows.slice(half))
 
-    def _typed(self, values: pa.Array) -> _Typed:
+    def _typed(self, values: pa.Array, in_kernel: bool = True) -> _Typed:
+        if typed := self._as_json(values) or (self._in_kernel(values) if in_kernel else None):
+            return typed
         if len(values) <= _STEP_ROWS:
-            return self._all_at_once(values) or self._one_by_one(values.to_pylist())
-        return self._all_at_once(values) or _concatenate(
-            [self._typed(values.slice(at, _STEP_ROWS)) for at in range(0, len(values), _STEP_ROWS)]
-        )
+            return self._one_by_one(values.to_pylist())
+        steps = (values.slice(at, _STEP_ROWS) for at in range(0, len(values), _STEP_ROWS))
+        return _concatenate([self._typed(step, in_kernel) for step in steps])
 
-    def _all_at_once(self, values: pa.Array) -> _Typed | None:
+    def _in_kernel(self, values: pa.Array) -> _Typed | None:
+        """For Avro and Protobuf. What the kernel declines goes the other ways."""
+        try:
+            groups = list(self._binary.groups(values))
+        except MemoryError:
+            raise
+        except Exception:
+            log.debug("values failed to convert in bulk", exc_info=True)
+            return None
+        if not groups:
+            return None
+        text = pa.string()
+        parts = [
+            [data, pa.repeat(pa.scalar(name, text), len(data)), pa.nulls(len(data), text)]
+            for _, data, name in groups
+        ]
+        if len(groups[0].rows) == len(values):
+            return parts[0]
+        taken = pa.concat_arrays([group.rows for group in groups])
+        rows = pc.indices_nonzero(values.is_valid()).cast(pa.int32())
+        if len(taken) < len(rows):
+            rest = rows.filter(pc.invert(pc.is_in(rows, taken)))
+            parts.append(self._typed(values.take(rest), in_kernel=False))
+            taken = pa.concat_arrays([taken, rest])
+        order = pc.sort_indices(taken)
+        return _spread([column.take(order) for column in _concatenate(parts)], values)
+
+    def _as_json(self, values: pa.Array) -> _Typed | None:
         """For JSON objects that all name the same schema, or all name none."""
         present = values.drop_null()
         if self._bulk is None or not len(present):
@@ -96,11 +126,7 @@ class Converter:
         if data is None:
             return None
         typed = [data, pa.repeat(pa.scalar(schema.title, pa.string()), len(data))]
-        if values.null_count:
-            valid = values.is_valid()
-            positions = pc.subtract(pc.cumulative_sum(valid.cast(pa.int64())), 1)
-            typed = [column.take(pc.if_else(valid, positions, None)) for column in typed]
-        return [*typed, pa.nulls(len(values), pa.string())]
+        return [*_spread(typed, values), pa.nulls(len(values), pa.string())]
 
     def _one_by_one(self, values: list[bytes | None]) -> _Typed:
         try:
@@ -127,6 +153,15 @@ class Converter:
             pa.array([row[index] for row in rows], field.type)
             for index, field in enumerate(self._own_fields)
         ]
+
+
+def _spread(typed: _Typed, values: pa.Array) -> _Typed:
+    """From a row for each value that is not null, to a row for each value."""
+    if not values.null_count:
+        return typed
+    valid = values.is_valid()
+    positions = pc.subtract(pc.cumulative_sum(valid.cast(pa.int64())), 1)
+    return [column.take(pc.if_else(valid, positions, None)) for column in typed]
 
 
 def _concatenate(parts: list[_Typed]) -> _Typed:

@@ -1,6 +1,7 @@
 """Move a decoded value from the shape of its own schema into the topic's columns, by its plan."""
 
 from collections.abc import Callable
+from fractions import Fraction
 from typing import Any
 
 from tierlog.schemas import times
@@ -27,12 +28,9 @@ def caster(cast: Cast) -> Fit:
     own, kind = cast.own, cast.kind
     if kind in ("string", "binary"):
         return _as_text if kind == "string" else lambda text, _: text.encode()
-    multiplier = divisor = 1
-    if isinstance(own, times.Time):
-        if not own.unit:
-            return _parsing(times.parse_date if kind == "date" else times.parse_timestamp)
-        unit = cast.unit or ("days" if kind == "date" else "micros")
-        multiplier, divisor = times.UNIT_NANOS[own.unit], times.UNIT_NANOS[unit]
+    if isinstance(own, times.Time) and not own.unit:
+        return _parsing(times.parse_date if kind == "date" else times.parse_timestamp)
+    multiplier, divisor = scaling(cast)
     finish: Callable[[int], int | float] = times.checked_micros
     if kind in FLOATING:
         finish = float
@@ -41,6 +39,14 @@ def caster(cast: Cast) -> Fit:
     elif kind == "date":
         finish = times.checked_days
     return lambda value, _: finish(value * multiplier // divisor)
+
+
+def scaling(cast: Cast) -> tuple[int, int]:
+    """What a number is multiplied and then divided by."""
+    if not isinstance(cast.own, times.Time):
+        return 1, 1
+    unit = cast.unit or ("days" if cast.kind == "date" else "micros")
+    return Fraction(times.UNIT_NANOS[cast.own.unit], times.UNIT_NANOS[unit]).as_integer_ratio()
 
 
 def _as_text(data: bytes, _: Cells) -> str:

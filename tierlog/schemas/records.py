@@ -94,7 +94,7 @@ class RecordConverter:
         )
 
     @cached_property
-    def _planner(self) -> Planner:
+    def planner(self) -> Planner:
         return Planner(self._columns.data, self._usable(list(self._columns.schema_ids)))
 
     def _usable(self, ids: list[int]) -> dict[int, Schema]:
@@ -112,7 +112,7 @@ class RecordConverter:
                 self.unknown_ids = frozenset(lowest)
 
     def _json(self, schema: JsonSchema, is_plain: bool) -> _Convert:
-        readers = json_values.Readers(self._planner, is_plain)
+        readers = json_values.Readers(self.planner, is_plain)
         read = readers.build(self._columns.data, schema.events[0].shape)
 
         def convert(payload: bytes, cells: Cells) -> tuple[dict[str, Any] | None, str | None]:
@@ -135,7 +135,7 @@ class RecordConverter:
                 return None, None
             event = schema.events[index]
             if index not in fits:
-                fits[index] = fitter(self._planner.plan(schema_id, event), self._columns.data)
+                fits[index] = fitter(self.planner.plan(schema_id, event), self._columns.data)
             fit = fits[index]
             return (value if fit is None else fit(value, cells.refilled())), event.name
 

@@ -10,10 +10,10 @@ from tierlog.schemas.errors import BadField, OutOfRange
 from tierlog.schemas.shapes import STRING, WHOLE, Kind, Shape
 
 UNIT_NANOS = {"days": 86_400 * 10**9, "millis": 10**6, "micros": 10**3, "nanos": 1}
-_DAYS_MAX = 200_000 * 365
+DAYS_MAX = 200_000 * 365
 """From 1970. Beyond lie the numbers with which databases mean infinity."""
 _DAY_MICROS = 86_400 * 10**6
-_MICROS_MAX = _DAYS_MAX * _DAY_MICROS
+MICROS_MAX = DAYS_MAX * _DAY_MICROS
 _EPOCH_DAY = date(1970, 1, 1).toordinal()
 _TIME = re.compile(
     r"""(?P<day>\d{4}-\d\d-\d\d|\d{8})
@@ -96,13 +96,13 @@ def with_items(shape: Shape, innermost: Shape) -> Shape:
 
 
 def checked_micros(micros: int) -> int:
-    if abs(micros) > _MICROS_MAX:
+    if abs(micros) > MICROS_MAX:
         raise OutOfRange("the time is out of range")
     return micros
 
 
 def checked_days(days: int) -> int:
-    if abs(days) > _DAYS_MAX:
+    if abs(days) > DAYS_MAX:
         raise OutOfRange("the date is out of range")
     return days
 

@@ -11,7 +11,9 @@ import org.apache.avro.SchemaCompatibility.SchemaCompatibilityType;
 import org.apache.avro.generic.GenericDatumReader;
 import org.apache.avro.generic.GenericDatumWriter;
 import org.apache.avro.io.DecoderFactory;
+import org.apache.avro.io.Encoder;
 import org.apache.avro.io.EncoderFactory;
+import org.apache.avro.util.RandomData;
 
 /** Reads a list of cases, each a writer, a reader and perhaps a value, and says what Avro makes of them. */
 public class AvroVerdicts {
@@ -30,6 +32,11 @@ public class AvroVerdicts {
                 verdict.put("compatible", canRead(reader, writer));
                 if (each.has("value")) {
                     verdict.put("value", resolve(each.get("value").binaryValue(), writer, reader));
+                }
+                if (each.has("seed")) {
+                    for (Object value : new RandomData(writer, 20, each.get("seed").asLong())) {
+                        verdict.withArray("made").add(inBlocks(value, writer));
+                    }
                 }
             }
         }
@@ -51,6 +58,15 @@ public class AvroVerdicts {
         } catch (RuntimeException ambiguous) {
             return false;
         }
+    }
+
+    /** Arrays and maps come in several blocks, each with its size. */
+    static byte[] inBlocks(Object value, Schema schema) throws IOException {
+        ByteArrayOutputStream out = new ByteArrayOutputStream();
+        Encoder encoder = new EncoderFactory().configureBlockSize(64).blockingBinaryEncoder(out, null);
+        new GenericDatumWriter<>(schema).write(value, encoder);
+        encoder.flush();
+        return out.toByteArray();
     }
 
     /** The value as a consumer with the reader's schema sees it, written with that schema. */

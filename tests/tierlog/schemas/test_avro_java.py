@@ -15,6 +15,7 @@ from tests.clients.jvm import QUICK_START, run
 from tests.harness.processes import program
 from tests.tierlog.schemas.lineages import Avro, same
 from tests.tierlog.schemas.samples import Typed, decimal, framed, logical, record
+from tests.tierlog.schemas.test_bulk import check, taken_in_bulk
 from tierlog.schemas.errors import InvalidSchema
 from tierlog.schemas.parsing import check_flawless, why_unreadable
 
@@ -181,6 +182,18 @@ def test_an_old_record_has_the_row_that_a_java_consumer_sees():
         old, seen = typed.data(value, framed(schema_id, base64.b64decode(java["value"])))
         assert same(old, row()), java
         assert same(seen, row()), java
+
+
+def test_values_that_java_makes_up_convert_in_bulk_as_they_do_alone():
+    lineages = [Avro(random.Random(seed)) for seed in range(60)]
+    cases = [{"writer": a.text, "reader": a.text, "seed": n} for n, a in enumerate(lineages)]
+    for lineage, java in zip(lineages, ask_java(cases), strict=True):
+        typed = Typed()
+        schema_id = typed.add("AVRO", lineage.text)
+        values = [framed(schema_id, base64.b64decode(value)) for value in java["made"]]
+        if "decimal" not in lineage.text:  # Java makes up empty ones, which the kernel declines.
+            assert taken_in_bulk(typed, values) == typed.batch(*values)["data_error"].null_count
+        check(typed, lineage.rng, [*values, lineage.write(schema_id)[0]])
 
 
 def test_a_default_of_any_type_is_what_a_java_consumer_sees():

@@ -31,6 +31,27 @@ _STEP_BYTES = cython.declare(Int, 1 << 20)
 """Python objects are made until they take this much."""
 
 
+def is_utf8(data: Bytes, at: Int, end: Int) -> Bool:
+    while at < end:
+        point: Int = data[at]
+        at += 1
+        if point < 0x80:
+            continue
+        more: Int = 1 if point < 0xE0 else 2 if point < 0xF0 else 3
+        if not 0xC0 <= point < 0xF8 or at + more > end:
+            return False
+        least: Int = 0x80 if more == 1 else 0x800 if more == 2 else 0x10000
+        point &= 0x3F >> more
+        for _ in range(more):
+            if data[at] & 0xC0 != 0x80:
+                return False
+            point = point << 6 | data[at] & 0x3F
+            at += 1
+        if not least <= point <= 0x10FFFF or 0xD800 <= point <= 0xDFFF:
+            return False
+    return True
+
+
 @cython.final
 @cython.cclass
 class Records:
@@ -144,32 +165,8 @@ class Records:
                 raise InvalidBatch("bytes follow the last header of a record")
             return False
         self.headers_left -= 1
-        if self.string() < 0 or not self.is_utf8():
+        if self.string() < 0 or not is_utf8(self.data, self.at - self.size, self.at):
             raise InvalidBatch("a header key is null or not UTF-8")
-        return True
-
-    @cython.cfunc
-    @cython.nogil
-    @cython.exceptval(-1)
-    def is_utf8(self) -> Bool:
-        at: Int = self.at - self.size
-        while at < self.at:
-            point: Int = self.data[at]
-            at += 1
-            if point < 0x80:
-                continue
-            more: Int = 1 if point < 0xE0 else 2 if point < 0xF0 else 3
-            if not 0xC0 <= point < 0xF8 or at + more > self.at:
-                return False
-            least: Int = 0x80 if more == 1 else 0x800 if more == 2 else 0x10000
-            point &= 0x3F >> more
-            for _ in range(more):
-                if self.data[at] & 0xC0 != 0x80:
-                    return False
-                point = point << 6 | self.data[at] & 0x3F
-                at += 1
-            if not least <= point <= 0x10FFFF or 0xD800 <= point <= 0xDFFF:
-                return False
         return True
 
     @cython.cfunc

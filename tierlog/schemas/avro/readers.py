@@ -1,4 +1,4 @@
-"""Turn an Avro type into its shape, and a function that reads a value of it."""
+"""Turn an Avro type into its shape, a function that reads one value, and the layout of many."""
 
 import math
 from collections import Counter
@@ -7,16 +7,34 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 import msgspec
+import pyarrow as pa
 
-from tierlog.schemas import shapes
+from tierlog.records.kernel import values as kernel
+from tierlog.schemas import layouts, shapes
 from tierlog.schemas.avro.binary import Cursor
 from tierlog.schemas.avro.defaults import DefaultEncoder
 from tierlog.schemas.avro.types import RecordField, Type
 from tierlog.schemas.errors import BadField, Misfit
+from tierlog.schemas.layouts import Layout, cast_to
 from tierlog.schemas.limits import CELL_BYTES, JSON_DEPTH_MAX, Steps, checked_name, symbol_cells
-from tierlog.schemas.parsed import NO_DEFAULT, Member, exact_decimal, member_path, unscaled_decimal
+from tierlog.schemas.parsed import (
+    INT32,
+    INT64,
+    NO_DEFAULT,
+    Member,
+    exact_decimal,
+    member_path,
+    unscaled_decimal,
+)
 from tierlog.schemas.shapes import Shape
-from tierlog.schemas.times import Instant, checked_days, checked_micros, named_time
+from tierlog.schemas.times import (
+    DAYS_MAX,
+    MICROS_MAX,
+    Instant,
+    checked_days,
+    checked_micros,
+    named_time,
+)
 
 Read = Callable[[Cursor], Any]
 _ALWAYS_FIT = ("json", "boolean", "int", "long", "float", "double", "binary")
@@ -27,31 +45,48 @@ _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 class Reader(NamedTuple):
     shape: Shape
     read: Read
+    layout: Layout = layouts.DECLINED
 
 
+_BOOLEAN = Layout(kernel.FIXED, cast_to(pa.bool_()), range(2), size=1)
+_INT = Layout(kernel.ZIGZAG, cast_to(pa.int32()), INT32)
+_DATE = Layout(
+    kernel.ZIGZAG, lambda days: days.cast(pa.int32()).view(pa.date32()), range(-DAYS_MAX, DAYS_MAX)
+)
 _PRIMITIVES = {
-    "null": Reader(shapes.JSON, Cursor.read_null),
-    "boolean": Reader(shapes.BOOLEAN, Cursor.read_boolean),
-    "int": Reader(shapes.INT, Cursor.read_int),
-    "long": Reader(shapes.LONG, Cursor.read_long),
-    "float": Reader(shapes.FLOAT, Cursor.read_float),
-    "double": Reader(shapes.DOUBLE, Cursor.read_double),
-    "bytes": Reader(shapes.BINARY, Cursor.read_bytes),
-    "string": Reader(shapes.STRING, Cursor.read_string),
+    "null": Reader(shapes.JSON, Cursor.read_null, Layout(kernel.NOTHING)),
+    "boolean": Reader(shapes.BOOLEAN, Cursor.read_boolean, _BOOLEAN),
+    "int": Reader(shapes.INT, Cursor.read_int, _INT),
+    "long": Reader(shapes.LONG, Cursor.read_long, Layout(kernel.ZIGZAG)),
+    "float": Reader(shapes.FLOAT, Cursor.read_float, layouts.FLOAT),
+    "double": Reader(shapes.DOUBLE, Cursor.read_double, layouts.DOUBLE),
+    "bytes": Reader(shapes.BINARY, Cursor.read_bytes, layouts.BYTES),
+    "string": Reader(shapes.STRING, Cursor.read_string, layouts.TEXT),
 }
-_TIME_UNITS: dict[str, Read] = {
-    "millis": lambda cursor: checked_micros(cursor.read_long() * 1000),
-    "micros": lambda cursor: checked_micros(cursor.read_long()),
-    "nanos": lambda cursor: cursor.read_long() // 1000,
-}
+
+
+def _timestamp(shape: Shape, unit: str) -> Reader:
+    multiplier, divisor = {"millis": (1000, 1), "micros": (1, 1), "nanos": (1, 1000)}[unit]
+    limit = min(MICROS_MAX * divisor // multiplier, INT64.stop)
+
+    def read(cursor: Cursor) -> int:
+        return checked_micros(cursor.read_long() * multiplier // divisor)
+
+    def finish(numbers: pa.Array) -> pa.Array:
+        return layouts.scaled(numbers, multiplier, divisor).view(shapes.arrow_type(shape))
+
+    layout = Layout(kernel.ZIGZAG, finish, range(-limit, limit))
+    return Reader(Instant(shape.kind, unit=unit), read, layout)
+
+
 _LOGICAL = {
     ("int", "date"): Reader(
-        Instant("date", unit="days"), lambda cursor: checked_days(cursor.read_int())
+        Instant("date", unit="days"), lambda cursor: checked_days(cursor.read_int()), _DATE
     ),
     **{
-        ("long", f"{prefix}timestamp-{unit}"): Reader(Instant(shape.kind, unit=unit), read)
+        ("long", f"{prefix}timestamp-{unit}"): _timestamp(shape, unit)
         for prefix, shape in (("", shapes.TIMESTAMP), ("local-", shapes.LOCAL_TIMESTAMP))
-        for unit, read in _TIME_UNITS.items()
+        for unit in ("millis", "micros", "nanos")
     },
 }
 
@@ -74,15 +109,18 @@ class Readers:
         if avro.kind == "union":
             return self._union(avro.children, path, depth)
         if avro.kind == "array":
-            element, read = self.build(avro.children[0], path, depth + 1)
-            return Reader(shapes.list_of(element), lambda c: [read(c) for _ in c.items()])
+            element, read, layout = self.build(avro.children[0], path, depth + 1)
+            layout = Layout(kernel.BLOCKS, children=(layout,))
+            return Reader(shapes.list_of(element), lambda c: [read(c) for _ in c.items()], layout)
         if avro.kind == "map":
-            value, read = self.build(avro.children[0], path, depth + 1)
-            return Reader(shapes.map_of(shapes.STRING, value), _map(read, path))
+            value, read, layout = self.build(avro.children[0], path, depth + 1)
+            entry = layouts.members(kernel.RECORD, {"key": layouts.TEXT, "value": layout})
+            layout = Layout(kernel.BLOCKS, layouts.as_map, children=(entry,))
+            return Reader(shapes.map_of(shapes.STRING, value), _map(read, path), layout)
         if avro.kind == "enum":
             return self._enum(avro.attributes["symbols"])
-        shape, read = _scalar(avro)
-        return Reader(shape, read if shape.kind in _ALWAYS_FIT else _lenient(read, path))
+        shape, read, layout = _scalar(avro)
+        return Reader(shape, read if shape.kind in _ALWAYS_FIT else _lenient(read, path), layout)
 
     def _enum(self, names: list[str]) -> Reader:
         symbols = [(checked_name(name), symbol_cells(name)) for name in names]
@@ -94,7 +132,10 @@ class Readers:
                 cursor.cells.take(cells)
             return symbol
 
-        return Reader(shapes.STRING, read_symbol)
+        def finish(indexes: pa.Array) -> pa.Array:
+            return pa.array(names, pa.string()).take(indexes)
+
+        return Reader(shapes.STRING, read_symbol, Layout(kernel.ZIGZAG, finish, range(len(names))))
 
     def _record(self, avro: Type, path: str, depth: int) -> Reader:
         finished = self._enclosing[avro.name] = []
@@ -122,7 +163,8 @@ class Readers:
             )
             for field, member in members
         ]
-        return Reader(Shape("struct", tuple(fields)), read_record)
+        layout = _distinct(kernel.RECORD, [(field.name, member) for field, member in members])
+        return Reader(Shape("struct", tuple(fields)), read_record, layout)
 
     def _default(self, record: str, field: RecordField, member: Reader) -> Any:
         if (encoded := self._defaults.of_field(field, [*self._enclosing, record])) is None:
@@ -139,9 +181,13 @@ class Readers:
         readers = [self.build(branch, path, depth) for branch in branches]
         reads, names = [reader.read for reader in readers], branch_names(branches)
         members = [(n, r.shape) for n, r in zip(names, readers, strict=True) if n is not None]
+        layout = _distinct(
+            kernel.UNION, [(n or "", r) for n, r in zip(names, readers, strict=True)]
+        )
         if len(members) <= 1:
-            shape = members[0][1] if members else shapes.JSON
-            return Reader(shape, lambda cursor: reads[cursor.read_index(len(reads))](cursor))
+            only, shape = members[0] if members else ("", shapes.JSON)
+            layout = layout._replace(finish=lambda union: union.field(only))
+            return Reader(shape, lambda c: reads[c.read_index(len(reads))](c), layout)
 
         def read_union(cursor: Cursor) -> dict[str, Any] | None:
             index = cursor.read_index(len(reads))
@@ -153,7 +199,12 @@ class Readers:
             for name, reader, branch in zip(names, readers, branches, strict=True)
             if name is not None
         ]
-        return Reader(Shape("union", tuple(fields)), read_union)
+        return Reader(Shape("union", tuple(fields)), read_union, layout)
+
+
+def _distinct(op: int, members: list[tuple[str, Reader]]) -> Layout:
+    named = {name: member.layout for name, member in members}
+    return layouts.members(op, named) if len(named) == len(members) else layouts.DECLINED
 
 
 def branch_names(branches: list[Type]) -> list[str | None]:
@@ -222,7 +273,8 @@ def _scalar(avro: Type) -> Reader:
     logical = str(attributes.get("logicalType"))
     if avro.kind == "fixed":
         size = attributes["size"]
-        plain = Reader(shapes.BINARY, lambda cursor: cursor.read_fixed(size))
+        layout = Layout(kernel.BYTES, size=size) if 0 <= size < INT32.stop else layouts.DECLINED
+        plain = Reader(shapes.BINARY, lambda cursor: cursor.read_fixed(size), layout)
     else:
         plain = _PRIMITIVES[avro.kind]
     if logical == "decimal" and plain.shape == shapes.BINARY:
@@ -230,7 +282,7 @@ def _scalar(avro: Type) -> Reader:
     if (avro.kind, logical) in _LOGICAL:
         return _LOGICAL[avro.kind, logical]
     name = logical if "logicalType" in attributes else attributes.get("connect.name")
-    return Reader(named_time(name, plain.shape), plain.read)
+    return plain._replace(shape=named_time(name, plain.shape))
 
 
 def _decimal(plain: Reader, precision: object, scale: object) -> Reader:
@@ -243,7 +295,17 @@ def _decimal(plain: Reader, precision: object, scale: object) -> Reader:
     if precision > shapes.DECIMAL_DIGITS_MAX:
         return Reader(shapes.STRING, lambda cursor: _plain_digits(read(cursor), scale))
     shape = shapes.decimal_of(precision, scale)
-    return Reader(shape, lambda cursor: exact_decimal(unscaled_decimal(read(cursor), scale), shape))
+    limit = min(10**precision, INT64.stop)
+
+    def finish(unscaled: pa.Array) -> pa.Array:
+        return unscaled.cast(pa.decimal128(38)).view(shapes.arrow_type(shape))
+
+    layout = Layout(kernel.DECIMAL, finish, range(1 - limit, limit), plain.layout.size)
+    return Reader(
+        shape,
+        lambda cursor: exact_decimal(unscaled_decimal(read(cursor), scale), shape),
+        layouts.DECLINED if plain.layout is layouts.DECLINED else layout,
+    )
 
 
 def _plain_digits(unscaled: bytes, scale: int) -> str:

@@ -1,15 +1,19 @@
 """An Avro schema."""
 
+from functools import partial
 from typing import Any, Self
 
 import msgspec
+import pyarrow as pa
 
+from tierlog.records.kernel.values import RECORD
 from tierlog.schemas.avro.binary import Cursor, long_bytes
 from tierlog.schemas.avro.compatibility import Resolution
 from tierlog.schemas.avro.parser import Parser
 from tierlog.schemas.avro.readers import Read, Readers, branch_names
 from tierlog.schemas.avro.types import Type, normal_form
 from tierlog.schemas.errors import InvalidSchema, Misfit
+from tierlog.schemas.layouts import Layout, members
 from tierlog.schemas.limits import Cells, load_schema_json
 from tierlog.schemas.parsed import Event, Member
 from tierlog.schemas.shapes import WRAPPED, Shape, struct_of, union_of
@@ -34,6 +38,7 @@ class AvroSchema:
         self.canonical = msgspec.json.encode(load_schema_json(self.text), order="sorted")
 
         self.events: list[Event] = []
+        self.layouts: list[Layout] = []
         self._choices: list[tuple[int, Read]] = []
         readers = Readers()
         # A union of records at the top is how one subject holds several event types.
@@ -59,16 +64,25 @@ class AvroSchema:
             raise Misfit(f"{cursor.unread_bytes} bytes are left after the value")
         return index, value
 
+    def locate(self, payload: bytes) -> tuple[int, int] | None:
+        """The value's event and where its layout starts, if it has both."""
+        cursor = Cursor(payload)
+        index, read = self._choices[cursor.read_index(len(self._choices)) if self._chooses else 0]
+        if self._root.kind == "bytes" or read is Cursor.read_null:
+            return None
+        return index, len(payload) - cursor.unread_bytes
+
     def cannot_read(self, writer: Self) -> list[str]:
         return Resolution().problems(self._root, writer._root)
 
     def _add(self, avro: Type, readers: Readers) -> None:
         if avro.kind == "record":
-            shape, read = readers.build(avro)
-            self._add_event(Event(avro.name, shape, avro.aliases), read)
+            shape, read, layout = readers.build(avro)
+            self._add_event(Event(avro.name, shape, avro.aliases), read, layout)
         else:
-            shape, read = readers.build(avro, WRAPPED)
-            self._add_event(Event(None, struct_of([(WRAPPED, shape)])), _wrapping(read))
+            shape, read, layout = readers.build(avro, WRAPPED)
+            layout = members(RECORD, {WRAPPED: layout})
+            self._add_event(Event(None, struct_of([(WRAPPED, shape)])), _wrapping(read), layout)
 
     def _add_nullable(self, readers: Readers) -> None:
         """The first release put such records into `data.value`. Where that exists, it is kept."""
@@ -77,15 +91,17 @@ class AvroSchema:
             if name is None:
                 self._choices.append((0, Cursor.read_null))
                 continue
-            shape, read = readers.build(avro)
+            shape, read, layout = readers.build(avro)
             if all(member.source != WRAPPED for member in shape.fields):
                 branch = name if len(branches) > 2 else None
                 whole = union_of([(name, shape)]) if branch else shape
                 shape = Shape("struct", (*shape.fields, Member(WRAPPED, whole, is_copy=True)))
                 read = _copying(read, branch)
-            self._add_event(Event(avro.name, shape, avro.aliases), read)
+                layout = layout._replace(finish=partial(_with_copies, branch))
+            self._add_event(Event(avro.name, shape, avro.aliases), read, layout)
 
-    def _add_event(self, event: Event, read: Read) -> None:
+    def _add_event(self, event: Event, read: Read, layout: Layout) -> None:
+        self.layouts.append(layout)
         self._choices.append((len(self.events), read))
         self.events.append(event)
 
@@ -100,3 +116,9 @@ def _copying(read: Read, branch: str | None) -> Read:
         return record | {WRAPPED: {branch: record} if branch else record}
 
     return read_with_copy
+
+
+def _with_copies(branch: str | None, records: pa.Array) -> pa.Array:
+    copies = pa.StructArray.from_arrays([records], [branch]) if branch else records
+    names = [*(field.name for field in records.type), WRAPPED]
+    return pa.StructArray.from_arrays([*records.flatten(), copies], names)

@@ -1,4 +1,4 @@
-"""Turn a message type into its shape, and a function that takes the values out of a message."""
+"""Turn a message type into its shape, a function that reads one message, and the layout of many."""
 
 from collections.abc import Callable
 from decimal import Decimal
@@ -10,8 +10,10 @@ from google.protobuf.descriptor import FieldDescriptor as Proto
 
 from tierlog.schemas import shapes
 from tierlog.schemas.errors import BadField
+from tierlog.schemas.layouts import DECLINED, Layout
 from tierlog.schemas.limits import Cells, Steps, checked_name, symbol_cells
 from tierlog.schemas.parsed import Member, exact_decimal, lenient, member_path, unscaled_decimal
+from tierlog.schemas.protobuf import wire
 from tierlog.schemas.protobuf.builtin import builtin_files
 from tierlog.schemas.shapes import Shape
 from tierlog.schemas.times import checked_micros, named_time
@@ -23,6 +25,7 @@ _DEFAULT_DECIMAL = shapes.decimal_of(38, 18)
 class Reader(NamedTuple):
     shape: Shape
     read: Read
+    layout: Layout = DECLINED
 
 
 def _same(value: Any, _: Cells) -> Any:
@@ -87,7 +90,8 @@ class Readers:
 
         defaults = {field.name: _default(field) for field in message.fields}
         fields = tuple(Member(f.name, m.shape, number=f.number) for f, m in members)
-        return Reader(Shape("struct", fields), read_message)
+        layout = wire.message(message, {field.name: member.layout for field, member in members})
+        return Reader(Shape("struct", fields), read_message, layout)
 
     def _field(self, field: Any, parent: str, enclosing: tuple[str, ...]) -> Reader:
         self._steps.take(len(enclosing))
@@ -95,23 +99,28 @@ class Readers:
         if not field.is_repeated:
             return self._item(field, path, enclosing)
         if not is_map(field):
-            element, read = self._item(field, path, enclosing)
-            return Reader(shapes.list_of(element), lambda items, c: [read(i, c) for i in items])
+            element, read, layout = self._item(field, path, enclosing)
+            return Reader(
+                shapes.list_of(element),
+                lambda items, c: [read(i, c) for i in items],
+                wire.list_of(layout),
+            )
         parts = field.message_type.fields_by_name
-        key, read_key = self._single(parts["key"], path, enclosing)
-        value, read = self._item(parts["value"], path, enclosing)
+        key, read_key, key_layout = self._single(parts["key"], path, enclosing)
+        value, read, layout = self._item(parts["value"], path, enclosing)
 
         def read_map(items: Any, cells: Cells) -> dict[Any, Any]:
             return {read_key(k, cells): read(items[k], cells) for k in sorted(items, key=str)}
 
         # A key cannot be widened later, so it is wide from the start.
         shape = shapes.map_of(shapes.LONG if key == shapes.INT else key, value)
-        return Reader(shape, lenient(read_map, path))
+        return Reader(shape, lenient(read_map, path), wire.map_of(key_layout, layout))
 
     def _item(self, field: Any, path: str, enclosing: tuple[str, ...]) -> Reader:
-        shape, read = self._single(field, path, enclosing)
+        shape, read, layout = self._single(field, path, enclosing)
         shape = named_time(_parameters(field).get("connect.name"), shape)
-        return Reader(shape, read if read is _same else lenient(read, path))
+        layout = DECLINED if field.type == Proto.TYPE_GROUP else layout
+        return Reader(shape, read if read is _same else lenient(read, path), layout)
 
     def _enum(self, enum: Any) -> Reader:
         symbols = {
@@ -126,26 +135,27 @@ class Readers:
                 cells.take(more_cells)
             return symbol
 
-        return Reader(shapes.STRING, read_symbol)
+        names = {number: symbol for number, (symbol, _) in symbols.items()}
+        return Reader(shapes.STRING, read_symbol, wire.enum(names, enum.is_closed))
 
     def _single(self, field: Any, path: str, enclosing: tuple[str, ...]) -> Reader:
         if field.type == Proto.TYPE_BYTES:
-            return Reader(shapes.BINARY, _same)
+            return Reader(shapes.BINARY, _same, wire.SCALARS[field.type])
         if field.enum_type is not None:
             return self._enum(field.enum_type)
         message = field.message_type
         if message is None:
-            return _SCALARS[field.cpp_type]
+            return _SCALARS[field.cpp_type]._replace(layout=wire.SCALARS[field.type])
         if message.full_name in enclosing:
             return Reader(shapes.JSON, _json)
         match message.file.name:
             case "google/protobuf/timestamp.proto":
-                return Reader(shapes.TIMESTAMP, _timestamp)
+                return Reader(shapes.TIMESTAMP, _timestamp, wire.TIMESTAMP)
             case "google/protobuf/struct.proto":
                 return Reader(shapes.JSON, _json)
             case "google/protobuf/wrappers.proto":
-                shape, read = self._single(message.fields[0], path, enclosing)
-                return Reader(shape, lambda wrapper, cells: read(wrapper.value, cells))
+                shape, read, layout = self._single(message.fields[0], path, enclosing)
+                return Reader(shape, lambda w, cells: read(w.value, cells), wire.wrapper(layout))
             case "confluent/type/decimal.proto":
                 shape = _decimal_shape(field)
                 return Reader(

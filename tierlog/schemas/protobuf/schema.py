@@ -9,6 +9,7 @@ from google.protobuf.message import DecodeError
 
 from tierlog.schemas.avro.binary import Cursor
 from tierlog.schemas.errors import InvalidSchema, Misfit
+from tierlog.schemas.layouts import Layout
 from tierlog.schemas.limits import SCHEMA_DEPTH_MAX, Cells, checked_name
 from tierlog.schemas.parsed import Event
 from tierlog.schemas.protobuf.compatibility import all_messages, problems
@@ -25,7 +26,9 @@ class ProtobufSchema:
         self.canonical = source.descriptor
         self._file = link(source.descriptor, imports)
         self.events: list[Event] = []
-        self._by_path: dict[_Path, tuple[int, Any, Read]] = {}
+        self.layouts: list[Layout] = []
+        self._reads: list[tuple[Any, Read]] = []
+        self._by_path: dict[_Path, int] = {}
         used = {
             field.message_type.full_name
             for message in all_messages(self._file)
@@ -45,26 +48,33 @@ class ProtobufSchema:
         self.symbol_cells_max = max(readers.symbol_cells_max, part_readers.symbol_cells_max)
 
     def decode(self, payload: bytes, cells: Cells | None = None) -> tuple[int, dict[str, Any]]:
+        index, start = self.locate(payload)
+        message_class, read = self._reads[index]
+        try:
+            message = message_class.FromString(payload[start:])
+            return index, read(message, cells or Cells())
+        except DecodeError as error:
+            raise Misfit(str(error)) from None
+
+    def locate(self, payload: bytes) -> tuple[int, int]:
+        """The value's event, and where its message starts."""
         # The path to the message is in Avro's numbers: a count, and no count stands for [0].
-        cursor = Cursor(payload, cells)
+        cursor = Cursor(payload)
         count = min(cursor.read_long(), SCHEMA_DEPTH_MAX + 1)
         path = tuple(cursor.read_long() for _ in range(count)) if count else (0,)
         if path not in self._by_path:
             raise Misfit("the value's message is not one of the schema's event types")
-        index, message_class, read = self._by_path[path]
-        try:
-            message = message_class.FromString(cursor.read_fixed(cursor.unread_bytes))
-            return index, read(message, cursor.cells)
-        except DecodeError as error:
-            raise Misfit(str(error)) from None
+        return self._by_path[path], len(payload) - cursor.unread_bytes
 
     def cannot_read(self, writer: Self) -> list[str]:
         return list(problems(self._file, writer._file))
 
     def _add(self, path: _Path, message: Any, readers: Readers, is_part: bool) -> None:
-        shape, read = readers.message(message)
+        shape, read, layout = readers.message(message)
         event = Event(checked_name(message.full_name), shape, is_part=is_part)
-        self._by_path[path] = len(self.events), message_factory.GetMessageClass(message), read
+        self._by_path[path] = len(self.events)
+        self._reads.append((message_factory.GetMessageClass(message), read))
+        self.layouts.append(layout)
         self.events.append(event)
 
 
