@@ -9,6 +9,7 @@ from metadata.cluster.nodes import Nodes
 from tierlog.errors import Unavailable
 from tierlog.runtime import Runtime
 from tierlog.runtime.network import Buffer
+from tierlog.runtime.outcome import Outcome
 from tierlog.runtime.rpc import CALL_SECONDS, Method, Reply
 from tierlog.runtime.rpc_client import RpcClient
 from tierlog.runtime.tasks import Tasks
@@ -33,15 +34,26 @@ class BookiePool:
         payload: Sequence[Buffer] = (),
         seconds: float = CALL_SECONDS,
     ) -> asyncio.Future[Reply]:
+        outcome: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self.send(method, request, payload, outcome, seconds)
+        return outcome
+
+    def send(
+        self,
+        method: Method[R, Reply],
+        request: R,
+        payload: Sequence[Buffer],
+        outcome: Outcome[Reply],
+        seconds: float = CALL_SECONDS,
+    ) -> None:
         """A bookie without a lease is still tried, at its last address: it may only lack etcd."""
         bookie = request.bookie
         known = self.nodes.live_bookies.get(bookie) or self.nodes.bookies.get(bookie)
         if known and not self.is_lost(bookie):
-            return self._rpc.call(known.address, method, request, seconds, payload)
-        failed: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-        why = "was declared lost" if known else "is not known here yet"
-        failed.set_exception(Unavailable(f"bookie {bookie} {why}"))
-        return failed
+            self._rpc.send(known.address, method, request, seconds, payload, outcome)
+        else:
+            why = "was declared lost" if known else "is not known here yet"
+            outcome.set_exception(Unavailable(f"bookie {bookie} {why}"))
 
     def is_lost(self, bookie: str) -> bool:
         return self.nodes.bookie_state(bookie) == "lost"

@@ -2,15 +2,15 @@
 
 import asyncio
 import logging
-from functools import partial
 from typing import Protocol
 from weakref import WeakValueDictionary
+
+import msgspec
 
 from bookies import protocol
 from bookies.client.pool import BookiePool
 from bookies.protocol import Append, AppendOutcome, SegmentRef
 from metadata.topics.partitions import Replica
-from tierlog.errors import TierlogError
 
 CALL_BYTES_MAX = 4 << 20
 HELD_BYTES_MAX = 256 << 10
@@ -59,28 +59,42 @@ class Outbox:
         self._flush_is_due = False
         if self._entries:
             request = Append(self._replica.bookie, self._replica.boot, self._writes)
-            call = self._pool.call(protocol.APPEND, request, self._entries)
-            call.add_done_callback(partial(self._answered, self._awaited))
+            entries, call = self._entries, _Call(self, self._awaited)
             self._writes, self._entries, self._awaited, self._size_bytes = [], [], [], 0
             self._calls += 1
+            self._pool.send(protocol.APPEND, request, entries, call)
 
-    def _answered(self, awaited: list[Awaited], call: asyncio.Future[list[AppendOutcome]]) -> None:
-        pool, replica = self._pool, self._replica
+    def answered(self, awaited: list[Awaited], verdicts: list[AppendOutcome]) -> None:
         self._calls -= 1
-        try:
-            verdicts = call.result()
-        except TierlogError as error:
-            if not pool.is_suspect(replica.bookie):
-                log.warning("bookie %s failed a write: %s", replica.bookie, error)
-            pool.shun(replica.bookie, replica.boot)
-            verdicts = [AppendOutcome.REFUSED] * len(awaited)
         try:
             if not self._calls:
                 self.flush()
             for (writer, number, end_offset), verdict in zip(awaited, verdicts, strict=True):
                 writer.answered(number, end_offset, verdict)
         except Exception as bug:
-            pool.tasks.fail(bug)
+            self._pool.tasks.fail(bug)
+
+    def failed(self, awaited: list[Awaited], error: Exception) -> None:
+        pool, replica = self._pool, self._replica
+        if not pool.is_suspect(replica.bookie):
+            log.warning("bookie %s failed a write: %s", replica.bookie, error)
+        pool.shun(replica.bookie, replica.boot)
+        self.answered(awaited, [AppendOutcome.REFUSED] * len(awaited))
+
+
+class _Call(msgspec.Struct, frozen=True):
+    outbox: Outbox
+    awaited: list[Awaited]
+
+    def done(self) -> bool:
+        return False
+
+    def set_result(self, verdicts: list[AppendOutcome]) -> None:
+        self.outbox.answered(self.awaited, verdicts)
+
+    def set_exception(self, error: Exception) -> None:
+        """It may come in the midst of a write or a roll, which must not see a replica fail."""
+        asyncio.get_running_loop().call_soon(self.outbox.failed, self.awaited, error)
 
 
 class Sender:

@@ -12,6 +12,7 @@ from tierlog.names import PartitionId
 from tierlog.records.entry import Entry
 
 CONFIRM_SECONDS_MAX = 2.0
+_SYNCED = AppendOutcome.SYNCED
 
 
 class Quorum:
@@ -85,7 +86,7 @@ class SegmentWriter:
     def answered(self, replica: int, end_offset: int, verdict: AppendOutcome) -> None:
         if self.quorum.failed[replica]:
             return
-        if verdict != AppendOutcome.SYNCED:
+        if verdict != _SYNCED:
             self.quorum.failed[replica] = True
             self.fenced |= verdict == AppendOutcome.FENCED
             self._troubled(self)

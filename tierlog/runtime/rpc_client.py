@@ -8,7 +8,9 @@ import msgspec
 
 from tierlog.errors import Invalid, OutcomeUnknown, TierlogError, Unavailable
 from tierlog.runtime import Runtime, rpc, secret
+from tierlog.runtime.deadlines import Deadlines
 from tierlog.runtime.network import Buffer, Link, split_address
+from tierlog.runtime.outcome import Outcome, fail
 from tierlog.runtime.rpc import Method, Reply, Request
 from tierlog.runtime.secret import Secret
 from tierlog.runtime.tasks import Tasks
@@ -30,6 +32,19 @@ class RpcClient:
         payload: Sequence[Buffer] = (),
     ) -> asyncio.Future[Reply]:
         """Fails with the server's error, Unavailable if nothing was sent, or OutcomeUnknown."""
+        outcome: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self.send(address, method, request, seconds, payload, outcome)
+        return outcome
+
+    def send(
+        self,
+        address: str,
+        method: Method[Request, Reply],
+        request: Request,
+        seconds: float,
+        payload: Sequence[Buffer],
+        outcome: Outcome[Reply],
+    ) -> None:
         peer = self._peers.get(address)
         if peer and not peer.secret and self._secret.value:
             peer.close(Unavailable("the cluster's servers have begun to ask for their secret"))
@@ -39,7 +54,7 @@ class RpcClient:
                 address, self._secret if self._secret.value else None
             )
             self._tasks.spawn(self._connect(peer))
-        return peer.call(method, request, seconds, payload)
+        peer.send(method, request, seconds, payload, outcome)
 
     def close(self) -> None:
         for peer in self._peers.values():
@@ -53,9 +68,9 @@ class RpcClient:
 
 
 class _Call(msgspec.Struct, frozen=True):
-    outcome: asyncio.Future[Any]
+    outcome: Outcome[Any]
     decode: Callable[[memoryview], Any]
-    timer: asyncio.TimerHandle
+    replies_before: int
 
 
 class _Peer:
@@ -72,33 +87,37 @@ class _Peer:
         """Until the link is made."""
         self._unsent_bytes = 0
         self._calls: dict[int, _Call] = {}
+        self._deadlines = Deadlines(self._expired)
+        self._now = asyncio.get_running_loop().time
         self._last_id = 0
         self._replies = 0
 
-    def call(
-        self, method: Method[Any, Any], request: object, seconds: float, payload: Sequence[Buffer]
-    ) -> asyncio.Future[Any]:
-        loop = asyncio.get_running_loop()
-        outcome: asyncio.Future[Any] = loop.create_future()
+    def send(
+        self,
+        method: Method[Any, Any],
+        request: object,
+        seconds: float,
+        payload: Sequence[Buffer],
+        outcome: Outcome[Any],
+    ) -> None:
         backlog_bytes = self._link.unsent_bytes if self._link else self._unsent_bytes
         if len(self._calls) >= rpc.CALLS_PER_LINK_MAX or backlog_bytes > rpc.UNSENT_BYTES_MAX:
             outcome.set_exception(Unavailable(f"{self.address} is too far behind"))
-            return outcome
+            return
         body = rpc.encode(request)
         size_bytes = len(body) + sum(map(len, payload))
         if not rpc.fits(method.name, size_bytes):
             outcome.set_exception(Invalid(f"a call exceeds {rpc.FRAME_BYTES_MAX} bytes"))
-            return outcome
+            return
         call_id = self._last_id = (self._last_id + 1) & 0xFFFF_FFFF
-        timer = loop.call_later(seconds, self._expired, call_id, self._replies)
-        self._calls[call_id] = _Call(outcome, method.decode_reply, timer)
+        self._deadlines.add(call_id, self._now() + seconds)
+        self._calls[call_id] = _Call(outcome, method.decode_reply, self._replies)
         parts = [rpc.frame_head(call_id, method.name, len(body)), body, *payload]
         if self._link:
             self._link.send(parts)
         else:
             self._unsent.append(parts)
             self._unsent_bytes += size_bytes
-        return outcome
 
     def connected(self, link: Link) -> "_Peer":
         if self.secret and not self.closed:
@@ -123,15 +142,19 @@ class _Peer:
         call = self._calls.pop(message.call_id, None)
         if call is None:
             return
-        call.timer.cancel()
+        self._deadlines.discard(message.call_id)
         if message.name:
             code, text = (str(part, "utf-8", "replace") for part in (message.name, message.body))
-            _fail(call, TierlogError.from_code(code, text))
+            fail(call.outcome, TierlogError.from_code(code, text))
         elif not call.outcome.done():
             try:
-                call.outcome.set_result(call.decode(message.body))
+                reply = call.decode(message.body)
             except msgspec.DecodeError as error:
-                _fail(call, OutcomeUnknown(f"a malformed reply from {self.address}: {error}"))
+                fail(
+                    call.outcome, OutcomeUnknown(f"a malformed reply from {self.address}: {error}")
+                )
+            else:
+                call.outcome.set_result(reply)
 
     def link_lost(self, reason: str) -> None:
         self.close(Unavailable(f"lost the link to {self.address}: {reason}"))
@@ -143,9 +166,9 @@ class _Peer:
         self._unsent.clear()
         kind = OutcomeUnknown if self._link else type(cause)
         calls, self._calls = self._calls, {}
+        self._deadlines.clear()
         for call in calls.values():
-            call.timer.cancel()
-            _fail(call, kind(str(cause)))
+            fail(call.outcome, kind(str(cause)))
         if link := self._link or self._challenged:
             link.close()
 
@@ -157,15 +180,10 @@ class _Peer:
             link.send(parts)
         self._unsent.clear()
 
-    def _expired(self, call_id: int, replies_before: int) -> None:
+    def _expired(self, call_id: int) -> None:
         silence = f"{self.address} did not answer in time"
-        if self._replies == replies_before:
+        if self._replies == self._calls[call_id].replies_before:
             # A vanished host sends no reset, so only a new link finds out whether it is back.
             self.close(Unavailable(silence))
         else:
-            _fail(self._calls.pop(call_id), OutcomeUnknown(silence))
-
-
-def _fail(call: _Call, error: TierlogError) -> None:
-    if not call.outcome.done():
-        call.outcome.set_exception(error)
+            fail(self._calls.pop(call_id).outcome, OutcomeUnknown(silence))
