@@ -35,53 +35,58 @@ class Intake:
         self._refuse = refuse
         self._namespace = ""
         self._requests, self._upload, self._decoded = (budget.for_request("") for _ in range(3))
+        self.unsettled_bytes = 0
+        """What requests took or gave back in this turn of the loop, until `settle`."""
+        self.awaits_decoding = False
         self._reading_upload = False
         self._awaiting_room = False
         self._waits: dict[Reservation, asyncio.Task[None]] = {}
-
-    @property
-    def awaits_decoding(self) -> bool:
-        return self._decoded in self._waits
 
     def charge_to(self, namespace: str) -> None:
         self._namespace = namespace
         for memory in (self._requests, self._upload, self._decoded):
             memory.move_to(self._budget.for_request(namespace).account)
 
-    def arrived(self, frame: memoryview) -> bool:
-        """False if the tenant has no room for it. Short frames come whole, and cannot wait."""
-        reserved = self._reading_upload
-        self.drop_upload()
-        self._requests.add(len(frame) + FRAME_OBJECT_BYTES)
-        return reserved or not self._budget.is_far_over(self._requests)
+    def settle(self) -> None:
+        if size_bytes := self.unsettled_bytes:
+            self.unsettled_bytes = 0
+            self._requests.resize(self._requests.size_bytes + size_bytes)
 
-    def finished(self, size_bytes: int) -> None:
-        self._requests.add(-size_bytes)
+    def arrived(self) -> bool:
+        """False if the tenant has no room for them. Short frames come whole, and cannot wait."""
+        reserved = self._reading_upload
+        if reserved or self._waits or self._upload.size_bytes:
+            self.drop_upload()
+        self.settle()
+        return reserved or not self._budget.is_far_over(self._requests)
 
     def finished_slowly(self, size_bytes: int) -> None:
         """Many items also take the event loop's time. Keeping their memory for about as long
         again makes the tenant's next such request wait, and lets the others have their turn."""
         seconds = size_bytes / _DECODED_BYTES_PER_SECOND
         if seconds < _LINGER_SECONDS_MIN:
-            self.finished(size_bytes)
+            self.unsettled_bytes -= size_bytes
         else:
-            asyncio.get_running_loop().call_later(seconds, self.finished, size_bytes)
+            asyncio.get_running_loop().call_later(seconds, self._requests.add, -size_bytes)
 
     @property
     def decoding_room_bytes(self) -> int:
+        self.settle()
         room_bytes = self._budget.room_bytes(self._requests.account)
         return max(self._decoded.size_bytes, room_bytes, _ITEMS_BYTES_FREE)
 
     def reserve_for_decoding(self, size_bytes: int) -> bool:
         """If False, `changed` follows."""
-        return self._reserve(self._decoded, size_bytes)
+        self.awaits_decoding = not self._reserve(self._decoded, size_bytes)
+        return not self.awaits_decoding
 
     def count_decoded(self, size_bytes: int) -> None:
         self._decoded.release()
         self._requests.add(size_bytes)
 
-    def write_began(self) -> None:
+    def writes_began(self) -> None:
         """A producer is not read further while the broker, or its tenant, has no room."""
+        self.settle()
         full = self._budget.exhausted or self._budget.room_bytes(self._requests.account) < 0
         if full and not self._awaiting_room:
             self._awaiting_room = True
@@ -108,6 +113,7 @@ class Intake:
         self._drop(self._upload)
 
     def drop_decoded(self) -> None:
+        self.awaits_decoding = False
         self._drop(self._decoded)
 
     def _drop(self, memory: Reservation) -> None:
@@ -124,6 +130,7 @@ class Intake:
                 self._refuse(str(error))
             else:
                 del self._waits[memory]
+                self.awaits_decoding = self._decoded in self._waits
                 self._changed()
 
         if memory.try_grow(size_bytes):

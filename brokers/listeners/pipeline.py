@@ -66,9 +66,10 @@ class Pipeline(ABC):
         self._muted: asyncio.TimerHandle | None = None
         self._silence: asyncio.TimerHandle | None = None
         self._used = True
+        self._arrived = False
         self._stranger = True
         self._notice_sign_in()
-        link.on_unfinished(self._adjust_reading)
+        link.on_read(self._read)
         self._opened_at = self._used_at = self._now()
 
     @abstractmethod
@@ -136,15 +137,9 @@ class Pipeline(ABC):
         if self._sign_in.pending and not self._sign_in.count_frame():
             self.refuse("it sends too many requests before signing in")
         elif self.open:
-            self._used = True
-            if self._silence:
-                self._silence.cancel()
-                self._silence = None
+            self._arrived = True
             self._waiting.append(frame)
-            if self.intake.arrived(frame):
-                self._advance()
-            else:
-                self.refuse("its tenant's requests take too much of the broker's memory")
+            self.intake.unsettled_bytes += len(frame) + FRAME_OBJECT_BYTES
 
     def link_lost(self, reason: str) -> None:
         # What waits is still started: a producer that wants no replies may send and hang up.
@@ -155,6 +150,17 @@ class Pipeline(ABC):
         self._adjust_reading()
         self._connections.remove(self)
 
+    def _read(self) -> None:
+        """Requests that came together are counted and started together."""
+        if self._arrived:
+            self._arrived, self._used = False, True
+            if self._silence:
+                self._silence.cancel()
+                self._silence = None
+            if not self.intake.arrived():
+                self.refuse("its tenant's requests take too much of the broker's memory")
+        self._advance()
+
     def _warn(self, reason: str) -> None:
         protocol, host = self._connections.protocol, self._link.peer_host
         self._sign_in.warn(f"closing the {protocol} connection from {host}: {reason}")
@@ -163,57 +169,63 @@ class Pipeline(ABC):
         self.open = False
         self.intake.drop_upload()
         self.intake.drop_decoded()
-        self.intake.finished(sum(len(frame) + FRAME_OBJECT_BYTES for frame in self._waiting))
+        self.intake.unsettled_bytes -= sum(
+            len(frame) + FRAME_OBJECT_BYTES for frame in self._waiting
+        )
+        self.intake.settle()
         self._waiting.clear()
         self._link.close()
 
     def _notice_sign_in(self) -> None:
-        if self._stranger and not self._sign_in.pending:
+        if not self._sign_in.pending:
             caller, self._stranger = self._sign_in.caller, False
             namespace = caller.payer(caller.namespace)
             self.intake.charge_to(namespace)
             self.reply.move_to(self._listening.budget.for_read(namespace).account)
 
     def _advance(self, _: object = None) -> None:
-        self._notice_sign_in()
+        if self._stranger:
+            self._notice_sign_in()
         try:
             self._answer()
-            while self._waiting and self._start_next():
-                pass
+            if self._waiting:
+                self._start_waiting()
         except BrokenInvariant as error:
             self._listening.tasks.fail(error)
         except Exception as error:
             if not isinstance(error, TierlogError):
                 log.exception("a %s request failed", self._connections.protocol)
             self.refuse(str(error))
+        self.intake.settle()
         # No later reply can leave before the oldest, so only that one needs a callback.
         if self._started and self._started[0] is not self._awaited:
             self._awaited = self._started[0]
             self._awaited.response.add_done_callback(self._advance)
         self._adjust_reading()
 
-    def _start_next(self) -> bool:
-        if self._draining or self._muted or self.intake.awaits_decoding:
-            return False
-        if self._started and not (
-            self._started[-1].pipelined
-            and len(self._started) < PIPELINED_MAX
-            and self._started_bytes < PIPELINED_BYTES_MAX
-        ):
-            return False
+    def _start_waiting(self) -> None:
         if not self._listening.ready():
-            self._hang_up()
-            return False
-        began = self._now()
-        if (started := self.start(self._waiting[0], bool(self._started))) is None:
-            return False
-        started.at = began
-        started.held_bytes += len(self._waiting.popleft()) + FRAME_OBJECT_BYTES
-        self._started.append(started)
-        self._started_bytes += started.held_bytes
-        if started.pipelined:
-            self.intake.write_began()
-        return True
+            if not self._started:
+                self._hang_up()
+            return
+        waiting, running, intake = self._waiting, self._started, self.intake
+        began, wrote = self._now(), False
+        while waiting and not (self._draining or self._muted or intake.awaits_decoding):
+            if running and not (
+                running[-1].pipelined
+                and len(running) < PIPELINED_MAX
+                and self._started_bytes < PIPELINED_BYTES_MAX
+            ):
+                break
+            if (started := self.start(waiting[0], bool(running))) is None:
+                break
+            started.at = began
+            started.held_bytes += len(waiting.popleft()) + FRAME_OBJECT_BYTES
+            running.append(started)
+            self._started_bytes += started.held_bytes
+            wrote |= started.pipelined
+        if wrote:
+            intake.writes_began()
 
     def _unmute(self) -> None:
         self._muted = None
@@ -236,7 +248,10 @@ class Pipeline(ABC):
     def _finish(self, started: Started) -> list[Buffer] | None:
         self._started_bytes -= started.held_bytes
         intake, meters, label = self.intake, self._listening.meters, self._connections.label
-        (intake.finished if started.pipelined else intake.finished_slowly)(started.held_bytes)
+        if started.pipelined:
+            intake.unsettled_bytes -= started.held_bytes
+        else:
+            intake.finished_slowly(started.held_bytes)
         meters.observe(label, started.api, self._now() - started.at)
         if started.response.cancelled():
             self._hang_up()

@@ -14,9 +14,11 @@ from metadata.topics.partitions import PartitionRecord
 from tierlog.errors import OutcomeUnknown, require
 from tierlog.records.batch import Batch, BatchHeader, is_commit
 from tierlog.records.entry import Aborted, Committed, Decision, Entry, Kind, build_entry
+from tierlog.runtime.outcome import Outcome, fail
 
 CHECKPOINT_BYTES = 1 << 20
 """About how much a takeover reads to learn the producers' state."""
+_DATA = Kind.DATA
 _ENTRY_COST_BYTES = 512
 _LOG_BYTES_PER_SNAPSHOT_BYTE = 32
 
@@ -30,7 +32,8 @@ class Appended(NamedTuple):
 class _Pending(msgspec.Struct, frozen=True):
     entry: Entry
     header: BatchHeader
-    waiters: list[tuple[asyncio.Future[Appended], Appended]]
+    has_receipt: bool
+    waiters: list[tuple[Outcome[Appended], Appended]]
 
 
 class Appender:
@@ -74,8 +77,9 @@ class Appender:
     def add(
         self, batch: Batch, now_ms: int, request_id: bytes = b"", decision: Decision | None = None
     ) -> Entry:
-        header, offset = batch.header, self._next_offset
-        kind, note = self._note_for(batch, decision)
+        header, offset, kind, note = batch.header, self._next_offset, _DATA, b""
+        if self._until_checkpoint_bytes <= 0 or header.producer_id >= 0:
+            kind, note = self._note_for(batch, decision)
         entry = build_entry(
             [(batch.data, header.span)],
             first_offset=offset,
@@ -85,24 +89,30 @@ class Appender:
             note=note,
             request_id=request_id,
         )
-        self.accepted.apply(header, offset, now_ms)
-        self.accepted.keep_receipt(entry)
+        if header.producer_id >= 0:
+            self.accepted.apply(header, offset, now_ms)
+        if request_id:
+            self.accepted.keep_receipt(entry)
         self._next_offset = entry.end_offset
         self._until_checkpoint_bytes -= len(batch.data) + _ENTRY_COST_BYTES
         self._budget.take_entry(len(entry.encoded))
-        self._pending.append(_Pending(entry, header, []))
+        self._pending.append(_Pending(entry, header, bool(request_id), []))
         return entry
 
     def outcome(self, appended: Appended) -> asyncio.Future[Appended]:
         """Resolves once the entry at that offset is acknowledged."""
         future: asyncio.Future[Appended] = asyncio.get_running_loop().create_future()
-        if appended.offset < self.end_offset:
-            future.set_result(appended)
-        elif not self._pending:
-            future.set_exception(OutcomeUnknown("the partition has closed"))
-        else:
-            self._pending[-1].waiters.append((future, appended))
+        self.tell(future, appended)
         return future
+
+    def tell(self, outcome: Outcome[Appended], appended: Appended) -> None:
+        """The same, for whoever waits."""
+        if appended.offset < self.end_offset:
+            outcome.set_result(appended)
+        elif not self._pending:
+            outcome.set_exception(OutcomeUnknown("the partition has closed"))
+        else:
+            self._pending[-1].waiters.append((outcome, appended))
 
     async def drained(self) -> None:
         await self.outcome(Appended(self._next_offset - 1, -1))
@@ -113,30 +123,33 @@ class Appender:
         return self._next_offset
 
     def acknowledge(self, end_offset: int) -> None:
+        size_bytes, remembers_more = 0, False
         while self.end_offset < end_offset:
             pending = self._pending.popleft()
             entry = pending.entry
             require(entry.first_offset == self.end_offset, "entries are acknowledged in order")
             self.end_offset = entry.end_offset
-            self.settled.apply(pending.header, entry.first_offset, entry.arrival_ms)
-            self.settled.keep_receipt(entry)
-            self._budget.give_entry(len(entry.encoded))
+            if pending.has_receipt or pending.header.producer_id >= 0:
+                remembers_more = True
+                self.settled.apply(pending.header, entry.first_offset, entry.arrival_ms)
+                if pending.has_receipt:
+                    self.settled.keep_receipt(entry)
+            size_bytes += len(entry.encoded)
             self._acknowledged(entry)
-            for future, appended in pending.waiters:
-                if not future.done():
-                    future.set_result(appended)
-        self.review()
+            for outcome, appended in pending.waiters:
+                if not outcome.done():
+                    outcome.set_result(appended)
+        self._budget.give_entry(size_bytes)
+        if remembers_more:
+            self.review()
 
     def abandon(self, reason: str) -> None:
         """A pending entry may be on a bookie, where the next owner may find it."""
         while self._pending:
             pending = self._pending.popleft()
             self._budget.give_entry(len(pending.entry.encoded))
-            for future, _ in pending.waiters:
-                if not future.done():
-                    future.set_exception(
-                        OutcomeUnknown(f"the write may be stored or not: {reason}")
-                    )
+            for outcome, _ in pending.waiters:
+                fail(outcome, OutcomeUnknown(f"the write may be stored or not: {reason}"))
 
     def _note_for(self, batch: Batch, decision: Decision | None) -> tuple[Kind, bytes]:
         header = batch.header
@@ -147,7 +160,7 @@ class Appender:
             if decision:
                 return Kind.COMMIT, Committed(begun.first_offset, *decision).to_note()
         if self._until_checkpoint_bytes > 0:
-            return Kind.DATA, b""
+            return _DATA, b""
         snapshot = self.accepted.snapshot()
         spacing_bytes = len(snapshot) * _LOG_BYTES_PER_SNAPSHOT_BYTE
         self._until_checkpoint_bytes = max(CHECKPOINT_BYTES, spacing_bytes)

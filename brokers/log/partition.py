@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
@@ -32,6 +33,7 @@ from tierlog.records.batch import (
 )
 from tierlog.records.entry import Decision, Entry
 from tierlog.records.keys import WrongPartition, with_key_hashes
+from tierlog.runtime.outcome import Outcome, pass_on
 
 __all__ = ["Appended", "Offsets", "OpenTransaction", "Partition", "Permit", "Read"]
 
@@ -108,17 +110,22 @@ class Partition:
             return 0.0
         return self._clock.monotonic() - max(self._read_at, self._roller.written_at)
 
-    def append(
-        self, batch: Batch, request_id: bytes = b"", connection: int = 0
-    ) -> asyncio.Future[Appended]:
-        """The order of calls is the order in the log. A retry gets the offset of its first try.
+    def append(self, batch: Batch, request_id: bytes = b"") -> asyncio.Future[Appended]:
+        """The order of calls is the order in the log. A retry gets the offset of its first try."""
+        outcome: asyncio.Future[Appended] = asyncio.get_running_loop().create_future()
+        self.write(batch, outcome, request_id)
+        return outcome
 
-        `connection` numbers that of a client which has made the batch itself.
-        """
+    def write(
+        self, batch: Batch, outcome: Outcome[Appended], request_id: bytes, connection: int = 0
+    ) -> None:
+        """The same. `connection` numbers that of a client which has made the batch itself."""
         self._check_writable()
         header, settings, now_ms = batch.header, self._roller.settings, self._clock.now_ms()
-        if first_try := self._first_try(header, request_id):
-            return first_try
+        is_remembered = request_id or header.producer_id >= 0
+        if is_remembered and (first_try := self._first_try(header, request_id)):
+            self._appender.tell(outcome, first_try)
+            return
         check_bounds(batch, self.topic.name, settings, now_ms)
         append_time_ms = self._append_time_ms(now_ms)
         if self.keys and batch.key_hashes is None:
@@ -127,17 +134,21 @@ class Partition:
             try:
                 self._sequences.check(batch, connection, self.topic.producer_floor)
             except (OutOfOrderSequence, TransactionOpen) as refusal:
-                return self._context.tasks.attempt(self._refuse(refusal))
-        self._appender.saved.check_room(self._appender.accepted, header, request_id)
+                refused = self._context.tasks.attempt(self._refuse(refusal))
+                refused.add_done_callback(partial(pass_on, outcome))
+                return
+        if is_remembered:
+            self._appender.saved.check_room(self._appender.accepted, header, request_id)
         if append_time_ms >= 0:
             batch = Batch(header, stamp_append_time(batch.data, now_ms), now_ms, batch.key_hashes)
-        return self._write(batch, now_ms, append_time_ms, request_id)
+        offset = self._add(batch, now_ms, request_id)
+        self._appender.tell(outcome, Appended(offset, append_time_ms))
 
     async def find_first_try(self, header: BatchHeader, request_id: bytes = b"") -> Appended | None:
         """For a write that would be refused now. A deposed owner may have missed its first try."""
         await self.confirmed_offsets()
         first_try = self._first_try(header, request_id)
-        return await first_try if first_try else None
+        return await self._appender.outcome(first_try) if first_try else None
 
     def check_keys(self, batch: Batch) -> Batch:
         """`append` does it if nobody has. It inflates the batch, and may run in a thread."""
@@ -157,7 +168,8 @@ class Partition:
         self._appender.accepted.check_epoch(producer_id, producer_epoch)
         now_ms = self._clock.now_ms()
         marker = marker_batch(producer_id, producer_epoch, commit, now_ms)
-        return self._write(Batch(read_header(marker), marker, -1), now_ms, -1, decision=decision)
+        offset = self._add(Batch(read_header(marker), marker, -1), now_ms, decision=decision)
+        return self._appender.outcome(Appended(offset, -1))
 
     def open_transactions(self) -> list[OpenTransaction]:
         """Counting the batches and markers that are still pending."""
@@ -292,31 +304,26 @@ class Partition:
     def _warn(self, reason: str) -> None:
         log.warning("giving up partition %d of %r: %s", self.id.number, self.topic.name, reason)
 
-    def _first_try(self, header: BatchHeader, request_id: bytes) -> asyncio.Future[Appended] | None:
+    def _first_try(self, header: BatchHeader, request_id: bytes) -> Appended | None:
         if (offset := self._appender.first_try(header, request_id)) is None:
             return None
-        return self._appender.outcome(Appended(offset, self._append_time_ms(self._clock.now_ms())))
+        return Appended(offset, self._append_time_ms(self._clock.now_ms()))
 
     def _append_time_ms(self, now_ms: int) -> int:
         return now_ms if self._roller.settings.timestamp_type == "LogAppendTime" else -1
 
-    def _write(
-        self,
-        batch: Batch,
-        now_ms: int,
-        append_time_ms: int,
-        request_id: bytes = b"",
-        decision: Decision | None = None,
-    ) -> asyncio.Future[Appended]:
+    def _add(
+        self, batch: Batch, now_ms: int, request_id: bytes = b"", decision: Decision | None = None
+    ) -> int:
+        """Returns its offset. No answer comes before the next turn of the loop."""
         self._roller.check_writable()
         if self._roller.settings.refuses_overflow:
             self._check_backlog(batch.header)
         entry = self._appender.add(batch, now_ms, request_id, decision)
         if self.keys:
             self.keys.pages.add(batch.key_hashes)
-        outcome = self._appender.outcome(Appended(entry.first_offset, append_time_ms))
         self._roller.send(entry)
-        return outcome
+        return entry.first_offset
 
     def _check_backlog(self, header: BatchHeader) -> None:
         """A transaction that has begun may end, since nobody can consume its records before."""
@@ -331,7 +338,7 @@ class Partition:
 
     def _progressed(self, end_offset: int) -> None:
         self._appender.acknowledge(end_offset)
-        for callback in list(self._watchers):
+        for callback in [*self._watchers]:
             callback()
 
     def _acknowledged(self, entry: Entry) -> None:

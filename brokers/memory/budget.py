@@ -52,17 +52,17 @@ class MemoryBudget(MemoryPool):
 
     def _freed(self) -> None:
         super()._freed()
-        if not self.exhausted:
+        if not self._has_room.is_set() and not self.exhausted:
             self._has_room.set()
 
     def take_entry(self, size_bytes: int) -> None:
         self._unacknowledged_bytes += size_bytes
-        self.take(size_bytes)
+        self.used_bytes += size_bytes
 
     def give_entry(self, size_bytes: int) -> None:
         self._unacknowledged_bytes -= size_bytes
         self.give(size_bytes)
-        if not self._too_much_unacknowledged:
+        if not self._acknowledged.is_set() and not self._too_much_unacknowledged:
             self._acknowledged.set()
 
     async def room(self) -> None:

@@ -49,6 +49,8 @@ class Rates:
     def check(self, namespace: str, direction: Direction) -> float:
         """The present debt in seconds, unless it is too long to wait for."""
         seconds = 0.0
+        if not self._allowances:
+            return seconds
         for name, allowance in self._over(namespace, direction):
             seconds = max(seconds, allowance.debt_seconds(self._now()))
             if seconds > DELAY_SECONDS_MAX:
@@ -61,6 +63,8 @@ class Rates:
     def charge(self, namespace: str, direction: Direction, size_bytes: int) -> float:
         """Returns how long the caller should now pause."""
         seconds = 0.0
+        if not self._allowances:
+            return seconds
         for name, allowance in self._over(namespace, direction):
             allowance.charge(size_bytes, now := self._now())
             own_seconds = min(allowance.debt_seconds(now), DELAY_SECONDS_MAX)
@@ -91,8 +95,6 @@ class Rates:
             await asyncio.sleep(SHARE_SECONDS)
 
     def _over(self, namespace: str, direction: Direction) -> list[tuple[str, Allowance]]:
-        if not self._allowances:
-            return []
         return [
             (name, allowance)
             for name in (namespace, tenant_of(namespace))

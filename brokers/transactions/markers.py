@@ -27,6 +27,7 @@ from tierlog.errors import Invalid, TierlogError, Unavailable
 from tierlog.names import PartitionId
 from tierlog.records.batch import Batch
 from tierlog.records.entry import Decision
+from tierlog.runtime.outcome import fail, pass_on
 from tierlog.runtime.tasks import Tasks
 
 HELD_BATCHES_MAX = 256
@@ -128,14 +129,14 @@ class Markers:
             partition, batch, outcome = queue[0]
             try:
                 await self._admit_batch(partition, batch)
-                partition.append(batch).add_done_callback(partial(_pass_on, outcome))
+                partition.append(batch).add_done_callback(partial(pass_on, outcome))
                 queue.popleft()
             except Invalid as error:
-                _fail(queue.popleft().outcome, error)
+                fail(queue.popleft().outcome, error)
             except TierlogError as error:
                 # The batches behind it would only arrive out of sequence.
                 while queue:
-                    _fail(queue.popleft().outcome, error)
+                    fail(queue.popleft().outcome, error)
         del self._held[key]
 
     async def _admit_batch(self, partition: Partition, batch: Batch) -> None:
@@ -160,17 +161,3 @@ def _coordinator(producer: Producer) -> PartitionId:
 def _find(participant: Participant, producer_id: int) -> Open | None:
     opened = participant.open_transactions()
     return next((each for each in opened if each.producer.id == producer_id), None)
-
-
-def _pass_on(outcome: asyncio.Future[Appended], appended: asyncio.Future[Appended]) -> None:
-    if appended.cancelled():
-        outcome.cancel()
-    elif error := appended.exception():
-        _fail(outcome, error)
-    elif not outcome.done():
-        outcome.set_result(appended.result())
-
-
-def _fail(outcome: asyncio.Future[Appended], error: BaseException) -> None:
-    if not outcome.done():
-        outcome.set_exception(error)

@@ -14,7 +14,7 @@ from bookies.server.journal_eraser import JournalEraser
 from bookies.server.service import Service
 from brokers.access.freshness import Freshness
 from brokers.admin.erasing import Erasures
-from brokers.core.publish_session import _Request
+from brokers.core.publish_session import PublishSession
 from brokers.groups import seeds
 from brokers.groups.shard import GroupShard
 from brokers.log import salvage, takeover
@@ -222,7 +222,7 @@ MUTANTS = {
         "producers", Receipts._save, "[Put(key, formats.encode(page))]", "[]"
     ),
     "retry-before-refusal": Mutant(
-        "producers", _Request._refuse_unless_stored, "is_refusal(error)", "False"
+        "producers", PublishSession._refuse_unless_stored, "is_refusal(error)", "False"
     ),
     "member-commits": Mutant(
         "groups", Group.commit, "self.rebalancer.authenticate(caller, now)", "pass"

@@ -5,7 +5,7 @@ import itertools
 from collections import deque
 
 from tierlog.errors import Unavailable
-from tierlog.runtime.network import Refused, join_address, split_address
+from tierlog.runtime.network import READ_BYTES_MAX, Refused, join_address, split_address
 
 _RESET = object()
 _CONNECT_SECONDS = 3
@@ -87,6 +87,7 @@ class _End:
         self._process = process
         self._closed = False
         self._paused = False
+        self._on_read = None
         self.inbox = deque()
         self._last_arrival = 0.0
         wires.ends[self] = None
@@ -103,8 +104,8 @@ class _End:
     async def drained(self):
         pass
 
-    def on_unfinished(self, callback):
-        pass
+    def on_read(self, callback):
+        self._on_read = callback
 
     def limit_frames(self, bytes_max):
         pass
@@ -138,15 +139,28 @@ class _End:
         wires = self._wires
         if wires.cuts and wires.is_cut(self.host, self.peer_host):
             return
-        while self.inbox and self.inbox[0][0] <= wires.world.loop.now:
-            if self._closed or self._paused:
-                return
-            frame = self.inbox.popleft()[1]
-            if frame is _RESET:
+        while self._is_readable():
+            if self.inbox[0][1] is _RESET:
+                self.inbox.popleft()
                 self._lose("reset by the peer")
             else:
-                wires.world.trace_frame(self.host, frame)
-                self.receiver.frame_received(memoryview(frame))
+                self._read()
+
+    def _is_readable(self):
+        is_due = self.inbox and self.inbox[0][0] <= self._wires.world.loop.now
+        return is_due and not (self._closed or self._paused)
+
+    def _read(self):
+        size_bytes = 0
+        while self._is_readable() and (frame := self.inbox[0][1]) is not _RESET:
+            if size_bytes and size_bytes + len(frame) > READ_BYTES_MAX:
+                break
+            size_bytes += len(frame)
+            self.inbox.popleft()
+            self._wires.world.trace_frame(self.host, frame)
+            self.receiver.frame_received(memoryview(frame))
+        if self._on_read:
+            self._on_read()
 
     def _lose(self, reason):
         self._closed = True

@@ -6,6 +6,9 @@ from typing import NamedTuple, Protocol
 
 from tierlog.errors import Unavailable
 
+READ_BYTES_MAX = 128 << 10
+"""Frames that come together are no longer than this in all. A longer one comes alone."""
+
 Buffer = bytes | bytearray | memoryview
 
 
@@ -29,8 +32,11 @@ class Link(Protocol):
     def unfinished(self) -> Unfinished | None:
         """The frame that is on its way in."""
 
-    def on_unfinished(self, callback: Callable[[], None]) -> None:
-        """Called when a frame has begun to arrive. Room is made for it only as it is read."""
+    def on_read(self, callback: Callable[[], None]) -> None:
+        """Called after the frames that came together, and when one has begun to arrive.
+
+        Room is made for an unfinished frame only as it is read.
+        """
 
     def send(self, *frames: Sequence[Buffer]) -> None:
         """Each frame is given in parts, which must not change afterwards."""

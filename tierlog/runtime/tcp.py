@@ -3,6 +3,7 @@
 import asyncio
 import os
 import ssl
+import struct
 from collections.abc import Callable, Sequence
 from typing import cast
 
@@ -10,6 +11,7 @@ from tierlog.errors import Unavailable
 from tierlog.runtime.certificates import Certificates
 from tierlog.runtime.handshakes import Handshakes
 from tierlog.runtime.network import (
+    READ_BYTES_MAX,
     Accept,
     Buffer,
     Listener,
@@ -23,8 +25,8 @@ from tierlog.runtime.tls import TlsLayer
 
 CONNECT_SECONDS_MAX = 3
 UNSENT_BYTES_LOW = 256 << 10
-_PREFIX_BYTES = 4
-_SCRATCH_BYTES = 128 << 10
+_PREFIX = struct.Struct(">I")
+_PREFIX_BYTES = _PREFIX.size
 _PEEK_BYTES = 4 << 10
 _ON_TRUST_BYTES_MAX = 2 << 20
 """What a claimed length may allocate before its bytes have arrived, or four times what has."""
@@ -45,8 +47,8 @@ class TcpLink(asyncio.BufferedProtocol):
         self._frame_bytes = 0
         self._filled_bytes = 0
         self._trusted_bytes = _ON_TRUST_BYTES_MAX
-        self._read_bytes = _SCRATCH_BYTES
-        self._on_unfinished: Callable[[], None] | None = None
+        self._read_bytes = READ_BYTES_MAX
+        self._on_read: Callable[[], None] | None = None
         self._drained = asyncio.Event()
         self._drained.set()
         self._reason = "the connection was closed"
@@ -64,8 +66,8 @@ class TcpLink(asyncio.BufferedProtocol):
     def unfinished(self) -> Unfinished | None:
         return None if self._frame is None else Unfinished(self._filled_bytes, self._frame_bytes)
 
-    def on_unfinished(self, callback: Callable[[], None]) -> None:
-        self._on_unfinished = callback
+    def on_read(self, callback: Callable[[], None]) -> None:
+        self._on_read = callback
 
     def send(self, *frames: Sequence[Buffer]) -> None:
         if not self._transport.is_closing():
@@ -98,7 +100,7 @@ class TcpLink(asyncio.BufferedProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._drained.set()
-        self._frame = self._on_unfinished = None
+        self._frame = self._on_read = None
         self._receiver.link_lost(str(exc) if exc else self._reason)
 
     def pause_writing(self) -> None:
@@ -109,6 +111,8 @@ class TcpLink(asyncio.BufferedProtocol):
 
     def get_buffer(self, sizehint: int) -> memoryview:
         if self._frame is None:
+            if not self._prefix and self._read_bytes == READ_BYTES_MAX:
+                return self._scratch
             self._scratch[: len(self._prefix)] = self._prefix
             return self._scratch[len(self._prefix) : self._read_bytes]
         if self._filled_bytes == len(self._frame):
@@ -117,34 +121,38 @@ class TcpLink(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         if self._frame is None:
-            self._cut_frames(self._scratch[: len(self._prefix) + nbytes])
-            return
-        self._filled_bytes += nbytes
-        if self._filled_bytes == self._frame_bytes:
+            self._cut_frames(len(self._prefix) + nbytes)
+        else:
+            self._filled_bytes += nbytes
+            if self._filled_bytes < self._frame_bytes:
+                return
             frame, self._frame = self._frame, None
-            if self._on_unfinished and len(frame) > _SCRATCH_BYTES:
+            if self._on_read and len(frame) > READ_BYTES_MAX:
                 # The next is likely large too, and may have to wait with what it has brought.
                 self._read_bytes = _PEEK_BYTES
             self._receiver.frame_received(frame)
+        if self._on_read:
+            self._on_read()
 
-    def _cut_frames(self, data: memoryview) -> None:
-        self._prefix, self._read_bytes = b"", _SCRATCH_BYTES
-        while len(data) >= _PREFIX_BYTES and not self._transport.is_closing():
-            length = int.from_bytes(data[:_PREFIX_BYTES])
+    def _cut_frames(self, size_bytes: int) -> None:
+        self._prefix, self._read_bytes = b"", READ_BYTES_MAX
+        data, at = self._scratch, 0
+        while at + _PREFIX_BYTES <= size_bytes:
+            if self._transport.is_closing():
+                return
+            [length] = _PREFIX.unpack_from(data, at)
             if length > self._frame_bytes_max:
                 self._reason = f"a frame of {length} bytes exceeds {self._frame_bytes_max}"
                 self.close()
                 return
-            frame = data[_PREFIX_BYTES : _PREFIX_BYTES + length]
-            if len(frame) < length:
-                self._frame_bytes, self._filled_bytes = length, len(frame)
-                self._frame = memoryview(bytearray(frame))
-                if self._on_unfinished:
-                    self._on_unfinished()
+            start, at = at + _PREFIX_BYTES, at + _PREFIX_BYTES + length
+            if at > size_bytes:
+                self._frame_bytes, self._filled_bytes = length, size_bytes - start
+                self._frame = memoryview(bytearray(data[start:size_bytes]))
                 return
-            data = data[_PREFIX_BYTES + length :]
-            self._receiver.frame_received(memoryview(bytearray(frame)))
-        self._prefix = bytes(data[:_PREFIX_BYTES])
+            self._receiver.frame_received(memoryview(bytearray(data[start:at])))
+        if at < size_bytes:
+            self._prefix = bytes(data[at:size_bytes])
 
     def _continue_frame(self, start: memoryview) -> None:
         self._trusted_bytes = max(self._trusted_bytes, 4 * len(start))
@@ -183,7 +191,7 @@ class TcpNetwork:
     """For one event loop, which fills and empties the scratch buffer in one step."""
 
     def __init__(self, certificates: Certificates | None = None) -> None:
-        self._scratch = memoryview(bytearray(_SCRATCH_BYTES))
+        self._scratch = memoryview(bytearray(READ_BYTES_MAX))
         self._certificates = certificates
         self._handshakes = Handshakes()
 

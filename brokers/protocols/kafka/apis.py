@@ -44,7 +44,7 @@ from brokers.protocols.kafka.call import Api
 
 _OFFERED: list[Api] = [
     # Old librdkafka stops compressing unless Produce 0 is offered. Batches must be format 2 anyway.
-    Api(producer.ProduceRequest, 0, 8, produce.handle, Needs.PRODUCE, pipelined=True),
+    Api(producer.ProduceRequest, 0, 8, produce.handle, Needs.PRODUCE),
     Api(consumer.FetchRequest, 4, 11, fetch.handle, Needs.CONSUME),
     Api(consumer.ListOffsetsRequest, 1, 5, list_offsets.handle, Needs.DESCRIBE),
     # From version 9 on, clients check leader epochs. A log that is never truncated needs none.

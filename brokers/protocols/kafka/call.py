@@ -98,6 +98,7 @@ Handler = Callable[[Call, Message], Awaitable[Message]]
 """Returns a response, which is encoded in the request's version, or a list of encoded buffers.
 
 The connection starts nothing else until it returns, and does not cancel it if the client leaves.
+Only Produce requests overlap one another.
 """
 
 
@@ -107,6 +108,3 @@ class Api(NamedTuple):
     last_version: int
     handle: Handler
     needs: Needs
-    pipelined: bool = False
-    """If so, `handle` returns a future, and the next pipelined request starts at once. The
-    future may give None for no reply."""

@@ -1,18 +1,19 @@
 """One Kafka client's frames: which handler each goes to, and the header of its reply."""
 
 import asyncio
-import sys
+import functools
 from collections.abc import Callable
 
 from kafka.protocol.consumer import FetchRequest
 from kafka.protocol.metadata import ApiVersionsRequest
-from kafka.protocol.producer import AddOffsetsToTxnRequest
+from kafka.protocol.producer import AddOffsetsToTxnRequest, ProduceRequest
 from kafka.protocol.sasl import SaslAuthenticateRequest
+from msgspec.structs import replace
 
 from brokers.access.needs import Needs
 from brokers.listeners.connections import Connections
 from brokers.listeners.pipeline import Pipeline, Started
-from brokers.protocols.kafka import api_versions, sasl_authenticate
+from brokers.protocols.kafka import api_versions, produce, sasl_authenticate
 from brokers.protocols.kafka.apis import APIS, NAMES
 from brokers.protocols.kafka.call import Api, Call, Message
 from brokers.protocols.kafka.decoding import (
@@ -22,6 +23,7 @@ from brokers.protocols.kafka.decoding import (
     decode_header,
     decode_request,
 )
+from brokers.protocols.kafka.produce_request import decode_produce
 from brokers.protocols.kafka.sign_in import SaslSignIn
 from tierlog.runtime.network import Buffer, Link
 
@@ -30,6 +32,9 @@ AFTER_ADD_OFFSETS_SECONDS_MAX = 8
 the new one only when some connection closes. This is long enough for a lease to run out."""
 
 _API_VERSIONS = ApiVersionsRequest.API_KEY
+_PRODUCE = ProduceRequest.API_KEY
+_LAST_PRODUCE_VERSION = APIS[_PRODUCE].last_version
+_SIGN_IN = Needs.SIGN_IN
 _FETCH = FetchRequest.API_KEY
 _ADD_OFFSETS = AddOffsetsToTxnRequest.API_KEY
 _BARE = Header(SaslAuthenticateRequest.API_KEY, -1, 0)
@@ -50,9 +55,11 @@ class Connection(Pipeline):
     def start(self, frame: memoryview, overlapping: bool) -> Started | None:
         call = self._call
         header = _BARE if call.sign_in.bare else decode_header(frame)
-        api = APIS.get(header.api_key)
-        if overlapping and not (api and api.pipelined and not call.publishing.full):
+        if header.api_key == _PRODUCE and 0 <= header.version <= _LAST_PRODUCE_VERSION:
+            return None if overlapping and call.publishing.full else self._produce(header, frame)
+        if overlapping:
             return None
+        api = APIS.get(header.api_key)
         if not self.open and header.api_key == _FETCH:  # Nobody is there to read the reply.
             self.intake.drop_decoded()
             return Started(NAMES[_FETCH], header, self.run(asyncio.sleep(0)))
@@ -61,7 +68,7 @@ class Connection(Pipeline):
         if api and header is _BARE:
             response = self.run(sasl_authenticate.handle_bare(call, frame))
         elif api and header.api_key == _API_VERSIONS:
-            header, response = header._replace(version=0), self.run(api_versions.refuse(api))
+            header, response = replace(header, version=0), self.run(api_versions.refuse(api))
         else:
             raise Malformed(f"version {header.version} of API {header.api_key} is not offered")
         return Started(NAMES[header.api_key], header, response)
@@ -72,9 +79,7 @@ class Connection(Pipeline):
         if header.api_key == _ADD_OFFSETS:
             self.expect_request(AFTER_ADD_OFFSETS_SECONDS_MAX)
         head = header.correlation_id.to_bytes(4, signed=True)
-        # ApiVersions keeps the oldest header, so that a client of any age can read the reply.
-        flexible = APIS[header.api_key].request.flexible_version_q(header.version)
-        if flexible and header.api_key != _API_VERSIONS:
+        if _has_tags(header.api_key, header.version):
             head += b"\0"
         if isinstance(response, list):
             return [head, *response]
@@ -84,25 +89,37 @@ class Connection(Pipeline):
         self._call.publishing.close()
         self._call.reading.close()
 
+    def _produce(self, header: Header, frame: memoryview) -> Started:
+        """Writing it is what frees its frame, so it waits for no memory."""
+        call = self._call
+        call.sign_in.caller.require(_SIGN_IN)
+        call.version, request = header.version, decode_produce(frame, header.version)
+        response = produce.handle(call, request)
+        self.intake.unsettled_bytes += request.size_bytes
+        return Started("Produce", header, response, True, request.size_bytes)
+
     def _handle(self, api: Api, header: Header, frame: memoryview) -> Started | None:
         call, intake = self._call, self.intake
         if api.needs is not Needs.NOTHING:
             call.sign_in.caller.require(Needs.SIGN_IN)
         call.version, call.needs = header.version, api.needs
-        # Writing it is what frees a Produce request's frame, so that one must not wait.
-        room_bytes = sys.maxsize if api.pipelined else intake.decoding_room_bytes
         try:
-            decoded = decode_request(frame, api.request, header.version, room_bytes)
+            decoded = decode_request(frame, api.request, header.version, intake.decoding_room_bytes)
         except NeedsRoom as need:
             has_room = intake.reserve_for_decoding(need.size_bytes)
             return self._handle(api, header, frame) if has_room else None
         call.client_id, request, size_bytes = decoded
-        size_bytes += 0 if api.pipelined else len(frame)  # For the copies of its strings.
+        size_bytes += len(frame)  # For the copies of its strings.
         intake.count_decoded(size_bytes)
         try:
             work = api.handle(call, request)
         except BaseException:
-            intake.finished(size_bytes)
+            intake.unsettled_bytes -= size_bytes
             raise
-        response = asyncio.ensure_future(work) if api.pipelined else self.run(work)
-        return Started(NAMES[header.api_key], header, response, api.pipelined, size_bytes)
+        return Started(NAMES[header.api_key], header, self.run(work), False, size_bytes)
+
+
+@functools.cache
+def _has_tags(api_key: int, version: int) -> bool:
+    """ApiVersions keeps the oldest header, so that a client of any age can read the reply."""
+    return api_key != _API_VERSIONS and bool(APIS[api_key].request.flexible_version_q(version))

@@ -1,7 +1,7 @@
 """Requests from bytes, by kafka-python's schemas and into its classes.
 
 The library's own decoder is made for replies from a trusted broker: it follows negative lengths,
-believes any count, lets null through everywhere, and copies the records.
+believes any count, and lets null through everywhere.
 """
 
 import functools
@@ -10,6 +10,8 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import msgspec
+
 from brokers.protocols.kafka.call import Message
 from tierlog.errors import Invalid
 
@@ -17,8 +19,9 @@ ITEMS_MAX = 100_000
 """Array elements and tagged fields in one request."""
 STRING_BYTES_MAX = 2**15 - 1
 
-_ITEM_BYTES = 1 << 10
+ITEM_BYTES = 1 << 10
 _HEADER = struct.Struct(">hhi")
+BODY_AT = _HEADER.size
 _INT16 = struct.Struct(">h")
 _INT32 = struct.Struct(">i")
 _NUMBERS = {"bool": "?", "int8": "b", "int16": "h", "uint16": "H", "int32": "i", "int64": "q"}
@@ -32,11 +35,11 @@ class NeedsRoom(Exception):
     """The request has more items than there is memory for now."""
 
     def __init__(self, frame: memoryview) -> None:
-        self.size_bytes = min(ITEMS_MAX, len(frame)) * _ITEM_BYTES
+        self.size_bytes = min(ITEMS_MAX, len(frame)) * ITEM_BYTES
         """The most that they can take."""
 
 
-class Header(NamedTuple):
+class Header(msgspec.Struct, frozen=True, gc=False):
     api_key: int
     version: int
     correlation_id: int
@@ -54,7 +57,7 @@ class _Cursor:
 
     def __init__(self, data: memoryview, at: int, room_bytes: int) -> None:
         self.data, self.at, self.items_left = data, at, ITEMS_MAX
-        self.items_with_no_room = ITEMS_MAX - room_bytes // _ITEM_BYTES
+        self.items_with_no_room = ITEMS_MAX - room_bytes // ITEM_BYTES
 
     def number(self, layout: struct.Struct) -> Any:
         self.at += layout.size
@@ -101,7 +104,7 @@ _Read = Callable[[_Cursor], Any]
 
 
 def decode_header(frame: memoryview) -> Header:
-    if len(frame) < _HEADER.size:
+    if len(frame) < BODY_AT:
         raise Malformed("a request is shorter than its header")
     return Header(*_HEADER.unpack_from(frame))
 
@@ -109,9 +112,9 @@ def decode_header(frame: memoryview) -> Header:
 def decode_request(
     frame: memoryview, kind: Message, version: int, room_bytes: int = sys.maxsize
 ) -> Decoded:
-    """Records are views of the frame. Raises NeedsRoom."""
+    """Raises NeedsRoom."""
     flexible, read = _request_reader(kind, version)
-    cursor = _Cursor(frame, _HEADER.size, room_bytes)
+    cursor = _Cursor(frame, BODY_AT, room_bytes)
     try:
         size = cursor.number(_INT16)
         client_id = "" if size == -1 else cursor.text(size)
@@ -119,7 +122,7 @@ def decode_request(
             cursor.skip_tags()
         # As in Kafka, bytes after the last field are ignored: some clients send them.
         request = read(cursor)
-        return Decoded(client_id, request, (ITEMS_MAX - cursor.items_left) * _ITEM_BYTES)
+        return Decoded(client_id, request, (ITEMS_MAX - cursor.items_left) * ITEM_BYTES)
     except struct.error:
         raise Malformed("a request is cut short") from None
     except UnicodeDecodeError:
@@ -179,6 +182,5 @@ def _body_reader(field: Any, version: int, flexible: bool) -> Callable[[_Cursor,
 
 _BODIES: dict[str, Callable[[_Cursor, int], Any]] = {
     "string": _Cursor.text,
-    "records": _Cursor.take,
     "bytes": lambda cursor, size: bytes(cursor.take(size)),
 }

@@ -3,8 +3,8 @@
 import struct
 
 from brokers.core import refusals
-from brokers.core.publish_session import Write
 from brokers.protocols.kafka.codes import CODES, Code, Codes, error_code, error_message
+from brokers.protocols.kafka.produce_request import Topics
 from brokers.transactions import errors as transactions
 from tierlog.errors import Unavailable
 from tierlog.schemas.errors import RecordDoesNotFit
@@ -28,8 +28,6 @@ _RESULT = struct.Struct(">ihqqq")
 _NO_RECORD_ERRORS = bytes(4)
 _NULL = b"\xff\xff"
 
-Topics = list[tuple[str, list[Write]]]
-
 
 def encode_response(version: int, topics: Topics, throttle_ms: int) -> bytes:
     # Version 2 adds the append time, and version 5 the start offset.
@@ -38,7 +36,7 @@ def encode_response(version: int, topics: Topics, throttle_ms: int) -> bytes:
     for name, writes in topics:
         parts += _string(name), _COUNT.pack(len(writes))
         for each in writes:
-            code: int = Code.REQUEST_TIMED_OUT if each.offset < 0 else Code.NONE
+            code: int = Code.REQUEST_TIMED_OUT if each.offset < 0 else 0
             if error := each.error:
                 code = error_code(error, PRODUCE_CODES)
                 # An unknown producer compares the start with its last offset. With none yet,

@@ -8,6 +8,7 @@ from brokers.listeners.sign_in import FRAME_BYTES_MAX
 from brokers.memory import pool as memory_pool
 from brokers.protocols.kafka.codes import Code
 from brokers.protocols.kafka.decoding import ITEMS_MAX
+from brokers.protocols.kafka.produce_request import BATCHES_MAX
 from tests.brokers.protocols.kafka.steering import create, partition_of
 from tests.brokers.protocols.kafka.wire import (
     batch_of,
@@ -34,6 +35,10 @@ MALFORMED = {
     "empty": b"",
     "half a header": PRODUCE[:5],
     "cut in the batch": PRODUCE[:-1],
+    "negative batch length": head(0, 2) + struct.pack(">hiih1siii", 1, 9, 1, 1, b"t", 1, 0, -2),
+    "too many batches": head(0, 2) + struct.pack(">hiih1si", 1, 9, 1, 1, b"t", BATCHES_MAX + 1),
+    "negative count of topics": head(0, 2) + struct.pack(">hii", 1, 9, -1),
+    "null topic": head(0, 2) + struct.pack(">hiihi", 1, 9, 1, -1, 0),
     "unknown API": head(999, 0),
     "version not offered": head(1, 3) + bytes(40),
     "count that lies": head(3, 1) + struct.pack(">i", 2**31 - 1),

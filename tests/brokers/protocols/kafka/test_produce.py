@@ -7,9 +7,18 @@ from kafka.protocol.producer import ProduceRequest, ProduceResponse
 
 from brokers.core.publish_session import Write
 from brokers.protocols.kafka.codes import Code
+from brokers.protocols.kafka.decoding import Malformed
+from brokers.protocols.kafka.produce_request import decode_produce
 from brokers.protocols.kafka.produce_response import encode_response
 from tests.brokers.protocols.kafka.steering import Gate, create, evict, partition_of
-from tests.brokers.protocols.kafka.wire import batch_of, connect, produce_request, produced, values
+from tests.brokers.protocols.kafka.wire import (
+    batch_of,
+    connect,
+    frame_of,
+    produce_request,
+    produced,
+    values,
+)
 from tests.harness.waiting import soon
 from tests.tierlog.records.samples import resealed, their_records
 from tierlog.records.batch import HEADER_BYTES, marker_batch
@@ -88,14 +97,13 @@ async def test_a_batch_that_times_out_before_its_append_is_never_stored(node, wi
 async def test_a_write_whose_outcome_is_unknown_times_out(node, wire, monkeypatch):
     await wire.produce("t", GOOD)
     partition = await partition_of(node, "t")
-    append = partition.append
+    write = partition.write
 
-    def append_and_lose_the_partition(batch, **options):
-        appended = append(batch)
+    def write_and_lose_the_partition(*arguments):
+        write(*arguments)
         partition.close("it has a later owner")
-        return appended
 
-    monkeypatch.setattr(partition, "append", append_and_lose_the_partition)
+    monkeypatch.setattr(partition, "write", write_and_lose_the_partition)
     result = await wire.produce("t", GOOD)
     assert (result.error_code, result.base_offset) == (Code.REQUEST_TIMED_OUT, -1)
 
@@ -135,6 +143,25 @@ async def test_log_append_time_replaces_the_producers_in_both_tiers(node, wire):
     await evict(node, "stamped")
     assert their_records((await wire.fetch("stamped", 0)).records) == hot
     assert [record.timestamp for record in hot] == [time_ms, time_ms]
+
+
+@pytest.mark.parametrize("version", range(9))
+def test_a_request_that_the_library_writes_is_read_whole_or_not_at_all(version):
+    topics = [("é", [(3, GOOD), (0, None)]), ("empty", []), ("t", [(1, b"x")])]
+    request = ProduceRequest(transactional_id="id", acks=-1, timeout_ms=7, topic_data=topics)
+    frame = memoryview(frame_of(request, version))
+    ours = decode_produce(frame, version)
+    assert (ours.acks, ours.timeout_ms) == (-1, 7)
+    assert [(name, len(writes)) for name, writes in ours.topics] == [
+        ("é", 2),
+        ("empty", 0),
+        ("t", 1),
+    ]
+    found = [(write.topic, write.number, write.data) for write in ours.writes]
+    assert found == [("é", 3, GOOD), ("é", 0, b""), ("t", 1, b"x")]
+    for size in range(len(frame)):
+        with pytest.raises(Malformed):
+            decode_produce(frame[:size], version)
 
 
 @pytest.mark.parametrize("version", range(9))
