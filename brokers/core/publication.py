@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from brokers.core.admission import Admission, is_refusal
-from brokers.log.keyed import AppendResult, Condition
+from brokers.log.keyed import AppendResult, Condition, Part
 from brokers.log.receipts import REMEMBERED_SECONDS
 from brokers.memory.decoding import inspect
 from brokers.memory.pool import Reservation
@@ -11,14 +11,13 @@ from brokers.ownership.routing import partition_of
 from metadata.topics.topic import Topic
 from tierlog.errors import Invalid, OutcomeUnknown, TierlogError
 from tierlog.records.batch import Batch
+from tierlog.records.entry import REQUEST_ID_BYTES
 from tierlog.records.validate import validate
 from tierlog.runtime.network import Buffer
 from tierlog.runtime.tasks import each_of, gather, outcomes
 
 __all__ = ["REQUEST_ID_BYTES", "AppendResult", "Condition", "Publication", "partition_of"]
 
-REQUEST_ID_BYTES = 12
-"""Each partition keeps its latest ids in etcd, so they are short."""
 _CLOCK_ERROR_SECONDS = 60
 
 Batches = Mapping[int, Batch]
@@ -43,6 +42,8 @@ class Publication:
         self._memory = memory
         self._unpaid_bytes: int | None = size_bytes
         self._first_sent_ms = first_sent_ms
+        self._in_doubt: set[bytes] = set()
+        """The keys whose appends a shared batch may have stored."""
 
     async def pay(self) -> None:
         """Wait for the namespace's quota, once for the whole request."""
@@ -78,14 +79,32 @@ class Publication:
             raise Invalid("transactions need the Kafka protocol")
         return (await self.append({number: batch}))[number]
 
+    def new_request_id(self) -> bytes:
+        """For an append that came without one. Only the broker's own retries can then repeat it."""
+        return self._admission.runtime.random.randbytes(REQUEST_ID_BYTES)
+
     async def append_if(self, condition: Condition, batch: Batch) -> AppendResult:
         number = partition_of(self.topic, condition.key)
-        if stored := await self._admit({number: batch}, condition.request_id):
-            return AppendResult(True, stored[number] + batch.header.span - 1)
-        if not condition.request_id:  # Then only the broker's own retries are the same request.
-            own_id = self._admission.runtime.random.randbytes(REQUEST_ID_BYTES)
-            condition = condition._replace(request_id=own_id)
-        return await self._admission.logs.append_if(self.topic, number, condition, batch)
+        try:
+            if stored := await self._admit({number: batch}, condition.request_id):
+                return AppendResult(True, stored[number] + batch.header.span - 1)
+            return await self._admission.logs.append_if(self.topic, number, condition, batch)
+        except TierlogError as error:
+            if condition.key in self._in_doubt:
+                raise OutcomeUnknown(f"the append may be stored or not: {error}") from error
+            raise
+
+    async def append_together(
+        self, number: int, parts: list[Part], batch: Batch
+    ) -> dict[bytes, int]:
+        """The new versions of the keys that it has written. `append_if` settles the others."""
+        if await self._refusal({number: batch}):
+            return {}
+        try:
+            return await self._admission.logs.append_together(self.topic, number, parts, batch)
+        except OutcomeUnknown:
+            self._in_doubt.update(condition.key for condition, _ in parts)
+            return {}
 
     def earlier_partition_counts(self) -> list[int]:
         """Those by which a first try that is still remembered may have shared out its records."""

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from brokers.log.keyed import AppendResult, Condition, History
+from brokers.log.keyed import AppendResult, Condition, History, Part
 from brokers.log.partition import Appended, Offsets, Permit
 from metadata.topics.topic import Topic
 from tierlog.records.batch import NO_TIMESTAMP, BatchHeader
@@ -36,6 +36,11 @@ class WriteIf(At, frozen=True):
     min_timestamp_ms: int = NO_TIMESTAMP
 
 
+class WriteTogether(At, frozen=True):
+    parts: list[Part]
+    min_timestamp_ms: int = NO_TIMESTAMP
+
+
 class OfKey(About, frozen=True):
     key: bytes
 
@@ -62,6 +67,8 @@ class Fetched(msgspec.Struct, frozen=True):
 
 APPEND = Method("log.append", Write, Appended)
 APPEND_IF = Method("log.append_if", WriteIf, AppendResult)
+APPEND_TOGETHER = Method("log.append_together", WriteTogether, dict[bytes, int])
+"""From format 2 on."""
 FIRST_TRY = Method("log.first_try", FirstTry, list[Appended])
 VERSION = Method("log.version", OfKey, int)
 HISTORY = Method("log.history", Recall, History)

@@ -5,7 +5,7 @@ known here is a cache, which the pages of the hot index prove current or not.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -20,8 +20,9 @@ from tierlog.api.events import NO_EVENTS
 from tierlog.cold.key_reader import KeySearch
 from tierlog.errors import Fenced, NotOwner, OutcomeUnknown, Unavailable
 from tierlog.records.batch import Batch
+from tierlog.records.entry import list_request_ids
 from tierlog.records.keys import hash_key, records_at
-from tierlog.records.plain import Record
+from tierlog.records.plain import Record, decode_batches, encode_batch
 
 T = TypeVar("T")
 _ATTEMPTS_MAX = 8
@@ -34,6 +35,10 @@ class Condition(NamedTuple):
     request_id: bytes
     """The same in every retry, and in no other append."""
     ends_in_tombstone: bool
+
+
+Part = tuple[Condition, int]
+"""One of the appends in a batch, and the number of its records."""
 
 
 class AppendResult(NamedTuple):
@@ -95,6 +100,37 @@ class KeyedLog:
             await self._acknowledged(self.pages.end_offset)
         raise Unavailable("the key is written too often to check its version")
 
+    async def append_together(self, parts: Sequence[Part], batch: Batch) -> dict[bytes, int]:
+        """Store, as one batch, the appends that memory shows to be right. Gives their new versions.
+
+        It says nothing of the others, which may be right or even stored: `append` settles them.
+        """
+        # Nothing is awaited between these checks and the write.
+        chosen: dict[bytes, tuple[Condition, range]] = {}
+        at = 0
+        for condition, count in parts:
+            is_right = self._version_in_memory(condition.key) == condition.version
+            if is_right and self._appender.first_try(batch.header, condition.request_id) is None:
+                chosen.setdefault(condition.key, (condition, range(at, at + count)))
+            at += count
+        if not chosen:
+            return {}
+        if len(chosen) < len(parts):
+            records = decode_batches(batch.data)
+            batch = encode_batch(records[row] for _, rows in chosen.values() for row in rows)
+        first_offset, at = self.pages.end_offset, 0
+        writes, versions = [], {}
+        for condition, rows in chosen.values():
+            writes.append((condition.request_id, at))
+            at += len(rows)
+            versions[condition.key] = first_offset + at - 1
+        written = self._write(batch, list_request_ids(writes))
+        for key, (condition, _) in chosen.items():
+            known = _Known(versions[key], first_offset + at)
+            self._remember(key, known, condition.ends_in_tombstone)
+        await written
+        return versions
+
     async def version(self, key: bytes) -> int:
         await self._confirm()
         known = await self._read(partial(self._look_up, key))
@@ -147,6 +183,14 @@ class KeyedLog:
         self._remember(key, known, last is not None and last.record.value is None)
         return known
 
+    def _version_in_memory(self, key: bytes) -> int | None:
+        """Counting what is pending. None if it takes a read to tell."""
+        start_offset = self._reading.offsets.start
+        version, since = self._known.items.get(key) or (NO_EVENTS, start_offset)
+        if not self.pages.is_absent(hash_key(key), since, self.pages.end_offset):
+            return None
+        return version if version >= start_offset else NO_EVENTS
+
     async def _last(self, key: bytes, first_offset: int, end_offset: int) -> Found | None:
         found = await self._history.find(KeySearch(key, first_offset, end_offset, 1, True))
         last = found[0] if found else None
@@ -163,8 +207,8 @@ class KeyedLog:
         if after < min(known.version + 1, self._appender.accepted.receipts_offset):
             search = KeySearch(condition.key, after, known.version + 1, 1)
             for record, entry in await self._read(partial(self._history.find, search)):
-                if entry and entry.request_id == condition.request_id:
-                    return AppendResult(True, entry.end_offset - 1)
+                if entry and condition.request_id in entry.receipts():
+                    return AppendResult(True, record.offset + batch.header.span - 1)
                 unsure = not entry and record.offset < self._appender.accepted.receipts_offset
                 if unsure and record._replace(offset=0) == _first_record(batch):
                     raise OutcomeUnknown("the same event is stored, too long ago to tell by whom")

@@ -93,7 +93,7 @@ class Producers:
         self.transactions = {open_.producer_id: open_ for open_ in state.transactions}
         """The oldest first."""
         self.receipts = state.receipts
-        """The latest entries with a request id, the oldest first: the id and the first offset."""
+        """The latest writes with a request id, the oldest first: the id and the first offset."""
 
     def __contains__(self, producer_id: int) -> bool:
         return producer_id in self._producers
@@ -126,7 +126,7 @@ class Producers:
 
     @property
     def receipts_offset(self) -> int:
-        """From here on, every entry with a request id has its receipt."""
+        """From here on, every write with a request id has its receipt."""
         return next(iter(self.receipts.values())) if len(self.receipts) >= RECEIPTS_MAX else 0
 
     def snapshot(self) -> bytes:
@@ -194,8 +194,8 @@ class Producers:
                 self.transactions[who] = OpenTransaction(who, epoch, offset, arrival_ms)
 
     def keep_receipt(self, entry: Entry) -> None:
-        if request_id := entry.request_id:
-            self.receipts[bytes(request_id)] = entry.first_offset
+        if entry.request_id:
+            self.receipts.update(entry.receipts())
 
     def overflow(self) -> Overflow:
         """A page's worth of the oldest, as they are now."""

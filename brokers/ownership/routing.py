@@ -6,10 +6,21 @@ from collections.abc import Awaitable
 from typing import TypeVar
 
 from brokers.log import calls
-from brokers.log.calls import About, At, Fetch, Fetched, FirstTry, OfKey, Recall, Write, WriteIf
+from brokers.log.calls import (
+    About,
+    At,
+    Fetch,
+    Fetched,
+    FirstTry,
+    OfKey,
+    Recall,
+    Write,
+    WriteIf,
+    WriteTogether,
+)
 from brokers.log.context import LogContext
 from brokers.log.errors import NoKeyIndex
-from brokers.log.keyed import AppendResult, Condition, History, KeyedLog
+from brokers.log.keyed import AppendResult, Condition, History, KeyedLog, Part
 from brokers.log.partition import Appended, Offsets, Partition, Permit, Read
 from brokers.log.salvage import salvage
 from brokers.ownership.owners import Owners
@@ -38,7 +49,7 @@ def partition_of(topic: Topic, key: bytes) -> int:
     if not topic.settings.indexes_keys:
         raise NoKeyIndex(f"topic {topic.name!r} was not created with key.index=true")
     check_key(key)
-    return partition_for(key, topic.partitions)
+    return partition_for(key, topic.partitions) if topic.partitions > 1 else 0
 
 
 class Logs:
@@ -48,6 +59,7 @@ class Logs:
         self._router = router
         router.serve_bulk(calls.APPEND, self._append)
         router.serve_bulk(calls.APPEND_IF, self._append_if)
+        router.serve_bulk(calls.APPEND_TOGETHER, self._append_together)
         router.serve(calls.FIRST_TRY, self._first_try)
         router.serve(calls.VERSION, self._version)
         router.serve(calls.HISTORY, self._history)
@@ -80,6 +92,17 @@ class Logs:
     ) -> AppendResult:
         request = WriteIf(topic, number, batch.max_timestamp_ms, condition, batch.min_timestamp_ms)
         return await self._route(calls.APPEND_IF, request, batch.data)
+
+    async def append_together(
+        self, topic: Topic, number: int, parts: list[Part], batch: Batch
+    ) -> dict[bytes, int]:
+        """As `KeyedLog.append_together`. A repeat would pass over what the first try stored."""
+        if self._context.format.current < 2:
+            return {}
+        request = WriteTogether(
+            topic, number, batch.max_timestamp_ms, parts, batch.min_timestamp_ms
+        )
+        return await self._route(calls.APPEND_TOGETHER, request, batch.data, repeatable=False)
 
     async def first_try(
         self, topic: Topic, number: int, header: BatchHeader, request_id: bytes = b""
@@ -171,22 +194,26 @@ class Logs:
             raise NoKeyIndex(f"topic {request.topic.name!r} has no key index")
         return keys
 
-    async def _append(self, request: Write, data: Buffer) -> Appended:
-        batch = Batch(
+    async def _with_room(self, request: Write | WriteIf | WriteTogether, data: Buffer) -> Batch:
+        await self._context.budget.room_for_entry()
+        return Batch(
             read_header(data), data, request.value, min_timestamp_ms=request.min_timestamp_ms
         )
-        await self._context.budget.room_for_entry()
+
+    async def _append(self, request: Write, data: Buffer) -> Appended:
+        batch = await self._with_room(request, data)
         partition = await self._partition(request)
         if request.permit not in (None, partition.permit):
             raise Fenced("an erasure or a takeover has come between")
         return await partition.append(batch, request.request_id)
 
     async def _append_if(self, request: WriteIf, data: Buffer) -> AppendResult:
-        batch = Batch(
-            read_header(data), data, request.value, min_timestamp_ms=request.min_timestamp_ms
-        )
-        await self._context.budget.room_for_entry()
+        batch = await self._with_room(request, data)
         return await (await self._keys(request)).append(request.condition, batch)
+
+    async def _append_together(self, request: WriteTogether, data: Buffer) -> dict[bytes, int]:
+        batch = await self._with_room(request, data)
+        return await (await self._keys(request)).append_together(request.parts, batch)
 
     async def _first_try(self, request: FirstTry) -> list[Appended]:
         partition = await self._partition(request)

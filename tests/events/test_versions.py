@@ -26,7 +26,11 @@ def story(tell):
         accounts = Accounts(world, await world.create_topic("accounts", 1, {"key.index": "true"}))
         await tell(accounts)
 
-    return lambda: require_success(scenario, 0)
+    def test():
+        require_success(scenario, 0)
+
+    test.story = scenario
+    return test
 
 
 class Accounts(KeyClient):

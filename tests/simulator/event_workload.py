@@ -1,11 +1,12 @@
-"""The events scenario: sixteen writers race on a few keys, beside a plain producer."""
+"""The events scenario: sixteen writers race on a few keys, alone and in shared batches."""
 
 import asyncio
 import contextlib
 from dataclasses import replace
+from functools import partial
 
 from brokers.log import calls
-from brokers.log.calls import OfKey, Recall, WriteIf
+from brokers.log.calls import OfKey, Recall, WriteIf, WriteTogether
 from brokers.log.keyed import Condition
 from metadata.jobs.requests import run_jobs
 from tests.events.chains import Chains
@@ -25,10 +26,30 @@ _ROUND_SECONDS = 2.5
 class KeyClient(Client):
     def prepare(self, key, values, expected):
         """Each call of the result sends the same request."""
-        batch = encode_batch(Record(key, v, (), self.world.clock.now_ms()) for v in values)
-        condition = Condition(key, expected, self.world.random.randbytes(12), values[-1] is None)
-        request = WriteIf(self.topic, self.number, batch.max_timestamp_ms, condition)
-        return lambda: self._call(calls.APPEND_IF, request, [batch.data])
+        return self.prepare_together((key, values, expected))[1][0]
+
+    def together(self, *appends):
+        """The parts and the batch for these (key, values, expected version)."""
+        new_id = partial(self.world.random.randbytes, 12)
+        parts = [(Condition(k, e, new_id(), vs[-1] is None), len(vs)) for k, vs, e in appends]
+        return parts, self._batch(appends)
+
+    def prepare_together(self, *appends):
+        """What sends them together, and what sends each one alone, all as the same requests."""
+        parts, batch = self.together(*appends)
+        about = (self.topic, self.number, batch.max_timestamp_ms)
+        alone = [
+            partial(
+                self._call, calls.APPEND_IF, WriteIf(*about, condition), [self._batch([each]).data]
+            )
+            for each, (condition, _) in zip(appends, parts, strict=True)
+        ]
+        request = WriteTogether(*about, parts)
+        return partial(self._call, calls.APPEND_TOGETHER, request, [batch.data]), alone
+
+    def _batch(self, appends):
+        now_ms = self.world.clock.now_ms()
+        return encode_batch(Record(key, v, (), now_ms) for key, vs, _ in appends for v in vs)
 
     def append_if(self, key, values, expected):
         return self.insist(self.prepare(key, values, expected), seconds=600)
@@ -99,17 +120,26 @@ class EventWorkload:
     async def _write(self):
         client, chains, random = KeyClient(self.world, self._topic), self._chains, self.world.random
         while await self._next_round():
-            key = random.choice(KEYS)
             # The others in this round have heard the same, or something older.
-            before = chains.latest[key]
-            expected = random.choice((before, before, before, NO_EVENTS))
-            values = chains.values(expected, random.randint(1, 3))
-            stored, version = await client.append_if(key, values, expected)
-            if stored:
-                chains.was_stored(key, values, version)
-            else:
-                chains.was_refused(values, expected, version, before)
-                chains.latest[key] = max(chains.latest[key], version)
+            heard = {key: chains.latest[key] for key in random.sample(KEYS, random.randint(1, 2))}
+            appends = []
+            for key, before in heard.items():
+                expected = random.choice((before, before, before, NO_EVENTS))
+                appends.append((key, chains.values(expected, random.randint(1, 3)), expected))
+            together, alone = client.prepare_together(*appends)
+            versions = {}
+            if len(appends) > 1:
+                with contextlib.suppress(*RETRIABLE):
+                    versions = await together()
+            for (key, values, expected), send in zip(appends, alone, strict=True):
+                stored, version = True, versions.get(key)
+                if version is None:
+                    stored, version = await client.insist(send, seconds=600)
+                if stored:
+                    chains.was_stored(key, values, version)
+                else:
+                    chains.was_refused(values, expected, version, heard[key])
+                    chains.latest[key] = max(chains.latest[key], version)
             if random.random() < 0.3:
                 client.move_on()
 

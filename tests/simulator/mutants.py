@@ -47,6 +47,7 @@ from offloader.erasure.eraser import Eraser
 from offloader.files.editor import Editor
 from offloader.files.offload_schedule import Mover
 from offloader.files.summary import record_commit
+from tests.events import test_together as together
 from tests.simulator import test_restore as restores
 from tests.simulator import test_salvage as salvages
 from tierlog.cold.recent import RecentManifests
@@ -242,6 +243,27 @@ MUTANTS = {
         KeyedLog.append,
         "self.pages.is_absent(hash_key(key), known.end_offset, self.pages.end_offset)",
         "True",
+    ),
+    "pending-key-together": Mutant(
+        "events",
+        KeyedLog._version_in_memory,
+        "since, self.pages.end_offset",
+        "since, self._appender.end_offset",
+        story=together.test_a_pending_write_or_an_open_transaction_keeps_its_key_out.story,
+    ),
+    "retry-together": Mutant(
+        "events",
+        KeyedLog.append_together,
+        "self._appender.first_try(batch.header, condition.request_id) is None",
+        "True",
+        story=together.test_a_retry_is_not_stored_again_once_its_key_is_gone.story,
+    ),
+    "receipt-for-each-together": Mutant(
+        "events",
+        KeyedLog.append_together,
+        "list_request_ids(writes)",
+        "writes[0][0]",
+        story=together.test_only_the_appends_that_are_right_are_stored_and_as_one_batch.story,
     ),
     "confirmed-conflict": Mutant(
         "events", KeyedLog._refuse, "await self._confirm()", "pass", "zombie"

@@ -6,11 +6,15 @@
 
 Numbers are big-endian. The length counts the whole entry, and the CRC-32C covers all that follows
 it. An entry spans at least one offset, so its first offset also identifies it within a segment.
+
+From format 2 on, a batch may hold the writes of several requests. In place of the one request id
+there is then a list: each write's id, and how far its first offset lies past the entry's, as u32.
 """
 
 import struct
 from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from itertools import starmap
 from typing import NamedTuple
 
 import google_crc32c
@@ -21,6 +25,9 @@ from tierlog.formats import check_format
 from tierlog.runtime.network import Buffer
 
 ENTRY_FORMAT = 1
+REQUEST_ID_BYTES = 12
+"""Each partition keeps its latest ids in etcd, so they are short."""
+_LISTED_ID = struct.Struct(f">{REQUEST_ID_BYTES}sI")
 _HEADER = struct.Struct(">IIBBHIqqqq")
 _CHECKED_FROM = 8
 _BASE_OFFSET = struct.Struct(">q")
@@ -91,6 +98,13 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     def request_id(self) -> memoryview:
         return self.encoded[_HEADER.size : self.note_at]
 
+    def receipts(self) -> dict[bytes, int]:
+        """The first offset of each of its writes that has a request id."""
+        ids = self.request_id
+        if len(ids) < 2 * _LISTED_ID.size:
+            return {bytes(ids): self.first_offset} if ids else {}
+        return {name: self.first_offset + past for name, past in _LISTED_ID.iter_unpack(ids)}
+
     @property
     def note(self) -> memoryview:
         return self.encoded[self.note_at : self.batches_at]
@@ -98,6 +112,11 @@ class Entry(msgspec.Struct, frozen=True, gc=False):
     @property
     def batches(self) -> memoryview:
         return self.encoded[self.batches_at :]
+
+
+def list_request_ids(writes: Sequence[tuple[bytes, int]]) -> bytes:
+    """What stands for the request id of a batch of these (request id, records before it)."""
+    return b"".join(starmap(_LISTED_ID.pack, writes)) if len(writes) > 1 else writes[0][0]
 
 
 def build_entry(

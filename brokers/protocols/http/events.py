@@ -1,8 +1,10 @@
 """Routes for one key's events: an append that depends on the key's version, and its history."""
 
 import asyncio
+import contextlib
 import re
-from typing import Annotated
+from collections import defaultdict
+from typing import Annotated, NamedTuple
 from urllib.parse import unquote_to_bytes
 
 import msgspec
@@ -27,7 +29,6 @@ from tierlog.api.events import (
     AppendOutcomes,
     EventPage,
     EventsAppended,
-    KeyAppend,
     NewEvent,
     VersionConflict,
 )
@@ -35,6 +36,7 @@ from tierlog.api.messages import RECORDS_PER_REQUEST_MAX, Failure, Problem, Requ
 from tierlog.errors import Invalid, OutcomeUnknown, TierlogError
 from tierlog.records.batch import Batch
 from tierlog.records.plain import Record, encode_batch, record_bytes
+from tierlog.runtime.tasks import gather
 
 SHARED_SECONDS_MAX = 1
 """How long one append may hold up the reply to the others of its request."""
@@ -52,6 +54,12 @@ class HistoryQuery(KeyQuery, frozen=True, kw_only=True):
     from_version: Annotated[int, Meta(ge=NO_EVENTS, le=2**63 - 1)] = 0
     latest: bool = False
     limit: Annotated[int, Meta(ge=1, le=RECORDS_PER_REQUEST_MAX)] = 1000
+
+
+class _Append(NamedTuple):
+    condition: Condition
+    events: list[NewEvent]
+    is_small: bool
 
 
 @ROUTES.add(
@@ -78,7 +86,8 @@ async def append_events(call: Call) -> Reply:
     request, topic = await call.body(AppendEvents), await call.topic()
     number = partition_of(topic, key)
     publication = await _paid_for(call, topic)
-    stored, version = await _append(call, publication, key, expected, request.events)
+    append = _prepare(call, publication, key, expected, request.events)
+    stored, version = await _append(call, publication, append)
     if stored:
         return _reply(version, EventsAppended(number, version))
     return _reply(version, Failure(_conflict(expected, version)), 412)
@@ -100,18 +109,24 @@ async def append_many(call: Call) -> AppendOutcomes:
     if sum(len(each.events) for each in appends) > RECORDS_PER_REQUEST_MAX:
         raise Invalid(f"a request has {RECORDS_PER_REQUEST_MAX} events at most")
     publication = await _paid_for(call, topic)
-    over_quota = publication.over_quota
-    tasks = [asyncio.create_task(_outcome(call, publication, *each)) for each in by_key.items()]
-    try:
-        await asyncio.wait(tasks, timeout=SHARED_SECONDS_MAX)
-        late = Problem(OutcomeUnknown.code, "it takes longer than the others may wait: repeat it")
-        outcomes = [t.result() if t.done() else AppendOutcome(error=late) for t in tasks]
-        if over_quota and all(o.error and o.error.code == over_quota.code for o in outcomes):
-            raise over_quota
-        return AppendOutcomes(outcomes)
-    finally:
-        for task in tasks:
-            task.cancel()
+    outcomes: dict[bytes, AppendOutcome] = {}
+    by_partition = defaultdict[int, list[_Append]](list)
+    for key, each in by_key.items():
+        try:
+            append = _prepare(call, publication, key, each.expected_version, each.events)
+            by_partition[partition_of(topic, key)].append(append)
+        except TierlogError as error:
+            outcomes[key] = _failed(error)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(SHARED_SECONDS_MAX):
+            await gather(
+                _append_all(call, publication, *each, outcomes) for each in by_partition.items()
+            )
+    late = _failed(OutcomeUnknown("it takes longer than the others may wait: repeat it"))
+    in_order, over_quota = [outcomes.get(key, late) for key in by_key], publication.over_quota
+    if over_quota and all(o.error and o.error.code == over_quota.code for o in in_order):
+        raise over_quota
+    return AppendOutcomes(in_order)
 
 
 @ROUTES.add(
@@ -148,37 +163,54 @@ async def _paid_for(call: Call, topic: Topic) -> Publication:
     return publication
 
 
-async def _outcome(
-    call: Call, publication: Publication, key: bytes, append: KeyAppend
-) -> AppendOutcome:
-    try:
-        stored, version = await _append(
-            call, publication, key, append.expected_version, append.events
-        )
-    except TierlogError as error:
-        return AppendOutcome(error=Problem(error.code, str(error)))
-    if stored:
-        return AppendOutcome(version=version)
-    return AppendOutcome(error=_conflict(append.expected_version, version))
-
-
-async def _append(
+def _prepare(
     call: Call, publication: Publication, key: bytes, expected: int, events: list[NewEvent]
-) -> AppendResult:
-    content, now_ms = (
-        msgspec.msgpack.encode([key, expected, events]),
-        call.core.runtime.clock.now_ms(),
-    )
-    request_id = idempotency.request_id(call, content)
-    if len(content) + len(key) * len(events) <= _INLINE_BYTES_MAX:
-        batch = _encode(key, events, now_ms)
+) -> _Append:
+    content = msgspec.msgpack.encode([key, expected, events])
+    request_id = idempotency.request_id(call, content) or publication.new_request_id()
+    condition = Condition(key, expected, request_id, events[-1].value is None)
+    return _Append(condition, events, len(content) + len(key) * len(events) <= _INLINE_BYTES_MAX)
+
+
+async def _append_all(
+    call: Call,
+    publication: Publication,
+    number: int,
+    appends: list[_Append],
+    outcomes: dict[bytes, AppendOutcome],
+) -> None:
+    """To one partition: first all that can share a batch, and then the others one by one."""
+
+    async def alone(append: _Append) -> None:
+        key, expected, *_ = append.condition
+        try:
+            stored, version = await _append(call, publication, append)
+        except TierlogError as error:
+            outcomes[key] = _failed(error)
+        else:
+            conflict = None if stored else _conflict(expected, version)
+            outcomes[key] = AppendOutcome(version=version if stored else None, error=conflict)
+
+    if len(small := [each for each in appends if each.is_small]) > 1:
+        parts = [(each.condition, len(each.events)) for each in small]
+        # Perhaps only one of them is at fault.
+        with contextlib.suppress(TierlogError):
+            batch = _encode(small, call.core.runtime.clock.now_ms())
+            for key, version in (await publication.append_together(number, parts, batch)).items():
+                outcomes[key] = AppendOutcome(version=version)
+    await gather(alone(each) for each in appends if each.condition.key not in outcomes)
+
+
+async def _append(call: Call, publication: Publication, append: _Append) -> AppendResult:
+    now_ms = call.core.runtime.clock.now_ms()
+    if append.is_small:
+        batch = _encode([append], now_ms)
     else:
         # The body has the key once, and the batch has it in every record.
-        await call.memory.grow(2 * len(key) * len(events), finishing=True)
+        await call.memory.grow(2 * len(append.condition.key) * len(append.events), finishing=True)
         async with call.memory.turn:
-            batch = await call.core.runtime.blocking(_encode, key, events, now_ms)
-    condition = Condition(key, expected, request_id, events[-1].value is None)
-    return await publication.append_if(condition, batch)
+            batch = await call.core.runtime.blocking(_encode, [append], now_ms)
+    return await publication.append_if(append.condition, batch)
 
 
 def _key(call: Call) -> bytes:
@@ -203,14 +235,15 @@ def _expected_version(call: Call) -> int:
     )
 
 
-def _encode(key: bytes, events: list[NewEvent], now_ms: int) -> Batch:
+def _encode(appends: list[_Append], now_ms: int) -> Batch:
     return encode_batch(
         Record(
-            key,
+            condition.key,
             from_data(event.value),
             [(header.key, from_data(header.value)) for header in event.headers],
             now_ms if event.timestamp_ms is None else event.timestamp_ms,
         )
+        for condition, events, _ in appends
         for event in events
     )
 
@@ -218,6 +251,10 @@ def _encode(key: bytes, events: list[NewEvent], now_ms: int) -> Batch:
 def _page(found: History, topic: Topic, number: int) -> EventPage:
     records = [stored_record(record, number) for record in found.records]
     return EventPage(records=records, version=found.version, more=found.more, topic_id=topic.id)
+
+
+def _failed(error: TierlogError) -> AppendOutcome:
+    return AppendOutcome(error=Problem(error.code, str(error)))
 
 
 def _conflict(expected: int, version: int) -> Problem:
