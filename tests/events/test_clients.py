@@ -234,7 +234,7 @@ def test_kafka_writes_move_versions_but_only_with_murmur2(standalone, client, to
             client.append(topic, key, [b"a"], expected_version=NO_EVENTS)
         assert conflict.value.current_version == record.offset
     assert KafkaError.INVALID_RECORD in {error.code() for error in errors_with()}
-    assert re.search(f"{topic}.*partitioner=murmur2_random", standalone.log)
+    eventually(lambda: re.search(f"{topic}.*partitioner=murmur2_random", standalone.log))
     assert all(record.partition == partition_for(record.key, 4) for record in client.read(topic))
 
 

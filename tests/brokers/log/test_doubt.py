@@ -14,13 +14,14 @@ def test_a_refusal_after_a_lost_reply_leaves_a_write_in_doubt_and_a_read_refused
         client, batch = Client(world, topic), encode_batch([Record(value=b"v")])
         await client.insist(lambda: client.append(batch))
         owner = world.owner(topic.partition(0))
-        logs, failures = owner.server.logs, []
+        logs, ask_once, failures = owner.server.logs, owner.server.router.ask_once, []
 
-        async def failing(*_, **__):
-            raise failures.pop(0)
+        def failing(partition, *arguments):
+            if partition == topic.partition(0):
+                raise failures.pop(0)
+            return ask_once(partition, *arguments)
 
-        monkeypatch.setattr(logs, "_append", failing)
-        monkeypatch.setattr(logs, "_read", failing)
+        monkeypatch.setattr(owner.server.router, "ask_once", failing)
         failures += OutcomeUnknown("no reply"), TooLarge("the setting has changed")
         with pytest.raises(OutcomeUnknown):
             await owner.call(logs.append(topic, 0, batch, b"request"))

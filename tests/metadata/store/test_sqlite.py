@@ -16,8 +16,8 @@ from tierlog.runtime.system import system_runtime
 GOLDEN = Path(__file__).with_name("sqlite-format-1.db")
 WRITE_AND_DIE = """
 import asyncio, os, sys
-from metadata.sqlite import SqliteStore
 from metadata.store import Put
+from metadata.store.sqlite import SqliteStore
 from tierlog.runtime.system import system_runtime
 
 async def main():
