@@ -1,5 +1,6 @@
 PYTHON ?= python3
-WORKERS ?= 2
+# One more than two cores hold, since many tests wait for leases and timeouts.
+WORKERS ?= 3
 BIN := .venv/bin
 PROJECT := pyproject.toml requirements.lock setup.py \
 	$(wildcard tierlog/records/kernel/*.py tierlog/records/kernel/*.pxd)

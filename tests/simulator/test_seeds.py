@@ -10,12 +10,32 @@ from tests.simulator.mutants import MUTANTS, without
 from tests.simulator.runner import require_success, simulate
 from tests.simulator.scenarios import SCENARIOS
 
-SEEDS = 240
+SEEDS = 500
+QUICK_SEEDS = 80
 SEEDS_PER_TEST = 10
 SEARCHED_SEEDS_MAX = 300
+RARELY_NOTICED = {
+    "boot-number",
+    "confirmed-conflict",
+    "cumulative-within-a-reply",
+    "durable-commit",
+    "expiry-by-the-earlier-time",
+    "generation-on-disk",
+    "manifest-before-eviction",
+    "retry-before-refusal",
+    "segment-newer-than-its-record",
+    "stamp-behind",
+    "summary-before-replay",
+}
 
 
-@pytest.mark.parametrize("first", range(0, SEEDS, SEEDS_PER_TEST))
+def long_if(condition, value):
+    return pytest.param(value, marks=[pytest.mark.long] if condition else [])
+
+
+@pytest.mark.parametrize(
+    "first", [long_if(first >= QUICK_SEEDS, first) for first in range(0, SEEDS, SEEDS_PER_TEST)]
+)
 def test_the_guarantees_hold(first):
     scenarios = list(SCENARIOS.values())
     for seed in range(first, first + SEEDS_PER_TEST):
@@ -29,7 +49,14 @@ def test_one_seed_gives_one_trace(name):
     assert first.trace != other.trace
 
 
-@pytest.mark.parametrize("rule", MUTANTS)
+@pytest.mark.parametrize("rule", sorted(RARELY_NOTICED))
+def test_a_rule_with_a_long_search_can_still_be_taken_out(rule):
+    original = MUTANTS[rule].function.__code__
+    with without(rule):
+        assert MUTANTS[rule].function.__code__ != original
+
+
+@pytest.mark.parametrize("rule", [long_if(rule in RARELY_NOTICED, rule) for rule in MUTANTS])
 def test_taking_a_safety_rule_out_is_noticed(rule):
     async def scenario(world):
         world.only_fault = MUTANTS[rule].fault
