@@ -7,7 +7,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from brokers.admin.dead_letter_copies import Holder, find_holders, find_letters
+from brokers.admin.dead_letter_copies import Holder, find_holders, find_letters, names_of
 from brokers.log.context import LogContext
 from brokers.ownership.catalog import Catalog
 from brokers.ownership.routing import Logs
@@ -45,7 +45,7 @@ class Erasures:
         """The job and its id. It covers every record of the key that was acknowledged before."""
         last_offset = await self._logs.version(topic, key)
         holders = await self._find_holders(topic) if self._context.format.current >= 2 else []
-        searchable = [each for each in holders if each.topic.settings.indexes_keys]
+        searchable = [each for each in holders if each.is_searchable]
         erasure_id, *letter_jobs = (
             new_erasure_id(
                 self._context.runtime, each.partition(partition_for(key, each.partitions))
@@ -55,12 +55,12 @@ class Erasures:
         erasure = replace(
             await self._sealed_job(topic, erasure_id, last_offset),
             letter_jobs=tuple(letter_jobs),
-            not_covered=tuple(each.topic.name for each in holders if each not in searchable),
+            not_covered=tuple([h.topic.name for h in holders if await self._misses(topic, h, key)]),
         )
         await self._begin(topic, key, erasure_id, erasure)
         try:
             for holder, job_id in zip(searchable, letter_jobs, strict=True):
-                await self._erase_letters(holder, key, job_id)
+                await self._erase_letters(topic, holder, key, job_id)
             if self._context.format.current >= 2 and await self._find_holders(topic) != holders:
                 raise Unavailable("they have just changed")
         except TierlogError as error:
@@ -101,12 +101,19 @@ class Erasures:
             return ()
         return tuple(each.topic.name for each in await self._find_holders(topic))
 
-    async def _erase_letters(self, holder: Holder, key: bytes, job_id: str) -> None:
+    async def _misses(self, source: Topic, holder: Holder, key: bytes) -> bool:
+        if not holder.is_searchable:
+            return True
+        return (
+            bool(holder.feeders) and (await find_letters(self._logs, source, holder, key)).in_doubt
+        )
+
+    async def _erase_letters(self, source: Topic, holder: Holder, key: bytes, job_id: str) -> None:
         await self._logs.revoke_permits(holder.topic, erasure_partition(job_id).number)
-        letters = await find_letters(self._logs, holder, key)
+        letters = await find_letters(self._logs, source, holder, key)
         job = await self._sealed_job(holder.topic, job_id, letters.last_offset)
         if letters.among_others and letters.last_offset >= 0:
-            job = replace(job, origins=holder.origins)
+            job = replace(job, origins=names_of(source))
         await self._begin(holder.topic, key, job_id, job)
 
     async def _sealed_job(self, topic: Topic, job_id: str, last_offset: int) -> Erasure:

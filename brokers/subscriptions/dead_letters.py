@@ -23,7 +23,7 @@ from brokers.ownership.catalog import Catalog
 from brokers.ownership.routing import Logs
 from brokers.subscriptions.feed import Feed
 from brokers.subscriptions.pages import PAGE_BYTES
-from cursor.subscriptions.routing import DELIVER_AT, deliver_at_ms, last_header
+from cursor.subscriptions.routing import DELIVER_AT, deliver_at_ms
 from metadata.jobs.erasures import load_pending
 from metadata.topics.dead_letters import ORIGIN_HEADER, note_holder
 from metadata.topics.settings import MESSAGE_BYTES_MAX
@@ -31,7 +31,7 @@ from metadata.topics.topic import Topic, UnknownTopic
 from tierlog.api.partitioner import partition_for
 from tierlog.errors import AlreadyExists, Invalid, TierlogError, Unavailable
 from tierlog.records.batch import Batch
-from tierlog.records.headers import PackedHeaders
+from tierlog.records.headers import PackedHeaders, last_header
 from tierlog.records.plain import Record, encode_batch, record_bytes, with_headers
 
 LETTERS_AT_ONCE_MAX = 500
@@ -163,7 +163,9 @@ class DeadLetterMover:
         added = [(name, text.encode()) for name, text in origin.items()]
         if isinstance(record.headers, PackedHeaders):
             return record._replace(headers=with_headers(record.headers, added))
-        kept = [header for header in record.headers if header[0] not in (DELIVER_AT, *origin)]
+        # The topics that it came through before stay named, so that an erasure there finds it.
+        replaced = {DELIVER_AT, *origin} - {ORIGIN_HEADER}
+        kept = [each for each in record.headers if each[0] not in replaced and each not in added]
         return record._replace(headers=kept + added)
 
     def _remark_on_time(self, offset: int) -> None:

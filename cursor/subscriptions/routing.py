@@ -7,7 +7,7 @@ from datetime import datetime
 from decimal import Decimal
 
 from cursor.subscriptions.definition import Settings
-from tierlog.records.headers import Headers, PackedHeaders
+from tierlog.records.headers import Headers, has_header, last_header
 
 ROUTING_KEY = "routing-key"
 DELIVER_AT = "deliver-at-ms"
@@ -64,7 +64,7 @@ class Filter:
             if not any(pattern.matches(words) for pattern in self._patterns):
                 return False
         return not self._headers or self._combine(
-            _has(headers, wanted, value) for wanted, value in self._headers
+            has_header(headers, wanted, value) for wanted, value in self._headers
         )
 
 
@@ -85,18 +85,6 @@ def deliver_at_ms(headers: Headers, now_ms: int) -> int | None:
     except ValueError:
         return None
     return math.ceil(time.timestamp() * 1000) if time.tzinfo else None
-
-
-def _has(headers: Headers, wanted: str, value: bytes | None) -> bool:
-    if isinstance(headers, PackedHeaders):
-        return bool(headers.matching(wanted, value))
-    return any(name == wanted and value in (None, given) for name, given in headers)
-
-
-def last_header(headers: Headers, wanted: str) -> bytes | None:
-    if isinstance(headers, PackedHeaders):
-        headers = headers.matching(wanted)
-    return next((value for name, value in reversed(headers) if name == wanted), None)
 
 
 def _words(key: bytes) -> list[bytes]:

@@ -216,14 +216,13 @@ def test_an_erasure_takes_its_own_letters_from_a_shared_topic_and_from_that_ones
             client.produce(name, name.encode(), key=ADA)
             kill_messages(client, name, 1, dead_letter_topic="dead")
             eventually(lambda name=name: name.encode() in values("dead"))
-            if name == "sales":
-                kill_messages(client, "dead", 1)
-                eventually(lambda: values("dead-s-DLQ"))
-                standalone.cli("subscription", "delete", name, "s")
+        kill_messages(client, "dead", 2)
+        eventually(lambda: len(values("dead-s-DLQ")) == 2)
+        standalone.cli("subscription", "delete", "sales", "s")
         assert standalone.get("/v1/topics/dead")["config"]["retention.ms"] == "604800000"
         said = standalone.cli("erase", "sales", ADA.decode()).stdout
         assert said.endswith(" removed 1 record and 2 dead letters, and is done\n")
-        assert [values(t) for t in ("dead", "dead-s-DLQ", "staff")] == [[b"staff"], [], [b"staff"]]
+        assert [values(t) for t in ("dead", "dead-s-DLQ", "staff")] == [[b"staff"]] * 3
         assert " removed 0 records " in standalone.cli("erase", "staff", "mistyped").stdout
 
 
@@ -233,6 +232,30 @@ def test_a_dead_letter_topic_that_cannot_be_searched_is_named(standalone):
         client.create_topic("unindexed")
         kill_messages(client, "calls", 0, dead_letter_topic="unindexed")
         assert client.erase("calls", ADA).not_covered == ("unindexed",)
+
+
+def test_a_letter_that_names_only_a_shared_topic_stays_and_its_topic_is_named(standalone):
+    with tierlog.Client(standalone.http_url) as client:
+        client.create_topic("mail", config=INDEXED)
+        for topic, holder in (("mail", "unsent"), ("unsent", "lost")):
+            client.create_topic(holder, config=INDEXED)
+            kill_messages(client, topic, 0, dead_letter_topic=holder)
+        client.produce("lost", b"whose?", key=ADA, headers=[("dead-letter-topic", b"unsent")])
+        assert client.erase("mail", ADA).not_covered == ("lost",)
+        assert client.erase("mail", BOB).not_covered == ()
+        assert [record.value for record in client.history("lost", ADA)] == [b"whose?"]
+
+
+def test_a_deleted_dead_letter_topic_is_named_and_its_own_letters_go(standalone):
+    with tierlog.Client(standalone.http_url) as client:
+        client.create_topic("visits", config=INDEXED)
+        client.produce("visits", b"visit", key=ADA)
+        for topic, holder in (("visits", "missed"), ("missed", "given-up")):
+            kill_messages(client, topic, 1, dead_letter_topic=holder)
+            eventually(lambda at=holder: list(client.history(at, ADA)), ignoring=tierlog.NotFound)
+        standalone.cli("topic", "delete", "missed")
+        erasure = client.erase("visits", ADA)
+        assert (erasure.dead_letters, erasure.not_covered) == (1, ("missed",))
 
 
 def test_bad_requests_are_refused_with_their_cause(standalone):

@@ -17,7 +17,7 @@ class NewErasure(Request, frozen=True, kw_only=True):
 class Erasure(Struct, frozen=True, kw_only=True):
     """`state` is done only when no copy is left. `problem` says what it waits for, or why it
     failed. `records` and `dead_letters` say how many it removes, and are null until that is known.
-    `not_covered` names the dead-letter topics that it cannot search."""
+    `not_covered` names the dead-letter topics where copies may stay."""
 
     id: str
     topic: str

@@ -41,6 +41,18 @@ class PackedHeaders(msgspec.Struct, frozen=True, gc=False):
 Headers = Sequence[Pair] | PackedHeaders
 
 
+def has_header(headers: Headers, wanted: str, value: bytes | None) -> bool:
+    if isinstance(headers, PackedHeaders):
+        return bool(headers.matching(wanted, value))
+    return any(name == wanted and value in (None, given) for name, given in headers)
+
+
+def last_header(headers: Headers, wanted: str) -> bytes | None:
+    if isinstance(headers, PackedHeaders):
+        headers = headers.matching(wanted)
+    return next((value for name, value in reversed(headers) if name == wanted), None)
+
+
 def headers_bytes(headers: Headers) -> int:
     """What they take in memory."""
     if isinstance(headers, PackedHeaders):

@@ -64,5 +64,5 @@ def _line(job: Erasure) -> str:
         state = f"removed {removed}{letters}, and {state}"
     problem = f": {job.problem}" if job.problem else ""
     if job.not_covered:
-        problem += f"; it cannot search these dead-letter topics: {', '.join(job.not_covered)}"
+        problem += f"; copies may stay in these dead-letter topics: {', '.join(job.not_covered)}"
     return printable(f"erasure {job.id} {state}{problem}")
