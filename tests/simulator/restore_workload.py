@@ -98,9 +98,11 @@ class RestoreWorkload(KafkaWorkload):
             client.cancel()
         self._lost_count = self.random.choice((0, 0, 1, 2, len(world.bookies)))
         self._faults.mend()
-        await lose_etcd(
-            world, self.random.sample(world.bookies, len(world.bookies) - self._lost_count)
-        )
+        bookies = self.random.sample(world.bookies, len(world.bookies))
+        if self._lost_count == 1 and Faults.disk_snapshot in self._faults.kinds:
+            # Nothing shows a recent snapshot, so it would be a second loss that nobody can count.
+            bookies.sort(key=lambda bookie: bookie is not self._faults.victim)
+        await lose_etcd(world, bookies[self._lost_count :])
 
     async def _restore(self):
         world = self.world
