@@ -22,7 +22,13 @@ from brokers.log.producers import Overflow, Producers, Standing
 from brokers.log.receipt_index import ReceiptIndex, pack_receipt
 from metadata.store import Put, Unchanged
 from metadata.topics.partitions import load_partition, partition_key
-from metadata.topics.receipts import ReceiptPage, delete_pages, page_key, receipts_prefix
+from metadata.topics.receipts import (
+    ReceiptPage,
+    delete_pages,
+    page_key,
+    page_number,
+    receipts_prefix,
+)
 from tierlog import formats
 from tierlog.errors import Fenced, TierlogError, Unavailable
 from tierlog.records.batch import BatchHeader
@@ -72,8 +78,10 @@ class Receipts:
             for item in items:
                 receipts._add(after := item.key, formats.decode(item.value, ReceiptPage, item.key))
         if receipts._pages:
-            newest_ms = receipts._pages[-1].owned_ms
-            receipts._zero_seconds = receipts._clock.monotonic() - newest_ms / 1000
+            newest = receipts._pages[-1]
+            receipts._zero_seconds = receipts._clock.monotonic() - newest.owned_ms / 1000
+            # The takeover may have written pages in this epoch already.
+            receipts._written = page_number(newest.key) + 1
         return receipts
 
     def first_try(self, accepted: Producers, header: BatchHeader, request_id: bytes) -> int | None:

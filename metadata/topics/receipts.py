@@ -24,6 +24,10 @@ def page_key(partition: PartitionId, epoch: int, number: int) -> str:
     return f"{receipts_prefix(partition)}{epoch:012}.{number:012}"
 
 
+def page_number(key: str) -> int:
+    return int(key.rpartition(".")[2])
+
+
 async def delete_pages(store: Store, keys: list[str]) -> None:
     for start in range(0, len(keys), OPERATIONS_MAX):
         await store.transact([], [Delete(key) for key in keys[start : start + OPERATIONS_MAX]])

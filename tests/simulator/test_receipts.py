@@ -68,3 +68,8 @@ async def test_without_etcd_a_write_that_could_not_be_remembered_is_not_taken(wo
         assert await write(log, 0) == 0
         assert len(producers.Producers(log.record.producers).receipts) <= 10
         assert [await write(log, number) for number in range(41)] == [*range(40), 41]
+        assert [await write(log, number) for number in range(41, 50)] == [*range(42, 51)]
+        await asyncio.sleep(1)
+        log.owner.kill()
+        owner.start()
+        assert [await write(log, number) for number in range(40)] == [*range(40)]
