@@ -13,6 +13,7 @@ BENCHMARKS: list[str] = [
     # Each is a module here with `run(bench: Bench) -> Iterator[Result]`.
     "produce",
     "small_batches",
+    "seals",
     "failover",
     "scale",
     "memory",

@@ -49,7 +49,7 @@ async def recover(
     pool: BookiePool, partition: PartitionId, segment: Segment, epoch: int, salvage: bool = False
 ) -> Recovered:
     """The caller has raised the epoch. After an error it starts again, with a new fence."""
-    answers = await _fence(pool, partition, segment, epoch)
+    answers = await fence(pool, partition, segment, epoch)
     certain = is_certain(segment, answers)
     if not certain and not salvage:
         raise NeedsOperator(
@@ -71,9 +71,10 @@ async def recover(
     return Recovered(closed, longest.checkpoint_offset, certain)
 
 
-async def _fence(
+async def fence(
     pool: BookiePool, partition: PartitionId, segment: Segment, epoch: int
 ) -> dict[str, Prefix]:
+    """Once this returns, no earlier epoch reaches a quorum in the segment."""
     ref = SegmentRef.of(partition, segment)
     answers: dict[str, Prefix] = {}
     silent: dict[str, TierlogError] = {}

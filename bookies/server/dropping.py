@@ -74,7 +74,7 @@ async def find_dropped(
 async def _dropped_from(
     store: Store, record: PartitionRecord, local: list[SegmentRef], marks: ErasureMarks
 ) -> list[str]:
-    listed, dropped = {segment.id for segment in record.segments}, []
+    listed, dropped = {segment.id for segment in record.named_segments}, []
     for segment in (segment for segment in local if segment.id not in listed):
         fate = fate_of_unlisted(segment, record, marks.reaches(segment))
         partition = PartitionId(*segment.partition)

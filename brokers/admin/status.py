@@ -68,6 +68,7 @@ class SegmentCounts:
             self.sealed_bytes += segment.size_bytes
             good_copies = sum(is_whole(replica, nodes) for replica in segment.replicas)
             self.under_replicated += good_copies < segment.copies
+        for segment in record.named_segments:
             self.by_bookie.update(replica.bookie for replica in segment.replicas)
 
 

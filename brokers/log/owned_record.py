@@ -49,6 +49,7 @@ class Roll(NamedTuple):
         return replace(
             record,
             emptied=emptied,
+            successor=None,
             segments=(*record.sealed_segments, *added),
             next_offset=self.next_offset,
             stable_offset=self.stable_offset,
@@ -79,10 +80,17 @@ class OwnedRecord:
         self.partition = partition
         self.epoch = loaded.record.epoch
         self.record = loaded.record
+        self.unresolved: Roll | None = None
+        """A roll that the owner has made, and that `record` may not show yet."""
         self.changed: Callable[[PartitionRecord], None] = lambda old: None
         self.ended: Callable[[], None] = lambda: None
         self._store = store
         self._revision = loaded.revision
+
+    @property
+    def segments(self) -> tuple[Segment, ...]:
+        """Where the acknowledged records are."""
+        return (self.unresolved.apply(self.record) if self.unresolved else self.record).segments
 
     def observe(self, record: PartitionRecord, revision: int) -> None:
         if revision <= self._revision:

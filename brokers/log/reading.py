@@ -204,8 +204,8 @@ class Reading:
 
     def _segments(self) -> list[Segment]:
         """The open one ends at what is acknowledged: no reader sees more."""
-        record = self._owned_record.record
-        segments = list(record.sealed_segments)
-        if record.open_segment:
-            segments.append(replace(record.open_segment, end_offset=self._appender.end_offset))
-        return segments
+        end = self._appender.end_offset
+        return [
+            replace(segment, end_offset=end) if segment.end_offset is None else segment
+            for segment in self._owned_record.segments
+        ]

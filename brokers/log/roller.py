@@ -1,4 +1,23 @@
-"""The open segment: when to end it, and the compare-and-swap that does."""
+"""The open segment: when to end it, and how the next one takes its place.
+
+While the open segment reaches its quorum, the partition never waits for the metadata store:
+
+1. Announce: a swap names the next segment as the record's successor, and writes go on meanwhile.
+   If the swap fails or its outcome is unknown, no bookie hears of that segment. Start again.
+2. Drain: new entries wait until all that went to the open segment is acknowledged. If that is
+   slow, or the producers' state has outgrown the record, roll with a pause instead.
+3. Switch: the successor starts at that offset, and acknowledges at once. So if any bookie holds an
+   entry of it, the segment before it is whole, and no bookie holds more of that one.
+4. Record: a swap closes the one and lists the other as open. It is repeated until its outcome is
+   known, and only then may another roll begin. The offloader sees a sealed segment from here on.
+
+A takeover before step 1 has landed finds an ordinary open segment, and after step 4 too. In between
+it recovers the open segment, does step 4 at the end that it finds, and recovers the successor.
+A salvage cannot tell that end, so it fences the successor and gives it up.
+
+Otherwise, and in a cluster of format 1, a roll pauses. It stops acknowledging, one swap closes the
+segment and opens the next, and what is pending is sent again once the swap is known to have landed.
+"""
 
 import asyncio
 import logging
@@ -16,6 +35,7 @@ from metadata.topics.partitions import Segment, ordered_segment_id
 from metadata.topics.settings import TopicSettings
 from tierlog.errors import TierlogError, Unavailable
 from tierlog.records.entry import Entry, Kind
+from tierlog.runtime.tasks import Signal
 
 SEGMENTS_SOFT_MAX = 256
 """From here on, only a failure ends a segment. That bounds etcd's use while S3 is down."""
@@ -23,6 +43,7 @@ SEGMENTS_MAX = 512
 SEGMENT_ENTRIES_MAX = 200_000
 ACTIVE_SECONDS = 10.0
 """A partition that was written this recently gets its next segment at once."""
+DRAIN_SECONDS_MAX = 0.25
 STALL_SECONDS_MAX = 20.0
 _PAUSE_SECONDS_MIN, _PAUSE_SECONDS_MAX = 0.02, 0.5
 log = logging.getLogger(__name__)
@@ -60,7 +81,8 @@ class Roller:
         self._give_up = give_up
         self._contents = _Contents()
         self._segments_made = 0
-        self._unresolved: Roll | None = None
+        self._sent_offset = appender.end_offset
+        self._draining: Signal | None = None
         self._one_at_a_time = asyncio.Lock()
         self._rolling = False
         self._stopped = False
@@ -86,10 +108,11 @@ class Roller:
 
     def send(self, entry: Entry) -> None:
         self.written_at = self._now()
-        if self.writer:
-            self.writer.send(entry)
-        else:
+        if self.writer is None:
             self.review()
+        elif self._draining is None:
+            self._sent_offset = entry.end_offset
+            self.writer.send(entry)
 
     def count(self, entry: Entry) -> None:
         contents = self._contents
@@ -100,7 +123,9 @@ class Roller:
         contents.entries += 1
         contents.size_bytes += len(entry.encoded)
         contents.has_aborts |= entry.kind == Kind.ABORT
-        if self._is_full and not self.crowded:
+        if self._draining and entry.end_offset == self._sent_offset:
+            self._draining.set()
+        if not self._rolling and self._is_full and not self.crowded:
             self.review()
 
     def review(self) -> None:
@@ -145,12 +170,14 @@ class Roller:
         writer, pool = self.writer, self._context.pool
         if self._stopped:
             return False
+        if self._owned_record.unresolved:
+            return True
         if writer is None:
-            return self._unresolved is not None or self._appender.busy
+            return self._appender.busy
         segment = writer.segment
         if any(writer.quorum.failed) or any(has_left(pool.nodes, r) for r in segment.replicas):
             return True
-        if segment.ack_quorum < self.ack_quorum:
+        if segment.ack_quorum < self.ack_quorum or self._owned_record.record.successor:
             return True
         if self.crowded:
             return False
@@ -180,11 +207,32 @@ class Roller:
 
     async def _roll_once(self) -> None:
         await self._resolve()
-        if self.writer and self.writer.quorum.reachable and self._has_reason():
+        if (writer := self.writer) and writer.quorum.reachable and self._has_reason():
+            if self._context.format.current >= 2 and self._is_active and await self._switch(writer):
+                return
             # Sending the swap ends the segment, so first make sure that etcd is there to take it.
             await self._owned_record.refresh()
         if self._has_reason():
             await self._roll(reopen=True, insist=False)
+
+    async def _switch(self, writer: SegmentWriter) -> bool:
+        """Roll without a pause. False if the segment is still open, and needs the other way."""
+        appender, successor = self._appender, self._new_segment()
+        await appender.saved.make_room(appender.settled, appender.accepted)
+        await self._owned_record.update(lambda record: replace(record, successor=successor))
+        if self.writer and writer.quorum.reachable and appender.end_offset < self._sent_offset:
+            self._draining = Signal()
+            await self._draining.wait(DRAIN_SECONDS_MAX)
+            self._draining = None
+        is_whole = appender.end_offset == self._sent_offset
+        if not self.writer or not is_whole or appender.settled.is_oversize:
+            self._send_pending(self._sent_offset)
+            return False
+        opened = replace(successor, first_offset=appender.end_offset)
+        self._close(opened)
+        self._start_writing(opened)
+        await self._resolve()
+        return True
 
     async def _roll(self, reopen: bool, insist: bool) -> None:
         await self._appender.saved.make_room(self._appender.settled, self._appender.accepted)
@@ -199,29 +247,36 @@ class Roller:
             if not insist and (writer is None or writer.quorum.reachable):
                 raise
         if writer or opened:
-            closed = self._closed(writer) if writer else None
-            self._end_writing()
-            appender = self._appender
-            self._unresolved = Roll.at(appender.end_offset, appender.settled, closed, opened)
+            self._close(opened)
             await self._resolve()
 
+    def _close(self, opened: Segment | None) -> None:
+        """The writer acknowledges nothing from here on, whatever becomes of the swap."""
+        appender, closed = self._appender, self._closed(self.writer) if self.writer else None
+        self._end_writing()
+        roll = Roll.at(appender.end_offset, appender.settled, closed, opened)
+        self._owned_record.unresolved = roll
+
     async def _resolve(self) -> None:
-        """Nothing is acknowledged until the outcome of a swap that was sent is known."""
-        if (roll := self._unresolved) is None:
+        if (roll := self._owned_record.unresolved) is None:
             return
         await self._owned_record.update(roll.apply)
-        self._unresolved = None
-        if roll.opened and not self._stopped:
-            sender, owned_record = self._context.sender, self._owned_record
-            self.writer = SegmentWriter(
-                sender,
-                owned_record.partition,
-                roll.opened,
-                owned_record.epoch,
-                self._progressed,
-                self._troubled,
-            )
-            for entry in self._appender.pending_entries():
+        self._owned_record.unresolved = None
+        if roll.opened and not self.writer and not self._stopped:
+            self._start_writing(roll.opened)
+
+    def _start_writing(self, segment: Segment) -> None:
+        partition, epoch = self._owned_record.partition, self._owned_record.epoch
+        self.writer = SegmentWriter(
+            self._context.sender, partition, segment, epoch, self._progressed, self._troubled
+        )
+        self._send_pending(segment.first_offset)
+
+    def _send_pending(self, offset: int) -> None:
+        self._sent_offset = offset
+        for entry in self._appender.pending_entries():
+            if self.writer and entry.first_offset >= offset:
+                self._sent_offset = entry.end_offset
                 self.writer.send(entry)
 
     def _troubled(self, writer: SegmentWriter) -> None:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from bookies.client.reader import read_entries
-from bookies.client.recovery import Recovered, recover
+from bookies.client.recovery import Recovered, fence, recover
 from bookies.protocol import READ_BYTES_MAX
 from brokers.log.context import LogContext
 from brokers.log.owned_record import OwnedRecord, Roll
@@ -18,6 +18,7 @@ from metadata.topics.manifest_summaries import decode_summary, outdated_record, 
 from metadata.topics.partitions import (
     OPEN,
     Owner,
+    Segment,
     decode_unless_lost,
     load_partition,
     mark_used,
@@ -92,16 +93,27 @@ async def close_open_segment(
     context: LogContext, owned_record: OwnedRecord, salvage: bool = False
 ) -> None:
     """The partition may be served once this has returned, and no earlier."""
-    segment = owned_record.record.open_segment
-    if segment is None:
-        return
+    while segment := owned_record.record.open_segment:
+        await _close(context, owned_record, segment, salvage)
+
+
+async def _close(
+    context: LogContext, owned_record: OwnedRecord, segment: Segment, salvage: bool
+) -> None:
+    """A successor becomes the open segment. It got entries only if this one was whole by then."""
     recovered = await recover(
         context.pool, owned_record.partition, segment, owned_record.epoch, salvage
     )
     producers = await _replay_producers(context, owned_record, recovered)
     if producers.is_oversize:
         await (await Receipts.load(context, owned_record, producers)).make_room(producers)
-    roll = Roll.at(recovered.segment.sealed_end, producers, recovered.segment, None)
+    end_offset, opened = recovered.segment.sealed_end, None
+    if (successor := owned_record.record.successor) and recovered.certain:
+        opened = replace(successor, first_offset=end_offset)
+    elif successor:
+        # It falls into the gap, so its writer must not go on.
+        await fence(context.pool, owned_record.partition, successor, owned_record.epoch)
+    roll = Roll.at(end_offset, producers, recovered.segment, opened)
     if recovered.certain:
         await owned_record.update(roll.apply)
     else:

@@ -91,6 +91,16 @@ class PartitionRecord(formats.Stored, frozen=True, kw_only=True):
     A bookie may hold unacknowledged entries of one. By this it tells them from entries that are
     newer than the record.
     """
+    successor: Annotated[Segment | None, formats.Since(2)] = None
+    """The segment that follows the open one, and may already hold acknowledged records.
+
+    It starts wherever the open one turns out to end, so its `first_offset` is only a lower bound.
+    """
+
+    @property
+    def named_segments(self) -> tuple[Segment, ...]:
+        """All that bookies must keep."""
+        return (*self.segments, self.successor) if self.successor else self.segments
 
     @property
     def open_segment(self) -> Segment | None:

@@ -1,5 +1,7 @@
 """Copying the consumer groups' logs to the bucket. They never become Parquet."""
 
+from msgspec.structs import replace
+
 from bookies.client.pool import BookiePool
 from bookies.client.reader import written_part
 from metadata.topics.partitions import load_partition
@@ -20,8 +22,12 @@ async def copy_log(context: Context, pool: BookiePool, partition: PartitionId) -
     as_of_ms = context.now_ms()
     record = (await load_partition(context.store, partition)).record
     segments = list(record.sealed_segments)
+    # The successor is measured first: if it has entries, the open segment has ended by then.
+    later = record.successor and await written_part(pool, partition, record.successor)
     if record.open_segment:
         segments.append(await written_part(pool, partition, record.open_segment))
+    if later and later.sealed_end > later.first_offset:
+        segments.append(replace(later, first_offset=segments[-1].sealed_end))
     batches: list[memoryview] = []
     for segment in segments:
         async for entries in read_segment(context, pool, partition, segment, record.start_offset):

@@ -150,6 +150,26 @@ class Faults(HotMistakes):
         await self._sleep(5, 9)
         taker.thaw()
 
+    async def die_in_a_roll(self):
+        """An owner loses etcd once it has named its next segment, and goes on for a while."""
+        partition = self.random.choice(self._partitions)
+        if self.random.random() < 0.5:
+            self.world.spawn(self._down(self.random.choice(self._holders()), False, 1))
+        segment = self.world.record(partition).open_segment
+        before = self.world.record(partition).successor
+
+        def has_begun():
+            record = self.world.record(partition)
+            return record.successor != before or record.open_segment != segment
+
+        await self._after_change(has_begun)
+        owner = self._owner(partition)
+        self.world.etcd.cut_off.append(owner.host)
+        await self._sleep(0, self.random.choice((0.02, 3, 8)))
+        if self.random.random() < 0.7:
+            await self._down(owner, seconds=2)
+        self.world.etcd.cut_off.remove(owner.host)
+
     async def zombie(self):
         """An owner is cut off until it is replaced. It reaches clients and bookies before etcd."""
         owner = self._owner()

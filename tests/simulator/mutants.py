@@ -21,6 +21,7 @@ from brokers.log import salvage, takeover
 from brokers.log.keyed import KeyedLog
 from brokers.log.partition import Partition
 from brokers.log.producers import Producers
+from brokers.log.reading import Reading
 from brokers.log.receipts import Receipts
 from brokers.log.roller import Roller
 from brokers.ownership.store_check import StoreCheck
@@ -34,6 +35,7 @@ from metadata.cluster.store_location import inspect_place
 from metadata.topics import partitions
 from metadata.topics.manifest_summaries import least_manifest
 from metadata.topics.partitions import load_partition, swap_partition
+from metadata.topics.receipts import page_number
 from offloader.backup.restore import chain, survivors
 from offloader.backup.restore import erasures as restored_erasures
 from offloader.backup.restore import topics as restored_topics
@@ -45,11 +47,14 @@ from offloader.catalog.store_stamps import StoreStamps
 from offloader.deletion import sweep
 from offloader.erasure.eraser import Eraser
 from offloader.files.editor import Editor
+from offloader.files.group_logs import copy_log
 from offloader.files.offload_schedule import Mover
 from offloader.files.summary import record_commit
 from tests.events import test_together as together
+from tests.simulator import test_receipts as receipts
 from tests.simulator import test_restore as restores
 from tests.simulator import test_salvage as salvages
+from tests.simulator import test_seals as seals
 from tierlog.cold.recent import RecentManifests
 
 
@@ -167,9 +172,71 @@ MUTANTS = {
         f"{_BLIND_SWAP}(self._owned_record, ",
         "freeze_in_takeover",
     ),
+    "successor-is-announced": Mutant(
+        "log", Roller._switch, "replace(record, successor=successor)", "record", "die_in_a_roll"
+    ),
+    "successor-is-recovered": Mutant(
+        "log", takeover._close, "and recovered.certain", "and False", "die_in_a_roll"
+    ),
+    "successor-is-kept": Mutant(
+        "log",
+        dropping._dropped_from,
+        "record.named_segments",
+        "record.segments",
+        story=seals.test_bookies_keep_and_serve_a_successor.story,
+    ),
+    "successor-is-read": Mutant(
+        "log",
+        Reading._segments,
+        "_record.segments",
+        "_record.record.segments",
+        story=seals.test_bookies_keep_and_serve_a_successor.story,
+    ),
+    "successor-is-copied": Mutant(
+        "log",
+        copy_log,
+        "if later and",
+        "if False and",
+        story=seals.test_a_log_is_copied_with_its_successor.story,
+    ),
+    "successor-is-fenced-in-salvage": Mutant(
+        "log",
+        takeover._close,
+        "elif successor",
+        "elif False",
+        story=seals.test_a_salvage_stops_the_writer_of_a_successor.story,
+    ),
+    "successor-waits-for-format-2": Mutant(
+        "log",
+        Roller._roll_once,
+        "format.current >= 2",
+        "format.current >= 1",
+        story=seals.test_format_1_has_no_successors.story,
+    ),
+    "drain-before-switch": Mutant(
+        "log",
+        Roller._switch,
+        "    if self.writer and writer.quorum.reachable and",
+        "    self._sent_offset = appender.end_offset\n    if",
+        story=seals.test_a_successor_gets_nothing_before_the_drain.story,
+    ),
+    "record-before-next-roll": Mutant(
+        "log",
+        Roller._roll_once,
+        "await self._resolve()",
+        "self.writer or await self._resolve()",
+        story=seals.test_a_full_successor_takes_writes_until_it_is_listed.story,
+    ),
+    "new-page-after-takeover": Mutant(
+        "log",
+        page_number,
+        "return",
+        "return -1 or",
+        story=receipts.test_without_etcd_a_write_that_could_not_be_remembered_is_not_taken.story,
+    ),
     "epoch-in-takeover": Mutant(
         "log",
-        takeover.close_open_segment,
+        takeover._close,
         "owned_record.update(roll.apply)",
         f"{_BLIND_SWAP}(owned_record, roll.apply)",
         "freeze_in_takeover",
