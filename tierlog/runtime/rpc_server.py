@@ -15,7 +15,9 @@ from tierlog.runtime.rpc import Message, Method, Pieces, Reply, Request
 from tierlog.runtime.tasks import Tasks
 
 _MSGPACK_BINARY = b"\xc6"
-_Handler = Callable[[Any, memoryview], Awaitable[Any]]
+Answer = Callable[[object], None]
+"""Takes a call's reply, or its TierlogError."""
+_Handler = Callable[[Any, memoryview, Answer], None]
 
 
 class RpcServer:
@@ -38,6 +40,18 @@ class RpcServer:
         handler: Callable[[Request, memoryview], Awaitable[Reply | Pieces]],
     ) -> None:
         """A handler that returns a future, and is no coroutine, costs no task."""
+
+        def start(request: Request, payload: memoryview, answer: Answer) -> None:
+            work = handler(request, payload)
+            outcome = work if isinstance(work, asyncio.Future) else self._tasks.attempt(work)
+            outcome.add_done_callback(partial(self._finished, answer))
+
+        self.handle_direct(method, start)
+
+    def handle_direct(
+        self, method: Method[Request, Any], handler: Callable[[Request, memoryview, Answer], None]
+    ) -> None:
+        """The handler raises, or answers once. That costs not even a turn of the event loop."""
         self._methods[method.name] = (method, handler)
 
     async def listen(self, host: str, port: int) -> int:
@@ -49,6 +63,16 @@ class RpcServer:
     def close(self) -> None:
         if self._listener:
             self._listener.close()
+
+    def _finished(self, answer: Answer, outcome: asyncio.Future[Any]) -> None:
+        if outcome.cancelled():
+            answer(OutcomeUnknown("the server is stopping"))
+        elif (error := outcome.exception()) is None:
+            answer(outcome.result())
+        elif isinstance(error, TierlogError):
+            answer(error)
+        else:
+            self._tasks.fail(error)
 
 
 class _Served:
@@ -77,15 +101,14 @@ class _Served:
             return
         if not self._is_known and not self._lets_in(message):
             return
+        self._calls += 1
+        answer = partial(self._finish, message.call_id)
         try:
-            outcome = self._start(message)
+            self._start(message, answer)
         except TierlogError as error:
-            self._reply(message.call_id, error)
+            answer(error)
         except Exception as bug:
             self._tasks.fail(bug)
-        else:
-            self._calls += 1
-            outcome.add_done_callback(partial(self._finished, message.call_id))
 
     def link_lost(self, reason: str) -> None:
         """Calls in progress run to their end, and their replies are dropped."""
@@ -112,8 +135,8 @@ class _Served:
             return False
         return True
 
-    def _start(self, message: Message) -> asyncio.Future[Any]:
-        if self._calls >= rpc.CALLS_PER_LINK_MAX:
+    def _start(self, message: Message, answer: Answer) -> None:
+        if self._calls > rpc.CALLS_PER_LINK_MAX:
             raise Unavailable("too many calls are in progress")
         if message.name not in self._methods:
             # It may still be starting, or be an older release that is about to be replaced.
@@ -123,19 +146,11 @@ class _Served:
             request = method.decode_request(message.body)
         except msgspec.DecodeError as error:
             raise Invalid(f"a malformed call of {message.name!r}: {error}") from error
-        work = handler(request, message.payload)
-        return work if isinstance(work, asyncio.Future) else self._tasks.attempt(work)
+        handler(request, message.payload, answer)
 
-    def _finished(self, call_id: int, outcome: asyncio.Future[Any]) -> None:
+    def _finish(self, call_id: int, reply: object) -> None:
         self._calls -= 1
-        if outcome.cancelled():
-            self._reply(call_id, OutcomeUnknown("the server is stopping"))
-        elif (error := outcome.exception()) is None:
-            self._reply(call_id, outcome.result())
-        elif isinstance(error, TierlogError):
-            self._reply(call_id, error)
-        else:
-            self._tasks.fail(error)
+        self._reply(call_id, reply)
 
     def _reply(self, call_id: int, reply: object) -> None:
         name = b""
