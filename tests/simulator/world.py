@@ -317,7 +317,8 @@ class World:
 
         random = Random(self.random.getrandbits(64))
         network = Network(self.wires, process, process.name)
-        return Runtime(clock or self.clock, random, network, blocking, process.repeat_on_thread)
+        threads = blocking, process.repeat_on_thread, lambda _: blocking
+        return Runtime(clock or self.clock, random, network, *threads)
 
     def latency(self):
         draw = self.random.random()

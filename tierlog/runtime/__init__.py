@@ -52,6 +52,8 @@ class Runtime:
     network: Network
     blocking: Blocking
     repeat_on_thread: Repeat
+    new_pool: Callable[[int], Blocking]
+    """So many threads, for work that must not queue with the rest."""
     tls: Certificates | None = None
     secret: Secret = field(default_factory=Secret)
     uptime: Callable[[], Uptime | None] = field(default=lambda: None)

@@ -33,4 +33,4 @@ def _uptime() -> Uptime | None:
 
 def system_runtime(tls: Certificates | None = None) -> Runtime:
     parts = SystemClock(), SystemRandom(), TcpNetwork(tls), Threads()
-    return Runtime(*parts, repeat_on_thread, tls, uptime=_uptime)
+    return Runtime(*parts, repeat_on_thread, Threads, tls, uptime=_uptime)
