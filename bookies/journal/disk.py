@@ -1,22 +1,28 @@
-"""The disk's interface: one flat folder of files. Every call blocks, and may raise OSError."""
+"""The disk's interface: one flat folder of files. A call may block, and raise OSError."""
 
 import contextlib
 import errno
 import fcntl
+import logging
 import mmap
 import os
 import shutil
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
+from bookies.journal.ring import Ring
 from tierlog.errors import Unavailable
 from tierlog.runtime.network import Buffer
 
 BLOCK_BYTES = 4096
+ZEROS = memoryview(bytes(BLOCK_BYTES))
 _STAGE_BYTES = 2 << 20
 _LOCK = "lock"
+log = logging.getLogger(__name__)
+
+Done = Callable[[OSError | None], None]
 
 
 class File(Protocol):
@@ -24,6 +30,15 @@ class File(Protocol):
         """Write at a block boundary, and fill the last block with zeros."""
 
     def sync(self) -> None: ...
+
+    def submit(self, position: int, parts: Sequence[Buffer], done: Done) -> bool:
+        """Begin to write and sync, without blocking. False if that takes a thread.
+
+        For one event loop, and one write of the whole disk at a time.
+        """
+
+    def reserve(self, size_bytes: int) -> None:
+        """Take that much room now, if the file system can."""
 
     def close(self) -> None: ...
 
@@ -41,7 +56,12 @@ class Disk(Protocol):
     def read(self, name: str, spans: Sequence[tuple[int, int]]) -> list[bytes]:
         """Each (position, length). A span past the file's end comes back short."""
 
-    def delete(self, name: str) -> None: ...
+    def delete(self, name: str) -> None:
+        """Durably, like the next two."""
+
+    def rename(self, name: str, new_name: str) -> None: ...
+
+    def cut(self, name: str, size_bytes: int) -> None: ...
 
     def free_bytes(self) -> int: ...
 
@@ -78,8 +98,7 @@ class FolderDisk:
         except OSError:
             os.close(self._lock)
             raise Unavailable(f"the data folder {path} is in use by another process") from None
-        self._stage = _new_stage()
-        self._stage_lock = threading.Lock()
+        self._stages = _Stages()
 
     def sizes(self) -> dict[str, int]:
         with os.scandir(self._path) as found:
@@ -87,8 +106,10 @@ class FolderDisk:
 
     def open(self, name: str) -> File:
         descriptor = os.open(self._path / name, os.O_CREAT | os.O_WRONLY, 0o600)
-        file = _OpenFile(descriptor, self._stage, self._stage_lock)
+        file = _OpenFile(descriptor, self._stages)
         try:
+            # A submitted write can outlive a killed process, and holds this lock until it ends.
+            fcntl.flock(descriptor, fcntl.LOCK_SH)
             _sync_folder(self._path)
         except OSError:
             file.close()
@@ -97,6 +118,7 @@ class FolderDisk:
 
     def settle(self, name: str) -> None:
         with open(self._path / name, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)  # See `open`.
             _sync(file.fileno())
             # After a failed sync the cache can hold pages that never reached the disk.
             if hasattr(os, "posix_fadvise"):
@@ -110,29 +132,53 @@ class FolderDisk:
         (self._path / name).unlink(missing_ok=True)
         _sync_folder(self._path)
 
+    def rename(self, name: str, new_name: str) -> None:
+        (self._path / name).replace(self._path / new_name)
+        _sync_folder(self._path)
+
+    def cut(self, name: str, size_bytes: int) -> None:
+        with open(self._path / name, "r+b", buffering=0) as file:
+            file.truncate(size_bytes)
+            _sync(file.fileno())
+
     def free_bytes(self) -> int:
         return shutil.disk_usage(self._path).free
 
     def close(self) -> None:
+        if self._stages.ring:
+            self._stages.ring.close()
         os.close(self._lock)
 
 
+class _Stages:
+    """A folder's buffers for direct I/O: one that threads take turns at, and the ring's."""
+
+    def __init__(self) -> None:
+        self.shared = memoryview(_new_stage())
+        self.lock = threading.Lock()
+        self.ring: Ring | None = None
+        try:
+            self.ring = Ring(_new_stage())
+        except OSError as error:
+            log.info("the journal syncs on a thread, for want of io_uring: %s", error)
+
+
 class _OpenFile:
-    def __init__(self, descriptor: int, stage: memoryview, stage_lock: threading.Lock) -> None:
+    def __init__(self, descriptor: int, stages: _Stages) -> None:
         self._descriptor = descriptor
-        self._stage = stage
-        self._stage_lock = stage_lock
+        self._stages = stages
+        self._is_direct = True
         with contextlib.suppress(OSError):
             fcntl.fcntl(descriptor, fcntl.F_SETFL, getattr(os, "O_DIRECT", 0))
 
     def write(self, position: int, parts: Sequence[Buffer]) -> None:
-        with self._stage_lock:
+        with self._stages.lock:
             self._write_staged(position, parts)
 
     def _write_staged(self, position: int, parts: Sequence[Buffer]) -> None:
         length = sum(map(len, parts))
-        stage, staged = self._stage, 0
-        for part in (*parts, bytes(whole_blocks(length) - length)):
+        stage, staged = self._stages.shared, 0
+        for part in (*parts, ZEROS[: -length % BLOCK_BYTES]):
             rest = memoryview(part)
             while staged + len(rest) > len(stage):
                 stage[staged:], rest = rest[: len(stage) - staged], rest[len(stage) - staged :]
@@ -145,6 +191,33 @@ class _OpenFile:
     def sync(self) -> None:
         _sync(self._descriptor)
 
+    def submit(self, position: int, parts: Sequence[Buffer], done: Done) -> bool:
+        ring, length = self._stages.ring, sum(map(len, parts))
+        if ring is None or length > _STAGE_BYTES:
+            return False
+        stage = ring.buffer
+        stage.seek(0)
+        for part in parts:
+            stage.write(part)
+        length += stage.write(ZEROS[: -length % BLOCK_BYTES])
+
+        def ended(outcome: int) -> None:
+            number = -outcome if outcome < 0 else errno.ENOSPC
+            if outcome == length:
+                done(None)
+            elif not (self._gives_up_direct(number) and self.submit(position, parts, done)):
+                done(OSError(number, os.strerror(number)))
+
+        try:
+            ring.write(self._descriptor, position, length, ended)
+        except OSError:
+            return False
+        return True
+
+    def reserve(self, size_bytes: int) -> None:
+        with contextlib.suppress(AttributeError, OSError):
+            os.posix_fallocate(self._descriptor, 0, size_bytes)
+
     def close(self) -> None:
         os.close(self._descriptor)
 
@@ -152,21 +225,27 @@ class _OpenFile:
         try:
             written = os.pwrite(self._descriptor, data, position)
         except OSError as error:
-            if error.errno != errno.EINVAL:
+            if not self._gives_up_direct(error.errno):
                 raise
-            # Some file systems accept the flag for direct I/O, and then refuse the write.
-            fcntl.fcntl(self._descriptor, fcntl.F_SETFL, 0)
             written = os.pwrite(self._descriptor, data, position)
         if written < len(data):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
+    def _gives_up_direct(self, error_number: int | None) -> bool:
+        """Some file systems accept the flag for direct I/O, and then refuse the write."""
+        if error_number != errno.EINVAL or not self._is_direct:
+            return False
+        self._is_direct = False
+        fcntl.fcntl(self._descriptor, fcntl.F_SETFL, 0)
+        return True
 
-def _new_stage() -> memoryview:
+
+def _new_stage() -> mmap.mmap:
     """Direct I/O needs an aligned buffer. As one huge page, it reaches the disk in one piece."""
     stage = mmap.mmap(-1, _STAGE_BYTES, mmap.MAP_PRIVATE)
     with contextlib.suppress(AttributeError, OSError):
         stage.madvise(mmap.MADV_HUGEPAGE)
-    return memoryview(stage)
+    return stage
 
 
 def _sync(descriptor: int) -> None:

@@ -58,6 +58,19 @@ class Disk:
         self.files.pop(name, None)
         self._unsynced.pop(name, None)
 
+    def rename(self, name, new_name):
+        if name not in self.files:
+            raise _error(errno.ENOENT)
+        assert name not in self._unsynced
+        self.delete(new_name)
+        self.files[new_name] = self.files.pop(name)
+
+    def cut(self, name, size_bytes):
+        if name not in self.files:
+            raise _error(errno.ENOENT)
+        self.sync(name)
+        del self.files[name][size_bytes:]
+
     def free_bytes(self):
         return max(self.capacity_bytes - sum(map(len, self.files.values())), 0)
 
@@ -108,6 +121,13 @@ class _File:
 
     def sync(self):
         self._disk.sync(self._name)
+
+    def submit(self, position, parts, done):
+        return False
+
+    def reserve(self, size_bytes):
+        file = self._disk.files[self._name]
+        file.extend(bytes(min(max(size_bytes - len(file), 0), self._disk.free_bytes())))
 
     def close(self):
         pass

@@ -1,12 +1,16 @@
+import asyncio
 import contextlib
 import errno
+import mmap
 import os
+import resource
 import sys
 from random import Random
 
 import pytest
 
 from bookies.journal.disk import BLOCK_BYTES, FolderDisk, whole_blocks
+from bookies.journal.ring import Ring
 from tests.harness.processes import Process
 from tierlog.errors import Unavailable
 
@@ -62,3 +66,45 @@ def test_a_short_write_is_a_full_disk(disk, monkeypatch):
         monkeypatch.setattr(os, "pwrite", lambda *_: BLOCK_BYTES)
         with pytest.raises(OSError, match="No space left"):
             file.write(0, [bytes(2 * BLOCK_BYTES)])
+
+
+@pytest.fixture
+def has_ring():
+    try:
+        Ring(mmap.mmap(-1, BLOCK_BYTES)).close()
+    except OSError as error:
+        pytest.skip(f"no io_uring here: {error}")
+
+
+async def submitted(file, position, parts):
+    outcome = asyncio.get_running_loop().create_future()
+    assert file.submit(position, parts, outcome.set_result)
+    return await outcome
+
+
+async def test_submitted_writes_end_in_zeros_whatever_came_before(disk, has_ring):
+    expected = b""
+    with contextlib.closing(disk.open("file")) as file:
+        for sizes in ([2 << 20], [1], [4096], [3, 0, 4094], [70_000, 5]):
+            parts = [Random(size).randbytes(size) for size in sizes]
+            assert await submitted(file, len(expected), parts) is None
+            expected += b"".join(parts).ljust(whole_blocks(sum(sizes)), b"\0")
+        assert not file.submit(0, [bytes((2 << 20) + 1)], print)
+    assert disk.read("file", [(0, 16 << 20)]) == [expected]
+
+
+async def test_a_submitted_write_that_cannot_be_direct_is_buffered(disk, has_ring):
+    with contextlib.closing(disk.open("file")) as file:
+        assert await submitted(file, 1, [b"data"]) is None
+    assert disk.read("file", [(0, 5)]) == [b"\0data"]
+
+
+async def test_a_submitted_write_that_is_short_or_fails_says_so(disk, has_ring):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    with contextlib.closing(disk.open("file")) as file:
+        resource.setrlimit(resource.RLIMIT_FSIZE, (BLOCK_BYTES, limits[1]))
+        try:
+            errors = [await submitted(file, at, [bytes(5000)]) for at in (0, BLOCK_BYTES)]
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert [error.errno for error in errors] == [errno.ENOSPC, errno.EFBIG]
