@@ -2,42 +2,33 @@
 
 import asyncio
 import contextlib
-import errno
 import logging
-from collections import deque
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 
-import msgspec
 from msgspec.structs import replace
 
-from bookies.journal.commits import encode_commit, file_name
-from bookies.journal.disk import Disk, File, whole_blocks
+from bookies.journal.commits import Entries, Layout, file_name, layout_of
+from bookies.journal.disk import BLOCK_BYTES, Disk, File
+from bookies.journal.group_commit import GroupCommit
 from bookies.journal.index import Index, Place
 from bookies.journal.reads import read_places
+from bookies.journal.reuse import cut_files, prepare_file
 from bookies.journal.state import JournalFile, State, StateFile
 from bookies.journal.trash import Trash
 from bookies.protocol import SegmentRef
 from tierlog.errors import Corrupt, Unavailable
-from tierlog.monitoring.families import Latencies
 from tierlog.records.entry import Entry
 from tierlog.runtime import Runtime
-from tierlog.runtime.network import Buffer
 from tierlog.runtime.tasks import Signal
 
-COMMIT_BYTES_MAX = 8 << 20
 QUEUED_BYTES_MAX = 256 << 20
+_READ_THREADS = 8
 _RETRY_SECONDS = 0.5
 log = logging.getLogger(__name__)
 
 
-class _Queued(msgspec.Struct, frozen=True):
-    entries: Sequence[tuple[SegmentRef, Entry]]
-    size_bytes: int
-    synced: asyncio.Future[bool]
-
-
 class Journal:
-    """`state` and `index` show only what is synced. `run` alone writes to the disk.
+    """`state` and `index` show only what is synced. `run` changes the files, between commits.
 
     After a failed write or damage the journal takes nothing until it has begun a new boot. That
     ends every open segment here, so no writer can append past a hole.
@@ -50,80 +41,96 @@ class Journal:
         state_file: StateFile,
         scanned: tuple[State, Index],
         file_bytes_max: int,
+        cluster_format: Callable[[], int],
     ) -> None:
         self.state, self.index = scanned
         self.problem = "starting"
         """Why it takes no writes, if it does not."""
         self.corrupt_through = self.state.corrupt_through
-        self.queued_bytes = 0
-        self.written_bytes = 0
-        self.syncs = Latencies()
-        self.sync_began: float | None = None
         self.faults = 0
         self.changed = Signal()
         self.trash = Trash(runtime, disk, self.changed)
-        self._now = runtime.clock.monotonic
+        self.commits = GroupCommit(runtime, self.index, file_bytes_max, self._stalled)
+        self._random = runtime.random
         self._blocking = runtime.blocking
+        self._reading = runtime.new_pool(_READ_THREADS)
         self._disk = disk
         self._state_file = state_file
         self._file_bytes_max = file_bytes_max
+        self._cluster_format = cluster_format
         self._file: File | None = None
-        self._position = 0
-        self._queue: deque[_Queued] = deque()
-        self._last: asyncio.Future[bool] | None = None
+        self._listed = {file.number for file in self.state.files}
         self._doomed: Collection[int] = ()
         self._ended_file = 0
         self._finishing = False
         self._wake = asyncio.Event()
+        self._turn = asyncio.Lock()
+        """Held by whoever touches the last file, or begins the next."""
 
     @property
     def file_sizes(self) -> dict[int, int]:
         return {
-            file.number: self._position if file.sealed_bytes is None else file.sealed_bytes
+            file.number: self.commits.position if file.sealed_bytes is None else file.sealed_bytes
             for file in self.state.files
         }
 
-    def write(self, entries: Sequence[tuple[SegmentRef, Entry]]) -> asyncio.Future[bool]:
+    def write(self, entries: Entries) -> asyncio.Future[bool]:
         """True once the entries are synced and in the index, False if that failed."""
+        outcome: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         size_bytes = sum(len(entry.encoded) for _, entry in entries)
-        self._last = asyncio.get_running_loop().create_future()
-        self._queue.append(_Queued(entries, size_bytes, self._last))
-        self.queued_bytes += size_bytes
-        self._wake.set()
-        return self._last
+        self.commits.add(entries, size_bytes, outcome.set_result)
+        return asyncio.shield(outcome)
 
     def check_writable(self) -> None:
         if self.problem:
             raise Unavailable(f"the bookie takes no writes: {self.problem}")
-        if self.queued_bytes > QUEUED_BYTES_MAX:
+        if self.commits.queued_bytes > QUEUED_BYTES_MAX:
             raise Unavailable("the bookie's disk is too far behind")
 
     async def settled(self) -> None:
         """Wait for the outcome of every write so far."""
-        if self._last:
-            await asyncio.shield(self._last)
+        await self.commits.settled()
 
     def start_new_boot(self, problem: str) -> None:
         self.problem = problem
         self.changed.set()
-        self._wake.set()
+        self._interrupt()
 
     def end_file(self, number: int) -> None:
         """No later commit goes to that file."""
         self._ended_file = number
+        self._interrupt()
 
     def delete_files(self, numbers: Collection[int]) -> None:
         """Soon, and only those in which nothing is live by then."""
         self._doomed = numbers
-        self._wake.set()
+        self._interrupt()
+
+    async def cut_tails(self) -> None:
+        """Destroy what reused files hold of their earlier lives. Raises OSError."""
+        if not self.state.reusable_from:
+            return
+        async with self._turn:
+            self._interrupt()
+            await self.commits.hold()
+            # A failure can leave the next file prepared, and not listed.
+            ends = {self.state.next_file: BLOCK_BYTES}
+            if self.state.files and self.state.files[-1].sealed_bytes is None:
+                ends[self.state.files[-1].number] = self.commits.position + BLOCK_BYTES
+            await self._blocking(cut_files, self._disk, ends)
+            sealed = {n: size for n, size in self.file_sizes.items() if n not in ends}
+        await self._blocking(cut_files, self._disk, sealed)
 
     async def read(self, segment: SegmentRef, places: Sequence[Place]) -> list[Entry]:
         """The entries up to the first that cannot be read. There is at least one."""
         try:
-            entries = await self._blocking(read_places, self._disk, places)
+            entries = await self._reading(read_places, self._disk, places)
         except OSError as error:
             self.faults += 1
             raise Unavailable(f"cannot read the journal: {error}") from error
+        if not self._listed.issuperset(place.file for place in places):
+            # The file may have been reused meanwhile, and another segment's entry would pass.
+            raise Unavailable(f"offset {places[0].first_offset} has moved in the journal")
         stopped_at = places[len(entries)] if len(entries) < len(places) else None
         damaged = stopped_at is not None and self.index.of(segment).remove(stopped_at)
         if damaged:
@@ -145,22 +152,27 @@ class Journal:
         if self.corrupt_through == corrupt_through and not self._finishing:
             self.problem = ""
         self.changed.set()
+        self._wake.set()
 
     async def run(self) -> None:
         """Until `finish`."""
-        while not self._finishing:
-            await self._wake.wait()
-            self._wake.clear()
-            try:
-                await self._work()
-            except OSError as error:
-                self.faults, self.sync_began = self.faults + 1, None
-                log.error("cannot write the journal: %s", error)
-                self.start_new_boot(f"its disk fails: {error.strerror}")
-                self._fail_queued()
-                await asyncio.sleep(_RETRY_SECONDS)
-        self._fail_queued()
-        self._close_file()
+        try:
+            while not self._finishing:
+                await self._wake.wait()
+                try:
+                    async with self._turn:
+                        await self._work()
+                except OSError as error:
+                    self.faults += 1
+                    log.error("cannot write the journal: %s", error)
+                    self.start_new_boot(_disk_problem(error))
+                    self.commits.fail_queued()
+                    await asyncio.sleep(_RETRY_SECONDS)
+            await self.commits.hold()
+            self.commits.fail_queued()
+        finally:
+            if self.commits.sync_began is None:
+                self._close_file()
         # With the last file sealed, the next start can tell any damage from a torn write.
         with contextlib.suppress(OSError):
             state = replace(self.state, corrupt_through=self.corrupt_through)
@@ -176,61 +188,34 @@ class Journal:
             with contextlib.suppress(OSError):
                 file.close()
 
+    def _stalled(self) -> None:
+        if isinstance(error := self.commits.error, OSError):
+            self.problem = _disk_problem(error)
+        self._interrupt()
+
+    def _interrupt(self) -> None:
+        self.commits.held = True
+        self._wake.set()
+
     async def _work(self) -> None:
-        while (self._queue or self._doomed or self.problem) and not self._finishing:
+        commits = self.commits
+        await commits.hold()
+        error, commits.error = commits.error, None
+        if error:
+            raise error
+        while not self._finishing:
             if self.problem:
-                self._fail_queued()
+                commits.fail_queued()
             if self._doomed:
                 await self._unlist_doomed()
             elif self.problem:
                 await self.boot()
-            elif (
-                self._position >= self._file_bytes_max
-                or self.state.files[-1].number == self._ended_file
-            ):
+            elif commits.is_full or self.state.files[-1].number == self._ended_file:
                 await self._next_file(self.state)
             else:
-                await self._commit()
-
-    async def _commit(self) -> None:
-        group: list[_Queued] = []
-        size_bytes = 0
-        for queued in self._queue:
-            if group and size_bytes + queued.size_bytes > COMMIT_BYTES_MAX:
-                break
-            group.append(queued)
-            size_bytes += queued.size_bytes
-        entries = [pair for queued in group for pair in queued.entries]
-        number = self.state.files[-1].number
-        parts = encode_commit(self.state.bookie, number, self._position, entries)
-        began = self.sync_began = self._now()
-        await self._blocking(self._write_and_sync, self._position, parts)
-        self.syncs.add(self._now() - began)
-        self.sync_began = None
-        position = self._position + len(parts[0])
-        for segment, entry in entries:
-            self.index.add(segment, entry, number, position)
-            position += len(entry.encoded)
-        self.written_bytes += whole_blocks(position) - self._position
-        self._position = whole_blocks(position)
-        for _ in group:
-            self._finish(synced=True)
-
-    def _write_and_sync(self, position: int, parts: Sequence[Buffer]) -> None:
-        if self._file is None:
-            raise OSError(errno.EBADF, "the journal is closed")
-        self._file.write(position, parts)
-        self._file.sync()
-
-    def _fail_queued(self) -> None:
-        while self._queue:
-            self._finish(synced=False)
-
-    def _finish(self, synced: bool) -> None:
-        queued = self._queue.popleft()
-        self.queued_bytes -= queued.size_bytes
-        if not queued.synced.done():
-            queued.synced.set_result(synced)
+                self._wake.clear()
+                commits.resume()
+                return
 
     def _sealed(self, state: State) -> tuple[JournalFile, ...]:
         sizes = self.file_sizes
@@ -238,15 +223,37 @@ class Journal:
 
     async def _next_file(self, state: State) -> None:
         """The file exists before the state lists it, and is listed before it is written."""
-        files = (*self._sealed(state), JournalFile(state.next_file, state.boot, None))
-        file = await self._blocking(self._disk.open, file_name(state.next_file))
+        number, sealed = state.next_file, self._sealed(state)
+        if not state.reusable_from and self._cluster_format() >= 2:
+            state = replace(state, reusable_from=number, salt=self._random.getrandbits(63))
+        layout = layout_of(state, number)
+        # Only a busy bookie: an idle one would keep the old bytes, or the room, for long.
+        if self.commits.is_full and self.trash.spares_max:
+            await self._prepare(layout)
+        files = (*sealed, JournalFile(number, state.boot, None))
+        file = await self._blocking(self._disk.open, file_name(number))
         try:
-            await self._save(replace(state, files=files, next_file=state.next_file + 1))
+            await self._save(replace(state, files=files, next_file=number + 1))
         except BaseException:
             file.close()
             raise
+        was_full = self.commits.is_full
         self._close_file()
-        self._file, self._position = file, 0
+        self._file = file
+        self.commits.begin(file, layout)
+        if sealed and not was_full and 0 < state.reusable_from <= sealed[-1].number:
+            with contextlib.suppress(OSError):  # This is only to free the room.
+                end = {sealed[-1].number: sealed[-1].sealed_bytes or 0}
+                await self._blocking(cut_files, self._disk, end)
+
+    async def _prepare(self, layout: Layout) -> None:
+        spare = self.trash.take_spare()
+        try:
+            await self._blocking(prepare_file, self._disk, layout, spare, self._file_bytes_max)
+        except OSError:
+            if spare is not None:
+                self.trash.add(spare, self._file_bytes_max)
+            raise
 
     async def _unlist_doomed(self) -> None:
         live = self.index.bytes_by_file()
@@ -258,8 +265,12 @@ class Journal:
         sizes = self.file_sizes
         await self._save(replace(self.state, files=kept))
         for number in sorted(sizes.keys() & doomed):
-            self.trash.add(number, sizes[number])
+            self.trash.add(number, sizes[number], is_full=sizes[number] >= self._file_bytes_max)
 
     async def _save(self, state: State) -> None:
         await self._blocking(self._state_file.save, state)
-        self.state = state
+        self.state, self._listed = state, {file.number for file in state.files}
+
+
+def _disk_problem(error: OSError) -> str:
+    return f"its disk fails: {error.strerror}"

@@ -4,9 +4,10 @@ import logging
 
 from msgspec.structs import replace
 
-from bookies.journal.commits import file_name, file_number, read_commits
+from bookies.journal.commits import Layout, file_name, file_number, layout_of
 from bookies.journal.disk import BLOCK_BYTES, Disk, read_unless_bad
 from bookies.journal.index import Index
+from bookies.journal.reuse import BLANK
 from bookies.journal.state import JournalFile, State
 from bookies.protocol import Doubt
 from tierlog.errors import Corrupt
@@ -32,7 +33,8 @@ def scan(disk: Disk, state: State) -> tuple[State, Index]:
     for file in state.files:
         name = file_name(file.number)
         data = _read_file(disk, name, sizes[name]) if name in sizes else b""
-        readable_bytes, doubt = _index_file(index, state.bookie, file, memoryview(data))
+        layout = layout_of(state, file.number)
+        readable_bytes, doubt = _index_file(index, layout, file, memoryview(data))
         if name not in sizes:
             doubt = Doubt.LOST
         if doubt == Doubt.TORN:
@@ -51,10 +53,16 @@ def _remove_unlisted(disk: Disk, state: State, sizes: dict[str, int]) -> None:
     listed = {file.number for file in state.files}
     unlisted = {name: n for name in sizes if (n := file_number(name)) and n not in listed}
     for name, number in unlisted.items():
-        if number >= state.next_file and sizes[name]:
+        if number >= state.next_file and sizes[name] and not _is_only_prepared(disk, state, number):
             raise Corrupt(f"journal file {name} is newer than the state: {_REPLACE_ADVICE}")
-    for name in unlisted:
+    for name in sorted(sizes.keys() & {*unlisted, BLANK}):
         disk.delete(name)
+
+
+def _is_only_prepared(disk: Disk, state: State, number: int) -> bool:
+    mark = layout_of(state, number).end_mark
+    is_next = bool(mark) and number == state.next_file
+    return is_next and read_unless_bad(disk, file_name(number), 0, len(mark)) == mark
 
 
 def _read_file(disk: Disk, name: str, size: int) -> bytes:
@@ -66,14 +74,14 @@ def _read_file(disk: Disk, name: str, size: int) -> bytes:
 
 
 def _index_file(
-    index: Index, bookie: str, file: JournalFile, data: memoryview
+    index: Index, layout: Layout, file: JournalFile, data: memoryview
 ) -> tuple[int, Doubt]:
     """The end of the last commit that counts, and what the damage allows."""
     end, doubt = 0, Doubt.NONE
-    for commit in read_commits(bookie, file.number, data[: file.sealed_bytes]):
+    for commit in layout.commits(data[: file.sealed_bytes]):
         if doubt or commit.position != end:
             doubt = Doubt.LOST  # A later commit exists, so the damaged one had been synced.
-        if not commit.whole and file.sealed_bytes is None and commit.end >= len(data):
+        if not commit.whole and file.sealed_bytes is None and not layout.goes_on(data, commit.end):
             return end, doubt or Doubt.TORN
         for segment, entry, position in commit.entries:
             index.add(segment, entry, file.number, position)
@@ -81,5 +89,5 @@ def _index_file(
         if not commit.whole:
             doubt = Doubt.LOST
     if file.sealed_bytes is None:
-        return end, doubt or (Doubt.TORN if end < len(data) else Doubt.NONE)
+        return end, doubt or (Doubt.NONE if layout.ends_at(data, end) else Doubt.TORN)
     return end, Doubt.LOST if end < file.sealed_bytes else doubt

@@ -7,7 +7,7 @@ or a flipped byte, and a full disk can still record the deletions that will free
 """
 
 import struct
-from typing import Generic, TypeVar
+from typing import Annotated, Generic, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -38,6 +38,10 @@ class State(formats.Stored, frozen=True, kw_only=True):
     """This boot, and maybe earlier ones, ended in a write that cannot be read."""
     corrupt_through: int = 0
     """What was synced in this boot or an earlier one has been found damaged."""
+    reusable_from: Annotated[int, formats.Since(2)] = 0
+    """The first journal file of format 2, or 0."""
+    salt: Annotated[int, formats.Since(2)] = 0
+    """A secret, from which those files take their magic."""
 
 
 class SavedGeneration(formats.Stored, frozen=True, kw_only=True):

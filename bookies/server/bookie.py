@@ -23,7 +23,7 @@ from bookies.server.peers import KnownPeers
 from bookies.server.restore_mode import Waiting, adopted
 from bookies.server.service import Service
 from metadata.cluster.halt import obey_halt
-from metadata.cluster.identity import join_cluster, load_cluster
+from metadata.cluster.identity import ClusterFormat, join_cluster, load_cluster
 from metadata.cluster.membership import Membership
 from metadata.cluster.nodes import BOOKIES, LIVE_BOOKIES, BookieNode, BookieRecord, update_bookie
 from metadata.cluster.reachability import REACHES_METADATA, reaches_metadata
@@ -71,6 +71,7 @@ class Bookie:
         self._config = config
         self._server = RpcServer(runtime, self.tasks)
         self._records = WatchCache(store, BOOKIES, stored(BookieRecord))
+        self._format = ClusterFormat(store)
         self._collect_now = Signal()
         self._journal: Journal | None = None
         self._membership: Membership[BookieNode] | None = None
@@ -161,9 +162,16 @@ class Bookie:
         state = await self._resume(state)
         scanned = await self._runtime.blocking(scan, self._disk, state)
         file_bytes = file_bytes_max(self._config.capacity_bytes)
-        journal = Journal(self._runtime, self._disk, state_file, scanned, file_bytes)
+        await self._format.start(self.tasks)
+        format_now = functools.partial(self._format_of, state.cluster)
+        journal = Journal(self._runtime, self._disk, state_file, scanned, file_bytes, format_now)
         await journal.boot()
         return journal
+
+    def _format_of(self, cluster_id: str) -> int:
+        """The metadata may have been replaced by that of a newer cluster."""
+        cluster = self._format.cache.values.get("")
+        return cluster.format if cluster and cluster.id == cluster_id else 1
 
     async def _await_restore(self, state: State) -> State:
         config = self._config

@@ -6,7 +6,7 @@ The index forgets dead entries, and never knew torn ones, so this reads the file
 import asyncio
 import contextlib
 
-from bookies.journal.commits import file_name, file_number, read_commits
+from bookies.journal.commits import Layout, file_name, file_number, layout_of
 from bookies.journal.disk import Disk, read_unless_bad
 from bookies.journal.journal import Journal
 from bookies.protocol import SegmentRef
@@ -67,16 +67,22 @@ class JournalEraser:
             if segment := next(filter(self._erasure_marks.reaches, undecided), None):
                 raise LostRecord.of(PartitionId(*segment.partition))
             try:
-                files = await self._tainted_files()
-                journal.end_file(max(files, default=0))
-                await journal.settled()
-                for file in files:
-                    await collector.empty(file)
-                    await self._delete(file)
-                await self._delete_unlisted()
+                # A spare holds anyone's bytes, and would pass them on to a new file.
+                with journal.trash.without_spares():
+                    await journal.cut_tails()
+                    await self._delete_tainted()
+                    await self._delete_unlisted()
             except OSError as error:
                 raise Unavailable(f"its disk fails: {error.strerror}") from error
             self._clean_revision = revision
+
+    async def _delete_tainted(self) -> None:
+        files = await self._tainted_files()
+        self._journal.end_file(max(files, default=0))
+        await self._journal.settled()
+        for file in files:
+            await self._collector.empty(file)
+            await self._delete(file)
 
     async def _tainted_files(self) -> list[int]:
         journal = self._journal
@@ -94,7 +100,7 @@ class JournalEraser:
                 continue
             segments = self._sealed.get(number)
             if live[number] and number not in self._sealed:
-                read = (self._disk, state.bookie, number, size_bytes)
+                read = (self._disk, layout_of(state, number), size_bytes)
                 segments = await self._blocking(_segments_in, *read)
                 if file.sealed_bytes is not None:
                     self._sealed[number] = segments
@@ -121,16 +127,16 @@ class JournalEraser:
                 await self._blocking(self._disk.delete, name)
 
 
-def _segments_in(disk: Disk, bookie: str, file: int, size_bytes: int) -> set[SegmentRef] | None:
+def _segments_in(disk: Disk, layout: Layout, size_bytes: int) -> set[SegmentRef] | None:
     """Dead ones too. None if some bytes are damaged or torn, and so may be anyone's."""
-    data = read_unless_bad(disk, file_name(file), 0, size_bytes)
+    data = read_unless_bad(disk, file_name(layout.file), 0, size_bytes)
     if data is None:
         return None
     segments: set[SegmentRef] = set()
     end = 0
-    for commit in read_commits(bookie, file, memoryview(data)):
+    for commit in layout.commits(memoryview(data)):
         if commit.position != end or not commit.whole:
             return None
         segments.update(segment for segment, _, _ in commit.entries)
         end = commit.end
-    return segments if data.count(0, end) == len(data) - end else None
+    return None if data[end:].removeprefix(layout.end_mark).strip(b"\0") else segments

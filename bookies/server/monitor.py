@@ -31,7 +31,7 @@ class BookieMonitor:
             return "the bookie was declared lost"
         if journal.problem or space.full:
             return f"the bookie takes no writes: {journal.problem or 'its disk is full'}"
-        began = journal.sync_began
+        began = journal.commits.sync_began
         if began is not None and self._clock.monotonic() - began > SYNC_SECONDS_MAX:
             return f"the bookie's disk has not finished a write in {SYNC_SECONDS_MAX} s"
         return ""
@@ -40,20 +40,21 @@ class BookieMonitor:
         if self.started is None:
             return standing("bookie", await self.unready(), False)
         journal, space, membership = self.started
+        commits = journal.commits
         return [
             *standing("bookie", await self.unready(), membership.sure),
             gauge("tierlog_bookie_used_bytes", "The size of the journal.", space.used_bytes),
             gauge("tierlog_bookie_free_bytes", "Room left for the journal.", space.free_bytes),
-            gauge("tierlog_bookie_queued_bytes", "Waiting to be written.", journal.queued_bytes),
+            gauge("tierlog_bookie_queued_bytes", "Waiting to be written.", commits.queued_bytes),
             counter(
                 "tierlog_bookie_written_bytes_total",
                 "Bytes synced to the journal, with its padding.",
-                journal.written_bytes,
+                commits.written_bytes,
             ),
             histogram(
                 "tierlog_bookie_sync_seconds",
                 "Histogram of the time of one write to the journal, with its sync.",
-                {(): journal.syncs},
+                {(): commits.syncs},
             ),
             counter(
                 "tierlog_bookie_disk_faults_total",

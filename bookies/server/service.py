@@ -1,10 +1,10 @@
 """A bookie's answers to the requests in `protocol`."""
 
-import asyncio
 from collections.abc import Callable
 from functools import partial
 
 from bookies import protocol
+from bookies.journal.commits import Entries
 from bookies.journal.index import ReplicaIndex
 from bookies.journal.journal import Journal
 from bookies.journal.space import Space
@@ -25,9 +25,9 @@ from bookies.protocol import (
 from bookies.server.erasure_marks import ErasureMarks
 from bookies.server.journal_eraser import JournalEraser
 from tierlog.errors import Corrupt, Unavailable
-from tierlog.records.entry import Aborted, Entry, parse_entries
+from tierlog.records.entry import Aborted, parse_entries
 from tierlog.runtime.rpc import Pieces
-from tierlog.runtime.rpc_server import RpcServer
+from tierlog.runtime.rpc_server import Answer, RpcServer
 
 FENCES_MAX = 500_000
 _PIECE_BYTES_MIN = 4096
@@ -54,7 +54,7 @@ class Service:
         """Of the segments that have appends on their way to the disk."""
 
     def serve(self, server: RpcServer, eraser: JournalEraser) -> None:
-        server.handle_bulk(protocol.APPEND, self._append)
+        server.handle_direct(protocol.APPEND, self._append)
         server.handle_bulk(protocol.COPY, self._copy)
         server.handle(protocol.FENCE, self._fence)
         server.handle(protocol.CONFIRM, self._confirm)
@@ -64,7 +64,7 @@ class Service:
         server.handle(protocol.ABORTS, self._aborts)
         server.handle(protocol.ERASE, partial(self._erase, eraser))
 
-    def _append(self, request: Append, payload: memoryview) -> asyncio.Future[list[AppendOutcome]]:
+    def _append(self, request: Append, payload: memoryview, answer: Answer) -> None:
         self._check(request)
         self._journal.check_writable()
         if request.boot != self._journal.state.boot:
@@ -86,31 +86,22 @@ class Service:
                 verdicts.append(AppendOutcome.SYNCED)
                 accepted.append((segment, entry))
                 self._queued_ends[segment.id] = entry.end_offset
-        reply: asyncio.Future[list[AppendOutcome]] = asyncio.get_running_loop().create_future()
         if accepted:
-            synced = self._journal.write(accepted)
-            synced.add_done_callback(lambda _: self._answer(reply, verdicts, accepted, synced))
+            written = partial(self._written, answer, verdicts, accepted)
+            self._journal.commits.add(accepted, len(payload), written)
         else:
-            reply.set_result(verdicts)
-        return reply
+            answer(verdicts)
 
     def _next_offset(self, segment: SegmentRef) -> int:
         return self._queued_ends.get(segment.id) or self._journal.index.of(segment).prefix_end
 
-    def _answer(
-        self,
-        reply: asyncio.Future[list[AppendOutcome]],
-        verdicts: list[AppendOutcome],
-        accepted: list[tuple[SegmentRef, Entry]],
-        synced: asyncio.Future[bool],
+    def _written(
+        self, answer: Answer, verdicts: list[AppendOutcome], accepted: Entries, synced: bool
     ) -> None:
         for segment, entry in accepted:
             if self._queued_ends.get(segment.id) == entry.end_offset:
                 del self._queued_ends[segment.id]
-        if synced.result():
-            reply.set_result(verdicts)
-        else:
-            reply.set_exception(Unavailable(f"the write failed: {self._journal.problem}"))
+        answer(verdicts if synced else Unavailable(f"the write failed: {self._journal.problem}"))
 
     async def _copy(self, request: About, payload: memoryview) -> Prefix:
         self._check(request)

@@ -13,6 +13,8 @@ from tierlog.runtime.tasks import Tasks
 
 SEGMENT = SegmentRef(("topic", 3), "segment", 0)
 NEW_STATE = State(bookie="bookie", cluster="cluster")
+NO_SYSTEM_CALL = -1
+"""In the place of io_uring's, it is refused as in a container."""
 
 
 def entry_at(offset, filling=b""):
@@ -22,11 +24,13 @@ def entry_at(offset, filling=b""):
 
 
 @contextlib.asynccontextmanager
-async def journal_in(folder, file_bytes_max=1 << 20, clean_stop=True):
+async def journal_in(folder, file_bytes_max=1 << 20, clean_stop=True, format=2):
     with contextlib.closing(FolderDisk(folder)) as disk:
         state_file, tasks = StateFile(disk), Tasks()
         scanned = scan(disk, state_file.load() or NEW_STATE)
-        journal = Journal(system_runtime(), disk, state_file, scanned, file_bytes_max)
+        journal = Journal(
+            system_runtime(), disk, state_file, scanned, file_bytes_max, lambda: format
+        )
         await journal.boot()
         running = tasks.spawn(journal.run())
         tasks.spawn(journal.trash.run())

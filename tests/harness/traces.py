@@ -6,7 +6,7 @@ import io
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from bookies.journal.commits import file_number, read_commits
+from bookies.journal.commits import file_number, layout_of
 from bookies.journal.state import StateFile
 from tierlog.records.plain import decode_batches
 
@@ -28,7 +28,7 @@ def decoded_disk(disk):
     for name, size in disk.sizes().items():
         [data] = disk.read(name, [(0, size)])
         number = file_number(name)
-        commits = read_commits(state.bookie, number, memoryview(data)) if number and state else ()
+        commits = layout_of(state, number).commits(memoryview(data)) if number and state else ()
         batches = [entry.batches for commit in commits for _, entry, _ in commit.entries]
         files[name] = data + repr([decode_batches(each) for each in batches]).encode()
     return files

@@ -39,10 +39,10 @@ async def test_a_bookie_that_is_starting_is_healthy_but_not_ready(port):
 
 
 async def test_a_bookie_whose_disk_hangs_is_not_ready(monitor):
-    journal = SimpleNamespace(problem="", sync_began=99)
+    journal = SimpleNamespace(problem="", commits=SimpleNamespace(sync_began=99))
     monitor.started = journal, SimpleNamespace(full=False), None
     assert await monitor.unready() == ""
-    journal.sync_began -= SYNC_SECONDS_MAX
+    journal.commits.sync_began -= SYNC_SECONDS_MAX
     assert "has not finished a write" in await monitor.unready()
 
 

@@ -43,6 +43,8 @@ async def erasure(world):
         row_group_bytes=random.choice((400, 100_000)),
         merge_files_min=3,
     )
+    # With little room the journal's files are small, and so get reused.
+    world.bookie_config = replace(world.bookie_config, capacity_bytes=random.choice((0, 384 << 10)))
     serve_erasures(world)
     await world.start(bookies=random.choice((3, 4)), brokers=2, offloaders=random.choice((1, 2)))
     config = {"segment.ms": 1500, "local.retention.ms": random.choice((0, 60_000))}

@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 from bookies.client import recovery
 from bookies.client.rollback_check import RollbackCheck
+from bookies.journal import commits, reuse, scan
+from bookies.journal.group_commit import GroupCommit
 from bookies.journal.journal import Journal
 from bookies.server import dropping, duplicate_check
 from bookies.server.generation import Generation
@@ -53,6 +55,7 @@ from offloader.files.summary import record_commit
 from tests.events import test_together as together
 from tests.simulator import test_receipts as receipts
 from tests.simulator import test_restore as restores
+from tests.simulator import test_reused_files as reused
 from tests.simulator import test_salvage as salvages
 from tests.simulator import test_seals as seals
 from tierlog.cold.recent import RecentManifests
@@ -163,7 +166,70 @@ MUTANTS = {
         "lose_the_only_holder",
     ),
     "sync-before-acknowledging": Mutant(
-        "log", Journal._write_and_sync, "self._file.sync()", "pass", "power_cut"
+        "log", GroupCommit._write_and_sync, "self._file.sync()", "pass", "power_cut"
+    ),
+    "magic-of-each-life": Mutant(
+        "log",
+        commits.layout_of,
+        "state.salt + file",
+        "state.salt",
+        story=reused.test_a_restart_on_a_reused_file_finds_no_damage.story,
+    ),
+    "commit-names-its-entries": Mutant(
+        "log",
+        commits.Layout._read_commit,
+        "not _has(data, at, lead)",
+        "False",
+        story=reused.test_an_old_entry_in_the_place_of_a_new_one_does_not_pass_for_it.story,
+    ),
+    "end-mark-is-written": Mutant(
+        "log",
+        commits.Layout.encode,
+        "if not self.end_mark",
+        "if True",
+        story=reused.test_a_restart_on_a_reused_file_finds_no_damage.story,
+    ),
+    "end-mark-is-required": Mutant(
+        "log",
+        commits.Layout.ends_at,
+        "is_marked and ",
+        "",
+        story=reused.test_any_sectors_of_a_torn_write_give_all_of_it_or_nothing.story,
+    ),
+    "mark-before-rename": Mutant(
+        "log",
+        reuse.prepare_file,
+        "file.write(0, [layout.end_mark])",
+        "pass",
+        story=reused.test_a_crash_or_an_error_at_every_step_loses_nothing_and_is_no_damage.story,
+    ),
+    "only-an-empty-file-is-unknown": Mutant(
+        "log",
+        scan._is_only_prepared,
+        "== mark",
+        "is not None",
+        story=reused.test_a_reused_file_with_commits_is_newer_than_an_old_state.story,
+    ),
+    "listed-after-the-read": Mutant(
+        "log",
+        Journal.read,
+        "not self._listed.issuperset",
+        "not any",
+        story=reused.test_a_read_that_outlasts_its_file_returns_no_entry_of_another_segment.story,
+    ),
+    "erasure-cuts-tails": Mutant(
+        "log",
+        JournalEraser._run,
+        "await journal.cut_tails()",
+        "pass",
+        story=reused.test_an_erasure_reaches_spares_and_the_rest_of_the_file_in_use.story,
+    ),
+    "no-reuse-in-an-erasure": Mutant(
+        "log",
+        JournalEraser._run,
+        "journal.trash.without_spares()",
+        "contextlib.nullcontext()",
+        story=reused.test_a_file_that_an_erasure_has_emptied_is_not_reused.story,
     ),
     "epoch-in-roll": Mutant(
         "log",

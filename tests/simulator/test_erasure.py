@@ -118,9 +118,10 @@ async def test_a_torn_write_that_no_index_knows_is_erased_too(world):
     bookie.config = replace(bookie.config, collect_seconds=3600)
     bookie.kill()
     [(name, _)] = bookie.disk.find(b"<carol>")
-    bookie.disk.files[name] += bytes(4096) + ADA  # The write's first block was lost.
     bookie.start()
     await world.until_up()
+    # The write's first block was lost, and the start did not get to cut the file.
+    bookie.disk.files[name] += bytes(4096) + ADA
     assert f"{bookie.host} {name}" in ledger.traces(ADA)
     world.bucket.down = False
     await ledger.erase(ADA)

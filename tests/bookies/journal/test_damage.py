@@ -1,4 +1,4 @@
-"""A real journal file, cut and flipped at every byte: reads stay right, and a loss is known."""
+"""A real file of format 1, cut and flipped at every byte: reads stay right, and a loss is known."""
 
 import contextlib
 import errno
@@ -50,7 +50,7 @@ class Written:
 async def written(request, tmp_path, caplog):
     caplog.set_level(logging.CRITICAL)
     sealed = request.param == "after a clean stop"
-    async with journal_in(tmp_path, clean_stop=sealed) as journal:
+    async with journal_in(tmp_path, clean_stop=sealed, format=1) as journal:
         for commit in COMMITS:
             assert await journal.write([(SEGMENT, entry) for entry in commit])
     with contextlib.closing(Unsynced(tmp_path)) as disk:

@@ -4,13 +4,13 @@ import struct
 
 import google_crc32c
 import pytest
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
-from bookies.journal.commits import encode_commit, file_name
+from bookies.journal.commits import file_name, layout_of
 from bookies.journal.disk import BLOCK_BYTES
 from bookies.journal.state import COPIES, JournalFile, State, StateFile
 from bookies.protocol import SegmentRef
-from tests.bookies.building import journal_in, read_all
+from tests.bookies.building import entry_at, journal_in, read_all
 from tierlog.errors import Corrupt, NewerFormat
 from tierlog.records.entry import Aborted, Kind, build_entry, parse_entries, parse_entry
 
@@ -50,7 +50,7 @@ def newer_entry():
 
 
 def newer_commit_head():
-    checked = b"\x02" + COMMIT_HEAD[9:]
+    checked = b"\x03" + COMMIT_HEAD[9:]
     return COMMIT_HEAD[:4] + crc(b"b 7 0" + checked) + checked
 
 
@@ -91,8 +91,29 @@ def test_an_entry_that_is_cut_or_has_any_bit_flipped_is_refused():
 
 
 def test_golden_commit():
-    parts = encode_commit("b", 7, 0, [(SEGMENT, parse_entry(memoryview(ENTRY)))])
+    parts = layout_of(STATE, 7).encode(0, [(SEGMENT, parse_entry(memoryview(ENTRY)))])
     assert (file_name(7), parts) == ("000000000007.journal", [COMMIT_HEAD, ENTRY])
+
+
+def test_golden_commit_of_a_reusable_file():
+    state = replace(STATE, reusable_from=7, salt=0x0102030405060700)
+    parts = layout_of(state, 7).encode(2 * BLOCK_BYTES, [(SEGMENT, parse_entry(memoryview(ENTRY)))])
+    magic = bytes.fromhex("0102030405060707")
+    checked = bytes.fromhex("02 00000014 0000005a 91 92 93 92a17403 a173 05 c408 0000005ad624c747")
+    commit = magic + google_crc32c.extend(2, checked).to_bytes(4) + checked + ENTRY
+    assert b"".join(parts) == commit.ljust(BLOCK_BYTES, b"\0") + magic + b"ends" + bytes(9)
+
+
+async def test_nothing_of_format_2_is_written_until_the_cluster_has_it(tmp_path):
+    lay_out(tmp_path)
+    for boot, format in enumerate((1, 2, 1)):
+        async with journal_in(tmp_path, format=format) as journal:
+            assert await journal.write([(SEGMENT, entry_at(7 + boot))])
+            assert len(await read_all(journal, SEGMENT)) == 2 + boot
+            assert journal.state.corrupt_through == STATE.corrupt_through
+        is_old = boot == 0
+        assert (b'"format":1' in (tmp_path / COPIES[0]).read_bytes()) == is_old
+        assert (tmp_path / file_name(8 + boot)).read_bytes().startswith(b"TLOG") == is_old
 
 
 def test_golden_state(disk, tmp_path):
@@ -120,7 +141,7 @@ async def test_a_folder_of_golden_bytes_opens_whole(tmp_path):
         ({"state": newer_state()}, "the bookie's file state-a has format version 3"),
         (
             {"head": newer_commit_head()},
-            "the journal file 000000000007.journal has format version 2",
+            "the journal file 000000000007.journal has format version 3",
         ),
         ({"entry": newer_entry()}, "an entry has format version 2"),
     ],
