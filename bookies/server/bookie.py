@@ -110,6 +110,7 @@ class Bookie:
         self._every(
             _REPORT_SECONDS, lambda: self._report(journal, space, membership), journal.changed
         )
+        self._every(config.collect_seconds, eraser.catch_up)
         self._every(config.collect_seconds, collector.collect, self._collect_now)
         self._every(ADVANCE_SECONDS, lambda: self._generation.advance(journal.state.boot))
         self.monitor.started = (journal, space, membership)

@@ -39,6 +39,7 @@ class JournalEraser:
         self._journal = journal
         self._collector = collector
         self._erasure_marks = marks
+        self._has_old_marks = bool(marks.offsets)
         self._clean_revision = 0
         self._running: asyncio.Future[None] | None = None
         self._sealed: dict[int, set[SegmentRef] | None] = {}
@@ -56,6 +57,11 @@ class JournalEraser:
         if self._clean_revision < revision:
             raise Unavailable("it is still emptying journal files")
         return self._clean_revision
+
+    async def catch_up(self) -> None:
+        """Once after a start: the folder may be a copy from before an erasure that is done."""
+        if self._has_old_marks and not self._clean_revision:
+            await self._run()
 
     async def _run(self) -> None:
         journal, collector = self._journal, self._collector

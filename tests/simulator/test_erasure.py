@@ -131,6 +131,27 @@ async def test_a_torn_write_that_no_index_knows_is_erased_too(world):
 
 
 @scripted
+async def test_a_folder_from_before_an_erasure_is_cleaned_when_its_bookie_starts_on_it(world):
+    ledger = await open_ledger(world)
+    other = Ledger(world, await world.create_topic("other", 1))
+    await other.write(*[BOB] * 500)
+    await asyncio.sleep(1)
+    bookie = world.bookies[0]
+    set_aside = bookie.disk.snapshot()
+    await ledger.erase(ADA)
+    await finish(ledger)
+    world.bucket.down = True  # Or the repair would offload Bob's entries, and free their file.
+    bookie.kill()
+    bookie.disk = set_aside
+    assert set_aside.find(ADA)
+    bookie.start()
+    await asyncio.sleep(30)
+    assert not set_aside.find(ADA) and set_aside.find(b"<other 499>")
+    world.bucket.down = False
+    await other.check_all()
+
+
+@scripted
 async def test_a_late_copy_is_refused_even_by_a_bookie_that_has_restarted(world):
     ledger = await open_ledger(world)
     await asyncio.sleep(1)
