@@ -2,6 +2,7 @@
 
 Both prefetch as many messages, and neither consumer waits for its acknowledgements. Each has its
 Python client. tierlog has one partition on three bookies, and RabbitMQ one node, so one copy.
+tierlog sends more as soon as it has read an acknowledgement, and stores that within 50 ms.
 A third figure is for the client's defaults, which RabbitMQ has no match for: nothing is fetched
 ahead, and each acknowledgement waits for two syncs.
 """

@@ -1,6 +1,7 @@
 """Getting a consumer's messages from whichever brokers own its topic's partitions."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 
 from brokers.ownership.router import Router
@@ -38,7 +39,7 @@ class Receiver:
         self._topic = topic
         self._definition = definition
         self._consumer = consumer
-        self._method = calls.PREFETCH if prefetches else calls.POLL
+        self._prefetches = prefetches
 
     async def receive(
         self, epoch: int, limit: int, wait_seconds: float, abandoned: Callable[[], bool]
@@ -71,10 +72,14 @@ class Receiver:
         if len(shares) == 1:
             return (await self._poll(shares[0], epoch, limit, wait_seconds)).deliveries
         # The first try goes to any owner, since the nearest would always win the race below.
-        first = self._runtime.random.choice(shares)
-        watches = {self._watch(share, epoch, wait_seconds): share for share in shares}
+        candidates = [self._runtime.random.choice(shares)]
         problem: TierlogError | None = None
-        candidates = [first]
+        # A poll must be a sign of life to every owner, but a session has its own heartbeats.
+        if self._prefetches:
+            with contextlib.suppress(Unavailable):
+                if deliveries := (await self._poll(candidates.pop(), epoch, limit, 0)).deliveries:
+                    return deliveries
+        watches = {self._watch(share, epoch, wait_seconds): share for share in shares}
         while True:
             for share in candidates:
                 try:
@@ -106,7 +111,8 @@ class Receiver:
     async def _poll(self, numbers: list[int], epoch: int | None, limit: int, wait: float) -> Polled:
         place = Place.of(self._topic, numbers[0], self._definition)
         poll = Poll(place, numbers, self._consumer, epoch, limit, wait)
-        return await self._router.ask_once(place.log, self._method, poll)
+        method = calls.PREFETCH if self._prefetches else calls.POLL
+        return await self._router.ask_once(place.log, method, poll)
 
     async def _hold_exclusive(self) -> None:
         """Partition 0 decides, or two consumers could each get some of the partitions."""
