@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import OrderedDict
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence
+from functools import partial
 from typing import Generic, NamedTuple, TypeVar
 
 from tierlog.errors import TierlogError
@@ -22,7 +23,7 @@ class _Item(NamedTuple, Generic[T]):
 
 class SharedCache(Generic[T]):
     """Items that are loading or still unread are spared by eviction, so nothing is fetched twice
-    for one pass. Loading ahead may take half of the room."""
+    for one pass. Loading ahead may take half of the room, or most if it is urgent."""
 
     def __init__(self, clock: Clock, tasks: Tasks, bytes_max: int) -> None:
         self.size_bytes = 0
@@ -51,11 +52,26 @@ class SharedCache(Generic[T]):
         else:
             self._read.move_to_end(key)
 
+    def room_bytes(self, urgent: bool = False) -> int:
+        """For loading ahead."""
+        self._expire()
+        return self._bytes_max * (7 if urgent else 4) // 8 - self._unread_bytes
+
     def prefetch(self, key: Hashable, size_bytes: int, load: Callable[[], Awaitable[T]]) -> None:
-        if self._find(key) is None:
-            self._expire()
-            if self._unread_bytes + size_bytes <= self._bytes_max // 2:
-                self._start(key, size_bytes, load)
+        if self._find(key) is None and size_bytes <= self.room_bytes():
+            self._start(key, size_bytes, load)
+
+    def load_together(
+        self, sizes: Mapping[Hashable, int], load: Callable[[], Awaitable[Sequence[T]]]
+    ) -> None:
+        """Missing items for which there is room. `load` gives them in order."""
+        together = self._tasks.attempt(load())
+
+        async def one(number: int) -> T:
+            return (await together)[number]
+
+        for number, (key, size_bytes) in enumerate(sizes.items()):
+            self._start(key, size_bytes, partial(one, number))
 
     def peek(self, key: Hashable) -> T | None:
         item = self._find(key)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from tierlog.cold.layout import ColdPartition
 from tierlog.cold.manifest import ColdFile
 from tierlog.cold.objects import ObjectStore
-from tierlog.cold.parquet import RAW_COLUMNS, Footer, parse_footer, parse_group
+from tierlog.cold.parquet import RAW_COLUMNS, Footer, RowGroup, parse_footer, parse_group
 from tierlog.runtime import Blocking
 
 WHOLE_FILE_BYTES_MAX = 256 << 10
@@ -41,6 +41,17 @@ async def read_span(objects: ObjectStore, file: OpenFile, position: int, size_by
     if file.whole:
         return file.whole[position : position + size_bytes]
     return await objects.get_range(file.key, position, size_bytes)
+
+
+async def read_groups(
+    objects: ObjectStore, file: OpenFile, groups: Sequence[RowGroup]
+) -> list[bytes]:
+    """Neighbours, in one request. Each gets a copy of its bytes, so that it can be freed alone."""
+    start = groups[0].position
+    data = await read_span(
+        objects, file, start, groups[-1].position + groups[-1].size_bytes - start
+    )
+    return [data[g.position - start : g.position - start + g.size_bytes] for g in groups]
 
 
 async def scan_file(

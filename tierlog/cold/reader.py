@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from tierlog.cold.backend import DamagedObject, MissingObject
 from tierlog.cold.cache import SharedCache
 from tierlog.cold.encoder import ROW_GROUP_BYTES
-from tierlog.cold.files import WHOLE_FILE_BYTES_MAX, OpenFile, open_file, read_span
+from tierlog.cold.files import WHOLE_FILE_BYTES_MAX, OpenFile, open_file, read_groups, read_span
 from tierlog.cold.layout import ColdPartition
 from tierlog.cold.manifest import ColdFile, Manifest
 from tierlog.cold.objects import ObjectStore
@@ -32,7 +32,9 @@ from tierlog.runtime.tasks import Tasks
 
 T = TypeVar("T")
 BATCH_BYTES = 256 << 10
-READ_AHEAD_GROUPS = 8
+READ_AHEAD_GROUPS = 16
+GROUPS_PER_REQUEST = 4
+"""A request costs the broker more than taking in a row group's bytes does."""
 DECODERS_MAX = 2
 _LOSS_SHOWN_SECONDS = 10
 _USUAL_GROUP_BYTES_MAX = 4 * ROW_GROUP_BYTES
@@ -200,21 +202,38 @@ class ColdReader:
     def _read_ahead(
         self, partition: ColdPartition, manifest: Manifest, index: int, current: _Group
     ) -> None:
-        later = self._groups_from(partition, manifest, index, current)
-        for distance, group in enumerate(itertools.islice(later, READ_AHEAD_GROUPS + 1)):
-            if group is None or group.key in self._batches:
+        later = self._groups_after(partition, manifest, index, current)
+        for distance, group in enumerate(itertools.islice(later, READ_AHEAD_GROUPS), 1):
+            if group is None:
                 continue
-            if not group.file.whole:
-                self._spans.prefetch(*self._span_item(group))
+            if self._lacks(group):
+                self._request_from(group, urgent=distance == 1)
+                if distance > 1 and self._lacks(group):
+                    break
             if distance == 1 and not self._turns.all_taken:
                 self._batches.prefetch(*self._batches_item(group))
 
-    def _groups_from(
-        self, partition: ColdPartition, manifest: Manifest, index: int, first: _Group
+    def _lacks(self, group: _Group) -> bool:
+        return not (group.file.whole or group.key in self._spans or group.key in self._batches)
+
+    def _request_from(self, first: _Group, urgent: bool) -> None:
+        """It and its neighbours in one request. Unless it is urgent, it waits for room for all."""
+        end = min(first.number + GROUPS_PER_REQUEST, len(first.file.footer.groups))
+        groups = (_Group(first.file, number) for number in range(first.number, end))
+        run = list(itertools.takewhile(self._lacks, groups))
+        totals = list(itertools.accumulate(group.facts.size_bytes for group in run))
+        count = bisect.bisect_right(totals, self._spans.room_bytes(urgent))
+        if count == len(run) or (urgent and count):
+            sizes = {group.key: group.facts.size_bytes for group in run[:count]}
+            facts = [group.facts for group in run[:count]]
+            self._spans.load_together(sizes, partial(read_groups, self.objects, first.file, facts))
+
+    def _groups_after(
+        self, partition: ColdPartition, manifest: Manifest, index: int, current: _Group
     ) -> Iterator[_Group | None]:
         """None stands for a file whose footer is still on its way."""
-        for number in range(first.number, len(first.file.footer.groups)):
-            yield _Group(first.file, number)
+        for number in range(current.number + 1, len(current.file.footer.groups)):
+            yield _Group(current.file, number)
         for listed in manifest.files[index + 1 : index + 1 + READ_AHEAD_GROUPS]:
             key, size_bytes, load = self._file_item(partition, listed)
             self._files.prefetch(key, size_bytes, load)

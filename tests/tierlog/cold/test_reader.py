@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import random
 from collections import Counter
 
@@ -30,7 +31,7 @@ class Rig:
         self.gate = asyncio.Event()
         self.gate.set()
         self.down = False
-        self.waiting = self.overlap = 0
+        self.waiting_bytes = self.overlap_bytes = 0
         self.reader = self.new_reader(64 << 20)
 
     def new_reader(self, cache_bytes):
@@ -42,12 +43,20 @@ class Rig:
             raise Unavailable("the store is down")
         if work.__name__ == "get_range":
             self.ranges[args] += 1
-            self.waiting += 1
-            self.overlap = max(self.overlap, self.waiting)
+            self.waiting_bytes += args[-1]
+            self.overlap_bytes = max(self.overlap_bytes, self.waiting_bytes)
             await asyncio.sleep(0)
             await self.gate.wait()
-            self.waiting -= 1
+            self.waiting_bytes -= args[-1]
         return work(*args)
+
+    def fetched_each_byte_once(self):
+        return all(
+            key != next_key or start + length <= next_start
+            for (key, start, length), (next_key, next_start, _) in itertools.pairwise(
+                sorted(self.ranges.elements())
+            )
+        )
 
     def write(self, *row_sets, row_group_bytes=1000, **fields):
         files = [write_file(self.backend, PARTITION, rows, row_group_bytes) for rows in row_sets]
@@ -176,8 +185,15 @@ async def test_consumers_share_overlapping_requests(rig):
     rig.write_large()
     replays = await asyncio.gather(*(rig.replay(0, 1200) for _ in range(3)))
     assert [offsets(records) for records in replays] == [list(range(1200))] * 3
-    assert max(rig.ranges.values()) == 1
-    assert rig.overlap >= 8
+    assert rig.fetched_each_byte_once()
+    assert rig.overlap_bytes >= 16 * 18_000  # Sixteen row groups.
+
+
+async def test_a_request_brings_several_row_groups(rig):
+    [file] = rig.write_large(files=1).files
+    await rig.replay(0, 400)
+    groups = (await rig.reader.open(PARTITION, file)).footer.groups
+    assert len(rig.ranges) <= 3 + len(groups) // reader.GROUPS_PER_REQUEST
 
 
 async def test_a_fetch_that_gives_up_does_not_cost_a_second_request(rig):
@@ -188,7 +204,7 @@ async def test_a_fetch_that_gives_up_does_not_cost_a_second_request(rig):
             await asyncio.wait_for(rig.reader.read(PARTITION, 0, 1000), 0.02)
     rig.gate.set()
     await rig.replay(0, 400)
-    assert max(rig.ranges.values()) == 1
+    assert rig.fetched_each_byte_once()
 
 
 async def test_a_small_cache_keeps_its_bound_and_still_fetches_each_row_group_once(rig):
@@ -199,7 +215,7 @@ async def test_a_small_cache_keeps_its_bound_and_still_fetches_each_row_group_on
         await rig.reader.read(PARTITION, offset, 1)
         caches = rig.reader._files, rig.reader._spans, rig.reader._batches
         assert sum(cache.size_bytes for cache in caches) <= 200_000 + parsed_footer_bytes
-    assert max(rig.ranges.values()) == 1
+    assert rig.fetched_each_byte_once()
 
 
 async def test_look_up_by_time(rig):
