@@ -22,6 +22,9 @@ from tierlog.runtime.network import Buffer
 from tierlog.runtime.tasks import Signal
 
 SLOW_READ_BYTES_MIN = 64 << 10
+POLLS_AHEAD = 4
+AHEAD_BYTES_MAX = 4 << 20
+"""A call to a bookie costs as much as moving a megabyte, so one reads for several polls."""
 GAP_WAIT_SECONDS_MAX = 1
 """A gap at the end is not told at once, since some clients cross it one offset for each poll."""
 
@@ -120,14 +123,12 @@ class LongPoll:
         for position, want in self._lagging.items():
             if self._slow.full:
                 break
-            self._begin_read(want, position, len(self._lagging))
+            if position not in self._slow:
+                bytes_max = self._portion_bytes(want, len(self._lagging))
+                self._slow.begin(position, partial(self._read, want.topic, position, bytes_max))
 
-    def _begin_read(self, want: _Want, position: FetchPoint, sharers: int) -> None:
-        if position not in self._slow:
-            bytes_max = min(
-                want.share.bytes_max, max(self._bytes_max // sharers, SLOW_READ_BYTES_MIN)
-            )
-            self._slow.begin(position, partial(self._read, want.topic, position, bytes_max))
+    def _portion_bytes(self, want: _Want, sharers: int) -> int:
+        return min(want.share.bytes_max, max(self._bytes_max // sharers, SLOW_READ_BYTES_MIN))
 
     def _serve(self, want: _Want) -> bool:
         """Add what can be had without waiting. False if a slow read is needed."""
@@ -140,8 +141,8 @@ class LongPoll:
         share.offsets = (partition and partition.sure_offsets()) or share.offsets
         if self._full:
             return True
-        finished = self._slow.collect(position)
-        read = slow = finished.result() if finished else None
+        slow, held_bytes = self._slow.collect(position)
+        read = slow
         if read and read.entries:
             first_offset = max(position.offset, read.entries[0].first_offset)
             read = read if partition and partition.is_hot(first_offset) else None
@@ -160,35 +161,46 @@ class LongPoll:
             self._wait_seconds = min(self._wait_seconds, GAP_WAIT_SECONDS_MAX)
             want.position = position._replace(offset=end)
             return self._serve(want)
-        if read.batches:
-            self._accept(want, read)
-        if read is slow and read.entries and not self._full:
+        count = self._accept(want, read) if read.batches else 0
+        if read is slow and count < len(read.entries):
+            offset = max(position.offset, read.entries[count].first_offset)
+            self._slow.put_back(position._replace(offset=offset), _rest(read, count), held_bytes)
+        elif read is slow and read.entries:
             self._read_ahead(want, read)
         return True
 
     def _read_ahead(self, want: _Want, read: Read) -> None:
         """From the bookies, while the consumer works on this reply. The cold tier has its own."""
-        offset = read.entries[-1].end_offset
-        if offset < read.offsets.stable and not self._slow.full:
-            self._begin_read(want, want.position._replace(offset=offset), self._wanted)
+        position = want.position._replace(offset=read.entries[-1].end_offset)
+        if position.offset >= read.offsets.stable or self._slow.full or position in self._slow:
+            return
+        portion_bytes = self._portion_bytes(want, self._wanted)
+        spare_bytes = min(self._slow.spare_bytes // self._wanted, AHEAD_BYTES_MAX)
+        bytes_max = max(portion_bytes, min(POLLS_AHEAD * portion_bytes, spare_bytes))
+        self._slow.begin(position, partial(self._read, want.topic, position, bytes_max), ahead=True)
 
-    def _accept(self, want: _Want, read: Read) -> None:
-        share = want.share
+    def _accept(self, want: _Want, read: Read) -> int:
+        """Returns how many of its batches had room."""
+        share, count = want.share, 0
         for batches in _with_records(read):
             # The first batch is sent whatever its size, so that the consumer can move on.
             if self._bytes and self._bytes + len(batches) > self._bytes_max:
                 self._full = True
                 break
+            if share.size and share.size + len(batches) > share.bytes_max:
+                break
+            count += 1
             share.batches.append(batches)
             share.size += len(batches)
             self._bytes += len(batches)
         if share.batches:
             share.aborted.update(dict.fromkeys(read.aborted))
-        end = want.end_of(read.offsets)
-        if read.entries and read.entries[-1].end_offset >= end and share.size < share.bytes_max:
-            want.position = want.position._replace(offset=read.entries[-1].end_offset)
+        taken, end = read.entries[:count], want.end_of(read.offsets)
+        if taken and taken[-1].end_offset >= end and share.size < share.bytes_max:
+            want.position = want.position._replace(offset=taken[-1].end_offset)
         else:
             self._urgent = True  # Waiting for `min_bytes` would hold back a consumer that lags.
+        return count
 
     def _add_final_gaps(self) -> None:
         for want, offset in self._gaps.items():
@@ -225,6 +237,13 @@ class LongPoll:
             if end is None or end >= (read.offsets.stable if committed_only else read.offsets.end):
                 return read
             offset = end
+
+
+def _rest(read: Read, count: int) -> Read:
+    """A client that is told of an abort, and never meets its marker, drops committed records."""
+    offset = read.entries[count].first_offset
+    aborted = [each for each in read.aborted if each.marker_offset >= offset]
+    return Read(read.batches[count:], read.offsets, aborted, read.entries[count:])
 
 
 def _with_records(read: Read) -> list[Buffer]:

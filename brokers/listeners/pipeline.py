@@ -106,6 +106,7 @@ class Pipeline(ABC):
         if not self._draining and (size_bytes := link.unsent_bytes) > _UNSENT_BYTES_FREE:
             self._draining, budget = True, self._listening.budget
             self._listening.tasks.spawn(self._await_drained())
+            size_bytes = max(size_bytes, self.reply.size_bytes)  # A part pins its whole buffer.
             hold_until_read(budget, self.reply, size_bytes, lambda: -link.unsent_bytes, self._evict)
 
     def mute(self, seconds: float) -> None:

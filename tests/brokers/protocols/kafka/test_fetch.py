@@ -1,3 +1,9 @@
+import asyncio
+
+import pytest
+from confluent_kafka import Producer
+
+from brokers.core import slow_reads
 from brokers.core.slow_reads import RUNNING_MAX
 from brokers.protocols.kafka.codes import Code
 from tests.brokers.protocols.kafka.steering import Gate, create, evict, partition_of
@@ -180,10 +186,55 @@ async def test_what_was_read_ahead_is_not_served_once_it_is_deleted(node, wire):
     assert (await wire.fetch("t", 1)).error_code == Code.OFFSET_OUT_OF_RANGE
 
 
-async def test_what_nobody_asks_for_is_dropped(node, wire):
+@pytest.mark.parametrize("why", ["a seek", "its age", "a shortage"])
+async def test_what_nobody_asks_for_is_dropped(node, wire, monkeypatch, why):
     await read_ahead_of_the_second_record(node, wire)
-    await wire.call(fetch_request({}, max_wait_ms=0))
-    assert node.broker.budget.used_bytes == 0
+    budget, others = node.broker.budget, node.broker.budget.for_read("public")
+    await wire.call(fetch_request({("t", 1): 0}, max_wait_ms=0))
+    assert budget.used_bytes == len(batch_of(b"second"))
+    if why == "its age":
+        monkeypatch.setattr(slow_reads, "_now", lambda: float("inf"))
+    elif why == "a shortage":
+        others.resize(budget.limit_bytes // 3)
+    await wire.call(fetch_request({("t", 0): 2} if why == "a seek" else {}, max_wait_ms=0))
+    assert budget.used_bytes == others.size_bytes
+
+
+async def test_one_read_serves_several_fetches_and_counts_until_the_last(node, wire, monkeypatch):
+    sent = [bytes([number]) * 1000 for number in range(5)]
+    for value in sent:
+        await wire.produce("t", batch_of(value))
+    await (await partition_of(node, "t")).hand_over()
+    budget, ahead_bytes = node.broker.budget, 4 * len(batch_of(sent[0]))
+    assert values(await wire.fetch("t", 0, partition_max_bytes=1200)) == sent[:1]
+    await soon(lambda: budget.used_bytes == ahead_bytes)
+    reads = Gate(monkeypatch, await partition_of(node, "t"), "read")
+    for offset in range(1, 5):
+        assert budget.used_bytes == ahead_bytes
+        assert values(await wire.fetch("t", offset, partition_max_bytes=1200)) == [sent[offset]]
+    assert (reads.held, budget.used_bytes) == (0, 0)
+
+
+async def test_the_rest_of_a_read_names_no_abort_that_lies_behind_it(node, wire):
+    def write():
+        producer = Producer({"bootstrap.servers": node.kafka_address, "transactional.id": "x"})
+        producer.init_transactions(30)
+        for end in (producer.abort_transaction, producer.commit_transaction):
+            producer.begin_transaction()
+            producer.produce("t", bytes(1000), partition=0)
+            assert producer.flush(30) == 0
+            end(30)
+
+    await wire.produce("t", batch_of(bytes(1000)))
+    await asyncio.to_thread(write)
+    partition = await partition_of(node, "t")
+    await soon(lambda: partition.offsets.stable == 5)
+    await partition.hand_over()
+    found = [
+        await wire.fetch("t", offset, partition_max_bytes=1300, isolation_level=1)
+        for offset in (0, 1, 3)
+    ]
+    assert [[each.first_offset for each in s.aborted_transactions] for s in found] == [[], [1], []]
 
 
 async def test_readers_that_pause_get_no_further_ahead_and_stop_no_producer(node, wire):
