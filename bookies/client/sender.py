@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 import msgspec
 
 from bookies import protocol
+from bookies.client.linger import Linger
 from bookies.client.pool import BookiePool
 from bookies.protocol import Append, AppendOutcome, SegmentRef
 from metadata.topics.partitions import Replica
@@ -34,8 +35,9 @@ class Outbox:
     bookie anyway, and here they share the next call.
     """
 
-    def __init__(self, pool: BookiePool, replica: Replica) -> None:
+    def __init__(self, pool: BookiePool, linger: Linger, replica: Replica) -> None:
         self._pool = pool
+        self._linger = linger
         self._replica = replica
         self._writes: list[tuple[SegmentRef, int]] = []
         self._entries: list[memoryview] = []
@@ -51,12 +53,13 @@ class Outbox:
         self._size_bytes += len(entry)
         if self._size_bytes >= CALL_BYTES_MAX:
             self.flush()
-        elif not self._flush_is_due and (not self._calls or self._size_bytes >= HELD_BYTES_MAX):
-            self._flush_is_due = True
-            asyncio.get_running_loop().call_soon(self.flush)
+        elif self._size_bytes >= HELD_BYTES_MAX:
+            self._flush_soon()
+            self._linger.hurry()
+        elif not (self._calls or self._flush_is_due):
+            self._flush_soon()
 
     def flush(self) -> None:
-        self._flush_is_due = False
         if self._entries:
             request = Append(self._replica.bookie, self._replica.boot, self._writes)
             entries, call = self._entries, _Call(self, self._awaited)
@@ -67,10 +70,10 @@ class Outbox:
     def answered(self, awaited: list[Awaited], verdicts: list[AppendOutcome]) -> None:
         self._calls -= 1
         try:
-            if not self._calls:
-                self.flush()
             for (writer, number, end_offset), verdict in zip(awaited, verdicts, strict=True):
                 writer.answered(number, end_offset, verdict)
+            if self._entries and not self._calls:
+                self._flush_soon()
         except Exception as bug:
             self._pool.tasks.fail(bug)
 
@@ -80,6 +83,15 @@ class Outbox:
             log.warning("bookie %s failed a write: %s", replica.bookie, error)
         pool.shun(replica.bookie, replica.boot)
         self.answered(awaited, [AppendOutcome.REFUSED] * len(awaited))
+
+    def _flush_soon(self) -> None:
+        if not self._flush_is_due:
+            self._flush_is_due = True
+            self._linger.then(self._flush_due)
+
+    def _flush_due(self) -> None:
+        self._flush_is_due = False
+        self.flush()
 
 
 class _Call(msgspec.Struct, frozen=True):
@@ -100,8 +112,9 @@ class _Call(msgspec.Struct, frozen=True):
 class Sender:
     def __init__(self, pool: BookiePool) -> None:
         self.pool = pool
+        self.linger = Linger()
         self._outboxes: WeakValueDictionary[Replica, Outbox] = WeakValueDictionary()
 
     def outbox(self, replica: Replica) -> Outbox:
         """It lasts while a writer or a call has it."""
-        return self._outboxes.setdefault(replica, Outbox(self.pool, replica))
+        return self._outboxes.setdefault(replica, Outbox(self.pool, self.linger, replica))

@@ -55,6 +55,7 @@ class Appender:
         self.saved = saved
         """What both have had to drop."""
         self._budget = context.budget
+        self._linger = context.sender.linger
         self._acknowledged = acknowledged
         self._next_offset = record.next_offset
         self._pending: deque[_Pending] = deque()
@@ -96,6 +97,7 @@ class Appender:
         self._next_offset = entry.end_offset
         self._until_checkpoint_bytes -= len(batch.data) + _ENTRY_COST_BYTES
         self._budget.take_entry(len(entry.encoded))
+        self._linger.entry_began()
         self._pending.append(_Pending(entry, header, bool(request_id), []))
         return entry
 
@@ -135,6 +137,7 @@ class Appender:
                 if pending.has_receipt:
                     self.settled.keep_receipt(entry)
             size_bytes += len(entry.encoded)
+            self._linger.entry_ended()
             self._acknowledged(entry)
             for outcome, appended in pending.waiters:
                 if not outcome.done():
@@ -148,6 +151,7 @@ class Appender:
         while self._pending:
             pending = self._pending.popleft()
             self._budget.give_entry(len(pending.entry.encoded))
+            self._linger.entry_ended()
             for outcome, _ in pending.waiters:
                 fail(outcome, OutcomeUnknown(f"the write may be stored or not: {reason}"))
 

@@ -1,6 +1,7 @@
 """How entries share calls to a bookie."""
 
 import asyncio
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,7 +18,7 @@ class Rig:
 
     def __init__(self):
         self.calls, self.ends = [], []
-        sender = Sender(self)
+        sender = Sender(SimpleNamespace(send=self._called))
         replicas = (Replica("bookie", 1),)
         segment = Segment(
             id="s", first_offset=0, ack_quorum=1, copies=1, replicas=replicas, opened_ms=0
@@ -27,9 +28,8 @@ class Rig:
             for number in range(2)
         ]
 
-    def call(self, method, request, payload):
-        self.calls.append((len(payload), asyncio.get_running_loop().create_future()))
-        return self.calls[-1][1]
+    def _called(self, method, request, payload, outcome):
+        self.calls.append((len(payload), outcome))
 
     def send(self, offset, size_bytes=20, partition=0):
         batches = [(bytes(size_bytes), 1)]

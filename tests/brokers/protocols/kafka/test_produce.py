@@ -85,6 +85,19 @@ async def test_a_slow_takeover_holds_up_only_its_own_partition(node, wire, monke
     assert [produced(await wire.receive(each)).base_offset for each in sent] == [0, 0, 2]
 
 
+async def test_a_wait_for_a_segment_holds_up_only_the_replies_behind_it(node, wire, monkeypatch):
+    await wire.produce("t", GOOD, 1)
+    stalled, other = await partition_of(node, "t", 0), await partition_of(node, "t", 1)
+    gate = Gate(monkeypatch, stalled.owned_record, "update")
+    sent = [wire.send(produce_request("t", GOOD, number)) for number in (1, 0, 1)]
+    assert produced(await wire.receive(sent[0])).base_offset == 2
+    await soon(lambda: gate.held and other.offsets.end == 6)
+    async with connect(node.kafka_address) as second:
+        assert (await second.produce("t", GOOD, 1)).base_offset == 6
+    gate.open()
+    assert [produced(await wire.receive(each)).base_offset for each in sent[1:]] == [0, 4]
+
+
 async def test_a_batch_that_times_out_before_its_append_is_never_stored(node, wire, monkeypatch):
     gate = Gate(monkeypatch, node.broker.owners, "take")
     result = await wire.produce("t", GOOD, timeout_ms=1)
