@@ -2,7 +2,7 @@
 
 A call to a bookie costs many times as much as a small entry in it. Producers keep a fixed number
 of writes in flight, and send the next when one is acknowledged. Left alone, those writes split into
-groups that take turns. So calls wait until as many entries are unacknowledged as a moment ago.
+groups that take turns. So calls wait until as many batches are unacknowledged as a moment ago.
 """
 
 import asyncio
@@ -10,7 +10,9 @@ from collections.abc import Callable
 
 WAIT_SECONDS_MAX = 0.002
 REST_SECONDS_MIN, REST_SECONDS_MAX = 0.01, 1.0
-"""After a wait in vain there is none for so long, and for twice as long after the next in a row."""
+"""After a wait in vain there is none for so long, and each such wait doubles the next rest."""
+_REST_AFTER_SUCCESS = 0.9
+"""So waiting goes on only where far more waits succeed than fail."""
 
 
 class Linger:
@@ -26,16 +28,16 @@ class Linger:
         self._rest_seconds = REST_SECONDS_MIN
         self._rests_until = 0.0
 
-    def entry_began(self) -> None:
+    def batch_began(self) -> None:
         self._unacknowledged += 1
         if self._unacknowledged >= self._expected:
             self._expected = self._unacknowledged
             if self._timer:
-                self._rest_seconds = REST_SECONDS_MIN
+                self._rest_seconds = max(_REST_AFTER_SUCCESS * self._rest_seconds, REST_SECONDS_MIN)
                 self.hurry()
 
-    def entry_ended(self) -> None:
-        self._unacknowledged -= 1
+    def batches_ended(self, count: int) -> None:
+        self._unacknowledged -= count
 
     def then(self, flush: Callable[[], None]) -> None:
         """Calls it after this turn of the loop, or after the wait."""
@@ -65,7 +67,9 @@ class Linger:
         self._release()
 
     def _release(self) -> None:
-        flushes, self._flushes = self._flushes, []
-        self._expected, self._hurried = self._unacknowledged, False
-        for flush in flushes:
-            flush()
+        try:
+            for flush in self._flushes:  # One may add others, which must not wait again.
+                flush()
+        finally:
+            self._flushes.clear()
+            self._expected, self._hurried = self._unacknowledged, False

@@ -36,6 +36,8 @@ class _Request(msgspec.Struct, eq=False):
     deadline: float
     deadlines: Deadlines["_Request"]
     done: Callable[[float], None] | None
+    is_single: bool
+    """Only after such a request does the same partition's next batch follow closely."""
     left: int
     pause_seconds: float = 0
 
@@ -105,7 +107,8 @@ class PublishSession:
         """
         namespace, tenants, now = caller.namespace, self._admission.tenants, self.loop.time()
         deadline, accepted_bytes = now + seconds, 0
-        request = _Request(namespace, now, deadline, self._deadlines, done, len(writes) + 1)
+        count = len(writes)
+        request = _Request(namespace, now, deadline, self._deadlines, done, count == 1, count + 1)
         self._deadlines.add(request, deadline)
         for write in writes:
             write.request = request
@@ -138,7 +141,7 @@ class PublishSession:
         checks_keys = partition and partition.keys and batch and batch.header.codec
         checks_more = checks_keys or (topic and topic.settings.validates_values)
         if batch and partition and not checks_more and self._lanes.is_clear(lane):
-            self._append(write, partition, batch)
+            self._append(request, write, partition, batch)
         else:
             self._lanes.enqueue(lane, partial(self._append_later, request, write, batch))
 
@@ -162,7 +165,7 @@ class PublishSession:
                         batch = await inspect(blocking, memory, partition.check_keys, batch)
                     await admission.check(topic, batch, memory)
             if request.done:
-                self._append(write, partition, batch)
+                self._append(request, write, partition, batch)
         except TimeoutError:
             late = f"partition {write.number} of {write.topic!r} is not ready"
             write.set_exception(NotOwner(late))
@@ -188,11 +191,11 @@ class PublishSession:
                 return
         write.set_exception(error)
 
-    def _append(self, write: Write, partition: Partition, batch: Batch) -> None:
+    def _append(self, request: _Request, write: Write, partition: Partition, batch: Batch) -> None:
         write.start_offset = partition.owned_record.record.start_offset
         write.is_first = batch.header.base_sequence == 0
         if batch.header.transactional:
             appended = self._admission.append_in_transaction(partition, batch)
             appended.add_done_callback(partial(pass_on, write))
         else:
-            partition.write(batch, write, b"", self._number)
+            partition.write(batch, write, b"", self._number, request.is_single)

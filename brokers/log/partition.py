@@ -66,7 +66,9 @@ class Partition:
         self._context = context
         self._clock = context.runtime.clock
         self._read_at = self._clock.monotonic()
-        self._appender = Appender(context, owned_record.record, receipts, self._acknowledged)
+        self._appender = Appender(
+            context, owned_record.record, receipts, self._send, self._acknowledged
+        )
         self._sequences = Sequences(self._clock, self._appender.accepted, receipts)
         self._reading = Reading(context, owned_record, self._appender, topic.namespace)
         self._roller = Roller(
@@ -117,9 +119,17 @@ class Partition:
         return outcome
 
     def write(
-        self, batch: Batch, outcome: Outcome[Appended], request_id: bytes, connection: int = 0
+        self,
+        batch: Batch,
+        outcome: Outcome[Appended],
+        request_id: bytes,
+        connection: int = 0,
+        may_share: bool = False,
     ) -> None:
-        """The same. `connection` numbers that of a client which has made the batch itself."""
+        """The same. `connection` numbers that of a client which has made the batch itself.
+
+        With `may_share`, a plain batch may have one entry with those that follow it at once.
+        """
         self._check_writable()
         header, settings, now_ms = batch.header, self._roller.settings, self._clock.now_ms()
         is_remembered = request_id or header.producer_id >= 0
@@ -141,7 +151,9 @@ class Partition:
             self._appender.saved.check_room(self._appender.accepted, header, request_id)
         if append_time_ms >= 0:
             batch = Batch(header, stamp_append_time(batch.data, now_ms), now_ms, batch.key_hashes)
-        offset = self._add(batch, now_ms, request_id)
+        # Readers tell a transaction by an entry's first batch, and inflate an entry in one step.
+        is_plain = not (header.attributes or request_id or self.keys) and append_time_ms < 0
+        offset = self._add(batch, now_ms, request_id, None, may_share and is_plain)
         self._appender.tell(outcome, Appended(offset, append_time_ms))
 
     async def find_first_try(self, header: BatchHeader, request_id: bytes = b"") -> Appended | None:
@@ -313,17 +325,24 @@ class Partition:
         return now_ms if self._roller.settings.timestamp_type == "LogAppendTime" else -1
 
     def _add(
-        self, batch: Batch, now_ms: int, request_id: bytes = b"", decision: Decision | None = None
+        self,
+        batch: Batch,
+        now_ms: int,
+        request_id: bytes = b"",
+        decision: Decision | None = None,
+        may_share: bool = False,
     ) -> int:
         """Returns its offset. No answer comes before the next turn of the loop."""
         self._roller.check_writable()
         if self._roller.settings.refuses_overflow:
             self._check_backlog(batch.header)
-        entry = self._appender.add(batch, now_ms, request_id, decision)
+        offset = self._appender.add(batch, now_ms, request_id, decision, may_share)
         if self.keys:
             self.keys.pages.add(batch.key_hashes)
+        return offset
+
+    def _send(self, entry: Entry) -> None:
         self._roller.send(entry)
-        return entry.first_offset
 
     def _check_backlog(self, header: BatchHeader) -> None:
         """A transaction that has begun may end, since nobody can consume its records before."""

@@ -21,7 +21,7 @@ class Bookie:
         """Returns how long that took."""
         loop = asyncio.get_running_loop()
         began, written = loop.time(), loop.create_future()
-        self.linger.entry_began()
+        self.linger.batch_began()
         self._held.append(written)
         self._flush_soon()
         await written
@@ -39,7 +39,7 @@ class Bookie:
 
     def _answer(self, call):
         for written in call:
-            self.linger.entry_ended()
+            self.linger.batches_ended(1)
             written.set_result(None)
         self._busy = False
         self._flush_soon()

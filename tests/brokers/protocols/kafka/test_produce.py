@@ -6,6 +6,7 @@ import pytest
 from kafka.protocol.producer import ProduceRequest, ProduceResponse
 
 from brokers.core.publish_session import Write
+from brokers.log.appender import SHARING_BYTES_MAX
 from brokers.protocols.kafka.codes import Code
 from brokers.protocols.kafka.decoding import Malformed
 from brokers.protocols.kafka.produce_request import decode_produce
@@ -74,6 +75,44 @@ async def test_batches_keep_their_order_when_some_are_checked_in_a_thread(wire):
     sent = [wire.send(produce_request("t", batch)) for batch in batches[1:]]
     assert [produced(await wire.receive(each)).base_offset for each in sent] == [*range(1, 30)]
     assert values(await wire.fetch("t", 0)) == written
+
+
+def send_together(wire, batches):
+    """In one write, so that one turn of the broker's loop reads them all."""
+    frames = [frame_of(produce_request("t", batch), 8, 0) for batch in batches]
+    wire.writer.write(b"".join(len(frame).to_bytes(4) + frame for frame in frames))
+    return [(ProduceResponse, 8, 0)] * len(batches)
+
+
+async def offsets_of(wire, batches):
+    return [produced(await wire.receive(each)).base_offset for each in send_together(wire, batches)]
+
+
+async def test_small_plain_batches_that_come_together_share_an_entry(node, wire):
+    await wire.produce("t", GOOD)
+    large, packed = batch_of(bytes(SHARING_BYTES_MAX)), batch_of(bytes(999), codec="zstd")
+    batches = [GOOD, batch_of(b"late", timestamp=9), GOOD, packed, GOOD, large, GOOD, GOOD]
+    assert await offsets_of(wire, batches) == [2, 4, 5, 7, 8, 10, 11, 13]
+    partition = await partition_of(node, "t")
+    entries = (await partition.read(2, 1 << 20)).entries
+    assert [entry.first_offset for entry in entries] == [2, 7, 8, 10, 11]
+    assert await partition.find_time(9) == (4, 9)
+    hot = values(await wire.fetch("t", 0))
+    assert hot[2:7] == [b"a", b"b", b"late", b"a", b"b"]
+    await evict(node, "t")
+    assert values(await wire.fetch("t", 0)) == hot
+
+
+async def test_each_batch_of_a_shared_entry_is_known_to_its_retry(node, wire):
+    await wire.produce("t", GOOD)
+    batches = [batch_of(b"once", producer=(7, 0, sequence)) for sequence in range(3)]
+    assert await offsets_of(wire, [*batches, batches[1]]) == [2, 3, 4, 3]
+    (await partition_of(node, "t")).close("the next owner replays the entry")
+    assert await offsets_of(wire, batches) == [2, 3, 4]
+    await evict(node, "t")
+    (await partition_of(node, "t")).close("the next owner has only the snapshot")
+    assert await offsets_of(wire, batches) == [2, 3, 4]
+    assert (await wire.offset_at("t", -1)).offset == 5
 
 
 async def test_a_slow_takeover_holds_up_only_its_own_partition(node, wire, monkeypatch):
