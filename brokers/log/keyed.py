@@ -185,7 +185,7 @@ class KeyedLog:
 
     def _version_in_memory(self, key: bytes) -> int | None:
         """Counting what is pending. None if it takes a read to tell."""
-        start_offset = self._reading.offsets.start
+        start_offset = self._reading.record.start_offset
         version, since = self._known.items.get(key) or (NO_EVENTS, start_offset)
         if not self.pages.is_absent(hash_key(key), since, self.pages.end_offset):
             return None

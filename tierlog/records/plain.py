@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from operator import itemgetter
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from tierlog.records.batch import (
@@ -128,6 +129,7 @@ def _sized(data: bytes | None) -> bytes:
     return _varint(-1) if data is None else _varint(len(data)) + data
 
 
+@lru_cache(maxsize=4096)
 def _varint(number: int) -> bytes:
     rest, encoded = (number << 1) ^ (number >> 63), []
     while rest > 0x7F:
