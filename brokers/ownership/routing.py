@@ -28,10 +28,7 @@ from brokers.ownership.router import Router
 from metadata.topics.topic import Topic
 from tierlog.api.events import check_key
 from tierlog.api.partitioner import partition_for
-from tierlog.errors import (
-    Fenced,
-    Unavailable,
-)
+from tierlog.errors import Fenced, Unavailable
 from tierlog.records.batch import Batch, BatchHeader, read_header
 from tierlog.records.entry import parse_entries
 from tierlog.runtime.network import Buffer
@@ -69,7 +66,6 @@ class Logs:
         router.serve(calls.SEAL, self._seal)
         router.serve(calls.PERMIT, self._permit)
         router.serve(calls.REVOKE_PERMITS, self._revoke_permits)
-        router.serve(calls.TRIM, self._trim)
         router.serve(calls.SALVAGE, self._salvage)
 
     async def append(
@@ -165,10 +161,6 @@ class Logs:
     async def revoke_permits(self, topic: Topic, number: int) -> None:
         await self._route(calls.REVOKE_PERMITS, About(topic, number))
 
-    async def trim(self, topic: Topic, number: int, offset: int) -> int:
-        """Returns the new start of the log."""
-        return await self._route(calls.TRIM, At(topic, number, offset))
-
     async def salvage(self, topic: Topic, number: int) -> list[tuple[int, int]]:
         """Give up what is lost. Returns the hot tier's gaps, as (first offset, end offset)."""
         return await self._route(calls.SALVAGE, About(topic, number))
@@ -261,11 +253,6 @@ class Logs:
         partition = await self._partition(request)
         await partition.revoke_permits()
         return partition.permit
-
-    async def _trim(self, request: At) -> int:
-        partition = await self._partition(request)
-        await partition.trim(request.value)
-        return partition.offsets.start
 
     async def _salvage(self, request: About) -> list[tuple[int, int]]:
         partition_id = request.topic.partition(request.number)

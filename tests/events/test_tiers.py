@@ -82,7 +82,7 @@ async def test_the_index_follows_merge_trim_compaction_sweep_and_restore(rig, tm
     await log.offload(compact=True)
     assert len(log.manifest.files) == 1
     await check(4)
-    await rig.broker.logs.trim(log.topic, 0, 21)
+    await rig.broker.core.partitions.trim(log.topic, 0, 21)
     await becomes(lambda: log.manifest.start_offset, 21)
     await check(3)
     await log.alter(cleanup_policy="compact")

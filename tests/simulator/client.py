@@ -5,7 +5,7 @@ import asyncio
 
 from brokers.log import calls
 from brokers.log.calls import About, At, Fetch
-from tests.simulator.world import check
+from tests.simulator.world import TRIM, check
 from tierlog.errors import Corrupt, OutcomeUnknown, Unavailable
 from tierlog.records.batch import split
 from tierlog.records.entry import parse_entries
@@ -43,7 +43,7 @@ class Client:
         return self._call(calls.SEAL, About(self.topic, self.number))
 
     def trim(self, offset):
-        return self._call(calls.TRIM, At(self.topic, self.number, offset))
+        return self._call(TRIM, At(self.topic, self.number, offset))
 
     def salvage(self):
         return self._call(calls.SALVAGE, About(self.topic, self.number))

@@ -9,6 +9,7 @@ from random import Random
 from bookies.journal.state import StateFile
 from bookies.server.bookie import Bookie, BookieConfig
 from brokers.broker import Broker, BrokerConfig
+from brokers.log.calls import At
 from brokers.memory.budget import cold_cache_bytes
 from metadata.store import WentBack
 from metadata.topics.partitions import decode_partition, owner_key, partition_key
@@ -25,10 +26,13 @@ from tierlog.cold.reader import ColdReader
 from tierlog.errors import Fenced, TierlogError
 from tierlog.names import DEFAULT_NAMESPACE
 from tierlog.runtime import Runtime
+from tierlog.runtime.rpc import Method
 from tierlog.runtime.tasks import Tasks
 
 START_MS = 1_800_000_000_000
 RPC_PORT, KAFKA_PORT = 7000, 9092
+TRIM = Method("test.trim", At, int)
+"""Stands for Kafka's DeleteRecords, since no adapter runs here."""
 
 
 class Violation(AssertionError):
@@ -204,6 +208,8 @@ class BrokerMachine(Machine):
             runtime, tasks, self.objects(), cold_cache_bytes(self.config.memory_bytes)
         )
         broker = Broker(runtime, store, cold, self.config)
+        trim = broker.core.partitions.trim
+        broker.calls.serve(TRIM, lambda at: trim(at.topic, at.number, at.value))
         for attach in self.world.broker_parts:
             await attach(self, broker)
         await broker.store_check.start(broker.tasks)

@@ -1,8 +1,8 @@
 """Records as Python objects, one at a time: for commands, the HTTP API and internal logs."""
 
 from collections.abc import Iterable, Iterator
-from operator import itemgetter
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from tierlog.records.batch import (

@@ -154,7 +154,7 @@ async def test_full_storage_refuses_writes_until_room_is_made(rig, limited):
     await log.offload(os.urandom(150_000), evict=True)
     assert f"{limited} stores " in await soon(refusal)
     assert rig.broker.tenants.check_write("public/default") == 0
-    await rig.broker.logs.trim(log.topic, 0, 1)
+    await rig.broker.core.partitions.trim(log.topic, 0, 1)
     await becomes(refusal, None)
 
     await rig.stop_offloaders()

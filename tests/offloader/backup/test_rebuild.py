@@ -165,7 +165,7 @@ async def test_replaced_expired_compacted_and_erased_rows_stay_gone(rig, copy):
     await log.offload((b"expired", b"0"), (ADA, b"1"), (b"kept", b"2"), evict=True)
     await erase(log, ADA)
     await log.offload((BOB, b"3"), (b"deleted", b"4"), evict=True)
-    await rig.broker.logs.trim(log.topic, 0, 1)
+    await rig.broker.core.partitions.trim(log.topic, 0, 1)
     await log.offload((BOB, b"5"), (b"deleted", None), compact=True)
     await rig.stop_offloaders()
     assert log.rows("offset") == [2, 5] and len(log.stored_files()) > len(log.listed_files())

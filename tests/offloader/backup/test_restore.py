@@ -82,7 +82,7 @@ async def test_no_offset_and_no_producer_id_is_reissued_by_restore_after_restore
 async def test_what_was_deleted_stays_deleted_and_a_topic_can_still_be_brought_back(rig, new_rig):
     log = await rig.create()
     await log.offload(b"deleted", b"kept")
-    await rig.broker.logs.trim(log.topic, 0, 1)
+    await rig.broker.core.partitions.trim(log.topic, 0, 1)
     await becomes(lambda: log.manifest.start_offset, 1)
     await delete_topic(rig.store, "public/default", "events", rig.clock.now_ms())
     await becomes(lambda: read_topic(rig.backend, "public/default", "events"), None)

@@ -115,7 +115,7 @@ async def test_deleted_records_leave_the_files(rig, offloaded):
     await log.append(b"2", b"3", b"4")
     if offloaded:
         await log.offload()
-    await rig.broker.logs.trim(log.topic, 0, 3)
+    await rig.broker.core.partitions.trim(log.topic, 0, 3)
     await log.offload()
     await becomes(lambda: log.rows("value"), [b"3", b"4"])
     assert await log.values() == [b"3", b"4"]
@@ -129,7 +129,7 @@ async def test_an_offload_that_skips_deleted_records_drops_the_files_before_them
     await log.offload((b"a", b"old"))
     await rig.stop_offloaders()
     await log.seal((b"a", b"new"), (b"b", b"kept"))
-    await rig.broker.logs.trim(log.topic, 0, 2)
+    await rig.broker.core.partitions.trim(log.topic, 0, 2)
     broker = rig.broker
     async with editing(rig.context(), log.topic, 0) as editor:
         await offload_next(
@@ -143,14 +143,14 @@ async def test_a_start_that_keeps_rising_cuts_a_file_only_once_an_hour(rig):
     await log.offload(*[b"x"] * 5)
     await log.offload(*[b"x"] * 5)
     for start_offset, first_row in [(1, 1), (2, 1), (3, 1), (7, 5)]:
-        await rig.broker.logs.trim(log.topic, 0, start_offset)
+        await rig.broker.core.partitions.trim(log.topic, 0, start_offset)
         await tended(log, start_offset, 10)
         assert log.rows("offset") == list(range(first_row, 10))
         assert (await log.consume())[0].offset == start_offset
     assert len(log.stored_files()) == 3
     await rig.pass_time(HOUR_MS)
     await becomes(lambda: log.rows("offset"), [7, 8, 9])
-    await rig.broker.logs.trim(log.topic, 0, 8)
+    await rig.broker.core.partitions.trim(log.topic, 0, 8)
     await log.offload(compact=True)
     assert log.rows("offset") == [8, 9]
 

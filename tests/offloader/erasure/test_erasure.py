@@ -100,10 +100,10 @@ async def test_rows_before_the_start_go_though_the_key_has_no_version(rig):
     log = await rig.create(key_index="true")
     await log.offload((BOB, b"0"), (ADA, b"1"), (BOB, b"2"))
     # After one cut, only the erasure makes another so soon.
-    await rig.broker.logs.trim(log.topic, 0, 1)
+    await rig.broker.core.partitions.trim(log.topic, 0, 1)
     await becomes(lambda: log.manifest.start_offset, 1)
     await rig.stop_offloaders()
-    await rig.broker.logs.trim(log.topic, 0, 2)
+    await rig.broker.core.partitions.trim(log.topic, 0, 2)
     erasure_id = await begin(log, ADA)
     assert (await job(log, erasure_id)).last_offset == -1
     await rig.start_offloader()
