@@ -178,7 +178,6 @@ class Broker:
         )
         self.core = Core(
             runtime=runtime,
-            tasks=self.tasks,
             budget=self.budget,
             meters=self.monitor.meters,
             access=self.access,

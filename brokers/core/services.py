@@ -23,7 +23,6 @@ from brokers.schemas.service import Schemas
 from brokers.subscriptions.service import Subscriptions
 from brokers.transactions.service import TransactionCoordinator
 from tierlog.runtime import Runtime
-from tierlog.runtime.tasks import Tasks
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -31,7 +30,6 @@ class Core:
     """Nothing here leads to a partition's log, the bookies or the metadata store."""
 
     runtime: Runtime
-    tasks: Tasks
     budget: MemoryBudget
     meters: Meters
     access: Access

@@ -78,10 +78,6 @@ class MemoryPool:
         overdrawn_bytes = self._overdraft.size_bytes if self._overdraft else 0
         return self.limit_bytes - self.used_bytes + overdrawn_bytes
 
-    @property
-    def waiting(self) -> int:
-        return len(self._waiters)
-
     def take(self, size_bytes: int) -> None:
         """Count bytes that are there already, and on no account."""
         self.used_bytes += size_bytes

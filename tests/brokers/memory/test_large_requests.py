@@ -97,12 +97,12 @@ async def test_unfinished_kafka_requests_count_and_hold_up_no_other(node, wire, 
     budget = node.broker.budget
     for _ in range(20):
         await hog.kafka_upload(node.kafka_address, 4 * MIB, 3 * MIB)
-    await soon(lambda: budget.waiting == 20 - 4)
+    await soon(lambda: len(budget._waiters) == 20 - 4)
     assert budget.used_bytes == 4 * 4 * MIB
     assert (await wire.produce("t", batch_of(b"small"))).base_offset == 0
     assert await write(http) == 200
     await hog.aclose()
-    await soon(lambda: not budget.used_bytes and not budget.waiting)
+    await soon(lambda: not budget.used_bytes and not budget._waiters)
 
 
 @pytest.mark.parametrize("told_bytes", [8 * MIB, None])
@@ -120,7 +120,7 @@ async def test_a_tenants_stalled_uploads_hold_up_no_other(
         assert (await http("POST", path, body))[0] == 200
     for _ in range(9):
         await hog.http_upload(node.http_url, f"/v1/topics/t/records{SHOP}", told_bytes, 7 * MIB)
-    await soon(lambda: node.broker.budget.waiting >= 6)
+    await soon(lambda: len(node.broker.budget._waiters) >= 6)
     assert await write(http, value="v" * 900_000) == 200
     assert (await wire.produce("t", plain_batch(900_000), 1)).error_code == Code.NONE
     assert not node.broker.budget.exhausted
@@ -145,7 +145,7 @@ async def test_the_items_of_a_long_poll_count(node, wire, patient):
     async with contextlib.AsyncExitStack() as stack:
         pollers = [await stack.enter_async_context(connect(node.kafka_address)) for _ in range(4)]
         sent = [poller.send(request) for poller in pollers]
-        await soon(lambda: node.broker.budget.waiting == 2)
+        await soon(lambda: len(node.broker.budget._waiters) == 2)
         await wire.produce("t", batch_of(b"v"))
         for poller, each in zip(pollers, sent, strict=True):
             share = (await poller.receive(each)).responses[0].partitions[0]

@@ -58,7 +58,7 @@ async def test_a_wait_is_bounded_and_so_is_the_queue(pool, monkeypatch):
     for task in (other, own[1]):
         with pytest.raises(NoRoom, match="had no room for"):
             await task
-    assert not pool.waiting
+    assert not pool._waiters
 
 
 async def test_only_a_slow_peer_that_is_in_the_way_is_evicted(pool):
@@ -85,6 +85,6 @@ async def test_what_is_read_without_room_is_dropped_and_read_again(pool):
 
     memory = pool.for_request("a/x")
     task = asyncio.create_task(memory.load(read, lambda _: 32 * MIB))
-    await soon(lambda: pool.waiting)
+    await soon(lambda: pool._waiters)
     held[0].release()
     assert (await task, memory.size_bytes) == (2, 32 * MIB)
