@@ -1,24 +1,9 @@
 """One consumer of a subscription, for code that blocks."""
 
-import functools
-from collections.abc import Callable, Coroutine
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from typing import Self
 
-from tierlog.client.loop_thread import LoopThread
+from tierlog.client.loop_thread import LoopThread, blocking
 from tierlog.client.subscription import AsyncSubscription
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
-
-def _blocking(
-    method: Callable[Concatenate[AsyncSubscription, P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate["Subscription", P], T]:
-    def call(self: "Subscription", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._thread.run(method(self._async, *args, **kwargs))
-
-    functools.update_wrapper(call, method)
-    return call
 
 
 class Subscription:
@@ -40,9 +25,9 @@ class Subscription:
         if not self._async._closed:
             self._thread.run(self._async.close(failed=failed))
 
-    receive = _blocking(AsyncSubscription.receive)
-    receive_many = _blocking(AsyncSubscription.receive_many)
-    ack = _blocking(AsyncSubscription.ack)
-    flush = _blocking(AsyncSubscription.flush)
-    nack = _blocking(AsyncSubscription.nack)
-    seek = _blocking(AsyncSubscription.seek)
+    receive = blocking(AsyncSubscription.receive)
+    receive_many = blocking(AsyncSubscription.receive_many)
+    ack = blocking(AsyncSubscription.ack)
+    flush = blocking(AsyncSubscription.flush)
+    nack = blocking(AsyncSubscription.nack)
+    seek = blocking(AsyncSubscription.seek)

@@ -2,26 +2,16 @@
 
 import functools
 import weakref
-from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
-from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+from collections.abc import AsyncGenerator, Callable, Generator
+from typing import Concatenate, ParamSpec, Self, TypeVar
 
 from tierlog.client.async_client import AsyncClient
 from tierlog.client.blocking_subscription import Subscription
-from tierlog.client.loop_thread import LoopThread
+from tierlog.client.loop_thread import LoopThread, blocking
 from tierlog.client.subscription import AsyncSubscription
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-def _blocking(
-    method: Callable[Concatenate[AsyncClient, P], Coroutine[Any, Any, T]],
-) -> Callable[Concatenate["Client", P], T]:
-    def call(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._thread.run(method(self._async, *args, **kwargs))
-
-    functools.update_wrapper(call, method)
-    return call
 
 
 def _iterating(
@@ -76,12 +66,12 @@ class Client:
     def close(self) -> None:
         self._thread.close()
 
-    create_topic = _blocking(AsyncClient.create_topic)
-    produce = _blocking(AsyncClient.produce)
-    produce_many = _blocking(AsyncClient.produce_many)
+    create_topic = blocking(AsyncClient.create_topic)
+    produce = blocking(AsyncClient.produce)
+    produce_many = blocking(AsyncClient.produce_many)
     read = _iterating(AsyncClient.read)
     subscribe = _subscribing(AsyncClient.subscribe)
-    erase = _blocking(AsyncClient.erase)
-    erasure = _blocking(AsyncClient.erasure)
-    append = _blocking(AsyncClient.append)
+    erase = blocking(AsyncClient.erase)
+    erasure = blocking(AsyncClient.erasure)
+    append = blocking(AsyncClient.append)
     history = _iterating(AsyncClient.history)

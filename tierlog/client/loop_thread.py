@@ -3,16 +3,31 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator
-from typing import Any, Generic, TypeVar
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 from tierlog.errors import Invalid, OutcomeUnknown, TierlogError
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _READ_AHEAD_ITEMS_MAX = 1000
+
+
+def blocking(
+    method: Callable[Concatenate[Any, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate[Any, P], T]:
+    """The same method for a class that runs its `_async` object on its `_thread`."""
+
+    def call(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        thread: LoopThread = self._thread
+        return thread.run(method(self._async, *args, **kwargs))
+
+    functools.update_wrapper(call, method)
+    return call
 
 
 class LoopThread:
