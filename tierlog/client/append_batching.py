@@ -8,6 +8,7 @@ import secrets
 from dataclasses import dataclass, field
 
 from tierlog.api.events import (
+    APPENDS_PER_REQUEST_MAX,
     AppendMany,
     AppendOutcome,
     AppendOutcomes,
@@ -18,7 +19,6 @@ from tierlog.client import wire
 from tierlog.client.session import Session
 from tierlog.errors import OutcomeUnknown, TierlogError
 
-APPENDS_MAX = 32
 SHARED_BYTES_MAX = 16 << 10
 """Of one append. A larger one gains little, and would keep the others waiting."""
 _BUSY_REQUESTS = 4
@@ -47,7 +47,7 @@ class AppendBatches:
         batch = self._open.get(path)
         if size_bytes > SHARED_BYTES_MAX or (batch and key in batch.outcomes):
             return secrets.token_hex(16), None
-        if batch is None or len(batch.appends) >= APPENDS_MAX:
+        if batch is None or len(batch.appends) >= APPENDS_PER_REQUEST_MAX:
             batch = self._open[path] = _Batch()
             self._sending.add(task := asyncio.create_task(self._send(path, batch)))
             task.add_done_callback(self._sending.discard)
