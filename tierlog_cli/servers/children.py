@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tierlog.errors import Unavailable
@@ -83,13 +83,7 @@ class Children:
         self._folders.append(tempfile.mkdtemp(prefix="tierlog-", dir="/tmp"))
         return Path(self._folders[-1])
 
-    def start(
-        self,
-        name: str,
-        command: Sequence[object],
-        env: Mapping[str, str] | None = None,
-        cwd: Path | None = None,
-    ) -> Child:
+    def start(self, name: str, command: Sequence[object], cwd: Path | None = None) -> Child:
         log = self._logs / f"{name}.log"
         # The flags say it all. A variable meant for this process must not reach its children.
         inherited = {
@@ -104,7 +98,7 @@ class Children:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
-                env={**inherited, **(env or {})},
+                env=inherited,
                 cwd=cwd,
                 process_group=self._guard.pid,
             )
