@@ -17,8 +17,7 @@ import struct
 import sys
 from collections.abc import Callable
 
-_SETUP, _ENTER, _REGISTER = 425, 426, 427
-_REGISTER_EVENTFD = 4
+_SETUP, _ENTER = 425, 426
 _WRITE = 23
 _HAS_WRITE = 1 << 3
 """A feature bit of the same release as the operation, Linux 5.6."""
@@ -46,13 +45,10 @@ class Ring:
         self._loop: asyncio.AbstractEventLoop | None = None
         parameters = ctypes.create_string_buffer(_PARAMETERS.size)
         self._ring = self._call(_SETUP, 1, parameters)
-        self._ended = os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC)
         try:
             features, asked_at, seen_at, _, _, _, outcomes_at = _PARAMETERS.unpack(parameters.raw)
             if not features & _HAS_WRITE:
                 raise OSError("io_uring cannot write before Linux 5.6")
-            ended = ctypes.byref(ctypes.c_int(self._ended))
-            self._call(_REGISTER, self._ring, _REGISTER_EVENTFD, ended, 1)
             self._request = mmap.mmap(self._ring, _REQUEST.size, offset=_REQUESTS_AT)
             self._shared = mmap.mmap(self._ring, outcomes_at + 2 * _OUTCOME.size)
         except OSError:
@@ -66,7 +62,7 @@ class Ring:
         """Later, `done` gets the number of bytes that are written and synced, or -errno."""
         if self._loop is None:
             self._loop = asyncio.get_running_loop()
-            self._loop.add_reader(self._ended, self._finish)
+            self._loop.add_reader(self._ring, self._finish)
         request = (_WRITE, _IN_BACKGROUND, file, position, self._address, length, _SYNCED)
         _REQUEST.pack_into(self._request, 0, *request)
         self._counters[self._asked] = (self._count + 1) & 0xFFFF_FFFF
@@ -79,13 +75,11 @@ class Ring:
 
     def close(self) -> None:
         if self._loop:
-            self._loop.remove_reader(self._ended)
-        os.close(self._ended)
+            self._loop.remove_reader(self._ring)
         os.close(self._ring)
 
     def _finish(self) -> None:
-        # This system call is also the barrier after which the kernel's outcome can be read.
-        os.eventfd_read(self._ended)
+        # The loop's poll was the barrier after which the kernel's outcome can be read.
         done = self._done
         if done and self._counters[self._seen + 1] != self._count:
             at = self._outcomes_at + self._count % 2 * _OUTCOME.size
