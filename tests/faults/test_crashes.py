@@ -1,6 +1,7 @@
 """Servers are killed and frozen under load, and every acknowledged record must still be there."""
 
 import contextlib
+import os
 from random import Random
 
 import pytest
@@ -79,3 +80,36 @@ def test_random_faults_and_then_the_death_of_everything(start_cluster, start_loa
     cluster.start()
     ledger.verify()
     healthy(cluster)
+
+
+def wait_for_reuse(bookie):
+    """Of a journal file under a new name. While a file is open, no other can get its inode."""
+    first_names, seen = {}, set()
+
+    def is_renamed(path):
+        inode = os.fstat(opened.enter_context(path.open("rb")).fileno()).st_ino
+        return first_names.setdefault(inode, path.name) != path.name
+
+    def has_reused():
+        new = set(bookie.data_dir.glob("*.journal")) - seen
+        seen.update(new)
+        return any(map(is_renamed, sorted(new)))
+
+    with contextlib.ExitStack() as opened:
+        eventually(has_reused, SECONDS, ignoring=FileNotFoundError)
+
+
+@pytest.mark.long
+def test_bookies_are_killed_while_they_write_into_reused_files(start_cluster, start_load):
+    cluster = start_cluster(brokers=1, bookies=0)
+    for _ in range(3):
+        cluster.add_bookie("--capacity-bytes", 16 << 20).start().wait_ready()
+    ledger = start_load(cluster, PARTITIONS, **BUSY_TIERS)
+    for _ in range(2):
+        wait_for_reuse(cluster.bookies[0])
+        for bookie in cluster.bookies:
+            bookie.kill()
+        cluster.start()
+        ledger.wait_for_writes()
+    ledger.verify()
+    assert not any("is damaged" in bookie.log for bookie in cluster.bookies)

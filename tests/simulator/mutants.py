@@ -53,6 +53,7 @@ from offloader.files.group_logs import copy_log
 from offloader.files.offload_schedule import Mover
 from offloader.files.summary import record_commit
 from tests.events import test_together as together
+from tests.simulator import test_erasure as erased
 from tests.simulator import test_receipts as receipts
 from tests.simulator import test_restore as restores
 from tests.simulator import test_reused_files as reused
@@ -223,6 +224,13 @@ MUTANTS = {
         "await journal.cut_tails()",
         "pass",
         story=reused.test_an_erasure_reaches_spares_and_the_rest_of_the_file_in_use.story,
+    ),
+    "erasure-at-a-start": Mutant(
+        "log",
+        JournalEraser.catch_up,
+        "await self._run()",
+        "pass",
+        story=erased.test_a_start_cleans_a_folder_from_before_an_erasure.story,
     ),
     "no-reuse-in-an-erasure": Mutant(
         "log",

@@ -131,7 +131,7 @@ async def test_a_torn_write_that_no_index_knows_is_erased_too(world):
 
 
 @scripted
-async def test_a_folder_from_before_an_erasure_is_cleaned_when_its_bookie_starts_on_it(world):
+async def test_a_start_cleans_a_folder_from_before_an_erasure(world):
     ledger = await open_ledger(world)
     other = Ledger(world, await world.create_topic("other", 1))
     await other.write(*[BOB] * 500)
