@@ -5,8 +5,8 @@ second thread wakes and contends for the interpreter, and yet a hung disk holds 
 
 It is written by hand because no library does this job. caio takes only `bytes`, which direct I/O
 refuses, the wheel of liburing crashes on some processors, and libaio needs a system package. For
-16 KiB batches a bookie uses about a fifth less CPU with this than with a thread, and a seventh less
-than with caio's buffered writes. The layouts are those of <linux/io_uring.h>.
+16 KiB batches a bookie uses about a fifth less CPU with this than with a thread, and a seventh to
+a third less than with caio's buffered writes. The layouts are those of <linux/io_uring.h>.
 """
 
 import asyncio
