@@ -16,7 +16,7 @@ from brokers.memory.decoding import inspect
 from metadata.topics.partitions import PartitionRecord, Segment
 from tierlog.cold.layout import ColdPartition
 from tierlog.errors import Corrupt, OffsetOutOfRange, Unavailable
-from tierlog.records.batch import BatchHeader, empty_batch
+from tierlog.records.batch import BatchHeader, empty_batch, from_offset
 from tierlog.records.entry import Aborted, Entry, Kind
 from tierlog.records.seek import first_at_or_after
 from tierlog.runtime.network import Buffer
@@ -96,7 +96,7 @@ class Reading:
             batches = self._context.cold.peek(self.cold, offset, bytes_max)
             return Read(batches, offsets, [], []) if batches else None
         entries = self._tail.read(offset, limit, bytes_max)
-        return self._hot_read(entries, committed_only) if entries else None
+        return self._hot_read(entries, offset, committed_only) if entries else None
 
     async def read(self, offset: int, bytes_max: int, committed_only: bool) -> Read:
         return await self.despite_eviction(lambda: self._read(offset, bytes_max, committed_only))
@@ -154,7 +154,8 @@ class Reading:
         limit = offsets.stable if committed_only else offsets.end
         entries = await self._from_bookies(segment, offset, bytes_max)
         self._check_hot(offset)
-        return self._hot_read([e for e in entries if e.first_offset < limit], committed_only)
+        entries = [entry for entry in entries if entry.first_offset < limit]
+        return self._hot_read(entries, offset, committed_only)
 
     async def _from_bookies(self, segment: Segment, offset: int, bytes_max: int) -> list[Entry]:
         """A reply has a whole entry, however large, and writes queue behind it on its link."""
@@ -170,10 +171,13 @@ class Reading:
         if offset < self._owned_record.record.hot_offset:
             raise Unavailable("the segment was evicted during the read, and its aborts with it")
 
-    def _hot_read(self, entries: list[Entry], committed_only: bool) -> Read:
+    def _hot_read(self, entries: list[Entry], offset: int, committed_only: bool) -> Read:
         span = (entries[0].first_offset, entries[-1].end_offset)
         aborted = self._aborts.overlapping(*span) if committed_only else []
-        return Read([entry.batches for entry in entries], self.offsets, aborted, entries)
+        batches: list[Buffer] = [entry.batches for entry in entries]
+        if span[0] < offset:
+            batches[0] = from_offset(batches[0], offset)
+        return Read(batches, self.offsets, aborted, entries)
 
     async def _find_time(self, timestamp_ms: int) -> tuple[int, int] | None:
         context, partition, record = (

@@ -133,6 +133,14 @@ def split(data: Buffer) -> Iterator[tuple[BatchHeader, memoryview]]:
         rest = rest[header.size :]
 
 
+def from_offset(data: Buffer, offset: int) -> memoryview:
+    """Without the batches that end before `offset`. Kafka sends none of those either."""
+    rest = memoryview(data)
+    while rest and (header := read_header(rest)).base_offset + header.span <= offset:
+        rest = rest[header.size :]
+    return rest
+
+
 def empty_batch(first_offset: int, end_offset: int) -> bytes:
     """Moves a consumer over offsets that hold no records. A very wide gap takes several batches."""
     batches = []

@@ -99,6 +99,8 @@ async def test_small_plain_batches_that_come_together_share_an_entry(node, wire)
     assert await partition.find_time(9) == (4, 9)
     hot = values(await wire.fetch("t", 0))
     assert hot[2:7] == [b"a", b"b", b"late", b"a", b"b"]
+    for offset, batch_start in ((3, 2), (4, 4), (6, 5)):
+        assert values(await wire.fetch("t", offset)) == hot[batch_start:]
     await evict(node, "t")
     assert values(await wire.fetch("t", 0)) == hot
 
