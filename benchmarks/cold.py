@@ -63,7 +63,7 @@ def fill(cluster: Cluster, topic: str, records: int, values: Sequence[bytes] = (
             "log_level": 0,
             "delivery.report.only.error": True,
             "on_delivery": lambda error, _: errors.append(error),
-            "queue.buffering.max.messages": _DISTINCT_VALUES,
+            "queue.buffering.max.messages": max(len(values), _DISTINCT_VALUES),
         }
     )
     for first in range(0, records, len(values)):
