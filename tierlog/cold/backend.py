@@ -33,6 +33,8 @@ class Upload(NamedTuple):
 
     key: str
     id: str
+    has_crc32c: bool = False
+    """The store has agreed to check each part by that checksum."""
 
 
 class OldVersion(NamedTuple):

@@ -1,6 +1,8 @@
 """Objects under a prefix in an S3 bucket. Endpoint and credentials come from the AWS settings."""
 
+import base64
 import contextlib
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,6 +15,7 @@ from botocore.utils import calculate_md5
 
 from tierlog.cold.backend import MissingObject, OldVersion, UnusableStore, Upload, Versioned
 from tierlog.errors import OutcomeUnknown, TierlogError, Unavailable
+from tierlog.records.entry import checksum
 
 CONNECT_SECONDS_MAX = 3
 SILENCE_SECONDS_MAX = 20
@@ -43,6 +46,7 @@ class S3Backend:
             self._s3_once = _client(session, 1, connections_max)
         except (exceptions.BotoCoreError, ValueError) as error:
             raise UnusableStore(f"the AWS settings for {url} are wrong: {error}") from error
+        self._offers_crc32c = True
         endpoint = urlsplit(self._s3.meta.endpoint_url)
         # Without a user and password, which the endpoint's URL may hold.
         self.location = f"{self.url} at {endpoint.netloc.rpartition('@')[2].lower()}"
@@ -94,15 +98,36 @@ class S3Backend:
 
     def start_upload(self, key: str) -> Upload:
         with self._errors("write", key, changes=True):
-            return Upload(key, self._s3_once.create_multipart_upload(**self._at(key))["UploadId"])
+            if self._offers_crc32c and (upload := self._start_with_crc32c(key)):
+                return upload
+            upload = Upload(key, self._s3_once.create_multipart_upload(**self._at(key))["UploadId"])
+            self._offers_crc32c = False
+            return upload
+
+    def _start_with_crc32c(self, key: str) -> Upload | None:
+        """MD5 takes twenty times the CPU, but it stays unless the store says that it knows this."""
+        try:
+            reply = self._s3_once.create_multipart_upload(
+                **self._at(key), ChecksumAlgorithm="CRC32C"
+            )
+        except exceptions.ClientError as error:
+            if _status(error) in (400, 501):
+                return None
+            raise
+        upload = Upload(key, reply["UploadId"], has_crc32c=True)
+        if reply.get("ChecksumAlgorithm") == "CRC32C":
+            return upload
+        self.abort_upload(upload)
+        return None
 
     def put_part(self, upload: Upload, number: int, data: bytes) -> str:
+        stated = {"ChecksumCRC32C": _crc32c(data)} if upload.has_crc32c else {}
         with self._errors("write", upload.key):
-            reply = self._s3.upload_part(**self._of(upload), PartNumber=number, Body=data)
-            return str(reply["ETag"])
+            reply = self._s3.upload_part(**self._of(upload), PartNumber=number, Body=data, **stated)
+            return json.dumps({"ETag": reply["ETag"], **stated})
 
     def finish_upload(self, upload: Upload, receipts: Sequence[str]) -> None:
-        parts = [{"PartNumber": number, "ETag": tag} for number, tag in enumerate(receipts, 1)]
+        parts = [{"PartNumber": n, **json.loads(receipt)} for n, receipt in enumerate(receipts, 1)]
         with self._errors("write", upload.key, changes=True):
             self._s3_once.complete_multipart_upload(
                 **self._of(upload), MultipartUpload={"Parts": parts}
@@ -226,7 +251,7 @@ def _client(session: Any, attempts_max: int, connections_max: int) -> Any:
         # Every object carries checksums of its own, and stores differ on these headers.
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
-        # The signature covers Content-MD5. Without TLS, botocore would hash each body once more.
+        # The signature covers the checksum. Without TLS, botocore would hash each body once more.
         s3={"payload_signing_enabled": False},
     )
     client = session.create_client("s3", config=config)
@@ -237,7 +262,12 @@ def _client(session: Any, attempts_max: int, connections_max: int) -> Any:
 
 
 def _add_content_md5(params: dict[str, Any], **_: Any) -> None:
-    params["headers"]["Content-MD5"] = calculate_md5(params["body"])
+    if "x-amz-checksum-crc32c" not in params["headers"]:
+        params["headers"]["Content-MD5"] = calculate_md5(params["body"])
+
+
+def _crc32c(data: bytes) -> str:
+    return base64.b64encode(checksum(data).to_bytes(4)).decode()
 
 
 def _code(error: Any) -> str:

@@ -5,6 +5,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from botocore.exceptions import ClientError
 from botocore.parsers import ResponseParserError
 from urllib3.exceptions import SSLError
 
@@ -83,6 +84,42 @@ def test_an_upload_is_unseen_until_it_is_finished(backend):
     backend.finish_upload(upload, receipts)
     assert backend.get("a/b/file").data == b"".join(parts)
     assert (backend.list_keys("a/"), backend.list_uploads("a/b/")) == (["a/b/file"], [])
+
+
+@pytest.mark.parametrize("backend", [MINIO], indirect=True)
+@pytest.mark.parametrize("has_crc32c", [True, False])
+def test_the_store_refuses_a_part_that_was_damaged_on_its_way(backend, has_crc32c):
+    def damage(request, **_):
+        request.body = b"pert"
+
+    backend._offers_crc32c = has_crc32c
+    upload = backend.start_upload("a/file")
+    assert upload.has_crc32c == has_crc32c
+    backend._s3.meta.events.register("before-send.s3.UploadPart", damage)
+    with pytest.raises(Unavailable, match="ChecksumMismatch" if has_crc32c else "BadDigest"):
+        backend.put_part(upload, 1, b"part")
+
+
+@pytest.mark.parametrize("status", [None, 400, 501])
+def test_a_store_that_ignores_or_refuses_crc32c_is_sent_md5(s3, status):
+    def know_no_crc32c(params, **_):
+        if params["headers"].pop("x-amz-checksum-algorithm", None):
+            offers.append(params)
+            if status:
+                reply = {"Error": {"Code": "No"}, "ResponseMetadata": {"HTTPStatusCode": status}}
+                raise ClientError(reply, "CreateMultipartUpload")
+
+    backend, offers, sent = open_backend(s3), [], []
+    backend._s3_once.meta.events.register("before-call.s3.CreateMultipartUpload", know_no_crc32c)
+    backend._s3.meta.events.register(
+        "before-send.s3.UploadPart", lambda request, **_: sent.append(request.headers)
+    )
+    for key in ("a/1", "a/2"):
+        upload = backend.start_upload(key)
+        backend.finish_upload(upload, [backend.put_part(upload, 1, b"part")])
+        assert backend.get(key).data == b"part"
+    assert ["Content-MD5" in headers for headers in sent] == [True, True]
+    assert (len(offers), backend.list_uploads("a/")) == (1, [])
 
 
 def test_an_upload_that_another_found_and_aborted_cannot_be_finished(backend):
