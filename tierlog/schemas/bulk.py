@@ -56,10 +56,10 @@ class BulkDecoder:
         self._is_needed = any(source.type != "JSON" for source in schema.sources)
         self._types: dict[tuple[int, int], _EventType] = {}
 
-    def strike(self, values: list[bytes | None]) -> None:
-        """Put None in place of those that surely fit their schema."""
+    def strike(self, values: list[bytes | None], items_max: int = CELLS_MAX) -> None:
+        """Put None in place of those that surely fit their schema, and have no more items."""
         waiting = bytearray(value is not None for value in values)
-        for _, walker in self._walkers(waiting, lambda row: values[row] or b""):
+        for _, walker in self._walkers(waiting, lambda row: values[row] or b"", items_max):
             walker.strike(values, memoryview(waiting))
 
     def groups(self, values: pa.Array) -> Iterator[Group]:
@@ -83,7 +83,7 @@ class BulkDecoder:
                 yield Group(taken, fit_array(own, kind.plan, self._data), kind.name)
 
     def _walkers(
-        self, waiting: bytearray, head: Callable[[int], bytes]
+        self, waiting: bytearray, head: Callable[[int], bytes], items_max: int = CELLS_MAX
     ) -> Iterator[tuple[_EventType, Walker]]:
         """Each is for the first row that is still waiting, and for all that begin as it does."""
         row = -1
@@ -95,8 +95,8 @@ class BulkDecoder:
             except Exception:
                 continue  # Converted alone, the value fails again, and is given the reason.
             if kind:
-                nodes = kind.program.nodes
-                yield kind, Walker(nodes, memoryview(prefix), kind.items_max, _WALK_CELLS_MAX)
+                items = min(kind.items_max, items_max)
+                yield kind, Walker(kind.program.nodes, memoryview(prefix), items, _WALK_CELLS_MAX)
 
     def _event_type(self, head: bytes) -> tuple[_EventType | None, bytes]:
         schema_id, start = self._records.identify(head)

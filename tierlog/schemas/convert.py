@@ -60,12 +60,22 @@ class Converter:
         value_bytes = pc.sum(pc.binary_length(rows.column("value"))).as_py() or 0
         cells = rows.num_rows * self._row_cells + value_bytes * self._byte_cells
         cells *= 1 + self._records.symbol_cells_max
+        if cells <= PIECE_CELLS_MAX and self._records.has_empty_items:
+            cells += self._empty_item_cells(rows.column("value"))
         if cells <= PIECE_CELLS_MAX or rows.num_rows == 1:
             yield self.add_columns(rows)
         else:
             half = rows.num_rows // 2
             yield from self.typed_pieces(rows.slice(0, half))
             yield from self.typed_pieces(rows.slice(half))
+
+    def _empty_item_cells(self, values: pa.Array) -> int:
+        """Unless the kernel has counted a value's items, they may take all that a record may."""
+        left, items_max = values.to_pylist(), pc.max(pc.binary_length(values)).as_py() or 0
+        self._binary.strike(left, items_max)
+        item_cells = self._byte_cells * (1 + self._records.symbol_cells_max)
+        counted = left.count(None)
+        return int(counted * items_max * item_cells + (len(left) - counted) * CELLS_MAX)
 
     def _typed(self, values: pa.Array, in_kernel: bool = True) -> _Typed:
         if typed := self._as_json(values) or (self._in_kernel(values) if in_kernel else None):

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any
 
 from tierlog.schemas import json_values
+from tierlog.schemas.avro.schema import AvroSchema
 from tierlog.schemas.errors import InvalidSchema, Misfit, OutOfRange
 from tierlog.schemas.fit import Fit, fitter
 from tierlog.schemas.json_schema.schema import JsonSchema
@@ -92,6 +93,11 @@ class RecordConverter:
         return max(
             (s.symbol_cells_max for s in schemas if not isinstance(s, JsonSchema)), default=0
         )
+
+    @cached_property
+    def has_empty_items(self) -> bool:
+        schemas = self._usable([i for i in self._merged if self._sources[i].type == "AVRO"])
+        return any(isinstance(s, AvroSchema) and s.has_empty_items for s in schemas.values())
 
     @cached_property
     def planner(self) -> Planner:

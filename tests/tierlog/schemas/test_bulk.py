@@ -25,7 +25,7 @@ from tests.tierlog.schemas.samples import (
 )
 from tierlog.schemas.avro.binary import long_bytes
 from tierlog.schemas.bulk import BulkDecoder
-from tierlog.schemas.convert import Converter
+from tierlog.schemas.convert import PIECE_CELLS_MAX, Converter
 from tierlog.schemas.layouts import NotInBulk
 from tierlog.schemas.limits import CELLS_MAX
 from tierlog.schemas.records import RecordConverter
@@ -333,3 +333,17 @@ def test_items_that_take_no_bytes_are_bounded(typed):
     assert all("more than" in typed.error(value) for value in huge)
     large = [framed(schema_id, long_bytes(100_000) + b"\0")] * 1000
     assert 0 < taken_in_bulk(typed, large) < 400
+
+
+@pytest.mark.parametrize(
+    "item", ["null", record("Item", nothing="null"), {"type": "fixed", "name": "F", "size": 0}]
+)
+def test_a_piece_has_few_values_with_more_items_than_bytes(typed, item):
+    schema_id = typed.add("AVRO", record(v={"type": "array", "items": item}))
+
+    def piece_rows(items):
+        rows = values_batch([framed(schema_id, long_bytes(items) + b"\0")] * 20)
+        return [piece.num_rows for piece in Converter(typed.schema).typed_pieces(rows)]
+
+    assert piece_rows(3) == [20]
+    assert max(piece_rows(1000)) <= PIECE_CELLS_MAX // CELLS_MAX

@@ -94,6 +94,8 @@ _LOGICAL = {
 class Readers:
     def __init__(self) -> None:
         self.symbol_cells_max = 0
+        self.has_empty_items = False
+        """An array's items take no bytes, so a value's length does not bound their number."""
         self._steps = Steps()
         self._defaults = DefaultEncoder()
         self._enclosing: dict[str, list[Read]] = {}
@@ -110,6 +112,7 @@ class Readers:
             return self._union(avro.children, path, depth)
         if avro.kind == "array":
             element, read, layout = self.build(avro.children[0], path, depth + 1)
+            self.has_empty_items |= _takes_no_bytes(avro.children[0], set(self._enclosing))
             layout = Layout(kernel.BLOCKS, children=(layout,))
             return Reader(shapes.list_of(element), lambda c: [read(c) for _ in c.items()], layout)
         if avro.kind == "map":
@@ -200,6 +203,12 @@ class Readers:
             if name is not None
         ]
         return Reader(Shape("union", tuple(fields)), read_union, layout)
+
+
+def _takes_no_bytes(avro: Type, enclosing: set[str]) -> bool:
+    if avro.kind == "record" and avro.name not in enclosing:
+        return all(_takes_no_bytes(f.type, enclosing | {avro.name}) for f in avro.fields)
+    return avro.kind == "null" or (avro.kind == "fixed" and avro.attributes["size"] == 0)
 
 
 def _distinct(op: int, members: list[tuple[str, Reader]]) -> Layout:

@@ -50,6 +50,7 @@ class AvroSchema:
             for choice in self._root.children if self._chooses else [self._root]:
                 self._add(choice, readers)
         self.symbol_cells_max = readers.symbol_cells_max
+        self.has_empty_items = readers.has_empty_items
 
     def decode(
         self, payload: bytes, cells: Cells | None = None
