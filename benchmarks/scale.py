@@ -4,6 +4,7 @@ import asyncio
 import time
 import uuid
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 from benchmarks.harness import Bench, Result, cpu_seconds, resident_bytes
@@ -21,12 +22,19 @@ ACTIVE_PARTITIONS = 2000
 ROUNDS = 5
 ROUND_RECORDS = 700_000
 STARTS = 3
+RECOVERY_RATIO_MAX = 0.2
 TOPIC = "events"
 
 
 def run(bench: Bench) -> Iterator[Result]:
     yield from _idle_topics(bench, bench.scaled(IDLE_TOPICS))
-    yield from _active_partitions(bench, bench.scaled(ACTIVE_PARTITIONS))
+    count = bench.scaled(ACTIVE_PARTITIONS)
+    *_, old_recovery = old = list(_active_partitions(bench, count, released=True))
+    *_, recovery = new = list(_active_partitions(bench, count, released=False))
+    yield from (replace(each, measure=f"released: {each.measure.strip()}") for each in old)
+    yield from new
+    ratio = recovery.figure / old_recovery.figure
+    yield Result("  against the last release", ratio, "x", at_most=RECOVERY_RATIO_MAX)
 
 
 def _idle_topics(bench: Bench, count: int) -> Iterator[Result]:
@@ -52,10 +60,13 @@ def _idle_topics(bench: Bench, count: int) -> Iterator[Result]:
         yield Result("  against no idle topics", rates[1] / rates[0], "x", at_least=0.9)
 
 
-def _active_partitions(bench: Bench, count: int) -> Iterator[Result]:
-    with bench.cluster(brokers=1) as cluster:
+def _active_partitions(bench: Bench, count: int, released: bool) -> Iterator[Result]:
+    """No segment ends for its age, so a slower cluster has as much to recover as a faster one."""
+    with bench.cluster(brokers=1, released=released) as cluster:
         broker, each = cluster.brokers[0], f"each of {count:,} partitions"
-        cluster.cli("topic", "create", TOPIC, "--partitions", count)
+        cluster.cli(
+            "topic", "create", TOPIC, "--partitions", count, "--config", "segment.ms=3600000"
+        )
         sender = Sender.to(cluster, TOPIC, enable_idempotence=True, sticky_partitioning_linger_ms=0)
         write_each = partial(sender.seconds_for_each, range(count))
         yield Result(f"a first record on {each}", write_each(), "s")

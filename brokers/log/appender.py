@@ -17,7 +17,7 @@ from tierlog.records.entry import Aborted, Committed, Decision, Entry, Kind, bui
 from tierlog.runtime.network import Buffer
 from tierlog.runtime.outcome import Outcome, fail
 
-CHECKPOINT_BYTES = 1 << 20
+CHECKPOINT_BYTES = 32 << 10
 """About how much a takeover reads to learn the producers' state."""
 SHARING_BYTES_MAX = 32 << 10
 """A longer batch has an entry of its own."""

@@ -11,6 +11,7 @@ from brokers.log.tail import TailCache
 from brokers.memory.budget import MemoryBudget
 from metadata.cluster.identity import ClusterFormat
 from metadata.store import Store
+from metadata.store.grouped import Grouped
 from metadata.topics.topic import Topic
 from tierlog.cold.reader import ColdReader
 from tierlog.runtime import Runtime
@@ -32,6 +33,11 @@ class LogContext:
     lease_is_sure: Callable[[], bool]
     check_backlog: Callable[[Topic, int, int], None]
     """Gets a topic that refuses overflow, a partition and its end. Raises if that is full."""
+
+    @cached_property
+    def records(self) -> Grouped:
+        """For the partitions' records, of which a takeover changes thousands at once."""
+        return Grouped(self.store, self.tasks)
 
     @cached_property
     def key_memory(self) -> KeyMemory:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from brokers.log.producers import Producers
-from metadata.store import Store
+from metadata.store import Keys
 from metadata.topics.partitions import (
     EMPTIED_MAX,
     Loaded,
@@ -76,7 +76,7 @@ def _id(segment: Segment | None) -> str | None:
 class OwnedRecord:
     """The offloader and repair change the record too, but never its epoch or its open segment."""
 
-    def __init__(self, store: Store, partition: PartitionId, loaded: Loaded) -> None:
+    def __init__(self, store: Keys, partition: PartitionId, loaded: Loaded) -> None:
         self.partition = partition
         self.epoch = loaded.record.epoch
         self.record = loaded.record

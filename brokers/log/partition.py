@@ -273,6 +273,10 @@ class Partition:
         self.topic = topic
         self._roller.settings = topic.settings
 
+    def expect_writes(self) -> None:
+        """Open a segment now. A client has few writes in flight, and each would wait for a swap."""
+        self._roller.open_ahead()
+
     def review(self) -> None:
         """Time has passed, or the bookies have changed."""
         self._roller.review()

@@ -43,6 +43,8 @@ SEGMENTS_MAX = 512
 SEGMENT_ENTRIES_MAX = 200_000
 ACTIVE_SECONDS = 10.0
 """A partition that was written this recently gets its next segment at once."""
+EXPECTED_SECONDS = 30.0
+"""How long a segment that was opened ahead waits for clients, which back off after a crash."""
 DRAIN_SECONDS_MAX = 0.25
 STALL_SECONDS_MAX = 20.0
 _PAUSE_SECONDS_MIN, _PAUSE_SECONDS_MAX = 0.02, 0.5
@@ -84,6 +86,7 @@ class Roller:
         self._sent_offset = appender.end_offset
         self._draining: Signal | None = None
         self._one_at_a_time = asyncio.Lock()
+        self._opens_ahead, self._expected_until = False, 0.0
         self._rolling = False
         self._stopped = False
         self._age_timer: asyncio.TimerHandle | None = None
@@ -136,6 +139,11 @@ class Roller:
             self._rolling = True
             self._context.tasks.spawn(self._roll_while_needed())
 
+    def open_ahead(self) -> None:
+        """One attempt. Unless a write comes, the segment is closed again as an idle one is."""
+        self._opens_ahead, self._expected_until = True, self._now() + EXPECTED_SECONDS
+        self.review()
+
     async def seal(self, reopen: bool) -> None:
         """End the segment now, so that all that is acknowledged lies in sealed ones."""
         try:
@@ -164,7 +172,8 @@ class Roller:
 
     @property
     def _is_active(self) -> bool:
-        return self._appender.busy or self._now() - self.written_at < ACTIVE_SECONDS
+        until = max(self.written_at + ACTIVE_SECONDS, self._expected_until)
+        return self._appender.busy or self._now() < until
 
     def _has_reason(self) -> bool:
         writer, pool = self.writer, self._context.pool
@@ -173,7 +182,7 @@ class Roller:
         if self._owned_record.unresolved:
             return True
         if writer is None:
-            return self._appender.busy
+            return self._appender.busy or self._opens_ahead
         segment = writer.segment
         if any(writer.quorum.failed) or any(has_left(pool.nodes, r) for r in segment.replicas):
             return True
@@ -235,6 +244,7 @@ class Roller:
         return True
 
     async def _roll(self, reopen: bool, insist: bool) -> None:
+        self._opens_ahead = False
         await self._appender.saved.make_room(self._appender.settled, self._appender.accepted)
         if self._stopped:
             raise Unavailable(f"partition {self._owned_record.partition} is closed")

@@ -13,7 +13,7 @@ from brokers.log.owned_record import OwnedRecord, Roll
 from brokers.log.producers import Producers
 from brokers.log.receipts import Receipts
 from brokers.log.salvage import with_gap_at_end
-from metadata.store import Put, Store, Unchanged
+from metadata.store import Keys, Put, Unchanged
 from metadata.topics.manifest_summaries import decode_summary, outdated_record, summary_key
 from metadata.topics.partitions import (
     OPEN,
@@ -43,7 +43,7 @@ class Claimant(NamedTuple):
 
 
 async def claim(
-    store: Store, partition: PartitionId, topic: Topic, claimant: Claimant
+    store: Keys, partition: PartitionId, topic: Topic, claimant: Claimant
 ) -> OwnedRecord:
     """In one transaction: put the owner key under the lease, and raise the epoch.
 

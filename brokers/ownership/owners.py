@@ -205,14 +205,18 @@ class Owners:
         if not lease:
             raise NotOwner("this broker is waiting for a new lease")
         await self.rollback_check.require()
-        owned_record = await claim(context.store, partition, topic, Claimant(self.id, lease))
+        owned_record = await claim(context.records, partition, topic, Claimant(self.id, lease))
+        sealed_offset = owned_record.record.next_offset
         await close_open_segment(context, owned_record, salvage)
         receipts = await Receipts.load(
             context, owned_record, Producers(owned_record.record.producers)
         )
         if self._membership.lease != lease or self.stopping:
             raise NotOwner("this broker lost its lease during the takeover")
-        return Partition(context, self._topics.by_id.get(topic.id, topic), owned_record, receipts)
+        taken = Partition(context, self._topics.by_id.get(topic.id, topic), owned_record, receipts)
+        if owned_record.record.next_offset > sealed_offset:
+            taken.expect_writes()
+        return taken
 
     def _failed(self, partition: PartitionId, error: TierlogError) -> TierlogError:
         if isinstance(error, OutcomeUnknown):

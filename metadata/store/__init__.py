@@ -93,19 +93,11 @@ Condition = Unchanged | CreatedAt
 Operation = Put | Delete
 
 
-class Store(Protocol):
-    async def get(self, key: str) -> Item | None: ...
+class Keys(Protocol):
+    """As much of a store as a compare-and-swap needs."""
 
     async def get_many(self, keys: Sequence[str]) -> list[Item | None]:
         """All at one revision."""
-
-    async def range(
-        self, prefix: str, *, after: str = "", limit: int = PAGE_ITEMS_MAX, revision: int = 0
-    ) -> KeyRange:
-        """Keys with the prefix that sort after `after`, as of `revision` (0 for now).
-
-        An old revision may raise HistoryCompacted.
-        """
 
     async def transact(
         self, conditions: Sequence[Condition], operations: Sequence[Operation]
@@ -113,6 +105,18 @@ class Store(Protocol):
         """Apply all the operations and return the store's revision, or None if a condition fails.
 
         A key may be in one operation only. A put under a dead lease raises LeaseExpired.
+        """
+
+
+class Store(Keys, Protocol):
+    async def get(self, key: str) -> Item | None: ...
+
+    async def range(
+        self, prefix: str, *, after: str = "", limit: int = PAGE_ITEMS_MAX, revision: int = 0
+    ) -> KeyRange:
+        """Keys with the prefix that sort after `after`, as of `revision` (0 for now).
+
+        An old revision may raise HistoryCompacted.
         """
 
     def watch(self, prefix: str, after_revision: int) -> AsyncGenerator[list[Event], None]:

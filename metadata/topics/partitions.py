@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple, Self
 import msgspec
 from msgspec.structs import replace
 
-from metadata.store import OPERATIONS_MAX, Condition, Delete, Item, Operation, Put, Store, Unchanged
+from metadata.store import OPERATIONS_MAX, Condition, Delete, Item, Keys, Operation, Put, Unchanged
 from tierlog import formats
 from tierlog.errors import BrokenInvariant, Corrupt, OutcomeUnknown, Unavailable
 from tierlog.names import PartitionId
@@ -164,11 +164,11 @@ def decode_unless_lost(partition: PartitionId, item: Item | None, used: Item | N
     return decode_partition(item)
 
 
-async def load_partition(store: Store, partition: PartitionId) -> Loaded:
+async def load_partition(store: Keys, partition: PartitionId) -> Loaded:
     return (await load_partitions(store, [partition]))[0]
 
 
-async def load_partitions(store: Store, partitions: Sequence[PartitionId]) -> list[Loaded]:
+async def load_partitions(store: Keys, partitions: Sequence[PartitionId]) -> list[Loaded]:
     loaded: list[Loaded] = []
     for start in range(0, len(partitions), OPERATIONS_MAX // 2):
         some = partitions[start : start + OPERATIONS_MAX // 2]
@@ -178,7 +178,7 @@ async def load_partitions(store: Store, partitions: Sequence[PartitionId]) -> li
 
 
 async def swap_partition(
-    store: Store,
+    store: Keys,
     partition: PartitionId,
     old: Loaded,
     new: PartitionRecord,
@@ -200,7 +200,7 @@ async def swap_partition(
 
 
 async def update_partition(
-    store: Store,
+    store: Keys,
     partition: PartitionId,
     change: Callable[[PartitionRecord], PartitionRecord],
     known: Loaded | None = None,

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from brokers.admin.nodes import drain_node
+from brokers.log.roller import EXPECTED_SECONDS
 from metadata.cluster.lease_guard import STUCK_SECONDS
 from tests.simulator.client import RETRIABLE
 from tests.simulator.script import Log, many_logs, scripted
@@ -307,3 +308,19 @@ async def test_a_trim_outside_the_log_is_refused(world):
     for offset in (-2, 2):
         with pytest.raises(OffsetOutOfRange, match="ends at 1"):
             await log.client.trim(offset)
+
+
+@scripted
+async def test_a_takeover_shares_its_swaps_and_opens_segments_for_a_while(world):
+    await world.start(brokers=1, offloaders=0)
+    logs, swaps = await many_logs(world, 40), []
+    world.etcd.after_write.append(lambda: swaps.append(None))
+    world.brokers[0].kill()
+    world.brokers[0].start()
+    await world.until(
+        lambda: all(log.record.next_offset and log.record.open_segment for log in logs), "openings"
+    )
+    assert len(swaps) < 3 * len(logs)
+    await asyncio.sleep(EXPECTED_SECONDS + 5)
+    assert not any(log.record.open_segment for log in logs)
+    await logs[0].assert_whole()
