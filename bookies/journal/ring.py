@@ -26,7 +26,7 @@ _IN_BACKGROUND = 1 << 4
 _SYNCED = 1 << 1
 """RWF_DSYNC, which not every build of Python has in `os`."""
 _REQUESTS_AT = 0x1000_0000
-_PARAMETERS = struct.Struct("=20xI 16x 4xI 32x 4I 4xI 16x")
+_PARAMETERS = struct.Struct("=20xI 16x 4xI 32x 2I 12xI 16x")
 _REQUEST = struct.Struct("=BBxxiQQII32x")
 _OUTCOME = struct.Struct("=8xi4x")
 
@@ -46,7 +46,7 @@ class Ring:
         parameters = ctypes.create_string_buffer(_PARAMETERS.size)
         self._ring = self._call(_SETUP, 1, parameters)
         try:
-            features, asked_at, seen_at, _, _, _, outcomes_at = _PARAMETERS.unpack(parameters.raw)
+            features, *counters_at, outcomes_at = _PARAMETERS.unpack(parameters.raw)
             if not features & _HAS_WRITE:
                 raise OSError("io_uring cannot write before Linux 5.6")
             self._request = mmap.mmap(self._ring, _REQUEST.size, offset=_REQUESTS_AT)
@@ -55,7 +55,8 @@ class Ring:
             self.close()
             raise
         self._counters = memoryview(self._shared).cast("I")
-        self._asked, self._seen, self._outcomes_at = asked_at // 4, seen_at // 4, outcomes_at
+        self._asked, self._seen, self._ended = (at // 4 for at in counters_at)
+        self._outcomes_at = outcomes_at
         self._count = 0
 
     def write(self, file: int, position: int, length: int, done: Callable[[int], None]) -> None:
@@ -81,7 +82,7 @@ class Ring:
     def _finish(self) -> None:
         # The loop's poll was the barrier after which the kernel's outcome can be read.
         done = self._done
-        if done and self._counters[self._seen + 1] != self._count:
+        if done and self._counters[self._ended] != self._count:
             at = self._outcomes_at + self._count % 2 * _OUTCOME.size
             (outcome,) = _OUTCOME.unpack_from(self._shared, at)
             self._count = self._counters[self._seen] = (self._count + 1) & 0xFFFF_FFFF

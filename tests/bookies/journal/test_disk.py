@@ -4,8 +4,10 @@ import errno
 import mmap
 import os
 import resource
+import struct
 import sys
 from random import Random
+from unittest.mock import Mock
 
 import pytest
 
@@ -108,3 +110,30 @@ async def test_a_submitted_write_that_is_short_or_fails_says_so(disk, has_ring):
         finally:
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert [error.errno for error in errors] == [errno.ENOSPC, errno.EFBIG]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="io_uring needs Linux")
+@pytest.mark.parametrize("step", [4, 64], ids=["Linux 6.8", "Linux 5.15"])
+def test_the_ring_finds_its_counters_wherever_the_kernel_puts_them(monkeypatch, step):
+    memory, outcomes_at = os.memfd_create("ring"), 320
+    os.truncate(memory, 1 << 29)
+
+    def kernel(_ring, number, *arguments):
+        if number == 425:
+            struct.pack_into("=20xI 16x 2I", arguments[1], 0, 0xFF, 0, step)
+            struct.pack_into("=2I 12x I", arguments[1], 80, 2 * step, 3 * step, outcomes_at)
+            return memory
+        os.pwrite(memory, struct.pack("=8xi", 7), outcomes_at)
+        os.pwrite(memory, os.pread(memory, 4, step), 3 * step)
+        return 1
+
+    loop, outcomes = Mock(), []
+    monkeypatch.setattr(Ring, "_call", kernel)
+    monkeypatch.setattr(asyncio, "get_running_loop", lambda: loop)
+    with contextlib.closing(Ring(mmap.mmap(-1, BLOCK_BYTES))) as ring:
+        ring.write(0, 0, 7, outcomes.append)
+        _, readable = loop.add_reader.call_args.args
+        readable()
+        readable()
+        assert outcomes == [7]
+        assert os.pread(memory, 4, 2 * step) == struct.pack("=I", 1)
