@@ -105,7 +105,7 @@ class FolderDisk:
             return {file.name: file.stat().st_size for file in found if file.is_file()}
 
     def open(self, name: str) -> File:
-        descriptor = os.open(self._path / name, os.O_CREAT | os.O_WRONLY, 0o600)
+        descriptor = os.open(self._path / name, os.O_CREAT | os.O_RDWR, 0o600)
         file = _OpenFile(descriptor, self._stages)
         try:
             # A submitted write can outlive a killed process, and holds this lock until it ends.
@@ -117,7 +117,7 @@ class FolderDisk:
         return file
 
     def settle(self, name: str) -> None:
-        with open(self._path / name, "rb") as file:
+        with open(self._path / name, "r+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX)  # See `open`.
             _sync(file.fileno())
             # After a failed sync the cache can hold pages that never reached the disk.

@@ -1,6 +1,7 @@
 import asyncio
 import contextlib
 import errno
+import fcntl
 import mmap
 import os
 import resource
@@ -61,6 +62,17 @@ def test_a_file_system_that_refuses_direct_writes_gets_buffered_ones(disk, monke
         monkeypatch.setattr(os, "pwrite", refuse)
         file.write(0, [b"data"])
     assert disk.read("file", [(0, 4)]) == [b"data"]
+
+
+def test_a_file_is_locked_only_as_nfs_allows(disk, monkeypatch):
+    def flock(file, kind):
+        refused = os.O_WRONLY if kind == fcntl.LOCK_SH else os.O_RDONLY
+        if fcntl.fcntl(file, fcntl.F_GETFL) & os.O_ACCMODE == refused:
+            raise OSError(errno.EBADF, "")
+
+    monkeypatch.setattr(fcntl, "flock", flock)
+    disk.open("file").close()
+    disk.settle("file")
 
 
 def test_a_short_write_is_a_full_disk(disk, monkeypatch):
