@@ -153,7 +153,9 @@ class Partition:
             batch = Batch(header, stamp_append_time(batch.data, now_ms), now_ms, batch.key_hashes)
         # Readers tell a transaction by an entry's first batch, and inflate an entry in one step.
         is_plain = not (header.attributes or request_id or self.keys) and append_time_ms < 0
-        offset = self._add(batch, now_ms, request_id, None, may_share and is_plain)
+        # A broker of format 1 would begin a Fetch with the batches before its offset.
+        may_share = may_share and is_plain and self._context.format.current >= 2
+        offset = self._add(batch, now_ms, request_id, None, may_share)
         self._appender.tell(outcome, Appended(offset, append_time_ms))
 
     async def find_first_try(self, header: BatchHeader, request_id: bytes = b"") -> Appended | None:

@@ -3,6 +3,7 @@ from random import Random
 
 import cramjam
 import pytest
+from aiokafka import AIOKafkaConsumer, TopicPartition
 from kafka.protocol.producer import ProduceRequest, ProduceResponse
 
 from brokers.core.publish_session import Write
@@ -11,6 +12,7 @@ from brokers.protocols.kafka.codes import Code
 from brokers.protocols.kafka.decoding import Malformed
 from brokers.protocols.kafka.produce_request import decode_produce
 from brokers.protocols.kafka.produce_response import encode_response
+from metadata.cluster.identity import ClusterFormat
 from tests.brokers.protocols.kafka.steering import Gate, create, evict, partition_of
 from tests.brokers.protocols.kafka.wire import (
     batch_of,
@@ -103,6 +105,25 @@ async def test_small_plain_batches_that_come_together_share_an_entry(node, wire)
         assert values(await wire.fetch("t", offset)) == hot[batch_start:]
     await evict(node, "t")
     assert values(await wire.fetch("t", 0)) == hot
+
+
+async def test_a_consumer_that_begins_within_a_shared_entry_gets_nothing_earlier(node, wire):
+    await wire.produce("t", GOOD)
+    assert await offsets_of(wire, [GOOD] * 4) == [2, 4, 6, 8]
+    place = TopicPartition("t", 0)
+    async with AIOKafkaConsumer(bootstrap_servers=node.kafka_address) as consumer:
+        consumer.assign([place])
+        consumer.seek(place, 7)
+        assert [(await consumer.getone()).offset for _ in range(3)] == [7, 8, 9]
+    (await partition_of(node, "t")).close("the next owner reads from the bookie")
+    assert len(values(await wire.fetch("t", 6))) == 4
+
+
+async def test_no_entry_is_shared_while_an_old_release_may_serve_it(node, wire, monkeypatch):
+    monkeypatch.setattr(ClusterFormat, "current", 1)
+    await wire.produce("t", GOOD)
+    await offsets_of(wire, [GOOD] * 3)
+    assert len((await (await partition_of(node, "t")).read(2, 1 << 20)).entries) == 3
 
 
 async def test_each_batch_of_a_shared_entry_is_known_to_its_retry(node, wire):
