@@ -185,8 +185,8 @@ def _to_batches(
             yield empty_batch(base_offset, next_offset)
             base_offset = next_offset
         source.plan(base_offset, base_offset + SPAN_MAX, batch_bytes - HEADER_BYTES)
-        data = bytearray(HEADER_BYTES + source.size)
-        source.write(memoryview(data)[HEADER_BYTES:])
+        data = _view(pa.allocate_buffer(HEADER_BYTES + source.size), "B")  # It is not zeroed first.
+        source.write(data[HEADER_BYTES:])
         first, end = source.first_row, source.end_row
         span = offsets[end - 1] + 1 - base_offset
         attributes = LOG_APPEND_TIME if types[first] else 0

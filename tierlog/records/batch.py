@@ -113,7 +113,7 @@ def is_compressed(data: Buffer) -> bool:
     return whole and bool(data[_CODEC_AT] & CODEC_BITS)
 
 
-def write_header(data: bytearray, header: BatchHeader) -> None:
+def write_header(data: bytearray | memoryview, header: BatchHeader) -> None:
     """Finish a batch whose records already lie in `data`, after room for the header."""
     length = header.size - _LENGTH_FROM
     _HEADER.pack_into(data, 0, header.base_offset, length, -1, _MAGIC, 0, *astuple(header)[2:])
