@@ -80,6 +80,8 @@ class Range(About, frozen=True):
 
 class Read(Range, frozen=True):
     bytes_max: int
+    checked: bool = True
+    """If not, the bookie may send what its disk holds, and notices no damage."""
 
 
 class FindTime(Range, frozen=True):

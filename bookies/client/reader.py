@@ -1,6 +1,7 @@
 """Reading a segment from whichever replica answers. Every read stops at the segment's end."""
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -27,15 +28,12 @@ async def read_entries(
     ref, end = SegmentRef.of(partition, segment), segment.sealed_end
 
     async def ask(bookie: str) -> list[Entry]:
-        data = await pool.call(protocol.READ, Read(bookie, ref, offset, end, bytes_max))
-        entries = list(parse_entries(data))
-        starts = [entry.first_offset for entry in entries]
-        ends = [entry.end_offset for entry in entries]
-        if not entries or not starts[0] <= offset < ends[0] or ends[-1] > end:
-            raise Corrupt("it sent the wrong entries")
-        if starts[1:] != ends[:-1]:
-            raise Corrupt("it sent entries with a gap")
-        return entries
+        request = Read(bookie, ref, offset, end, bytes_max, checked=False)
+        data = await pool.call(protocol.READ, request)
+        with contextlib.suppress(Corrupt):
+            return _check(data, offset, end)
+        # The bookie must find the damage itself, so that its copy is mended.
+        return _check(await pool.call(protocol.READ, replace(request, checked=True)), offset, end)
 
     return await _from_any(pool, partition, segment, ask)
 
@@ -68,6 +66,17 @@ async def written_part(pool: BookiePool, partition: PartitionId, segment: Segmen
     if not ends:
         raise Unavailable(f"no bookie of segment {segment.id} answers")
     return replace(segment, end_offset=max(ends))
+
+
+def _check(data: memoryview, offset: int, end_offset: int) -> list[Entry]:
+    entries = list(parse_entries(data))
+    starts = [entry.first_offset for entry in entries]
+    ends = [entry.end_offset for entry in entries]
+    if not entries or not starts[0] <= offset < ends[0] or ends[-1] > end_offset:
+        raise Corrupt("it sent the wrong entries")
+    if starts[1:] != ends[:-1]:
+        raise Corrupt("it sent entries with a gap")
+    return entries
 
 
 async def _from_any(

@@ -11,7 +11,7 @@ from bookies.journal.commits import Entries, Layout, file_name, layout_of
 from bookies.journal.disk import BLOCK_BYTES, Disk, File
 from bookies.journal.group_commit import GroupCommit
 from bookies.journal.index import Index, Place
-from bookies.journal.reads import read_places
+from bookies.journal.reads import read_places, read_unchecked
 from bookies.journal.reuse import cut_files, prepare_file
 from bookies.journal.state import JournalFile, State, StateFile
 from bookies.journal.trash import Trash
@@ -128,9 +128,7 @@ class Journal:
         except OSError as error:
             self.faults += 1
             raise Unavailable(f"cannot read the journal: {error}") from error
-        if not self._listed.issuperset(place.file for place in places):
-            # The file may have been reused meanwhile, and another segment's entry would pass.
-            raise Unavailable(f"offset {places[0].first_offset} has moved in the journal")
+        self._check_listed(places)
         stopped_at = places[len(entries)] if len(entries) < len(places) else None
         damaged = stopped_at is not None and self.index.of(segment).remove(stopped_at)
         if damaged:
@@ -143,6 +141,17 @@ class Journal:
         if not entries:
             raise Corrupt(f"offset {places[0].first_offset} is unreadable on this bookie")
         return entries
+
+    async def read_unchecked(self, places: Sequence[Place]) -> list[memoryview]:
+        """For a caller that checks the entries itself. After a failure, `read` tells the cause."""
+        found = await self._reading(read_unchecked, self._disk, places)
+        self._check_listed(places)
+        return found
+
+    def _check_listed(self, places: Sequence[Place]) -> None:
+        """A file may have been reused during the read, and another segment's entry would pass."""
+        if not self._listed.issuperset(place.file for place in places):
+            raise Unavailable(f"offset {places[0].first_offset} has moved in the journal")
 
     async def boot(self) -> None:
         """Take a new boot number and a new file. Raises OSError."""

@@ -32,6 +32,14 @@ def read_places(disk: Disk, places: Sequence[Place]) -> list[Entry]:
     return entries
 
 
+def read_unchecked(disk: Disk, places: Sequence[Place]) -> list[memoryview]:
+    """Whatever lies there, or nothing after an error of the disk. Blocks."""
+    try:
+        return [data for _, data in _contents(disk, places)]
+    except OSError:
+        return []
+
+
 def _contents(disk: Disk, places: Sequence[Place]) -> Iterator[tuple[Place, memoryview]]:
     for file, in_file in groupby(places, lambda place: place.file):
         groups = _neighbours(list(in_file), _SPARE_BYTES_MAX // len(places))

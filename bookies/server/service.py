@@ -151,8 +151,9 @@ class Service:
         places = replica.run(request.offset, request.end_offset, bytes_max)
         if not places:
             raise Corrupt(f"this bookie does not hold offset {request.offset}")
-        entries = await self._journal.read(request.segment, places)
-        pieces = Pieces(entry.encoded for entry in entries)
+        pieces = Pieces([] if request.checked else await self._journal.read_unchecked(places))
+        if not pieces:
+            pieces += (entry.encoded for entry in await self._journal.read(request.segment, places))
         if sum(map(len, pieces)) < len(pieces) * _PIECE_BYTES_MIN:
             return Pieces([memoryview(b"".join(pieces))])
         return pieces

@@ -6,6 +6,7 @@ import textwrap
 from typing import NamedTuple
 
 from bookies.client import recovery
+from bookies.client.reader import read_entries
 from bookies.client.rollback_check import RollbackCheck
 from bookies.journal import commits, reuse, scan
 from bookies.journal.group_commit import GroupCommit
@@ -53,6 +54,7 @@ from offloader.files.group_logs import copy_log
 from offloader.files.offload_schedule import Mover
 from offloader.files.summary import record_commit
 from tests.events import test_together as together
+from tests.simulator import test_bookies as bookie_cases
 from tests.simulator import test_erasure as erased
 from tests.simulator import test_receipts as receipts
 from tests.simulator import test_restore as restores
@@ -213,10 +215,17 @@ MUTANTS = {
     ),
     "listed-after-the-read": Mutant(
         "log",
-        Journal.read,
+        Journal._check_listed,
         "not self._listed.issuperset",
         "not any",
         story=reused.test_a_read_that_outlasts_its_file_returns_no_entry_of_another_segment.story,
+    ),
+    "bookie-told-of-damage": Mutant(
+        "log",
+        read_entries,
+        "checked=True",
+        "checked=False",
+        story=bookie_cases.test_damage_that_a_read_finds_is_mended.story,
     ),
     "erasure-cuts-tails": Mutant(
         "log",

@@ -238,13 +238,15 @@ async def test_a_read_that_outlasts_its_file_returns_no_entry_of_another_segment
 
     life = await Life(world, Disk(world.random)).start(new_pool=lambda _: slowly)
     await life.write(OLD, 3)
-    reading = asyncio.create_task(life.journal.read(OLD, life.journal.index.of(OLD).run(0, 1, 1)))
+    journal, places = life.journal, life.journal.index.of(OLD).run(0, 1, 1)
+    reads = journal.read(OLD, places), journal.read_unchecked(places)
+    reading = asyncio.gather(*reads, return_exceptions=True)
     await life.write(NEW, 3)
     await life.drop(OLD)
     await life.write(NEXT, 1)
     goes_on.set()
-    [outcome] = await asyncio.gather(reading, return_exceptions=True)
-    assert isinstance(outcome, Unavailable) and "has moved" in str(outcome)
+    for outcome in await reading:
+        assert isinstance(outcome, Unavailable) and "has moved" in str(outcome)
 
 
 @scripted
