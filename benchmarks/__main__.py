@@ -19,6 +19,7 @@ BENCHMARKS: list[str] = [
     "memory",
     "offload",
     "replay",
+    "catch_up",
     "history",
     "append",
     "spark",

@@ -20,12 +20,13 @@ def measure(stage: Stage) -> dict[str, Any]:
     return figures
 
 
+def read_once(stage: Stage, written: Tally) -> dict[str, Any]:
+    before = stage.cpu_seconds()
+    read = stage.generator.read(TOPIC, BULK.partitions, written)
+    spent = {role: count - before[role] for role, count in stage.cpu_seconds().items()}
+    seconds = (read.ended_nanos - read.began_nanos) / 1e9
+    return {"seconds": seconds, "bytes": written.bytes, "cpu_seconds": spent}
+
+
 def _runs(stage: Stage, written: Tally) -> list[dict[str, Any]]:
-    runs = []
-    for _ in range(1 + stage.effort.runs):
-        before = stage.cpu_seconds()
-        read = stage.generator.read(TOPIC, BULK.partitions, written)
-        spent = {role: count - before[role] for role, count in stage.cpu_seconds().items()}
-        seconds = (read.ended_nanos - read.began_nanos) / 1e9
-        runs.append({"seconds": seconds, "bytes": written.bytes, "cpu_seconds": spent})
-    return runs[1:]
+    return [read_once(stage, written) for _ in range(1 + stage.effort.runs)][1:]
