@@ -90,7 +90,8 @@ async def offsets_of(wire, batches):
     return [produced(await wire.receive(each)).base_offset for each in send_together(wire, batches)]
 
 
-async def test_small_plain_batches_that_come_together_share_an_entry(node, wire):
+async def test_small_plain_batches_that_come_together_share_an_entry(node, wire, monkeypatch):
+    monkeypatch.setattr("brokers.core.publish_session.INLINE_SECONDS_MAX", 60)
     await wire.produce("t", GOOD)
     large, packed = batch_of(bytes(SHARING_BYTES_MAX)), batch_of(bytes(999), codec="zstd")
     batches = [GOOD, batch_of(b"late", timestamp=9), GOOD, packed, GOOD, large, GOOD, GOOD]
