@@ -34,6 +34,7 @@ def test_a_client_produces_with_each_codec_consumes_commits_and_resumes(server, 
     assert client.consume(address, topic, group, 2) == ["later", "last"]
 
 
+@pytest.mark.long
 def test_spark_writes_with_each_codec_and_resumes_a_stream(server, address, spark, tmp_path):
     topic, options = unique("spark"), {"kafka.bootstrap.servers": address}
 

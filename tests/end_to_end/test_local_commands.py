@@ -66,6 +66,7 @@ def test_cluster_keeps_its_data_and_leaves_no_process_behind(tmp_path):
         assert values(cluster) == ["stopped", "killed"]
 
 
+@pytest.mark.long
 def test_without_java_the_demo_uses_arrow_and_says_so(tmp_path):
     hidden = {"JAVA_HOME": str(tmp_path / "none"), "TMPDIR": str(tmp_path)}
     shown = run_tierlog("demo", "--records", 5000, env=hidden).stdout

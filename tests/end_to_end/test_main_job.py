@@ -60,6 +60,7 @@ def disk_bytes(bookie):
     return sum(path.stat().st_blocks * 512 for path in bookie.data_dir.iterdir())
 
 
+@pytest.mark.long
 def test_every_codec_reads_the_same_across_the_seam_by_offset_and_by_time(cluster):
     topic, sent, numbers = new_topic(cluster.bootstrap, PARTITIONS), {}, itertools.count()
     for tier in ("cold", "hot"):

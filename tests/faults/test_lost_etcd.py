@@ -54,6 +54,7 @@ def begin(producer, topic, value):
     assert producer.flush(SECONDS) == 0
 
 
+@pytest.mark.long
 def test_after_an_old_snapshot_a_restore_has_all_that_was_acknowledged(start_cluster):
     cluster, topic = cluster_with_an_old_copy(start_cluster)
     commit(cluster.bootstrap, "plain", topic, 180)

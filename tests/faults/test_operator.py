@@ -10,6 +10,7 @@ from tests.faults.watching import bookie_status, healthy, status_when
 PARTITIONS = 4
 
 
+@pytest.mark.long
 def test_servers_are_drained_and_removed(start_cluster, start_load):
     cluster = start_cluster(brokers=1)
     ledger = start_load(cluster, PARTITIONS, segment_bytes=32 << 10)

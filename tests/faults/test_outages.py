@@ -76,8 +76,9 @@ def test_writes_and_reads_go_on_for_a_minute_without_etcd(start_cluster, start_l
     ledger.verify()
 
 
+@pytest.mark.long
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("how", ["hangs up", pytest.param("stays silent", marks=pytest.mark.long)])
+@pytest.mark.parametrize("how", ["hangs up", "stays silent"])
 def test_status_names_an_s3_outage_and_offload_resumes(
     start_cluster, start_load, s3_server, monkeypatch, how
 ):

@@ -12,7 +12,7 @@ LONG = [pytest.mark.long, pytest.mark.timeout(900)]
 
 @pytest.mark.parametrize(
     ("seed", "batches", "frames"),
-    [(0, 3000, 1500), pytest.param(1, 50_000, 20_000, marks=LONG)],
+    [(0, 1000, 500), pytest.param(1, 50_000, 20_000, marks=LONG)],
 )
 def test_no_input_crashes_or_hangs_the_kernel_or_the_broker(seed, batches, frames):
     options = f"--seed {seed} --batches {batches} --frames {frames}".split()

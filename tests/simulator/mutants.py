@@ -70,9 +70,9 @@ class Mutant(NamedTuple):
     old: str
     new: str
     fault: str = ""
-    """A kind of fault that exposes it within few seeds. Only `make test` takes this short cut."""
+    """A kind of fault that exposes it within few seeds. Only the tests take this short cut."""
     story: object = None
-    """A scripted case that exposes it at once, which `make test` runs in place of the scenario."""
+    """A scripted case that exposes it at once, which the tests run in place of the scenario."""
 
 
 async def swap_whatever_the_epoch(owned_record, change):

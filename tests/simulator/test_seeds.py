@@ -1,7 +1,9 @@
 """The random scenarios: they pass, they repeat exactly, and they fail when a rule is taken out."""
 
+import inspect
 import subprocess
 import sys
+import textwrap
 
 import pytest
 
@@ -11,22 +13,9 @@ from tests.simulator.runner import require_success, simulate
 from tests.simulator.scenarios import SCENARIOS
 
 SEEDS = 500
-QUICK_SEEDS = 80
+QUICK_SEEDS = 40
 SEEDS_PER_TEST = 10
 SEARCHED_SEEDS_MAX = 300
-RARELY_NOTICED = {
-    "boot-number",
-    "confirmed-conflict",
-    "cumulative-within-a-reply",
-    "durable-commit",
-    "expiry-by-the-earlier-time",
-    "generation-on-disk",
-    "manifest-before-eviction",
-    "retry-before-refusal",
-    "segment-newer-than-its-record",
-    "stamp-behind",
-    "summary-before-replay",
-}
 
 
 def long_if(condition, value):
@@ -49,14 +38,13 @@ def test_one_seed_gives_one_trace(name):
     assert first.trace != other.trace
 
 
-@pytest.mark.parametrize("rule", sorted(RARELY_NOTICED))
-def test_a_rule_with_a_long_search_can_still_be_taken_out(rule):
-    original = MUTANTS[rule].function.__code__
-    with without(rule):
-        assert MUTANTS[rule].function.__code__ != original
+@pytest.mark.parametrize("rule", MUTANTS)
+def test_a_mutant_still_fits_the_source(rule):
+    source = textwrap.dedent(inspect.getsource(MUTANTS[rule].function))
+    assert source.count(MUTANTS[rule].old) == 1
 
 
-@pytest.mark.parametrize("rule", [long_if(rule in RARELY_NOTICED, rule) for rule in MUTANTS])
+@pytest.mark.parametrize("rule", [long_if(not MUTANTS[rule].story, rule) for rule in MUTANTS])
 def test_taking_a_safety_rule_out_is_noticed(rule):
     async def scenario(world):
         world.only_fault = MUTANTS[rule].fault

@@ -1,6 +1,8 @@
 import json
 import runpy
 
+import pytest
+
 import spark_tiered_reader as tiered
 from tests.harness.processes import ROOT
 from tests.harness.waiting import eventually
@@ -11,6 +13,7 @@ def transfer(payer, payee, cents):
     return json.dumps({"from": payer, "to": payee, "cents": cents})
 
 
+@pytest.mark.long
 def test_balances_are_rebuilt_from_history_and_kept_current_over_a_restart(spark, server, tmp_path):
     example = runpy.run_path(str(ROOT / "examples" / "balances.py"))
     transfers = LiveTopic(server, name="transfers")

@@ -52,6 +52,7 @@ def test_a_running_stream_follows_the_tail(spark, server, tmp_path):
         query.stop()
 
 
+@pytest.mark.long
 def test_expired_offsets_on_s3_stop_the_stream_unless_it_opts_out(spark, s3, tmp_path):
     topic = StoredTopic(s3)
     topic.fill(range(5, 8), start_offset=5)

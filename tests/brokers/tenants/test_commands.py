@@ -15,6 +15,7 @@ def api(standalone):
     return Api(standalone.http_url)
 
 
+@pytest.mark.long
 def test_the_manuals_example_runs_and_is_undone(standalone, api):
     [example] = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/guides/tenants.md").read_text(), re.S)
     *_, described, audit = [

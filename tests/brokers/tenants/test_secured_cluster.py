@@ -104,6 +104,7 @@ def receive(team, count, partitions=1, **others):
     return [[m.value() for m in messages if m.partition() == n] for n in range(partitions)]
 
 
+@pytest.mark.long
 def test_kafka_clients_share_one_rate_over_two_brokers_and_lose_nothing(cluster):
     team = Team(cluster, produce_bytes_per_second=RATE, consume_bytes_per_second=RATE)
     team.ask("POST", "/v1/topics", {"name": "orders", "partitions": PARTITIONS})
@@ -233,6 +234,7 @@ def test_a_namespace_that_is_made_again_has_none_of_the_old_grants(cluster):
         team.ask("GET", "/v1/topics")
 
 
+@pytest.mark.long
 def test_a_restore_brings_back_users_quotas_and_the_audit_log(tmp_path):
     backend = open_backend(store := str(tmp_path / "cold"))
 

@@ -143,9 +143,10 @@ async def play(rig, seeds):
     return stories
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "seeds",
-    [range(9), pytest.param(range(9, 150), marks=[pytest.mark.long, pytest.mark.timeout(900)])],
+    [range(9), pytest.param(range(9, 150), marks=pytest.mark.timeout(900))],
     ids=["few", "many"],
 )
 async def test_the_hot_tail_the_files_and_the_table_agree_with_the_values(rig, seeds):

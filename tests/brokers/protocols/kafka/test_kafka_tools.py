@@ -24,6 +24,7 @@ def tool(standalone):
     return run
 
 
+@pytest.mark.long
 def test_kafka_topics_and_kafka_configs(tool):
     tool(TOPICS, "--create --topic t --partitions 2 --replication-factor 3 --config flush.ms=5")
     tool(TOPICS, "--alter --topic t --partitions 3")

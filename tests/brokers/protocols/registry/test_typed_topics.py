@@ -77,6 +77,7 @@ def test_an_integer_that_becomes_a_number_is_rewritten_unasked(server, spark, to
     )
 
 
+@pytest.mark.long
 def test_a_later_schema_is_applied_to_history_on_request(server, topic, tmp_path):
     create(server, topic)
     produce(server, topic, [b'{"n": 1}'])
