@@ -5,7 +5,7 @@ from functools import partial
 
 import msgspec
 from kafka.protocol.metadata import ApiVersionsRequest
-from kafka.protocol.producer import AddOffsetsToTxnRequest
+from kafka.protocol.producer import AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, EndTxnRequest
 
 from brokers.protocols.kafka import connection
 from brokers.protocols.kafka.codes import Code
@@ -67,5 +67,25 @@ async def test_a_connection_that_adds_offsets_and_falls_silent_is_closed(node, w
         for sent in [wire.send(request(), 3), wire.send(ApiVersionsRequest(), 0)]:
             await wire.receive(sent)
         await silent.call(request(), 3)
+        assert await silent.receive_frame() is None
+    assert (await wire.produce("t", batch_of(b"v"))).error_code == Code.NONE
+
+
+async def test_adding_partitions_after_the_offsets_does_not_end_that_watch(node, wire, monkeypatch):
+    monkeypatch.setattr(connection, "AFTER_ADD_OFFSETS_SECONDS_MAX", 0.2)
+    producer = {"transactional_id": "x", "producer_id": 1, "producer_epoch": 0}
+    offsets = AddOffsetsToTxnRequest(**producer, group_id="g")
+    partitions = AddPartitionsToTxnRequest(
+        **{f"v3_and_below_{name}": value for name, value in producer.items()},
+        v3_and_below_topics=[],
+    )
+    end = EndTxnRequest(**producer, committed=True)
+    async with connect(node.kafka_address) as silent:
+        for client, requests in (
+            (wire, (offsets, end, partitions)),
+            (silent, (offsets, partitions)),
+        ):
+            for sent in [client.send(request, 3) for request in requests]:
+                await client.receive(sent)
         assert await silent.receive_frame() is None
     assert (await wire.produce("t", batch_of(b"v"))).error_code == Code.NONE

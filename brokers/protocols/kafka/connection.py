@@ -6,7 +6,12 @@ from collections.abc import Callable
 
 from kafka.protocol.consumer import FetchRequest
 from kafka.protocol.metadata import ApiVersionsRequest
-from kafka.protocol.producer import AddOffsetsToTxnRequest, ProduceRequest
+from kafka.protocol.producer import (
+    AddOffsetsToTxnRequest,
+    AddPartitionsToTxnRequest,
+    EndTxnRequest,
+    ProduceRequest,
+)
 from kafka.protocol.sasl import SaslAuthenticateRequest
 from msgspec.structs import replace
 
@@ -37,6 +42,8 @@ _LAST_PRODUCE_VERSION = APIS[_PRODUCE].last_version
 _SIGN_IN = Needs.SIGN_IN
 _FETCH = FetchRequest.API_KEY
 _ADD_OFFSETS = AddOffsetsToTxnRequest.API_KEY
+_ADD_PARTITIONS = AddPartitionsToTxnRequest.API_KEY
+_END_TXN = EndTxnRequest.API_KEY
 _BARE = Header(SaslAuthenticateRequest.API_KEY, -1, 0)
 """Stands in for the header that a bare SASL message and its reply lack."""
 
@@ -51,6 +58,7 @@ class Connection(Pipeline):
         sign_in = SaslSignIn(connections, link)
         super().__init__(connections, link, sign_in)
         self._call = new_call(self, sign_in, link)
+        self._adds_offsets = False
 
     def start(self, frame: memoryview, overlapping: bool) -> Started | None:
         call = self._call
@@ -76,7 +84,10 @@ class Connection(Pipeline):
     def encode(self, header: Header, response: Message) -> list[Buffer]:
         if header is _BARE:
             return list(response)
-        if header.api_key == _ADD_OFFSETS:
+        if header.api_key in (_ADD_OFFSETS, _END_TXN):
+            self._adds_offsets = header.api_key == _ADD_OFFSETS
+        # The transaction's partitions may be added just after its offsets, while the client waits.
+        if self._adds_offsets and header.api_key in (_ADD_OFFSETS, _ADD_PARTITIONS):
             self.expect_request(AFTER_ADD_OFFSETS_SECONDS_MAX)
         head = header.correlation_id.to_bytes(4, signed=True)
         if _has_tags(header.api_key, header.version):
