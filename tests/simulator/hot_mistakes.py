@@ -2,6 +2,7 @@
 
 import asyncio
 
+from bookies.journal.state import StateFile
 from bookies.server.generation import GENERATIONS, GenerationRecord
 from metadata.cluster.halt import HALT_KEY
 from metadata.cluster.identity import CLUSTER_KEY, Cluster
@@ -77,6 +78,8 @@ class HotMistakes:
         if victim.disk is disk and victim.etcd is self.world.etcd:
             self._cut_for(self.random.uniform(3, 8), silent.host)
             victim.kill()
+            if StateFile(snapshot).load() is None:
+                victim.wipe()  # It predates the bookie's id, which the operator must declare lost.
             victim.disk = snapshot
             self.world.note(f"the disk of {victim.host} is put back to a snapshot")
             await asyncio.gather(self._down(victim, seconds=1), self._down(owner))
