@@ -1,4 +1,4 @@
-"""Three produce rows against Kafka and the released commit, in about five minutes.
+"""Three produce rows against Kafka and the released commit, in about eight minutes.
 
 Run it before and after a change. The machine's speed drifts, so compare the ratios.
 """
