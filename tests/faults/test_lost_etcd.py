@@ -169,7 +169,7 @@ def test_from_the_bucket_alone_no_part_of_a_transaction_is_shown(start_cluster):
             cluster.cli("topic", "offload", topic)
     start_empty_etcd(cluster, [])
 
-    report = restore(cluster).stdout
+    report = restore(cluster, "--bucket-only").stdout
 
     assert f"{first} gave up 1 record of transactions that had lost a part" in report
     start_the_rest(cluster)
