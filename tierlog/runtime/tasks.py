@@ -10,6 +10,7 @@ from tierlog.errors import TierlogError
 
 ITEMS_AT_ONCE_MAX = 64
 T = TypeVar("T")
+_AT_ONCE_MAX = 8
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 F = TypeVar("F", bound=asyncio.Future[Any])
@@ -101,7 +102,7 @@ async def outcomes(work: Iterable[Awaitable[T]]) -> list[T | TierlogError]:
     return results
 
 
-async def in_parallel(work: Iterable[Awaitable[T]], at_once: int = 8) -> list[T]:
+async def in_parallel(work: Iterable[Awaitable[T]]) -> list[T]:
     """Like `gather`, a few at a time. `work` must be lazy: after a failure no more is begun."""
     rest, failed = enumerate(work), False
     results: dict[int, T] = {}
@@ -115,7 +116,7 @@ async def in_parallel(work: Iterable[Awaitable[T]], at_once: int = 8) -> list[T]
             failed = True
             raise
 
-    await gather(worker() for _ in range(at_once))
+    await gather(worker() for _ in range(_AT_ONCE_MAX))
     return [results[index] for index in range(len(results))]
 
 
