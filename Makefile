@@ -76,10 +76,11 @@ tools:
 	@$(MAKE_IN_TURN) $(JARS)
 
 # After the others, which also install programs and jars.
-clients: tools etcd-release
+clients: dev tools etcd-release
 	@scripts/install-tools.sh go node
 	@scripts/build-clients.sh
 	@$(MAKE_IN_TURN) .tools/jars/mirror.fetched .tools/jars/iceberg.fetched
+	@for version in 3.5 4.0 4.1; do scripts/install-spark.sh $$version || exit; done
 
 minio:
 	@scripts/install-tools.sh minio

@@ -24,6 +24,7 @@ from brokers.core.consumer import Consumer
 from brokers.core.publisher import Publisher
 from brokers.core.reader import Reader
 from brokers.core.services import Core
+from brokers.core.tables import Tables
 from brokers.groups.service import GroupCoordinator
 from brokers.listeners.connections import Listening
 from brokers.log.context import LogContext
@@ -196,6 +197,7 @@ class Broker:
             schemas=self.schemas,
             publisher=publisher,
             reader=Reader(context, topics, owners, logs, tenants),
+            tables=Tables(context.runtime.blocking, context.cold.objects, self.schemas.topics),
             groups=self.groups,
             transactions=self.transactions,
             audit=self.audit,

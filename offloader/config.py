@@ -9,6 +9,8 @@ from tierlog.cold.encoder import ROW_GROUP_BYTES
 class OffloaderConfig:
     grace_seconds: float = 86_400
     """How long a deleted topic or a replaced file is kept."""
+    glue_prefix: str = ""
+    """Of the databases in AWS Glue that name the Iceberg tables. If empty, there are none."""
     lease_seconds: int = 4
     progress_seconds: float = 15
     """How often the bucket is told up to what time it is complete."""
@@ -26,8 +28,12 @@ class OffloaderConfig:
     file_bytes: int = 64 << 20
     """What merging aims at. A file under a quarter of it is small."""
     merge_files_min: int = 8
+    page_files: int = 64
+    """In a page of a manifest. The manifest itself lists up to twice as many."""
+    unindexed_files_max: int = 4
+    """Beyond so many, a partition's latest files get a key run."""
     key_index_bytes: int = 32 << 20
-    """The keys that one pass of compaction holds."""
+    """The keys that compaction, or the making of a key run, holds in memory."""
     compaction_lag_seconds: float = 86_400
     """Until then, compaction waits for half of a partition to be new."""
 

@@ -9,6 +9,8 @@ from tierlog.cold.claim import check_claim
 from tierlog.cold.objects import ObjectStore
 from tierlog.runtime import Runtime
 
+_GLUE_THREADS = 4
+
 
 class TypedOffloader(Offloader):
     def __init__(
@@ -19,9 +21,14 @@ class TypedOffloader(Offloader):
 
         self._converters = Converters(runtime, store, objects, check_bucket)
         super().__init__(runtime, store, objects, config, self._converters)
+        catalog = None
+        if config.glue_prefix:
+            from offloader.iceberg.glue import Glue  # botocore takes a third of a second to import.
+
+            catalog = Glue(runtime.new_pool(_GLUE_THREADS), store, config.glue_prefix)
         # With the cluster's clock, so that a wrong one expires no version of a table.
         self._tables = self._iceberg = IcebergTables(
-            self._runtime, objects, self._converters, check_bucket, config.grace_ms
+            self._runtime, objects, self._converters, check_bucket, config.grace_ms, catalog
         )
 
     async def start(self) -> None:

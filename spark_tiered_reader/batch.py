@@ -20,6 +20,7 @@ from spark_tiered_reader.plan import Incomplete
 from spark_tiered_reader.spark_bucket import SparkBucket
 from spark_tiered_reader.times import Time, to_us
 from spark_tiered_reader.view import load_view
+from tierlog.cold.manifest import Listed
 from tierlog.errors import Invalid
 from tierlog.names import DEFAULT_NAMESPACE, check_name, check_namespace
 
@@ -111,7 +112,7 @@ def read(
             if attempt == _ATTEMPTS_MAX:
                 raise
 
-    frame = frames.of(plan.cut_pieces(view, ranges, period))
+    frame = frames.of(plan.cut_pieces(view, ranges, lambda _, listed: period.may_overlap(listed)))
     if period.is_bounded:
         frame = frame.where(cuts.is_within(period))
     firsts = {number: offsets.start for number, offsets in ranges.items()}
@@ -125,6 +126,27 @@ def read(
         ),
     )
     return frame
+
+
+def read_some(
+    wanted: Callable[[int, Listed], bool],
+    spark: SparkSession,
+    topic: str,
+    *,
+    store: str | os.PathLike[str],
+    tail: str | None = None,
+    namespace: str = DEFAULT_NAMESPACE,
+    token: str | None = None,
+    ca_file: str | None = None,
+) -> DataFrame:
+    """All of the tail, and the files that are `wanted`, which gets each with its partition."""
+    bucket = Bucket.of(spark, store)
+    objects = SparkBucket(spark, bucket)
+    broker = None if tail is None else BrokerTopic.of(tail, namespace, topic, token, ca_file)
+    view = load_view(objects, broker, namespace, topic, None)
+    fetcher = Fetcher(bucket, broker, namespace, topic, view.topic_id, view.schema, view.schema)
+    pieces = plan.cut_pieces(view, plan.choose_ranges(view, topic, None, None), wanted)
+    return Frames(spark, objects, fetcher).of(pieces)
 
 
 def coverage(records: DataFrame) -> Coverage:

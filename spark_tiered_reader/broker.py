@@ -11,7 +11,7 @@ from spark_tiered_reader.ca_file import CaFile
 from tierlog.api.messages import TopicSummary
 from tierlog.api.paths import topic_path
 from tierlog.client.connection import Connection
-from tierlog.errors import NotFound, OffsetOutOfRange, Unavailable
+from tierlog.errors import Invalid, NotFound, OffsetOutOfRange, Unavailable
 from tierlog.schemas.topic import TopicSchema
 
 RETRY_SECONDS = 60
@@ -85,6 +85,8 @@ class BrokerTopic:
                     raise
                 start = earliest
                 continue
+            if "arrival" not in page.schema.names:
+                raise Invalid("the broker is older than this reader: upgrade the servers first")
             yield from page
             next_offset = int(page.schema.metadata[b"next_offset"])
             stalls = stalls + 1 if next_offset <= start else 0

@@ -26,6 +26,8 @@ class Bucket(msgspec.Struct, frozen=True):
     """An absolute folder, or `s3://bucket/prefix`, without a closing slash."""
     s3a: dict[str, str] = {}
     """The session's S3A settings. They go before the usual AWS ones."""
+    lent_file: str = ""
+    """On the driver's machine, it has the present ones. See `identity.py`."""
 
     @classmethod
     def of(cls, spark: SparkSession, store: str | os.PathLike[str]) -> "Bucket":
@@ -44,6 +46,17 @@ class Bucket(msgspec.Struct, frozen=True):
     def __repr__(self) -> str:
         """The settings hold keys."""
         return f"Bucket({self.root!r})"
+
+    def renewed(self) -> "Bucket":
+        """Only on the driver's machine."""
+        if not self.lent_file:
+            return self
+        try:
+            with open(self.lent_file, "rb") as file:
+                settings = msgspec.json.decode(file.read(), type=dict[str, str])
+        except OSError as error:
+            raise Unavailable(f"the driver no longer lends its keys for S3: {error}") from None
+        return Bucket(self.root, settings, self.lent_file)
 
     def url(self, key: str) -> str:
         return f"{self.root}/{key}"
@@ -89,6 +102,7 @@ class Bucket(msgspec.Struct, frozen=True):
         by_path = self.s3a.get("path.style.access", "").lower() == "true"
         return s3fs.S3FileSystem(
             endpoint_url=endpoint,
+            anon="anonymous" in self.s3a,
             key=self.s3a.get("access.key"),
             secret=self.s3a.get("secret.key"),
             token=self.s3a.get("session.token"),
@@ -98,7 +112,7 @@ class Bucket(msgspec.Struct, frozen=True):
         )
 
 
-_S3A_NAMES = (
+S3A_NAMES = (
     "endpoint",
     "endpoint.region",
     "connection.ssl.enabled",
@@ -117,7 +131,7 @@ def _s3a_settings(spark: SparkSession, bucket: str) -> dict[str, str]:
         for origin in ("", "spark.hadoop.")
     ]
     settings = {}
-    for name in _S3A_NAMES:
+    for name in S3A_NAMES:
         values = (spark.conf.get(prefix + name, None) for prefix in prefixes)
         if value := next(filter(None, values), None):
             settings[name] = value

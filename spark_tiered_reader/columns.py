@@ -1,4 +1,4 @@
-"""The columns that a reader sees: those of Spark's Kafka source, then the typed ones."""
+"""The columns that a reader sees: those of Spark's Kafka source, `arrival`, and the typed ones."""
 
 from collections.abc import Iterable
 
@@ -18,6 +18,7 @@ STORED = {
     "timestamp": "timestamp",
     "timestampType": "timestamp_type",
     "headers": "headers",
+    "arrival": "arrival",
 }
 """Each column in order, with its name in the files."""
 RAW_FIELDS = [SCHEMA.field(name) for name in STORED.values() if name]

@@ -12,6 +12,7 @@ from spark_tiered_reader.frames import Frames
 from spark_tiered_reader.native import scan_pieces
 from spark_tiered_reader.times import literal
 from spark_tiered_reader.view import TopicView
+from tierlog.cold.manifest import ColdFile, Listed
 from tierlog.errors import Invalid, Unavailable
 from tierlog.records.row import SCHEMA
 
@@ -24,10 +25,7 @@ def cut_at_arrival(
     frames: Frames, view: TopicView, ranges: Mapping[int, range], time_us: int
 ) -> dict[int, range]:
     """Each range up to its first record that arrived at the time or later."""
-    firsts: dict[int, plan.Piece] = {}
-    for piece in plan.cut_pieces(view, ranges, plan.Period()):
-        if piece.file and piece.file.max_arrival_ms * 1000 >= time_us:
-            firsts.setdefault(piece.partition, piece)
+    firsts = plan.first_pieces(view, ranges, lambda file: file.max_arrival_ms * 1000 >= time_us)
     ends = _first_arrivals(frames, list(firsts.values()), time_us)
     source = frames.fetcher
     for number, wanted in ranges.items():
@@ -81,12 +79,18 @@ def ends_of_period(
     ends = {number: wanted.stop for number, wanted in ranges.items()}
     if period.end_us is None and not (resumed and period.is_bounded):
         return ends
-    needed = []
-    for piece in plan.cut_pieces(view, ranges, plan.Period()):
-        if piece.file and not plan.Period(end_us=period.end_us).may_overlap(piece.file):
-            ends[piece.partition] = min(ends[piece.partition], piece.start)
-        elif resumed or not piece.file or period.may_overlap(piece.file):
-            needed.append(piece)
+    until_end = plan.Period(end_us=period.end_us)
+
+    def may_be_late(listed: Listed) -> bool:
+        if isinstance(listed, ColdFile):
+            return not until_end.may_overlap(listed)
+        latest_us = (listed.max_timestamp_ms or 0) * 1000
+        return period.end_us is not None and (listed.has_undated or latest_us >= period.end_us)
+
+    for number, piece in plan.first_pieces(view, ranges, may_be_late).items():
+        ends[number] = min(ends[number], piece.start)
+    read = until_end if resumed else period
+    needed = plan.cut_pieces(view, ranges, lambda _, listed: read.may_overlap(listed))
 
     def holds(bounds: plan.Period) -> Column:
         return is_within(bounds).eqNullSafe(True)

@@ -1,13 +1,15 @@
 """The planning of a stream: where each batch ends, and which pieces it reads."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 
 from spark_tiered_reader import plan
 from spark_tiered_reader.fetcher import Fetcher
 from spark_tiered_reader.positions import StreamOffsets, share
 from spark_tiered_reader.view import PartitionView, TopicView, load_cold, with_tail
+from tierlog.cold.manifest import ColdFile
 from tierlog.errors import NotFound, OffsetOutOfRange, Unavailable
 from tierlog.schemas.topic import TopicSchema
 
@@ -47,13 +49,14 @@ class Follower:
         """The end of the batch that starts at `position`. If there is no news, `position`."""
         self._check_topic(position.topic_id)
         view = self._view = self._look(position.offsets)
+        files = view.find(lambda n, each: each.end_offset > _position(view, position, n), True)
         firsts, backlogs = {}, {}
         for number, partition in view.partitions.items():
             offset, end = position.offsets.get(number, 0), partition.end
             if self._target is not None:
                 end = min(end, self._target.get(number, 0))
             self._check_not_expired(number, offset, partition.start)
-            first = self._next_record(number, partition, offset, offsets_max)
+            first = self._next_record(number, partition, files[number], offset, offsets_max)
             firsts[number] = max(offset, min(end, first))
             backlogs[number] = max(0, end - firsts[number])
         shares = share(backlogs, offsets_max)
@@ -82,10 +85,14 @@ class Follower:
                 lost = plan.expired(self._fetcher.topic, number, first, partition.start)
                 _log.warning("The stream skips ahead: %s.", lost)
             ranges[number] = range(max(first, partition.start), stop)
-        return plan.cut_pieces(view, ranges, plan.Period())
+        return plan.cut_pieces(view, ranges)
 
-    def newest_schema(self) -> TopicSchema | None:
-        """Ask after `pieces`, so that it knows every record of the batch."""
+    def task_fetcher(self) -> Fetcher:
+        """Ask after `pieces`, so that its schema knows every record of the batch."""
+        bucket = self._fetcher.bucket.renewed()
+        return replace(self._fetcher, bucket=bucket, newest_schema=self._newest_schema())
+
+    def _newest_schema(self) -> TopicSchema | None:
         if self._fetcher.schema is None:
             return None
         if self._fetcher.broker:
@@ -93,14 +100,19 @@ class Follower:
         return self._cold.schema if self._cold else None
 
     def _next_record(
-        self, number: int, partition: PartitionView, offset: int, offsets_max: int | None
+        self,
+        number: int,
+        partition: PartitionView,
+        next_files: Sequence[ColdFile],
+        offset: int,
+        offsets_max: int | None,
     ) -> int:
         """The first offset from `offset` on that may hold a record.
 
         Compaction and restores leave holes far wider than any rate limit, inside files too.
         """
         offset = max(offset, partition.start)
-        if (file := partition.next_file(offset)) is None:
+        if (file := next(iter(next_files), None)) is None:
             return max(offset, partition.cold_end)
         mostly_holes = file.end_offset - file.first_offset > 2 * file.rows
         if offsets_max and mostly_holes and offset > file.first_offset:
@@ -108,7 +120,7 @@ class Follower:
         return max(offset, file.first_offset)
 
     def _look(self, offsets: Mapping[int, int]) -> TopicView:
-        source = self._fetcher
+        source = self._fetcher = replace(self._fetcher, bucket=self._fetcher.bucket.renewed())
         if source.broker is None:
             if (view := self._read_bucket()) is None:
                 raise NotFound(f"topic {source.topic!r} is no longer in {source.bucket.root}")
@@ -122,7 +134,9 @@ class Follower:
 
     def _read_bucket(self) -> TopicView | None:
         source = self._fetcher
-        self._cold = load_cold(source.bucket, source.namespace, source.topic, None)
+        old, new = self._cold, load_cold(source.bucket, source.namespace, source.topic, None)
+        is_same = old and new and old.topic_id == new.topic_id
+        self._cold = replace(new, pages=old.pages) if old and new and is_same else new
         self._cold_is_read = True
         return self._cold
 
@@ -142,6 +156,10 @@ class Follower:
                 "read them. To go on without them, pass fail_on_data_loss=False."
             )
         return offset < earliest
+
+
+def _position(view: TopicView, position: StreamOffsets, number: int) -> int:
+    return max(position.offsets.get(number, 0), view.partitions[number].start)
 
 
 def _needs_files(view: TopicView, offsets: Mapping[int, int]) -> bool:

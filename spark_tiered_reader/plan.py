@@ -1,11 +1,12 @@
-"""From a view and the caller's bounds to the pieces that must be read. No I/O."""
+"""From a view and the caller's bounds to the pieces that must be read."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from spark_tiered_reader.view import PartitionView, TopicView
-from tierlog.cold.manifest import ColdFile
+from tierlog.cold.manifest import ColdFile, Listed
+from tierlog.cold.pages import Wanted, overlaps
 from tierlog.errors import Invalid, NotFound, OffsetOutOfRange, Unavailable
 
 Offsets = int | Mapping[int, int]
@@ -53,7 +54,7 @@ class Period:
     def is_bounded(self) -> bool:
         return self.start_us is not None or self.end_us is not None
 
-    def may_overlap(self, file: ColdFile) -> bool:
+    def may_overlap(self, file: Listed) -> bool:
         if file.min_timestamp_ms is None or file.max_timestamp_ms is None:
             return not self.is_bounded
         return (self.start_us is None or self.start_us <= file.max_timestamp_ms * 1000) and (
@@ -101,20 +102,41 @@ def choose_ranges(
     return ranges
 
 
-def cut_pieces(view: TopicView, ranges: Mapping[int, range], period: Period) -> list[Piece]:
+def cut_pieces(
+    view: TopicView,
+    ranges: Mapping[int, range],
+    wanted: Callable[[int, Listed], bool] = lambda *_: True,
+) -> list[Piece]:
+    """`wanted` may leave files out. It gets each with its partition."""
+    files = view.find(lambda n, listed: _is_within(ranges, n, listed) and wanted(n, listed))
     return [
         piece
-        for number, wanted in ranges.items()
-        if wanted
-        for piece in _cut(number, view.partitions[number], wanted, period)
+        for number, offsets in ranges.items()
+        if offsets
+        for piece in _cut(number, view.partitions[number], files[number], offsets)
     ]
 
 
-def _cut(number: int, view: PartitionView, wanted: range, period: Period) -> Iterator[Piece]:
-    for file in view.files:
-        start, end = max(wanted.start, file.first_offset), min(wanted.stop, file.end_offset)
-        if start < end and period.may_overlap(file):
-            yield Piece(number, start, end, file)
+def first_pieces(view: TopicView, ranges: Mapping[int, range], wanted: Wanted) -> dict[int, Piece]:
+    """In each partition, that of the first such file."""
+    files = view.find(lambda n, listed: _is_within(ranges, n, listed) and wanted(listed), True)
+    return {n: _piece(n, ranges[n], own[0]) for n, own in files.items() if own}
+
+
+def _is_within(ranges: Mapping[int, range], number: int, listed: Listed) -> bool:
+    offsets = ranges.get(number)
+    return bool(offsets and overlaps(listed, offsets.start, offsets.stop))
+
+
+def _piece(number: int, wanted: range, file: ColdFile) -> Piece:
+    start, end = max(wanted.start, file.first_offset), min(wanted.stop, file.end_offset)
+    return Piece(number, start, end, file)
+
+
+def _cut(
+    number: int, view: PartitionView, files: Sequence[ColdFile], wanted: range
+) -> Iterator[Piece]:
+    yield from (_piece(number, wanted, file) for file in files)
     first = max(wanted.start, view.cold_end)
     step = max(HOT_PIECE_OFFSETS, -((first - wanted.stop) // _HOT_PIECES_MAX))
     for start in range(first, wanted.stop, step):

@@ -18,7 +18,7 @@ _GLOBS_MAX = 30
 """Past 32 paths Spark starts one more job, only to list them."""
 _KEYS_PER_GLOB_MIN = 8
 _GLOB_CHARACTER = re.compile(r"[\\\[\]{}*?]")
-_NO_S3A = re.compile(r"S3AFileSystem not found|NoClassDefFoundError: (com|software)/amazon")
+NO_S3A = re.compile(r"S3AFileSystem not found|NoClassDefFoundError: (com|software)/amazon")
 _MAYBE_REPLACED = re.compile(r"RemoteFileChangedException|FAILED_READ_FILE")
 """S3A gives up on an object that is replaced while it reads. Hadoop 3.5 reports a bare I/O error,
 which only Spark's own wrapping tells apart from a store that cannot be reached."""
@@ -56,7 +56,7 @@ class SparkBucket:
                 return self._load(keys)
             except Exception as error:  # Py4J and Spark Connect each have their own kinds
                 text = str(error)
-                if _NO_S3A.search(text):
+                if NO_S3A.search(text):
                     self._do_without_s3a()
                     return self._bucket.get(keys)
                 if "PATH_NOT_FOUND" in text:

@@ -12,12 +12,13 @@ from spark_tiered_reader.bucket import Bucket
 from spark_tiered_reader.columns import spark_schema, visible_schema
 from spark_tiered_reader.fetcher import Fetcher
 from spark_tiered_reader.follower import Start
+from spark_tiered_reader.identity import lend_identity
 from spark_tiered_reader.offsets import GivenOffsets, check_same_topic, parse_offsets
 from spark_tiered_reader.view import load_view
 from tierlog.errors import Invalid
 from tierlog.names import DEFAULT_NAMESPACE, check_name, check_namespace
 
-_SPARK_VERSION_MIN = (4, 2)
+_SPARK_VERSION_MIN = (4, 0)
 _registered: WeakSet[SparkSession] = WeakSet()
 
 
@@ -48,10 +49,14 @@ def read_stream(
     if limit is not None and (not isinstance(limit, int) or limit < 1):
         raise Invalid(f"max_offsets_per_trigger takes a whole number from 1 up, not {limit!r}")
     if tuple(map(int, spark.version.split(".")[:2])) < _SPARK_VERSION_MIN:
-        raise Invalid(f"read_stream needs Spark 4.2 or later, and this is {spark.version}")
-    from spark_tiered_reader.stream_source import StreamSettings, TopicSource
+        raise Invalid(
+            f"read_stream needs Spark 4.0 or later, and this is {spark.version}: "
+            "stream through the Iceberg catalog, or with Spark's Kafka source"
+        )
+    from spark_tiered_reader.stream_source import TopicSource
+    from spark_tiered_reader.topic_reader import StreamSettings
 
-    bucket = Bucket.of(spark, store)
+    bucket = lend_identity(spark, Bucket.of(spark, store))
     broker = None if tail is None else BrokerTopic.of(tail, namespace, topic, token, ca_file)
     named = list(start) if isinstance(start, dict) else []
     view = load_view(bucket, broker, namespace, topic, named)
@@ -73,7 +78,7 @@ def read_stream(
     return (
         spark.readStream.format(TopicSource.name())
         .schema(spark_schema(visible_schema(fetcher.typed_fields())))
-        .options(**StreamSettings(fetcher, start, limit).to_options())
+        .options(**TopicSource.options_for(StreamSettings(fetcher, start, limit)))
         .load()
     )
 

@@ -1,21 +1,24 @@
 """What a topic holds at one moment, as told by the bucket and perhaps by a broker."""
 
 import logging
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from spark_tiered_reader.broker import BrokerTopic, Tail
+from tierlog.cold.backend import MissingObject
 from tierlog.cold.catalog import ColdTopic, NamesRecord
 from tierlog.cold.documents import S, decode_document
 from tierlog.cold.layout import ColdPartition, names_key, progress_key
-from tierlog.cold.manifest import ColdFile, Gap, Manifest
+from tierlog.cold.manifest import ColdFile, Gap, Listed, Manifest, Page
+from tierlog.cold.pages import PageContents
 from tierlog.cold.progress import Progress, check_manifests, complete_ms
 from tierlog.errors import Corrupt, NotFound, Unavailable
 from tierlog.schemas.topic import TopicSchema, schema_key
 
 _log = logging.getLogger("spark_tiered_reader")
 _ATTEMPTS_MAX = 4
+_KEPT_PAGES_MAX = 1024
 
 
 class Objects(Protocol):
@@ -31,14 +34,36 @@ class PartitionView:
     start: int = 0
     cold_end: int = 0
     end: int = 0
-    files: tuple[ColdFile, ...] = ()
+    files: tuple[Listed, ...] = ()
     complete_ms: int = 0
     gaps: tuple[Gap, ...] = ()
     """Where records were lost. Each has its `complete_ms`."""
 
-    def next_file(self, offset: int) -> ColdFile | None:
-        """The first with a row from `offset` on."""
-        return next((file for file in self.files if file.end_offset > offset), None)
+
+class Pages:
+    """Those of a topic's manifests. They never change, so the latest that were read are kept."""
+
+    def __init__(self, objects: Objects, namespace: str, topic_id: str) -> None:
+        self.topic_id = topic_id
+        self._objects = objects
+        self._namespace = namespace
+        self._known: dict[str, tuple[Listed, ...]] = {}
+
+    def open(self, pages: Sequence[tuple[int, Page]]) -> dict[str, tuple[Listed, ...]]:
+        """By name, in one round of reads. Each page comes with its partition."""
+        opened = {page.name: self._known.get(page.name, ()) for _, page in pages}
+        keys = {
+            ColdPartition(self._namespace, self.topic_id, number).file_key(page.name): page.name
+            for number, page in pages
+            if not opened[page.name]
+        }
+        found = Round(self._objects, list(keys)) if keys else None
+        for key, name in keys.items():
+            if not (contents := found and found.document(key, PageContents)):
+                raise MissingObject(f"{self._objects.url(key)} is missing")
+            opened[name] = contents.files
+        self._known = dict([*(self._known | opened).items()][-_KEPT_PAGES_MAX:])
+        return opened
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +71,26 @@ class TopicView:
     topic_id: str
     partitions: dict[int, PartitionView]
     schema: TopicSchema | None
+    pages: Pages | None = field(default=None, compare=False)
+
+    def find(
+        self, wanted: Callable[[int, Listed], bool], only_first: bool = False
+    ) -> dict[int, list[ColdFile]]:
+        """By partition. `wanted` gets its number, and must be true of the pages above a file."""
+        lists = {number: list(view.files) for number, view in self.partitions.items()}
+        while True:
+            lists = {n: [each for each in own if wanted(n, each)] for n, own in lists.items()}
+            heads = ((n, own[:1] if only_first else own) for n, own in lists.items())
+            pages = [(n, each) for n, own in heads for each in own if isinstance(each, Page)]
+            if not pages or self.pages is None:
+                break
+            opened = self.pages.open(pages)
+            lists = {
+                number: [below for each in own for below in opened.get(each.name, [each])]
+                for number, own in lists.items()
+            }
+        files = ((n, own[:1] if only_first else own) for n, own in lists.items())
+        return {n: [each for each in own if isinstance(each, ColdFile)] for n, own in files}
 
 
 def load_view(
@@ -82,7 +127,7 @@ def with_tail(cold: TopicView | None, tail: Tail, numbers: Collection[int] | Non
             view = known.get(number, PartitionView())
             start = max(start, view.start)
             partitions[number] = replace(view, start=start, end=max(start, stable, view.end))
-    return TopicView(tail.topic_id, partitions, None)
+    return TopicView(tail.topic_id, partitions, None, cold.pages if cold else None)
 
 
 def load_cold(
@@ -117,7 +162,7 @@ def load_cold(
             schema = Round(objects, [typed]).schema(typed)
         if needed > (schema.version if schema else 0):
             raise Corrupt(f"{objects.url(typed)} is missing, or older than the topic's files")
-        return TopicView(topic.id, views, schema)
+        return TopicView(topic.id, views, schema, Pages(objects, namespace, topic.id))
     raise Unavailable(f"topic {name!r} keeps changing; try again")
 
 

@@ -4,9 +4,11 @@ Offsets need any grant on the topic. Records need the grant to consume, both bef
 wait, and count against the namespace's quota and in the reader's memory.
 """
 
+from collections.abc import Sequence
 from functools import partial
 
 import msgspec
+import pyarrow as pa
 
 from brokers.access.caller import Caller
 from brokers.access.needs import Needs
@@ -21,6 +23,8 @@ from brokers.ownership.owners import Owners
 from brokers.ownership.routing import Logs
 from brokers.tenants.service import Tenants
 from metadata.topics.topic import Topic, load_topic
+from tierlog.cold.layout import ColdPartition
+from tierlog.records.batch import split
 from tierlog.records.plain import record_bytes
 from tierlog.runtime.tasks import each_of, gather
 
@@ -34,6 +38,7 @@ class Reader:
         self, context: LogContext, topics: Catalog, owners: Owners, logs: Logs, tenants: Tenants
     ) -> None:
         self._store = context.store
+        self._cold = context.cold
         self._logs = logs
         self._tenants = tenants
         self._new_session = partial(ReadSession, context, topics, owners, tenants)
@@ -112,6 +117,19 @@ class Reader:
         self._tenants.consumed(topic.namespace, read_bytes(read))
         _require_consume(caller, topic)
         return read
+
+    async def arrivals(
+        self, caller: Caller, topic: Topic, number: int, read: Read
+    ) -> Sequence[int] | pa.Table:
+        """A time for each of a hot read's `batches`. For a cold one, `offset` and `arrival`."""
+        _require_consume(caller, topic)
+        if read.entries or not read.batches:
+            return [entry.arrival_ms for entry in read.entries]
+        headers = [header for data in read.batches for header, _ in split(data)]
+        if not (headers := [header for header in headers if header.record_count]):
+            return [0] * len(read.batches)
+        offsets = range(headers[0].base_offset, headers[-1].base_offset + headers[-1].span)
+        return await self._cold.arrivals(ColdPartition(topic.namespace, topic.id, number), offsets)
 
     async def history(
         self,

@@ -14,6 +14,7 @@ from brokers.admin.users import Users
 from brokers.core.consumer import NewConsumer
 from brokers.core.publisher import Publisher
 from brokers.core.reader import Reader
+from brokers.core.tables import Tables
 from brokers.groups.service import GroupCoordinator
 from brokers.listeners.connections import Listening
 from brokers.memory.budget import MemoryBudget
@@ -39,6 +40,7 @@ class Core:
     consumer: NewConsumer
     publisher: Publisher
     reader: Reader
+    tables: Tables
     groups: GroupCoordinator
     transactions: TransactionCoordinator
     audit: Audit

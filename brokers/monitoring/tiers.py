@@ -92,7 +92,12 @@ def _pieces(manifest: Manifest) -> list[Files]:
     step = len(manifest.files) // PIECES_MAX + 1
     runs = (manifest.files[at : at + step] for at in range(0, len(manifest.files), step))
     return [
-        Files(run[0].first_offset, run[-1].end_offset, sum(f.size_bytes for f in run), len(run))
+        Files(
+            run[0].first_offset,
+            run[-1].end_offset,
+            sum(each.size_bytes for each in run),
+            sum(each.file_count for each in run),
+        )
         for run in runs
     ]
 

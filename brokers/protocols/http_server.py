@@ -1,4 +1,4 @@
-"""The HTTP server of a broker, which the API, the registry and the console share."""
+"""The HTTP server of a broker, which the API, the registry, the catalog and the console share."""
 
 import asyncio
 import functools
@@ -18,6 +18,7 @@ from brokers.protocols.http.record_json import to_json
 from brokers.protocols.http.replies import OPEN_STREAMS, Reply, respond
 from brokers.protocols.http.route import JSON, Call, Route
 from brokers.protocols.http.routes import PAGES, ROUTES
+from brokers.protocols.iceberg import server as iceberg
 from brokers.protocols.registry import server as registry
 from tierlog.errors import Unavailable
 from tierlog.runtime.handshakes import Handshakes
@@ -71,7 +72,8 @@ class HttpServer:
         app[OPEN_STREAMS] = set()
         app.on_response_prepare.append(_forbid_sniffing)
         own = [*ROUTES, *PAGES, *console.PAGES]
-        for serve, routes in ((_serve, own), (registry.serve, registry.ROUTES)):
+        others = (registry.serve, registry.ROUTES), (iceberg.serve, iceberg.ROUTES)
+        for serve, routes in ((_serve, own), *others):
             for route in routes:
                 handler = functools.partial(serve, self._core, route)
                 app.router.add_route(route.method, route.path, handler)

@@ -14,6 +14,8 @@ _INT64_MAX = 2**63 - 1
 _NEVER = str(_INT64_MAX)
 _JAVA_ARRAY_BYTES_MAX = 2**31 - 9
 _LOCAL_RETENTION_MS = 60_000
+_DAY_MS = 86_400_000
+_CENTURY_MS = 36_525 * _DAY_MS
 _TEXT_CHARS_MAX = 200
 
 
@@ -69,6 +71,12 @@ class TopicSettings:
     """How many unacknowledged records a subscription may have in a partition. -1 is no limit."""
     overflow: str
     """At that limit, either `refuse` producers or `drop-oldest` messages."""
+    snapshot_retention_ms: int
+    """How far back the Iceberg table can be read. It is at least the offloader's grace period."""
+    commit_interval_ms: int
+    """While a topic keeps changing, its Iceberg table is committed once in this time."""
+    bounded_text: tuple[str, ...]
+    """Text fields, such as `data.city`, by which Iceberg's readers can skip later files."""
 
     @property
     def drops_oldest(self) -> bool:
@@ -158,6 +166,10 @@ def _ratio(text: str) -> float:
     return float(text)
 
 
+def _names(text: str) -> tuple[str, ...]:
+    return tuple(text.replace(",", " ").split())
+
+
 def _policies(text: str) -> frozenset[str]:
     parts = text.split(",") if text else ()
     return frozenset(_one_of("delete", "compact")(part.strip()) for part in parts)
@@ -197,12 +209,13 @@ SETTINGS = {
     "deletion.protection": Setting("protected", "false", _flag),
     "key.index": Setting("indexes_keys", "false", _flag),
     "value.schema.validation": Setting("validates_values", "false", _flag),
-    "value.schema.subjects": Setting(
-        "value_subjects", "", lambda text: tuple(text.replace(",", " ").split())
-    ),
+    "value.schema.subjects": Setting("value_subjects", "", _names),
     "queue.delete.acknowledged": Setting("deletes_acknowledged", "false", _flag),
     "queue.backlog.records": Setting("backlog_records", "-1", _limit),
     "queue.overflow": Setting("overflow", "refuse", _one_of("refuse", "drop-oldest")),
+    "iceberg.snapshot.retention.ms": Setting("snapshot_retention_ms", "0", _number(0, _CENTURY_MS)),
+    "iceberg.commit.interval.ms": Setting("commit_interval_ms", "60000", _number(0, _DAY_MS)),
+    "iceberg.bounds.fields": Setting("bounded_text", "", _names),
 }
 
 
@@ -274,6 +287,9 @@ _FORMAT_1_TAKES: dict[str, Callable[[str], bool]] = {
     **dict.fromkeys(
         (
             "errors.deadletterqueue.group.enable",
+            "iceberg.bounds.fields",
+            "iceberg.commit.interval.ms",
+            "iceberg.snapshot.retention.ms",
             "internal.segment.bytes",
             "max.decompressed.message.bytes",
             "remote.copy.lag.bytes",

@@ -1,5 +1,7 @@
 """The offloaders' deadlines. Kept here, so that an idle partition costs no request to the store."""
 
+from typing import Annotated
+
 from tierlog import formats
 
 UPKEEP = "upkeep/"
@@ -25,3 +27,5 @@ class Sweep(formats.Stored, frozen=True, kw_only=True, gc=False):
 
     namespace: str
     due_ms: int
+    ranges: Annotated[tuple[tuple[int, int], ...], formats.Since(2)] = ()
+    """The offsets with which the names of those objects begin. If empty, they may be any."""

@@ -4,11 +4,12 @@
    appended since, and their rows add up to its count, the result is exactly what was lost.
 2. Otherwise end at the hot tier, whose segments are offloaded again. Fill what is missing from the
    other intact files, and repeat the compaction and the erasures that these may not have seen.
-3. Only then write the manifest, so that no reader sees a row come back.
+3. Only then write the manifest, so that no reader sees a row come back. It has new pages, and the
+   offloader makes its key runs and the Iceberg table anew.
 """
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,16 +18,26 @@ from metadata.jobs.erasures import Erasure, load_all
 from metadata.topics.manifest_summaries import LoadedSummary, least_manifest, load_with_summary
 from metadata.topics.partitions import PartitionRecord, load_partition
 from metadata.topics.topic import Topic
-from offloader.backup.rebuild_files import Piece, count_rows, cover, describe, is_intact
+from offloader.backup.rebuild_files import (
+    Piece,
+    count_rows,
+    cover,
+    describe,
+    is_intact,
+    replaced_names,
+    unfold,
+)
 from offloader.context import Context, Superseded
 from offloader.erasure.bucket import destroy_deleted, erase_rows, remove_keys
 from offloader.files.compaction import compact
-from offloader.files.editor import Editor, plan_sweep
+from offloader.files.editor import Editor
 from offloader.files.rewrite import rewrite
 from offloader.files.summary import is_fork, lacks_only_appends, record_commit
+from offloader.files.sweep_plans import plan_sweep
 from tierlog.cold.documents import Fetched, decode_document, encode_document
-from tierlog.cold.layout import ColdPartition
-from tierlog.cold.manifest import ColdFile, Gap, Manifest, Replaced
+from tierlog.cold.key_runs import check_run
+from tierlog.cold.layout import MANIFEST_NAME, REPLACED_SUFFIX, ColdPartition
+from tierlog.cold.manifest import ColdFile, Gap, KeyRun, Manifest, Replaced
 from tierlog.errors import Corrupt, require
 
 
@@ -60,10 +71,10 @@ class _Plan(NamedTuple):
 class _Draft(Editor):
     """Its commits stay in memory."""
 
-    async def commit(self, change: Callable[[Manifest], Manifest]) -> None:
-        self._fetched = Fetched(change(self.manifest), "")
+    async def edit(self, change: Callable[[Manifest], Awaitable[Manifest]]) -> None:
+        self._fetched = Fetched(replace(await change(self.manifest), changes=()), "")
 
-    async def prepare(self) -> None:
+    async def prepare(self, *offsets: range) -> None:
         """The sweep is planned once the manifest is written."""
 
     async def is_swept(self) -> bool:
@@ -99,21 +110,25 @@ class _Rebuild:
         self._found: Manifest | None = None
         self._tag: str | None = None
         self._names: list[str] = []
+        self._listed: list[ColdFile] = []
+        """By the manifest that the rebuild starts from."""
 
     async def is_whole(self, read_files: bool) -> bool:
         partition, summary = self._partition, self._summary.record
         self._found, self._tag = await self._read(partition.manifest_key)
         keys = await self._context.objects.list_keys(partition.prefix)
-        self._names = [k.removeprefix(partition.prefix) for k in keys if k.endswith(".parquet")]
+        names = (key.removeprefix(partition.prefix) for key in keys)
+        self._names = [name for name in names if name != MANIFEST_NAME]
         least = least_manifest(self._record, summary)
         if self._found is None:
             return self._tag is None and least.is_met_by(None)
-        files = self._found.files
+        files, runs = await unfold(self._context, partition, self._found), self._found.key_runs
         return (
             least.is_met_by(self._found)
             and not is_fork(Fetched(self._found, self._tag or ""), summary)
-            and {file.name for file in files} <= set(self._names)
-            and not (read_files and await self._broken(files))
+            and all(file.name.endswith(".parquet") for file in files)
+            and {file.name for file in files} | {run.name for run in runs} <= set(self._names)
+            and not (read_files and (await self._broken(files) or await self._has_broken(runs)))
         )
 
     async def run(self, accept_loss: bool) -> Rebuilt:
@@ -126,6 +141,7 @@ class _Rebuild:
         )
         if base.end_offset > self._record.next_offset:
             raise Superseded(f"{self._partition.manifest_key} is ahead of the metadata")
+        self._listed = await unfold(self._context, self._partition, base)
         plan = await self._plan(base)
         erasures = {} if plan.is_exact else await load_all(self._context.store, self._partition.id)
         unrepeated = [
@@ -144,7 +160,7 @@ class _Rebuild:
 
     async def _plan(self, base: Manifest) -> _Plan:
         summary, start_offset = self._summary.record, self._start_offset(base)
-        broken = await self._broken([f for f in base.files if f.end_offset > start_offset])
+        broken = await self._broken([f for f in self._listed if f.end_offset > start_offset])
         spares = await self._spares(base, with_replaced=bool(broken))
         is_current = lacks_only_appends(base, summary) and not broken
         end_offset = max(base.end_offset, summary.end_offset)
@@ -154,10 +170,10 @@ class _Rebuild:
             missing_rows -= await self._rows_in(piece)
         is_exact = is_current and (base.version > summary.version or not missing_rows)
         if is_exact and end_offset >= self._record.hot_offset:
-            return _Plan([*map(_all_of, base.files), *appended], end_offset, [], True)
+            return _Plan([*map(_all_of, self._listed), *appended], end_offset, [], True)
 
         end_offset = self._record.hot_offset
-        pieces = [_all_of(file) for file in base.files if file not in broken]
+        pieces = [_all_of(file) for file in self._listed if file not in broken]
         losses = []
         for file in broken:
             found, holes = cover(_clip(_all_of(file).offsets, start_offset, end_offset), spares)
@@ -195,13 +211,17 @@ class _Rebuild:
         draft = _Draft(
             context, self._topic, partition, Fetched(empty, ""), self._record, self._summary
         )
-        await draft.replace_files((), await self._files(draft, base, plan.pieces))
+        files = sorted(await self._files(draft, plan.pieces), key=lambda file: file.first_offset)
+        await draft.commit(lambda old: replace(old, files=tuple(files)))
         if not plan.is_exact:
             await remove_keys(draft, erased)
             await _compact_all(draft)
         listed = {file.name for file in draft.manifest.files}
-        replaced = [Replaced(name, now_ms) for name in self._names if name not in listed]
-        manifest = replace(draft.manifest, replaced=tuple(replaced))
+        unlisted = (n for n in self._names if n not in listed and not n.endswith(REPLACED_SUFFIX))
+        replaced = [Replaced(name, now_ms) for name in unlisted]
+        manifest = await draft.shortened(replace(draft.manifest, replaced=tuple(replaced)))
+        if base.changes_from or context.format.current >= 2:
+            manifest = replace(manifest, changes_from=version + 1)
         require(manifest.is_ordered(), "a manifest's files are in order and inside its range")
         data = await context.runtime.blocking(encode_document, manifest)
         # An eviction leaves the manifest as it is, so the write alone would not notice one.
@@ -218,9 +238,9 @@ class _Rebuild:
             await destroy_deleted(context, partition)
         return sum(file.rows for file in manifest.files)
 
-    async def _files(self, draft: Editor, base: Manifest, pieces: list[Piece]) -> list[ColdFile]:
+    async def _files(self, draft: Editor, pieces: list[Piece]) -> list[ColdFile]:
         """What no manifest describes is written anew, with its key index and typed columns."""
-        files, listed, wanted = [], set(base.files), draft.manifest
+        files, listed, wanted = [], set(self._listed), draft.manifest
         for file, offsets in pieces:
             piece = Piece(file, _clip(offsets, wanted.start_offset, wanted.end_offset))
             if file in listed and piece.is_whole:
@@ -231,16 +251,24 @@ class _Rebuild:
 
     async def _spares(self, base: Manifest, with_replaced: bool) -> list[ColdFile]:
         """A file that compaction replaced may hold a value whose tombstone is gone."""
-        known = {file.name for file in base.files}
+        known = {file.name for file in self._listed}
         if not with_replaced or base.compacted_offset:
-            known.update(file.name for file in base.replaced)
-        names = [name for name in self._names if name not in known]
+            known.update(await replaced_names(self._context, self._partition, base))
+        names = [name for name in self._names if name.endswith(".parquet") and name not in known]
         return list(
             filter(None, [await describe(self._context, self._partition, n) for n in names])
         )
 
     async def _broken(self, files: Sequence[ColdFile]) -> list[ColdFile]:
         return [f for f in files if not await is_intact(self._context, self._partition, f)]
+
+    async def _has_broken(self, runs: Sequence[KeyRun]) -> bool:
+        try:
+            for run in runs:
+                await check_run(self._context.objects, self._partition, run)
+        except Corrupt:
+            return True
+        return False
 
     async def _rows_in(self, piece: Piece) -> int:
         if piece.is_whole:

@@ -1,16 +1,20 @@
 """Finding out which files of a partition are intact, and which rows to take from each."""
 
+import contextlib
 import struct
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from msgspec.structs import replace
 
 from offloader.context import Context
+from offloader.files.replaced import ReplacedList
 from tierlog.cold.files import SCAN_BYTES, scan_file
-from tierlog.cold.layout import ColdPartition
-from tierlog.cold.manifest import ColdFile
+from tierlog.cold.layout import REPLACED_SUFFIX, ColdPartition
+from tierlog.cold.manifest import ColdFile, Listed, Manifest, Page
+from tierlog.cold.pages import fetch_named, fetch_page, find_files
 from tierlog.cold.parquet import parse_footer
 from tierlog.errors import Corrupt
 from tierlog.records.entry import checksum
@@ -34,6 +38,47 @@ class Piece(NamedTuple):
         return rows.filter((offset >= self.offsets.start) & (offset < self.offsets.stop))
 
 
+async def unfold(context: Context, partition: ColdPartition, manifest: Manifest) -> list[ColdFile]:
+    """Its files. A page that cannot be read stands there as one file, which is not intact."""
+
+    async def open_page(page: Page) -> Sequence[Listed]:
+        with contextlib.suppress(Corrupt):
+            return await fetch_page(context.objects, partition, page)
+        return [_unread(page.name, page.first_offset, page.end_offset, page.rows)]
+
+    return await find_files(manifest.files, open_page)
+
+
+async def replaced_names(
+    context: Context, partition: ColdPartition, manifest: Manifest
+) -> list[str]:
+    """A list that is gone was swept, with all that it named."""
+    names = [each.name for each in manifest.replaced]
+    for name in names:
+        with contextlib.suppress(Corrupt):
+            if name.endswith(REPLACED_SUFFIX):
+                listing = await fetch_named(context.objects, partition, name, ReplacedList)
+                names += (each.name for each in listing.replaced)
+    return names
+
+
+def _unread(name: str, first_offset: int, end_offset: int, rows: int) -> ColdFile:
+    return ColdFile(
+        name=name,
+        first_offset=first_offset,
+        end_offset=end_offset,
+        rows=rows,
+        min_timestamp_ms=None,
+        max_timestamp_ms=None,
+        min_arrival_ms=0,
+        max_arrival_ms=0,
+        size_bytes=-1,
+        crc32c=0,
+        footer_bytes=0,
+        footer_crc32c=0,
+    )
+
+
 async def is_intact(context: Context, partition: ColdPartition, file: ColdFile) -> bool:
     try:
         size_bytes, crc32c, _ = await _read_through(context, partition.file_key(file.name))
@@ -50,15 +95,8 @@ async def describe(context: Context, partition: ColdPartition, name: str) -> Col
         data = ending[-_TRAILER.unpack(ending[-_TRAILER.size :])[0] - _TRAILER.size :]
 
         def file(first_offset: int = 0, end_offset: int = 0, rows: int = 0) -> ColdFile:
-            return ColdFile(
-                name=name,
-                first_offset=first_offset,
-                end_offset=end_offset,
-                rows=rows,
-                min_timestamp_ms=None,
-                max_timestamp_ms=None,
-                min_arrival_ms=0,
-                max_arrival_ms=0,
+            return replace(
+                _unread(name, first_offset, end_offset, rows),
                 size_bytes=size_bytes,
                 crc32c=crc32c,
                 footer_bytes=len(data),

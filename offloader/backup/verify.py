@@ -2,6 +2,9 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+from msgspec.structs import replace
 
 from metadata.cluster.halt import check_not_halted
 from metadata.cluster.identity import load_cluster
@@ -17,6 +20,7 @@ from tierlog.cold.catalog import ColdTopic, NamesRecord
 from tierlog.cold.claim import StoreClaim
 from tierlog.cold.documents import fetch_document
 from tierlog.cold.files import SCAN_BYTES, open_file
+from tierlog.cold.key_runs import check_run
 from tierlog.cold.layout import (
     AUDIT_PREFIX,
     CLAIM_KEY,
@@ -29,8 +33,9 @@ from tierlog.cold.layout import (
     topic_prefix,
 )
 from tierlog.cold.log_copy import LogCopy
-from tierlog.cold.manifest import ColdFile, Manifest, fetch_manifest
+from tierlog.cold.manifest import ColdFile, KeyRun, Listed, Manifest, Page, fetch_manifest
 from tierlog.cold.objects import ObjectStore
+from tierlog.cold.pages import describe_page, fetch_page, find_files, overlaps
 from tierlog.cold.progress import Progress
 from tierlog.cold.reached import Reached, check_reaches
 from tierlog.cold.survey import find_manifest, list_names, list_namespaces
@@ -57,6 +62,7 @@ class Verifier:
         self._objects = objects
         self._blocking = blocking
         self._store = store
+        self._runs: list[tuple[ColdPartition, KeyRun]] = []
         self._named: set[str] = set()
         self._typed: set[str] = set()
         self._reached: dict[str, dict[int, Reached]] = {}
@@ -95,12 +101,38 @@ class Verifier:
                 try:
                     await self._check_file(partition, file)
                 except MissingObject:
-                    now = await fetch_manifest(self._objects, self._blocking, partition)
-                    if now is None or file in now.document.files:
+                    if await self._is_listed(partition, file):
                         raise
             advanced(file.size_bytes)
 
         await in_parallel(check(*each) for each in self.files)
+        await in_parallel(self._check_run(*each) for each in self._runs)
+
+    async def _is_listed(self, partition: ColdPartition, part: ColdFile | KeyRun) -> bool:
+        """It may have been replaced and swept since the survey."""
+        if (now := await fetch_manifest(self._objects, self._blocking, partition)) is None:
+            return True
+        around = partial(overlaps, first_offset=part.first_offset, end_offset=part.end_offset)
+        files = await find_files(now.document.files, partial(self._open, partition), around)
+        return part in (*files, *now.document.key_runs)
+
+    async def _open(self, partition: ColdPartition, page: Page) -> Sequence[Listed]:
+        """The files below a page that cannot be read are left out."""
+        with self._noting():
+            files = await fetch_page(self._objects, partition, page)
+            if describe_page(page.name, files) == page:
+                return files
+            url = self._objects.url_of(partition.file_key(page.name))
+            raise Corrupt(f"{url} does not list the files that its manifest states")
+        return ()
+
+    async def _check_run(self, partition: ColdPartition, run: KeyRun) -> None:
+        with self._noting():
+            try:
+                await check_run(self._objects, partition, run)
+            except MissingObject:
+                if await self._is_listed(partition, run):
+                    raise
 
     async def _check_document(self, key: str, kind: type[Stored]) -> None:
         with self._noting():
@@ -185,10 +217,12 @@ class Verifier:
             found = await find_manifest(self._objects, self._blocking, partition)
             manifest = found.document if found else None
             if manifest:
-                self.files += [(partition, file) for file in manifest.files]
+                files = await find_files(manifest.files, partial(self._open, partition))
+                self.files += [(partition, file) for file in files]
+                self._runs += [(partition, run) for run in manifest.key_runs]
                 if any(file.schema_version for file in manifest.files):
                     self._typed.add(partition.topic_id)
-                if not manifest.is_ordered():
+                if not replace(manifest, files=tuple(files)).is_ordered():
                     raise Corrupt(f"{url} lists files that overlap, or lie outside its range")
             if hot:
                 check_reaches(manifest, least_manifest(hot[0].record, hot[1].record), url)

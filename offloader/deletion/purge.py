@@ -13,7 +13,7 @@ from offloader.catalog.names import publish_name
 from offloader.context import Context, Superseded
 from offloader.deletion.subscription_logs import purge_subscriptions
 from offloader.deletion.sweep import sweep
-from offloader.files.editor import fetch_own, swap_manifest
+from offloader.files.manifests import fetch_own, swap_manifest
 from tierlog import formats
 from tierlog.cold.claim import check_claim
 from tierlog.cold.documents import Fetched

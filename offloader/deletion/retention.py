@@ -1,6 +1,7 @@
 """Retention and DeleteRecords. The start rises in the metadata first, and the files follow."""
 
 import contextlib
+from collections.abc import Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -12,20 +13,20 @@ from metadata.topics.settings import UNLIMITED, TopicSettings
 from offloader.context import ATTEMPTS_MAX, Superseded
 from offloader.files.editor import Editor
 from offloader.files.limits import RETENTION_STEPS
-from offloader.files.offload import evict
 from offloader.files.rewrite import rewrite, scan
 from tierlog.cold.layout import name_prefix
-from tierlog.cold.manifest import ColdFile, Manifest
+from tierlog.cold.manifest import ColdFile, Listed
 
 _OVERDUE_MS_MIN = 1000
 _CUTS_PER_GRACE_MAX = 24
+_FILES_AT_ONCE = 1024
 
 
-def expiry_due_ms(manifest: Manifest, settings: TopicSettings, tried_ms: int) -> int | None:
+async def expiry_due_ms(editor: Editor, tried_ms: int) -> int | None:
     """`tried_ms` is a time before the last `expire` began."""
-    if not manifest.files or not _expires_by_age(settings):
+    settings = editor.topic.settings
+    if not _expires_by_age(settings) or (oldest := await editor.file_from(0)) is None:
         return None
-    oldest = manifest.files[0]
     if (cut_ms := _cut_due_ms(oldest, settings)) <= tried_ms:
         # Its expired rows lie behind one that a clock running ahead has dated.
         cut_ms = tried_ms + _overdue_ms(settings)
@@ -36,7 +37,7 @@ async def expire(editor: Editor, same_settings: Unchanged) -> None:
     """Raise the partition's start past what has expired, unless its settings have changed."""
     if not editor.topic.settings.expires:
         return
-    start_offset = max(await _start_by_time(editor), _start_by_size(editor))
+    start_offset = max(await _start_by_time(editor), await _start_by_size(editor))
     if start_offset <= editor.record.start_offset:
         return
     store, partition = editor.context.store, editor.partition.id
@@ -59,8 +60,10 @@ async def trim_sparingly(editor: Editor) -> int | None:
 
     A queue raises its start every few seconds, and each cut leaves a copy for the grace period.
     """
-    manifest, start_offset = editor.manifest, editor.record.start_offset
-    for file in manifest.files[manifest.seek(start_offset) :][:1]:
+    start_offset = editor.record.start_offset
+    if start_offset <= editor.manifest.start_offset:
+        return None
+    if file := await editor.file_from(start_offset):
         due_ms = _next_cut_ms(editor, file)
         if file.first_offset < start_offset and due_ms > editor.context.now_ms():
             await _trim_to(editor, file.first_offset)
@@ -70,14 +73,16 @@ async def trim_sparingly(editor: Editor) -> int | None:
 
 
 async def _trim_to(editor: Editor, start_offset: int) -> None:
-    manifest = editor.manifest
-    start_offset = min(start_offset, manifest.end_offset)
-    if start_offset <= manifest.start_offset:
-        return
-    gone = [file for file in manifest.files if file.first_offset < start_offset]
+    start_offset = min(start_offset, editor.manifest.end_offset)
+    while editor.manifest.start_offset < start_offset:
+        gone = await editor.find(lambda each: each.first_offset < start_offset, _FILES_AT_ONCE)
+        step = gone[-1].end_offset if len(gone) == _FILES_AT_ONCE else start_offset
+        await _take_out(editor, gone, min(step, start_offset))
+
+
+async def _take_out(editor: Editor, gone: Sequence[ColdFile], start_offset: int) -> None:
     cut = [file for file in gone if file.end_offset > start_offset]
-    end_offset = manifest.end_offset if cut else start_offset
-    await evict(editor.context, editor.partition.id, end_offset)
+    await editor.evict(editor.manifest.end_offset if cut else start_offset)
 
     def select(rows: pa.Table) -> pa.Table:
         return rows.filter(pc.greater_equal(rows["offset"], start_offset))
@@ -114,13 +119,10 @@ async def _start_by_time(editor: Editor) -> int:
     settings, now_ms = editor.topic.settings, editor.context.now_ms()
     if settings.retention_ms == UNLIMITED:
         return 0
-    cutoff_ms, start_offset = now_ms - settings.retention_ms, 0
-    for file in editor.manifest.files:
-        if file.max_arrival_ms > cutoff_ms:
-            if _cut_due_ms(file, settings) <= now_ms:
-                return max(start_offset, await _end_of_expired(editor, file, cutoff_ms))
-            break
-        start_offset = file.end_offset
+    cutoff_ms = now_ms - settings.retention_ms
+    start_offset, file = await editor.leading(0, lambda each: each.max_arrival_ms <= cutoff_ms)
+    if file and _cut_due_ms(file, settings) <= now_ms:
+        return max(start_offset, await _end_of_expired(editor, file, cutoff_ms))
     return start_offset
 
 
@@ -137,16 +139,18 @@ async def _end_of_expired(editor: Editor, file: ColdFile, cutoff_ms: int) -> int
     return end_offset
 
 
-def _start_by_size(editor: Editor) -> int:
+async def _start_by_size(editor: Editor) -> int:
     """As in Kafka, a file goes only if at least `retention.bytes` are left without it."""
     manifest, limit_bytes = editor.manifest, editor.topic.settings.retention_bytes
     if limit_bytes == UNLIMITED:
         return 0
     # Segments that wait for offload do not count: they will shrink, and too little would stay.
     excess_bytes = sum(file.size_bytes for file in manifest.files) - limit_bytes
-    start_offset = 0
-    for file in manifest.files:
-        if (excess_bytes := excess_bytes - file.size_bytes) < 0:
-            break
-        start_offset = file.end_offset
-    return start_offset
+
+    def goes(listed: Listed) -> bool:
+        nonlocal excess_bytes
+        if is_excess := listed.size_bytes <= excess_bytes:
+            excess_bytes -= listed.size_bytes
+        return is_excess
+
+    return (await editor.leading(0, goes))[0] if excess_bytes > 0 else 0

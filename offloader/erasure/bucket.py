@@ -1,7 +1,8 @@
 """Taking keys out of a partition's part of the bucket. Every step may be repeated.
 
-1. Read each key from its last record, and rewrite the files that hold it, oldest first. Whatever
-   removes rows goes oldest first, so once that record is gone, the key's earlier ones are too.
+1. Read each key from its last record, take it out of the key runs, and rewrite the files that hold
+   it, oldest first. Whatever removes rows goes oldest first, so once that record is gone, the key's
+   earlier ones are too.
 2. Raise the sweep counter, forgetting the replaced files at once, and abort all uploads. An upload
    that begins later sees the raise before it sends a byte (see `upload`).
 3. Sweep, and destroy the versions that a versioned bucket keeps of deleted objects.
@@ -19,16 +20,19 @@ from msgspec.structs import replace
 from metadata.jobs.erasures import Erasure
 from metadata.topics.dead_letters import ORIGIN_HEADER
 from metadata.topics.topic import Topic
-from offloader.context import Context
+from offloader.context import Context, Superseded
 from offloader.deletion.retention import trim
 from offloader.deletion.sweep import sweep
 from offloader.files import keys
-from offloader.files.editor import Editor, editing, fetch_own
+from offloader.files.editor import Editor, editing
+from offloader.files.key_indexing import forget_keys
+from offloader.files.manifests import fetch_own, open_page
 from offloader.files.rewrite import rewrite, scan
 from tierlog.cold.claim import check_claim
 from tierlog.cold.key_index import find_groups, read_checked
 from tierlog.cold.layout import MANIFEST_NAME, ColdPartition
-from tierlog.cold.manifest import ColdFile
+from tierlog.cold.manifest import ColdFile, KeyRun, Listed, Manifest, Page
+from tierlog.cold.pages import find_files
 
 
 async def erase_rows(
@@ -51,10 +55,29 @@ async def remove_keys(editor: Editor, erasures: Sequence[Erasure]) -> None:
     """Those without origins go first: the others may take the records that name their keys."""
     for origins in sorted({each.origins for each in erasures}):
         doomed = await read_keys(editor, [e.last_offset for e in erasures if e.origins == origins])
-        for file in editor.manifest.files:
+        stays = partial(_without, doomed, origins)
+        await forget_keys(editor, doomed["key"].to_pylist(), stays)
+        runs = editor.manifest.key_runs
+        async for file in editor.each_file(partial(_may_precede, doomed)):
             if await _may_hold(editor, file, doomed):
-                rest = await rewrite(editor, [file], partial(_without, doomed, origins))
-                await editor.replace_files([file], rest)
+                rest = await rewrite(editor, [file], stays)
+                await editor.edit(partial(_replace_file, editor, runs, file, rest))
+
+
+async def _replace_file(
+    editor: Editor,
+    runs: Sequence[KeyRun],
+    file: ColdFile,
+    rest: Sequence[ColdFile],
+    manifest: Manifest,
+) -> Manifest:
+    if manifest.key_runs != runs:
+        raise Superseded("the keys were indexed again during their erasure")
+    return await editor.spliced(manifest, [file], rest)
+
+
+def _may_precede(doomed: pa.Table, listed: Listed) -> bool:
+    return bool(doomed) and bool(listed.first_offset <= pc.max(doomed["offset"]).as_py())
 
 
 async def count_rows(
@@ -69,7 +92,7 @@ async def count_rows(
             offsets = [each.last_offset for each in erasures if each.origins == origins]
             named = await _read_records(editor, offsets)
             columns = ("key", "offset", "headers") if origins else ("key", "offset")
-            for file in editor.manifest.files:
+            async for file in editor.each_file(partial(_may_precede, named)):
                 if await _may_hold(editor, file, named):
                     async for rows in scan(editor, file, columns):
                         for offset, count in await blocking(_count, named, origins, rows):
@@ -81,8 +104,16 @@ async def destroy_deleted(context: Context, partition: ColdPartition) -> None:
     """Spares a file that the manifest names: somebody deleted it by mistake, and may want it."""
     if versions := await context.objects.list_deleted(partition.prefix):
         await check_claim(context.objects, context.cluster_id)
-        found = await fetch_own(context, partition)
-        names = [MANIFEST_NAME, *(file.name for file in (found.document.files if found else ()))]
+        names = [MANIFEST_NAME]
+
+        async def note_page(page: Page) -> Sequence[Listed]:
+            names.append(page.name)
+            return await open_page(context, partition, page)
+
+        if found := await fetch_own(context, partition):
+            files = await find_files(found.document.files, note_page)
+            names += (file.name for file in files)
+            names += (run.name for run in found.document.key_runs)
         needed = set(map(partition.file_key, names))
         await context.objects.destroy([each for each in versions if each.key not in needed])
 
@@ -94,11 +125,11 @@ async def read_keys(editor: Editor, offsets: Sequence[int]) -> pa.Table:
 
 
 async def _read_records(editor: Editor, offsets: Sequence[int]) -> pa.Table:
-    blocking, manifest = editor.context.runtime.blocking, editor.manifest
+    blocking = editor.context.runtime.blocking
     wanted, parts, read_offset = pa.array(offsets, pa.int64()), [keys.NO_KEYS], 0
     for offset in sorted(offsets):
-        if offset >= read_offset and (index := manifest.seek(offset)) < len(manifest.files):
-            groups = scan(editor, manifest.files[index], ("key", "offset"), offset)
+        if offset >= read_offset and (file := await editor.file_from(offset)):
+            groups = scan(editor, file, ("key", "offset"), offset)
             async with contextlib.aclosing(groups):
                 rows = await anext(groups)
             parts.append(await blocking(_at, wanted, rows))

@@ -1,6 +1,5 @@
-"""Offload: sealed segments become a Parquet file, and later leave the bookies."""
+"""Offload: sealed segments become a Parquet file."""
 
-import contextlib
 from collections.abc import AsyncIterator, Iterator, Sequence
 
 import pyarrow as pa
@@ -9,14 +8,15 @@ from msgspec.structs import replace
 
 from bookies.client.pool import BookiePool
 from bookies.client.reader import read_aborts, read_entries
-from metadata.topics.partitions import PartitionRecord, Segment, load_partition, swap_partition
-from offloader.context import ATTEMPTS_MAX, Context, Superseded
+from metadata.topics.partitions import PartitionRecord, Segment
+from offloader.context import Context, Superseded
 from offloader.files.editor import Editor
+from offloader.files.edits import with_appended
 from offloader.files.limits import FileLimits, file_limits
 from offloader.files.transaction_spans import SpanNotes
 from offloader.files.upload import Chunks, write_files
 from tierlog.cold.manifest import Gap, Manifest
-from tierlog.errors import Corrupt, OutcomeUnknown
+from tierlog.errors import Corrupt
 from tierlog.names import PartitionId
 from tierlog.records.arrow import entries_to_arrow
 from tierlog.records.entry import Aborted, Entry
@@ -44,45 +44,30 @@ async def offload_next(editor: Editor, pool: BookiePool) -> bool:
         raise Corrupt(f"{url} ends at {first_offset}, where no segment starts")
     segments = _one_file(ready, file_limits(editor.topic.settings, editor.context.config))
     context, notes = editor.context, SpanNotes()
-    files = await write_files(editor, _read(editor, pool, segments, notes))
+    start_offset, end_offset = editor.record.start_offset, segments[-1].sealed_end
+    offsets = range(first_offset, end_offset)
+    files = await write_files(editor, offsets, _read(editor, pool, segments, notes))
     salvaged = [Gap(s.first_offset, s.sealed_end, s.sealed_ms) for s in segments if not s.replicas]
     if context.format.current >= 2:
         await notes.save(context, editor.partition, context.cluster_id, segments[-1].sealed_ms)
-    start_offset, end_offset = editor.record.start_offset, segments[-1].sealed_end
 
-    def extend(manifest: Manifest) -> Manifest:
+    async def extend(manifest: Manifest) -> Manifest:
         if manifest.end_offset != first_offset:
             raise Superseded("the segments were offloaded in the meantime")
         if start_offset > first_offset:
             # Deleted rows were left out. The earlier ones must go with them, or a reader of the
             # files would find a hole, and take a key's old value for its last.
-            emptied = manifest.with_files(manifest.files, (), editor.context.latest_ms())
+            emptied = await editor.spliced(manifest, await editor.find(lambda _: True), ())
             manifest = replace(emptied, start_offset=min(start_offset, end_offset))
         return replace(
-            manifest,
-            files=(*manifest.files, *files),
+            with_appended(manifest, files, context.latest_ms()),
             gaps=(*manifest.gaps, *salvaged),
             end_offset=end_offset,
             complete_ms=max(manifest.complete_ms, segments[-1].sealed_ms),
         )
 
-    await editor.commit(extend)
+    await editor.edit(extend)
     return True
-
-
-async def evict(context: Context, partition: PartitionId, end_offset: int) -> int:
-    """Drop the segments before `end_offset`, which a manifest must cover. Returns the revision."""
-    context.guard.check()
-    conditions = [context.guard.not_moved]
-    for _ in range(ATTEMPTS_MAX):
-        old = await load_partition(context.store, partition)
-        new = old.record.without_segments_before(end_offset)
-        if new == old.record:
-            return old.revision
-        with contextlib.suppress(OutcomeUnknown):
-            if done := await swap_partition(context.store, partition, old, new, conditions):
-                return done.revision
-    raise Superseded(f"partition {partition} keeps changing, or the store has been moved")
 
 
 async def read_segment(

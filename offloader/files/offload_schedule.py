@@ -12,12 +12,18 @@ from metadata.topics.topic import Topic
 from offloader.agenda import NOW
 from offloader.catalog.names import ensure_named
 from offloader.context import Context, Superseded
-from offloader.files.editor import checked_end, editing
+from offloader.files.editor import editing
+from offloader.files.eviction import evict
 from offloader.files.group_logs import copy_log
-from offloader.files.offload import evict, offload_next, ready_segments
+from offloader.files.manifests import checked_end
+from offloader.files.offload import offload_next, ready_segments
 from offloader.view import View
 from tierlog.cold.layout import ColdPartition
 from tierlog.names import PartitionId
+
+_SMALL_SEGMENT_BYTES = 1 << 20
+_SEAL_LATE_MS = 10_000
+_WAITED_ROLL_MS_MAX = 600_000
 
 
 class Mover:
@@ -51,7 +57,7 @@ class Mover:
         if ready_segments(record, end_offset):
             return NOW
         offloaded = self._offloaded_segments(partition, record)
-        return min((self._eviction_ms(topic, record, each) for each in offloaded), default=None)
+        return min((self._visit_ms(topic, record, each) for each in offloaded), default=None)
 
     def end_offset(self, partition: PartitionId) -> int:
         record = self._view.partition(partition)
@@ -103,17 +109,17 @@ class Mover:
         return log.topic_id == GROUP_LOGS.id
 
     async def _offload(self, topic: Topic, partition: PartitionId) -> bool:
-        """Whether the manifest was read."""
+        """Whether the store has shown that it holds the manifest."""
         record = self._view.hot.get(partition)
         if record is None or not ready_segments(record, self.end_offset(partition)):
             return False
         if self.end_offset(partition) == 0:
             await ensure_named(self._context, topic, partition.number)
-        async with editing(self._context, topic, partition.number) as editor:
+        async with editing(self._context, topic, partition.number, from_memory=True) as editor:
             await offload_next(editor, self._pool)
         self._ends[partition] = editor.manifest.end_offset
         self._offloaded(partition)
-        return True
+        return editor.is_fresh
 
     async def _evict_due(self, topic: Topic, partition: PartitionId, is_fresh: bool) -> None:
         record, now_ms = self._view.hot.get(partition), self._context.now_ms()
@@ -129,6 +135,14 @@ class Mover:
     def _offloaded_segments(self, partition: PartitionId, record: PartitionRecord) -> list[Segment]:
         end_offset = self.end_offset(partition)
         return [each for each in record.sealed_segments if each.sealed_end <= end_offset]
+
+    def _visit_ms(self, topic: Topic, record: PartitionRecord, segment: Segment) -> int:
+        """An eviction alone takes a request to the store, so a small one waits for a seal."""
+        due_ms, settings = self._eviction_ms(topic, record, segment), topic.settings
+        is_small = segment.size_bytes < _SMALL_SEGMENT_BYTES and due_ms > segment.sealed_ms
+        if is_small and record.open_segment and settings.roll_ms <= _WAITED_ROLL_MS_MAX:
+            return max(due_ms, record.open_segment.opened_ms + settings.roll_ms + _SEAL_LATE_MS)
+        return due_ms
 
     def _eviction_ms(self, topic: Topic, record: PartitionRecord, segment: Segment) -> int:
         if segment.sealed_end <= record.start_offset or needs_repair(segment, self._pool.nodes):

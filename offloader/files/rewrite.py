@@ -33,4 +33,5 @@ async def rewrite(
             async for rows in scan(editor, file):
                 yield selected(rows)
 
-    return await write_files(editor, chunks())
+    offsets = range(files[0].first_offset, files[-1].end_offset)
+    return await write_files(editor, offsets, chunks())

@@ -12,7 +12,7 @@ from offloader.context import ATTEMPTS_MAX, Context, Superseded
 from tierlog import formats
 from tierlog.cold.documents import Fetched, encode_document
 from tierlog.cold.layout import ColdPartition
-from tierlog.cold.manifest import Manifest
+from tierlog.cold.manifest import Manifest, Page
 from tierlog.records.entry import checksum
 
 
@@ -67,8 +67,10 @@ async def _write_copy(context: Context, partition: ColdPartition, manifest: Mani
 
 
 def _sum_up(manifest: Manifest) -> tuple[int, int, int]:
-    """Whatever takes a file off the list changes `replaced` or `sweeps` too."""
-    rest = replace(manifest, version=0, end_offset=0, complete_ms=0, files=())
+    """Whatever takes a file off the list changes the pages, `replaced` or `sweeps` too."""
+    pages = tuple(each for each in manifest.files if isinstance(each, Page))
+    rest = replace(manifest, version=0, end_offset=0, complete_ms=0, files=pages)
+    rest = replace(rest, format=1, changes=(), changes_from=0)
     names = " ".join(file.name for file in manifest.files).encode()
     return (
         sum(file.rows for file in manifest.files),

@@ -71,6 +71,12 @@ class Converters:
             del self._converters[next(iter(self._converters))]
         return converter
 
+    async def format(self) -> int:
+        """The cluster's."""
+        if not self._format.cache.revision:
+            await self._format.cache.load()
+        return self._format.current
+
     async def history(self, topic: Topic) -> ColumnHistory:
         """It covers every converter that was returned before the call."""
         return (await self._schemas.resolve(topic)).history

@@ -1,10 +1,11 @@
-"""Mending the Iceberg tables that the first release wrote, or that lay in another place.
+"""Mending the Iceberg tables that have an earlier format, lay in another place, or Glue lacks.
 
 A table that changes mends itself. The others are looked at whenever an offloader starts or leaves,
 until one round has begun at this place, in a cluster that no server of that release can join.
 """
 
 from collections.abc import Callable
+from typing import Annotated
 
 from metadata.store import Put
 from offloader.agenda import Agenda
@@ -19,6 +20,7 @@ _WORK = "mending of the Iceberg tables"
 
 class Mended(formats.Stored, frozen=True, kw_only=True):
     store_url: str
+    glue_prefix: Annotated[str, formats.Since(2)] = ""
 
 
 class TableMender:
@@ -37,8 +39,9 @@ class TableMender:
         context, view = self._context, self._view
         if context.tables is None:
             return
-        done, item = Mended(store_url=context.objects.url), await context.store.get(MENDED_KEY)
-        if item and formats.decode(item.value, Mended, MENDED_KEY) == done:
+        done = Mended(store_url=context.objects.url, glue_prefix=context.config.glue_prefix)
+        item = await context.store.get(MENDED_KEY)
+        if item and item.value == formats.encode(done):
             return
         cluster_format, failure = context.format.current, None
         for topic_id in [*view.topics, *view.deleted]:

@@ -2,172 +2,132 @@
 
 1. A version is committed by creating `metadata/v<number>.metadata.json`, if it is absent.
 2. `metadata/version-hint.text` is then raised to its number. Whoever finds it behind raises it.
-3. Each version names the first that is kept, and only those before it are deleted. A writer that
-   slept may create one of them again, so a version counts as current only if the hint, read after
-   it, is not higher.
+3. Old versions are deleted, and a writer that slept may create one of them again. So a version
+   counts as current only if the hint, read after it, is not higher.
+
+The name of every other file begins with the number of the version that it was written for.
 """
 
 import re
-from typing import NamedTuple
+from collections.abc import Collection
 
 import msgspec
 
+from offloader.iceberg.state import BASIS_PROPERTY, STATE_PROPERTY, Basis, TableState, Version
 from tierlog import formats
+from tierlog.cold.backend import MissingObject
 from tierlog.cold.objects import ObjectStore
 from tierlog.errors import Corrupt, Unavailable
+from tierlog.iceberg.metadata import (
+    Hint,
+    Metadata,
+    encode_metadata,
+    fetch_hint,
+    hint_key,
+    metadata_folder,
+    version_key,
+)
+from tierlog.runtime import Runtime
+from tierlog.schemas.topic import table_key
 
-STATE_PROPERTY = "tierlog.state"
-BASIS_PROPERTY = "tierlog.basis"
 VERSIONS_KEPT = 50
-"""At least, and all that were current within the grace period."""
-_DROPPED_VERSIONS_MIN = 10
-_DROPPED_SHARE = 16
-"""Dropping lists the folder, so it waits until one in this many versions can go."""
 _ATTEMPTS_MAX = 16
 _NUMBERED = re.compile(r"v?([0-9]+)[.-]")
 
 
-class Listing(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """The Iceberg manifest of one partition. A partition without files has none."""
-
-    manifest_version: int
-    """Of tierlog's manifest, from which it was made. It only rises."""
-    digest: str
-    """Of the files' names."""
-    name: str = ""
-    number: int = 0
-    size_bytes: int = 0
-    files: int = 0
-    rows: int = 0
-
-
-class TableState(formats.Stored, frozen=True, kw_only=True):
-    listings: dict[int, Listing] = msgspec.field(default_factory=dict)
-
-
-class Basis(formats.Stored, frozen=True, kw_only=True):
-    """What a version's columns and history rest on."""
-
-    first_number: int
-    """Of the versions that are kept."""
-    columns_version: int
-    hidden_ids: tuple[int, ...]
-    """Of the fields that some file has wrong."""
-    typed_versions: dict[int, int]
-    """For each partition with files, the oldest version of the columns that one of them has."""
-
-
-class Version(NamedTuple):
-    number: int
-    """0 before the first commit."""
-    state: TableState
-    basis: Basis | None = None
-    """None if all must be written anew: the first release wrote it, or the store has moved."""
-    committed_ms: int = 0
-
-    @property
-    def first_number(self) -> int:
-        return self.basis.first_number if self.basis else max(1, self.number - VERSIONS_KEPT)
-
-
-class _Metadata(msgspec.Struct, rename="kebab"):
-    location: str
-    properties: dict[str, str]
-    last_updated_ms: int
+def number_of(name: str) -> int | None:
+    found = _NUMBERED.match(name.rpartition("/")[2])
+    return int(found[1]) if found else None
 
 
 class Versions:
-    def __init__(self, objects: ObjectStore, table_key: str) -> None:
-        self.location = objects.url_of(table_key)
+    def __init__(
+        self, runtime: Runtime, objects: ObjectStore, namespace: str, topic_id: str
+    ) -> None:
+        self._table_key = table_key(namespace, topic_id)
+        self._folder = metadata_folder(self._table_key)
+        self._runtime = runtime
         self._objects = objects
-        self._folder = f"{table_key}/metadata/"
-        self._hint_key = self._folder + "version-hint.text"
+        self._topic_id = topic_id
+        self.location = objects.url_of(self._table_key)
+        self.folder_url = objects.url_of(self._folder)
 
     async def current(self) -> Version:
         for _ in range(_ATTEMPTS_MAX):
-            number = (await self._hint())[0]
-            version = await self._version(number) if number else Version(0, TableState())
-            while (later := await self._version(number + 1)) is not None:
+            number = (await fetch_hint(self._objects, self._table_key)).number
+            version = await self.version(number) if number else Version(Hint(0, None))
+            while (later := await self.version(number + 1)) is not None:
                 number, version = number + 1, later
-            if await self._raise_hint(number):
+            hint = await fetch_hint(self._objects, self._table_key)
+            if hint.number < number and (tag := await self._raise_hint(hint, number)):
+                hint = Hint(number, tag)
+            if hint.number == number:
                 if version is None:
-                    raise Corrupt(f"{self._objects.url_of(self._key(number))} is missing")
-                return version
-        raise Unavailable(f"{self._objects.url_of(self._hint_key)} keeps changing")
+                    raise Corrupt(f"{self.url_of_version(number)} is missing")
+                return version._replace(hint=hint)
+        raise Unavailable(f"{self._objects.url_of(hint_key(self._table_key))} keeps changing")
 
-    async def put(self, number: int, fresh_id: str, data: bytes) -> str:
+    async def version(self, number: int) -> Version | None:
+        found = await self._objects.get(version_key(self._table_key, number))
+        return await self._runtime.blocking(self._decode, number, found.data) if found else None
+
+    def url_of_version(self, number: int) -> str:
+        return self._objects.url_of(version_key(self._table_key, number))
+
+    async def put(self, number: int, data: bytes) -> str:
         """Store a file that the version `number` will name. Returns its name."""
-        name = f"{number}-{fresh_id}.avro"
+        name = f"{number}-{self._runtime.new_id()}.avro"
         await self._objects.put(self._folder + name, data)
         return name
 
-    async def commit(self, number: int, metadata: bytes) -> None:
-        """Only `current` tells whether it counted."""
-        await self._objects.put_if(self._key(number), metadata, None)
+    async def get(self, name: str) -> bytes:
+        if found := await self._objects.get(self._folder + name):
+            return found.data
+        raise MissingObject(f"{self.folder_url}{name} is missing")
 
-    async def first_to_keep(self, current: Version, expired_ms: int) -> int:
-        """A version whose forerunners had all been replaced by that time."""
-        first = current.first_number
-        while True:
-            later = first + max(_DROPPED_VERSIONS_MIN, (current.number - first) // _DROPPED_SHARE)
-            if later > current.number - VERSIONS_KEPT:
-                return first
-            version = await self._version(later)
-            if version and version.committed_ms > expired_ms:
-                return first
-            first = later
+    async def commit(self, current: Version, metadata: Metadata) -> bool:
+        """True if it surely is the next version. Otherwise only `current` tells."""
+        key = version_key(self._table_key, number := current.number + 1)
+        data = await self._runtime.blocking(encode_metadata, metadata, self._topic_id)
+        is_written = await self._objects.put_if(key, data, None) is not None
+        return is_written and await self._raise_hint(current.hint, number) is not None
 
-    async def drop_old(self, current: Version) -> None:
-        floor = current.first_number
-        if (oldest := await self._version(floor)) is None:
-            return
-        # Had it been deleted and made again by a sleeper, the hint would have moved on.
-        if (await self._hint())[0] > current.number:
-            return
-        # A later version names an older file only if this one names it too.
-        named = {listing.name for listing in oldest.state.listings.values()}
+    async def drop_versions(self, numbers: range) -> None:
+        await self._objects.delete([version_key(self._table_key, number) for number in numbers])
+
+    async def drop_before(self, floor: int, last_version: int, named: Collection[str]) -> None:
+        """The versions up to the last, and the other files of those before `floor`."""
         doomed = []
         for key in await self._objects.list_keys(self._folder):
             name = key.removeprefix(self._folder)
-            if (found := _NUMBERED.match(name)) and int(found[1]) < floor and name not in named:
+            limit = last_version + 1 if name.startswith("v") else floor
+            if (number := number_of(name)) and number < limit and name not in named:
                 doomed.append(key)
         await self._objects.delete(doomed)
 
+    async def destroy_deleted(self) -> None:
+        """What a versioned bucket keeps of deleted listings."""
+        versions = await self._objects.list_deleted(self._folder)
+        await self._objects.destroy([each for each in versions if each.key.endswith(".avro")])
+
     async def remove(self) -> None:
-        await self._objects.delete([self._hint_key])
+        await self._objects.delete([hint_key(self._table_key)])
         await self._objects.delete(await self._objects.list_keys(self._folder))
 
-    def _key(self, number: int) -> str:
-        return f"{self._folder}v{number}.metadata.json"
-
-    async def _version(self, number: int) -> Version | None:
-        found = await self._objects.get(self._key(number))
-        if found is None:
-            return None
-        url = self._objects.url_of(self._key(number))
+    def _decode(self, number: int, data: bytes) -> Version:
+        url = self.url_of_version(number)
         try:
-            metadata = msgspec.json.decode(found.data, type=_Metadata)
+            metadata = msgspec.json.decode(data, type=Metadata)
             state = metadata.properties[STATE_PROPERTY]
         except (msgspec.DecodeError, UnicodeDecodeError, KeyError):
             raise Corrupt(f"{url} was not written by tierlog") from None
         basis = metadata.location == self.location and metadata.properties.get(BASIS_PROPERTY)
         return Version(
-            number,
+            Hint(number, None),
             formats.decode(state.encode(), TableState, url),
             formats.decode(basis.encode(), Basis, url) if basis else None,
-            metadata.last_updated_ms,
+            metadata,
         )
 
-    async def _hint(self) -> tuple[int, str | None]:
-        found = await self._objects.get(self._hint_key)
-        if found is None:
-            return 0, None
-        if not re.fullmatch(rb"[0-9]{1,18}", found.data):
-            raise Corrupt(f"{self._objects.url_of(self._hint_key)} is damaged")
-        return int(found.data), found.version
-
-    async def _raise_hint(self, number: int) -> bool:
-        hinted, version = await self._hint()
-        if hinted >= number:
-            return hinted == number
-        return await self._objects.put_if(self._hint_key, b"%d" % number, version) is not None
+    async def _raise_hint(self, hint: Hint, number: int) -> str | None:
+        return await self._objects.put_if(hint_key(self._table_key), b"%d" % number, hint.tag)

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Iterator
 
 from offloader.context import Context
-from offloader.files.editor import checked_end
+from offloader.files.manifests import checked_end
 from offloader.view import View
 from tierlog.cold.layout import ColdPartition
 from tierlog.errors import Corrupt

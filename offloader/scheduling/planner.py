@@ -5,6 +5,7 @@ partition, which the conditional writes make harmless.
 """
 
 import asyncio
+import itertools
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
@@ -34,6 +35,7 @@ from offloader.scheduling.jobs import JobRunner
 from offloader.scheduling.manifest_checks import ManifestChecks
 from offloader.scheduling.upkeep import tend, upkeep_due_ms
 from offloader.view import View
+from tierlog.cold.layout import ColdPartition
 from tierlog.names import PartitionId
 from tierlog.runtime.rpc_client import RpcClient
 from tierlog.runtime.tasks import Signal, Tasks, gather
@@ -60,7 +62,7 @@ class Planner:
         self._place = WatchCache(context.store, PLACE_KEY, stored(Place), self._place_changed)
         self._health: object = None
         self._regroup = Signal()
-        self._old_revision = 0
+        self._old_revision = self._first_revision = 0
 
         config, clock = context.config, context.runtime.clock
         by_partition = self._partition_agenda
@@ -104,6 +106,7 @@ class Planner:
     async def start(self, tasks: Tasks) -> None:
         """Begin the work that needs no bucket."""
         await self._view.start(tasks)
+        self._first_revision = self._view.revision
         await gather([self._admin_tasks.start(tasks), self._place.start(tasks)])
         self._nodes.offloader_cache.listeners.append(self._offloaders_changed)
         self._nodes.bookie_cache.listeners.append(self._bookies_changed)
@@ -133,6 +136,7 @@ class Planner:
             *self._view.unreadable.values(),
             *self._manifest_checks.problems(),
             *failing,
+            *(self._context.tables.problems() if self._context.tables else ()),
         ]
 
     def offloaded(self, partition: PartitionId) -> int | None:
@@ -166,6 +170,11 @@ class Planner:
         for name in (topic.name, *topic.former_names):
             self._publisher.note_change(topic.namespace, name, revision)
         self._namespaces.want(topic.namespace)
+        tables, is_news = self._context.tables, revision > self._first_revision
+        if tables and self._context.config.glue_prefix and is_news and self._is_mine(topic.id):
+            used = filter(self._view.partition, topic.partition_ids())
+            for partition in itertools.islice(used, 1):
+                tables.changed(topic, partition.number)
         for partition in topic.partition_ids():
             if self._view.partition(partition):
                 self._plan_partition(partition)
@@ -191,7 +200,11 @@ class Planner:
         # Its files changed lately, and whoever changed them may have died before the table did.
         tables, topic = self._context.tables, self._view.topic(partition.topic_id)
         if tables and topic and self._is_mine(partition):
-            tables.changed(topic, partition.number)
+            known = self._context.manifests.get(ColdPartition(topic.namespace, *partition))
+            is_current = known and known.document.version >= self._view.summary(partition).version
+            tables.changed(
+                topic, partition.number, known.document if known and is_current else None
+            )
 
     async def _plan_all(self) -> None:
         self._admin_tasks.plan_all()

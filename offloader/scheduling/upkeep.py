@@ -1,4 +1,4 @@
-"""Keeping a partition's files tidy: retention, merging, compaction and new typed columns."""
+"""Keeping a partition's files tidy: retention, merging, compaction, key runs and typed columns."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -9,10 +9,10 @@ from metadata.topics.upkeep import UPKEEP, Upkeep
 from offloader.agenda import NOW
 from offloader.context import Context, Superseded
 from offloader.deletion.retention import expire, expiry_due_ms, trim, trim_sparingly
-from offloader.files.compaction import compact, compaction_due_ms, new_files
+from offloader.files.compaction import compact, compactable_end, compaction_due_ms
 from offloader.files.editor import Editor, editing
-from offloader.files.limits import file_limits
-from offloader.files.merge import plan_merge
+from offloader.files.key_indexing import index_keys
+from offloader.files.merge import files_to_merge
 from offloader.files.rewrite import rewrite
 from offloader.view import View
 from tierlog import formats
@@ -54,8 +54,10 @@ async def tend(
         if item is None or (topic := decode_topic(item)).id != partition.topic_id:
             return None
         same_settings = Unchanged(item.key, item.revision)
-        async with editing(context, topic, partition.number) as editor:
-            if context.tables:
+        last = view.upkeep(partition)
+        is_routine = bool(last and last.topic_revision >= item.revision and not eager_offset)
+        async with editing(context, topic, partition.number, from_memory=is_routine) as editor:
+            if context.tables and not is_routine:
                 context.tables.changed(topic, partition.number)
             began_ms = context.now_ms()
             await trim_sparingly(editor)
@@ -66,11 +68,11 @@ async def tend(
             seen = editor.manifest
             if await _rewrite_next(editor, same_settings, eager_offset):
                 return NOW
-        times_ms = (
-            cut_ms,
-            expiry_due_ms(seen, topic.settings, began_ms),
-            compaction_due_ms(seen, topic.settings, context.config),
-        )
+            times_ms = (
+                cut_ms,
+                await expiry_due_ms(editor, began_ms),
+                await compaction_due_ms(editor),
+            )
         done = Upkeep(
             topic_revision=item.revision,
             start_offset=editor.record.start_offset,
@@ -85,42 +87,35 @@ async def tend(
 
 
 async def _rewrite_next(editor: Editor, same_settings: Unchanged, eager_offset: int) -> bool:
-    files = await _files_to_merge(editor, eager_offset)
+    if editor.is_too_long:
+        await editor.commit(lambda manifest: manifest)
+    files = await files_to_merge(editor, eager_offset)
     # Before stale files: a long history takes hours to type.
-    if not files and _compaction_is_due(editor, eager_offset):
+    if not files and await _compaction_is_due(editor, eager_offset):
         await compact(editor, partial(_check, editor.context, same_settings))
+        return True
+    if not files and await index_keys(editor):
         return True
     if files := files or await _stale_file(editor):
         await editor.replace_files(files, await rewrite(editor, files))
     return bool(files)
 
 
-async def _files_to_merge(editor: Editor, eager_offset: int) -> Sequence[ColdFile]:
-    config, files = editor.context.config, editor.manifest.files
-    limits = file_limits(editor.topic.settings, config)
-    early = [file for file in files if file.first_offset < eager_offset]
-    return await editor.context.runtime.blocking(
-        lambda: (
-            plan_merge(early, limits, config.merge_files_min, eager=True)
-            or plan_merge(files, limits, config.merge_files_min)
-        )
-    )
-
-
 async def _stale_file(editor: Editor) -> Sequence[ColdFile]:
     typing = editor.context.typing
-    typed = await typing.converter(editor.topic) if typing else None
-    return [file for file in editor.manifest.files if typed and not typed.is_current(file)][:1]
+    if typed := await typing.converter(editor.topic) if typing else None:
+        return await editor.find(lambda listed: not typed.is_current(listed), 1)
+    return ()
 
 
-def _compaction_is_due(editor: Editor, eager_offset: int) -> bool:
-    manifest, settings, now_ms = editor.manifest, editor.topic.settings, editor.context.now_ms()
-    due_ms = compaction_due_ms(manifest, settings, editor.context.config)
-    if due_ms is None:
-        return False
-    new = new_files(manifest, settings, now_ms)
-    eager = bool(new) and max(new[0].first_offset, manifest.compacted_offset) < eager_offset
-    return eager or due_ms <= now_ms
+async def _compaction_is_due(editor: Editor, eager_offset: int) -> bool:
+    due_ms, now_ms = await compaction_due_ms(editor), editor.context.now_ms()
+    if due_ms is None or due_ms <= now_ms:
+        return due_ms is not None
+    done_offset = editor.manifest.compacted_offset
+    new = await editor.file_from(done_offset)
+    is_asked = new is not None and max(new.first_offset, done_offset) < eager_offset
+    return is_asked and await compactable_end(editor, now_ms) > done_offset
 
 
 async def _check(context: Context, same_settings: Unchanged) -> None:

@@ -40,7 +40,7 @@ def reference_hash(key):
 def indexed_file(column, row_group_bytes):
     encoder = FileEncoder(row_group_bytes, indexes_keys=True)
     encoder.add(make_rows(range(len(column)), key=column))
-    return encoder.finish("name"), encoder.take()
+    return encoder.finish("name"), b"".join(encoder.take())
 
 
 async def read(data, reads, position, size_bytes, crc32c):

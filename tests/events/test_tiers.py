@@ -56,7 +56,8 @@ async def test_five_events_among_100_000_in_50_files_and_the_tail_come_from_few_
     files = log.manifest.files
     reads = [key for call, key in rig.calls if call == "get_range"]
     opened = [file for file in files if reads.count(log.cold.file_key(file.name)) > 1]
-    assert (len(files), len(reads), opened) == (50, 50 + 3, [files[0], files[8], files[49]])
+    assert (len(files), opened) == (50, [files[0], files[8], files[49]])
+    assert len(reads) <= 16
 
 
 @pytest.mark.parametrize(

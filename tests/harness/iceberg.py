@@ -1,6 +1,7 @@
 """Three readers of an Iceberg table that share no code: PyIceberg, Java's library and DuckDB."""
 
 import atexit
+import contextlib
 import functools
 import importlib.resources
 import json
@@ -66,10 +67,13 @@ def _in_order(rows):
     return sorted(rows, key=lambda row: (row["partition"], row["offset"]))
 
 
+def s3_properties():
+    """Without a region PyIceberg asks AWS for it, whatever the endpoint is."""
+    return {"s3.endpoint": os.environ["AWS_ENDPOINT_URL"], "s3.region": os.environ["AWS_REGION"]}
+
+
 def _open(location):
-    # Without a region PyIceberg asks AWS for it, whatever the endpoint is.
-    s3 = {"s3.endpoint": os.environ["AWS_ENDPOINT_URL"], "s3.region": os.environ["AWS_REGION"]}
-    return StaticTable.from_metadata(location, s3)
+    return StaticTable.from_metadata(location, s3_properties())
 
 
 @functools.cache
@@ -104,7 +108,8 @@ def _read_with_java(location, from_offset):
     return reply
 
 
-def _read_with_duckdb(location, from_offset):
+@contextlib.contextmanager
+def open_duckdb():
     import duckdb
 
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
@@ -122,5 +127,10 @@ def _read_with_duckdb(location, from_offset):
                 os.environ["AWS_SECRET_ACCESS_KEY"],
             ],
         )
+        yield connection
+
+
+def _read_with_duckdb(location, from_offset):
+    with open_duckdb() as connection:
         query = 'SELECT * FROM iceberg_scan(?) WHERE "offset" >= ?'
         return _rows(connection.execute(query, [location, from_offset]).to_arrow_table())

@@ -12,6 +12,8 @@ class Request(NamedTuple):
     method: str
     target: str
     range: str
+    key_id: str
+    """Of the access key that signed it."""
 
 
 class S3Proxy(socketserver.ThreadingTCPServer):
@@ -40,6 +42,11 @@ class S3Proxy(socketserver.ThreadingTCPServer):
     def file_reads(self):
         return [each for each in self.requests if each.range and ".parquet" in each.target]
 
+    def read_bytes(self):
+        """That were asked of Parquet files."""
+        ranges = (read.range.removeprefix("bytes=").split("-") for read in self.file_reads())
+        return sum(int(last) + 1 - int(first) for first, last in ranges)
+
 
 class _Connection(socketserver.StreamRequestHandler):
     disable_nagle_algorithm = True
@@ -59,7 +66,8 @@ class _Connection(socketserver.StreamRequestHandler):
         while header := self.rfile.readline().decode().strip():
             name, _, value = header.partition(":")
             headers[name.lower()] = value.strip()
-        request = Request(*line.split()[:2], headers.get("range", ""))
+        key_id = headers.get("authorization", "").partition("Credential=")[2].partition("/")[0]
+        request = Request(*line.split()[:2], headers.get("range", ""), key_id)
         proxy.requests.append(request)
         proxy.before(request)
         if request.method == "GET":

@@ -19,6 +19,7 @@ from metadata.topics.topic import with_config
 from offloader.context import Context
 from offloader.offloader import Offloader, OffloaderConfig
 from tests.harness.waiting import soon
+from tests.tierlog.cold.building import unfolded
 from tierlog.cold.documents import read_document
 from tierlog.cold.layout import ColdPartition
 from tierlog.cold.manifest import Manifest
@@ -215,6 +216,11 @@ class Log:
 
     @property
     def manifest(self):
+        """With the files in place of their pages."""
+        return unfolded(self.rig.backend, self.cold, self.stored_manifest)
+
+    @property
+    def stored_manifest(self):
         found = read_document(self.rig.backend, self.cold.manifest_key, Manifest)
         return found or Manifest(cluster_id="")
 

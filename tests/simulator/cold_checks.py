@@ -4,6 +4,7 @@ import io
 import json
 from typing import NamedTuple
 
+import fastavro
 import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec.structs import replace
@@ -11,13 +12,13 @@ from msgspec.structs import replace
 from metadata.cluster.clock import TOLERANCE_MS
 from metadata.topics.manifest_summaries import load_summary
 from metadata.topics.partitions import partition_key
-from offloader.iceberg.tables import _digest
-from offloader.iceberg.versions import STATE_PROPERTY
+from offloader.files.replaced import ReplacedList
 from tests.simulator.stores import at_once
 from tests.simulator.world import check
+from tests.tierlog.cold.building import walk
 from tierlog.cold.documents import decode_document
 from tierlog.cold.layout import ColdPartition, progress_key
-from tierlog.cold.manifest import Manifest
+from tierlog.cold.manifest import Manifest, Page
 from tierlog.cold.progress import Progress, complete_ms
 from tierlog.schemas.topic import table_key
 
@@ -39,6 +40,7 @@ class ColdChecks:
         self.may_start_at = 0
         """The workload raises it before it asks for records to be deleted."""
         self.may_purge = False
+        self.table_rows = []
         self.is_put_back = False
         """The whole store is an earlier one for now."""
         self._world = world
@@ -54,7 +56,8 @@ class ColdChecks:
         self._sent_ms, self._acknowledged = [], []
         self._progress_data = self._progress = None
         self._is_rebuilding = self._is_exact = self._may_fork = False
-        self._files_by_digest, self._stored = {}, set()
+        self._avro, self._stored, self._pages = {}, set(), []
+        self._hint = None
         world.bucket.after_write.append(self._check_bucket)
         world.etcd.after_write.append(self._check_record)
 
@@ -80,7 +83,7 @@ class ColdChecks:
         """Objects and uploads that no reader needs."""
         needed = [
             self._cold.manifest_key,
-            *(self._cold.file_key(f.name) for f in self.manifest.files),
+            *(self._cold.file_key(f.name) for f in (*self.manifest.files, *self._pages)),
         ]
         backend, prefix = self._world.bucket.backend, self._cold.prefix
         return [k for k in backend.list_keys(prefix) if k not in needed] + backend.list_uploads(
@@ -119,17 +122,42 @@ class ColdChecks:
             self._check_completeness()
 
     def _check_table(self):
+        """By its Avro files, as an engine reads it."""
         stored = {name for name in self._rows if self._cold.file_key(name) in self._objects}
         swept, self._stored = self._stored - stored, stored
-        if swept and not self.may_purge:
-            stem = f"{table_key(self._cold.namespace, self._cold.topic_id)}/metadata/v"
-            ends = (key.removeprefix(stem) for key in self._objects if key.startswith(stem))
-            numbers = [int(end.partition(".")[0]) for end in ends if end.endswith(".json")]
-            if numbers:
-                table = json.loads(self._objects[f"{stem}{max(numbers)}.metadata.json"])
-                listing = json.loads(table["properties"][STATE_PROPERTY])["listings"].get("0")
-                named = self._files_by_digest.get(listing["digest"], ()) if listing else ()
-                check(swept.isdisjoint(named), "the Iceberg table names a file that is swept")
+        folder = f"{table_key(self._cold.namespace, self._cold.topic_id)}/metadata/"
+        hint = self._objects.get(folder + "version-hint.text")
+        if self.may_purge or not hint or (hint == self._hint and not swept):
+            return
+        self._hint, earlier = hint, None
+        for snapshot in json.loads(self._objects[f"{folder}v{int(hint)}.metadata.json"])[
+            "snapshots"
+        ]:
+            names = self._files_of(snapshot)
+            is_there = all(self._cold.file_key(name) in self._objects for name in names)
+            check(is_there, "the Iceberg table names a file that is swept")
+            rows = sorted(row for name in names for row in self._rows_of(name))
+            check(len(rows) == len(set(rows)), "the Iceberg table has a row twice")
+            if earlier is not None:
+                operation = snapshot["summary"]["operation"]
+                check(operation != "append" or earlier < set(rows), "an append takes rows away")
+                check(operation != "replace" or earlier == set(rows), "a replace changes rows")
+                check(operation == "append" or earlier >= set(rows), "rows came without an append")
+            earlier = set(rows)
+        self.table_rows = rows
+
+    def _files_of(self, snapshot):
+        listings = self._read_avro(snapshot["manifest-list"])
+        entries = (each for one in listings for each in self._read_avro(one["manifest_path"]))
+        paths = (entry["data_file"]["file_path"] for entry in entries if entry["status"] != 2)
+        return [path.rpartition("/")[2] for path in paths]
+
+    def _read_avro(self, url):
+        data = self._objects.get(url.removeprefix(f"{self._world.bucket.backend.url}/"))
+        check(data, f"the Iceberg table needs {url}, which is gone")
+        if url not in self._avro:
+            self._avro[url] = list(fastavro.reader(io.BytesIO(data)))
+        return self._avro[url]
 
     def _check_progress(self, progress):
         summary, revision = at_once(load_summary(self._world.etcd.store, self._cold.id))
@@ -148,7 +176,7 @@ class ColdChecks:
     def _check_files_exist(self):
         now_ms = self._world.clock.now_ms()
         waiting = [name for name, until_ms in self._kept_until_ms.items() if until_ms > now_ms]
-        for name in [*(file.name for file in self.manifest.files), *waiting]:
+        for name in [*(each.name for each in (*self.manifest.files, *self._pages)), *waiting]:
             check(self._cold.file_key(name) in self._objects, f"{name} is needed, and is gone")
 
     def _check_manifest(self, old, new):
@@ -156,8 +184,11 @@ class ColdChecks:
             # A commit that was under way has landed on the old manifest, and maybe on its copy.
             self._may_fork = self._is_exact = False
             return
+        listed = list(walk(self._world.bucket.backend, self._cold, new.files))
+        old_pages, self._pages = self._pages, [each for each in listed if isinstance(each, Page)]
+        files = tuple(each for each in listed if not isinstance(each, Page))
+        new = replace(new, files=files, replaced=tuple(self._replaced(new.replaced)))
         old_rows, self.manifest = self.rows(), new
-        self._files_by_digest[_digest(new)] = [file.name for file in new.files]
         if self._is_rebuilding and new.version == new.sweeps > old.version:
             revived = set(self.rows()).difference(old_rows) if self._is_exact else ()
             check(not revived, f"the rebuild has brought {revived} back")
@@ -178,7 +209,7 @@ class ColdChecks:
                 check(file.replaced_ms >= now_ms - _DATING_ERROR_MS_MAX, "a grace period is cut")
                 began_ms = min(file.replaced_ms, now_ms)
                 self._kept_until_ms[file.name] = began_ms + self._world.offloader_config.grace_ms
-        unlisted = [file.name for file in old.files if file not in new.files]
+        unlisted = [each.name for each in (*old.files, *old_pages) if each not in listed]
         check(all(name in self._kept_until_ms for name in unlisted), "a file got no grace period")
         self._check_files_exist()
         check(new.start_offset <= self._start_offset(), "the manifest starts after the partition")
@@ -189,6 +220,16 @@ class ColdChecks:
             check(row == written[key], f"offset {row.offset} has outlived a later row of its key")
         self._note_excess(new)
         self._check_completeness()
+
+    def _replaced(self, replaced):
+        """A list is as old as the latest in it, so some of those may have been swept."""
+        for each in replaced:
+            yield each
+            if each.name.endswith(".replaced"):
+                data = self._objects.get(self._cold.file_key(each.name))
+                check(data or each.name in self._kept_until_ms, f"{each.name} is gone")
+                earlier = decode_document(data, ReplacedList, each.name).replaced if data else ()
+                yield from self._replaced(earlier)
 
     def _note_excess(self, manifest):
         for index, file in enumerate(manifest.files):

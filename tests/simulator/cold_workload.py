@@ -36,11 +36,16 @@ async def cold(world):
         part_bytes=random.choice((500, 100_000)),
         file_bytes=50_000,
         merge_files_min=3,
+        page_files=random.choice((2, 2, 64)),
         key_index_bytes=random.choice((200, 100_000)),
         compaction_lag_seconds=5,
     )
     await world.start(bookies=3, brokers=1, offloaders=2)
-    config = {"segment.ms": 1500, "local.retention.ms": random.choice((0, 3000))}
+    config = {
+        "segment.ms": 1500,
+        "iceberg.commit.interval.ms": random.choice((0, 4000)),
+        "local.retention.ms": random.choice((0, 3000)),
+    }
     if world.only_fault == "lost_manifest":
         config["local.retention.ms"] = 3000  # So that records are in both tiers.
     topic = await world.create_topic("events", 1, config | random.choice(POLICIES))
@@ -78,6 +83,7 @@ class ColdWorkload:
         await world.until(lambda: checks.manifest.end_offset == end_offset, "offload", 300)
         await world.until(self._is_tidy, "retention and compaction", 300)
         await world.until(lambda: not checks.leftovers(), "the sweep", 300)
+        await world.until(lambda: checks.table_rows == checks.rows(), "the Iceberg table", 300)
         if settings.retention_ms < 0:
             start_offset = checks.manifest.start_offset
             records = await Client(world, self._topic).read_all(self._record().start_offset)

@@ -96,11 +96,11 @@ MUTANTS = {
     "raise-in-sweep": Mutant(
         "cold",
         sweep.sweep,
-        "await raise_version(context, partition, old)",
+        "await raise_version(context, partition, old, over_ms)",
         # Kept where it also forgets replaced files, so that only a loss can fail the run.
-        "await raise_version(context, partition, old) if old.document.replaced else old",
+        "await raise_version(context, partition, old, over_ms) if old.document.replaced else old",
     ),
-    "sweep-counter": Mutant("cold", Editor.commit, "self.manifest.sweeps != self._sweeps", "False"),
+    "sweep-counter": Mutant("cold", Editor.edit, "self.manifest.sweeps != self._sweeps", "False"),
     "table-before-sweep": Mutant("cold", sweep.sweep, "context.tables and topic", "False"),
     "broker-sees-probe": Mutant(
         "cold", StoreStamps._ask_brokers, "not sighting.found", "False", "offloader_on_a_copy"

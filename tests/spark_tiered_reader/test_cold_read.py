@@ -34,11 +34,13 @@ def test_rows_have_the_kafka_sources_columns_and_keep_null_apart_from_empty(spar
     frame = read(spark, topic)
     assert frame.schema.simpleString() == (
         "struct<key:binary,value:binary,topic:string,partition:int,offset:bigint,"
-        "timestamp:timestamp,timestampType:int,headers:array<struct<key:string,value:binary>>>"
+        "timestamp:timestamp,timestampType:int,headers:array<struct<key:string,value:binary>>,"
+        "arrival:timestamp>"
     )
-    assert frame.withColumn("timestamp", sql.unix_millis("timestamp")).collect() == [
-        (None, b"", "orders", 0, 0, None, 0, [("h", b"1"), ("h", None)]),
-        (b"", None, "orders", 0, 1, 7, 1, []),
+    in_ms = {name: sql.unix_millis(name) for name in ("timestamp", "arrival")}
+    assert frame.withColumns(in_ms).collect() == [
+        (None, b"", "orders", 0, 0, None, 0, [("h", b"1"), ("h", None)], 1000),
+        (b"", None, "orders", 0, 1, 7, 1, [], 1000),
     ]
 
 

@@ -10,6 +10,7 @@ from spark_tiered_reader.tables import query_topics
 from tests.harness.processes import run_tierlog
 from tests.spark_tiered_reader.live import LiveTopic
 from tests.spark_tiered_reader.stores import StoredTopic
+from tests.tierlog.cold.building import fold_manifest
 from tierlog.errors import Invalid, NotFound
 from tierlog_cli.commands.sql import TABLE_ROWS_MAX, print_result
 
@@ -24,9 +25,7 @@ ODD_VALUES = r"""
 @pytest.fixture
 def query(spark, tmp_path):
     session = spark.newSession()
-    return lambda text: query_topics(
-        session, text, lambda topic: tiered.read(session, topic, store=tmp_path)
-    )
+    return lambda text: query_topics(session, text, store=tmp_path)
 
 
 def test_only_the_topics_that_a_query_names_are_opened(query, tmp_path):
@@ -45,9 +44,45 @@ def test_only_the_topics_that_a_query_names_are_opened(query, tmp_path):
         query("SELECT colour FROM orders")
 
 
-def test_topics_that_differ_only_in_case_are_not_confused(spark):
+@pytest.mark.parametrize(
+    ("where", "files"),
+    [
+        ("offset >= 20 AND partition = 0", 2),
+        ("partition = 1", 1),
+        ("`offset` IN (3, 35) OR 19 = offset", 4),
+        ("timestamp >= '1970-01-01 00:00:00.029Z' AND timestamp < timestamp_millis(30)", 1),
+        ("arrival > now() - INTERVAL 1 DAY", 0),
+        ("offset < 5 OR key = binary('key 35')", 5),
+        ("NOT offset < 30", 1),
+        ("offset > 5 + (SELECT max(offset) FROM orders WHERE partition = 1)", 5),
+    ],
+)
+def test_a_filter_leaves_out_files_and_no_row(query, spark, tmp_path, where, files):
+    topic = StoredTopic(tmp_path, partitions=2)
+    topic.fill(*(range(first, first + 10) for first in range(0, 40, 10)))
+    topic.fill(range(10), number=1)
+    fold_manifest(topic.backend, topic.partition())
+    text = f"SELECT partition, offset FROM orders WHERE {where}"
+    found = query(text)
+    assert len(found.inputFiles()) == files
+    session = spark.newSession()
+    tiered.read(session, "orders", store=tmp_path).createOrReplaceTempView("orders")
+    assert sorted(found.collect()) == sorted(session.sql(text).collect())
+
+
+def test_a_filter_above_a_limit_or_on_a_renamed_column_leaves_out_nothing(query, tmp_path):
+    StoredTopic(tmp_path).fill(range(10), range(10, 20))
+    first = "SELECT offset FROM (SELECT * FROM orders ORDER BY offset LIMIT 11) WHERE offset >= 10"
+    assert query(first).collect() == [(10,)]
+    turned = "SELECT * FROM (SELECT 19 - offset AS offset FROM orders) WHERE offset = 0"
+    assert query(turned).collect() == [(0,)]
+
+
+def test_topics_that_differ_only_in_case_are_not_confused(query, tmp_path):
+    StoredTopic(tmp_path, "twin").fill(range(2))
+    StoredTopic(tmp_path, "Twin").fill(range(3))
     with pytest.raises(Invalid, match="cannot tell"):
-        query_topics(spark.newSession(), "SELECT * FROM twin, Twin", lambda _: spark.range(1))
+        query("SELECT * FROM twin, Twin")
 
 
 def test_each_format_keeps_odd_values(spark, capsys):

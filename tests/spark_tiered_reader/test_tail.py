@@ -1,3 +1,4 @@
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -129,3 +130,13 @@ def test_a_broker_that_is_not_there_is_named(spark, server):
     url = f"http://127.0.0.1:{free_port()}"
     with pytest.raises(Unavailable, match=url):
         tiered.read(spark, "orders", store=server.store_url, tail=url)
+
+
+def test_a_record_has_the_same_arrival_in_the_tail_and_in_the_bucket(spark, server):
+    topic, began_ms = LiveTopic(server), time.time_ns() // 10**6
+    topic.produce([1], timestamp=5)
+    times = ("unix_millis(timestamp)", "unix_millis(arrival)")
+    (hot,) = topic.read(spark).selectExpr(*times).collect()
+    topic.offload()
+    assert topic.read(spark, tail=False).selectExpr(*times).collect() == [hot]
+    assert hot[0] == 5 < began_ms <= hot[1]

@@ -41,7 +41,8 @@ def test_a_topic_is_copied_with_keys_headers_partitions_and_times(spark, server)
     source.produce([b"plain"])
     records = source.read(spark)
     assert tiered.write(records, copy.name, url=copy.url) is None
-    assert copy.read(spark).drop("topic").collect() == records.drop("topic").collect()
+    own = ("topic", "arrival")
+    assert copy.read(spark).drop(*own).collect() == records.drop(*own).collect()
 
 
 @pytest.mark.parametrize("keeps_partition", [True, False])

@@ -82,6 +82,9 @@ class Backend(Protocol):
     def list_keys(self, prefix: str) -> list[str]:
         """At any depth, in order."""
 
+    def list_range(self, prefix: str, first_name: str, end_name: str) -> list[str]:
+        """The keys whose rest lies between the two, in order."""
+
     def list_folders(self, prefix: str) -> list[str]:
         """The names one level below the prefix, in order."""
 

@@ -2,14 +2,16 @@
 
 import functools
 import io
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Protocol
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from tierlog import formats
+from tierlog.cold.bounds import BoundsBuilder, ColumnBounds
 from tierlog.cold.key_index import ROW_GROUP_BYTES_MAX, KeyIndexBuilder
 from tierlog.cold.manifest import ColdFile
 from tierlog.cold.parquet import INDEX_KEY, FileIndex, RowGroup
@@ -44,7 +46,11 @@ class FileEncoder:
         row_group_bytes: int = ROW_GROUP_BYTES,
         typed: TypedColumns | None = None,
         indexes_keys: bool = False,
+        bounded_text: Collection[str] = (),
     ) -> None:
+        self.bounds: tuple[ColumnBounds, ...] = ()
+        """Once the file is finished."""
+        self._bounds = BoundsBuilder(typed.fields if typed else (), bounded_text)
         self.first_offset: int | None = None
         self._keys = KeyIndexBuilder() if indexes_keys else None
         if indexes_keys:
@@ -70,7 +76,7 @@ class FileEncoder:
     def size_bytes(self) -> int:
         return self._sink.tell()
 
-    def take(self) -> bytes:
+    def take(self) -> list[bytes]:
         """The bytes made since the last call."""
         return self._sink.take()
 
@@ -88,7 +94,8 @@ class FileEncoder:
         if self._waiting:
             self._write_group()
         groups = self._groups
-        index = formats.encode(FileIndex(groups=tuple(groups)))
+        self.bounds = self._bounds.finish()
+        index = formats.encode(FileIndex(groups=tuple(groups), bounds=self.bounds or msgspec.UNSET))
         self._writer.add_key_value_metadata({INDEX_KEY: index})
         # Parquet's footer points only backwards, so the writer need not know of these bytes.
         key_index = self._keys.write(self._sink.write) if self._keys else None
@@ -143,6 +150,7 @@ class FileEncoder:
         self._min_timestamps_ms += [] if earliest_ms is None else [earliest_ms]
         self._min_arrivals_ms.append(first_arrival_ms)
         self._rows += rows.num_rows
+        self._bounds.add(rows)
         if self._keys:
             self._keys.add_group(rows["key"])
         if rows["value"].null_count:
@@ -220,6 +228,6 @@ class _Sink(io.RawIOBase):
         """As the file's last eight bytes state it."""
         return int.from_bytes(b"".join(self._ready[-3:])[-8:-4], "little") + 8
 
-    def take(self) -> bytes:
+    def take(self) -> list[bytes]:
         ready, self._ready, self.ready_bytes = self._ready, [], 0
-        return b"".join(ready)
+        return ready

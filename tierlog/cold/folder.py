@@ -99,6 +99,10 @@ class FolderBackend:
     def list_keys(self, prefix: str) -> list[str]:
         return [key for key in self._walk(prefix) if _DRAFT not in key]
 
+    def list_range(self, prefix: str, first_name: str, end_name: str) -> list[str]:
+        names = (entry.name for entry in self._entries(prefix))
+        return sorted(prefix + name for name in names if first_name < name < end_name)
+
     def list_folders(self, prefix: str) -> list[str]:
         return sorted(entry.name for entry in self._entries(prefix) if entry.is_dir())
 
@@ -142,12 +146,9 @@ class FolderBackend:
             keys += self._walk(key + "/") if entry.is_dir() else [key]
         return sorted(keys)
 
-    def _entries(self, prefix: str) -> list[os.DirEntry[str]]:
-        with self._errors("list", prefix):
-            try:
-                return list(os.scandir(self._root / prefix))
-            except FileNotFoundError:
-                return []
+    def _entries(self, prefix: str) -> Iterator[os.DirEntry[str]]:
+        with self._errors("list", prefix), contextlib.suppress(FileNotFoundError):
+            yield from os.scandir(self._root / prefix)
 
     @contextlib.contextmanager
     def _errors(

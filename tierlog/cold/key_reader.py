@@ -1,4 +1,4 @@
-"""One key's records in the cold tier, from only the row groups that the files' indexes name."""
+"""One key's records in the cold tier, from only the files and row groups that the indexes name."""
 
 import itertools
 from collections.abc import Iterable, Iterator
@@ -9,16 +9,21 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from tierlog.cold.key_index import find_groups, read_checked
+from tierlog.cold.key_runs import find_words, read_blocks, slot_ranges, unindexed
 from tierlog.cold.layout import ColdPartition
-from tierlog.cold.manifest import ColdFile, Manifest
+from tierlog.cold.manifest import ColdFile, KeyRun, Listed, Manifest
+from tierlog.cold.pages import overlaps
+from tierlog.cold.ranges import joined, touches
 from tierlog.cold.reader import BATCH_BYTES, ColdReader
 from tierlog.records.arrow import arrow_to_batches
+from tierlog.records.keys import hash_key
 from tierlog.records.plain import Record, decode_batches, record_bytes
 from tierlog.runtime.tasks import gather
 
 T = TypeVar("T")
 FILES_AT_ONCE = 16
 GROUPS_AT_ONCE = 8
+_BLOCK_BYTES = 32 << 10
 
 
 class KeySearch(NamedTuple):
@@ -46,9 +51,19 @@ class ColdKeys:
     async def _find(self, search: KeySearch, bytes_max: int, manifest: Manifest) -> list[Record]:
         records: list[Record] = []
         select = partial(_select, search)
-        later = manifest.files[manifest.seek(search.first_offset) :]
-        files = [file for file in later if file.first_offset < search.end_offset]
-        for some in _in_steps(files[::-1] if search.backwards else files, FILES_AT_ONCE):
+        first_offset, end_offset = search.first_offset, search.end_offset
+        ranges = await self._ranges(search, manifest)
+
+        def is_next(listed: Listed) -> bool:
+            return overlaps(listed, first_offset, end_offset) and touches(ranges, listed)
+
+        while some := await self._reader.find_files(
+            self._partition, manifest, is_next, FILES_AT_ONCE, search.backwards
+        ):
+            if search.backwards:
+                end_offset = some[-1].first_offset
+            else:
+                first_offset = some[-1].end_offset
             named = itertools.chain(*await gather(self._groups(search, file) for file in some))
             for groups in _in_steps(named, min(search.limit, GROUPS_AT_ONCE)):
                 reads = (self._reader.from_group(self._partition, *each, select) for each in groups)
@@ -58,6 +73,24 @@ class ColdKeys:
                     if len(records) >= search.limit or bytes_max <= 0:
                         return records
         return records
+
+    async def _ranges(self, search: KeySearch, manifest: Manifest) -> list[range]:
+        """The offsets that may have the key."""
+        first_offset, end_offset = search.first_offset, search.end_offset
+        runs = manifest.key_runs
+        near = (r for r in runs if r.first_offset < end_offset and first_offset < r.end_offset)
+        named = await gather(self._slots(run, hash_key(search.key)) for run in near)
+        return joined(itertools.chain(unindexed(runs, first_offset, end_offset), *named))
+
+    async def _slots(self, run: KeyRun, hashed: int) -> list[range]:
+        reader, partition = self._reader, self._partition
+
+        async def read(first: int, end: int) -> bytes:
+            load = partial(read_blocks, reader.objects, partition, run, first, end)
+            key = partition.file_key(run.name), first, end
+            return await reader.cached(key, (end - first) * _BLOCK_BYTES, load)
+
+        return await slot_ranges(read, run, await find_words(read, run, hashed))
 
     async def _groups(self, search: KeySearch, file: ColdFile) -> list[tuple[ColdFile, int]]:
         reader, partition = self._reader, self._partition

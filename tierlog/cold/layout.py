@@ -11,7 +11,7 @@ cluster                                Which cluster owns the store
 <namespace>/progress                   Up to what time the namespace is complete
 <namespace>/names/<topic>              The topic's UUID, partition count and settings
 <namespace>/schemas/                   The registry's subjects, and each schema
-<namespace>/<uuid>/<partition>/        manifest.json and the Parquet files
+<namespace>/<uuid>/<partition>/        manifest.json, its pages, and the Parquet files
 <namespace>/<uuid>/schema              The topic's typed columns
 <namespace>/<uuid>/iceberg/            An Iceberg table over the same files
 <namespace>/<uuid>/copies/<partition>  An earlier manifest, for a rebuild
@@ -30,6 +30,7 @@ STAMP_KEY = "@admin/stamp"
 TENANCY_KEY = "@admin/tenancy"
 AUDIT_PREFIX = "@admin/audit/"
 MANIFEST_NAME = "manifest.json"
+PAGE_SUFFIX, KEY_RUN_SUFFIX, REPLACED_SUFFIX = ".page", ".keys", ".replaced"
 
 
 class ColdPartition(NamedTuple):
@@ -87,5 +88,11 @@ def name_suffix(schema_version: int) -> str:
 
 
 def name_prefix(first_offset: int) -> str:
-    """Files' names sort by their first offset."""
+    """The names of a partition's objects sort by their first offset."""
     return f"{first_offset:020d}-"
+
+
+def offset_of(name: str) -> int:
+    """0 for a name that tierlog did not give."""
+    digits = name.partition("-")[0]
+    return int(digits) if len(digits) == 20 and digits.isascii() and digits.isdigit() else 0

@@ -2,14 +2,13 @@
 
 import bisect
 import itertools
-from collections.abc import Sequence
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
-from msgspec.structs import replace
 
 from tierlog import formats
 from tierlog.cold.documents import Fetched, decode_document
-from tierlog.cold.layout import ColdPartition
+from tierlog.cold.layout import ColdPartition, name_suffix
 from tierlog.cold.objects import ObjectStore
 from tierlog.runtime import Blocking
 
@@ -52,11 +51,81 @@ class ColdFile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc
     """Of the typed columns. 0 if it has none."""
     key_index: KeyIndex | None = None
 
+    @property
+    def trusted_version(self) -> int:
+        """Of its typed columns, if they were right when it was written. Otherwise 0."""
+        return self.schema_version if self.name.endswith(name_suffix(self.schema_version)) else 0
 
-class Replaced(msgspec.Struct, frozen=True, gc=False):
-    """A file that has left the list, kept for queries that were planned on it."""
+    @property
+    def file_count(self) -> int:
+        return 1
+
+    @property
+    def has_undated(self) -> bool:
+        return self.min_timestamp_ms is None
+
+
+class Page(NamedTuple):
+    """An object that never changes, and whose `files` are a stretch of the manifest's. Its bounds
+    and sums are those of all the Parquet files below it."""
 
     name: str
+    level: int
+    """1 if it lists Parquet files. Otherwise it lists pages of the next lower level."""
+    first_offset: int
+    end_offset: int
+    file_count: int
+    rows: int
+    size_bytes: int
+    tombstones: int
+    min_timestamp_ms: int | None
+    max_timestamp_ms: int | None
+    has_undated: bool
+    """Some file has no timestamp at all."""
+    min_arrival_ms: int
+    max_arrival_ms: int
+    schema_version: int
+    """The newest of the typed columns."""
+    trusted_version: int
+    """The oldest. It is 0 if a file has none, or has them from a cluster of format 1."""
+    neighbours_bytes: int | None
+    """Some page below has two files in a row of at most this size each, which could merge."""
+
+
+Listed = ColdFile | Page
+
+
+class KeyRun(msgspec.Struct, frozen=True, gc=False):
+    """An object that tells which files in its range may hold a key. See `key_runs.py`."""
+
+    name: str
+    first_offset: int
+    end_offset: int
+    words: int
+    slots: int
+    rows: int
+    """That the range had when it was indexed."""
+
+
+class Change(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    """What one write did to the files, kept until the topic's Iceberg table shows it."""
+
+    version: int
+    time_ms: int
+    operation: Literal["append", "replace", "overwrite", "delete"]
+    """In Iceberg's words. `replace` keeps every row, and `delete` adds no file."""
+    added: tuple[ColdFile, ...] = ()
+    removed_offsets: tuple[int, int] = (0, 0)
+    """Every file in this range has left."""
+    removed_arrivals_ms: tuple[int, int] = (0, 0)
+    """The least and the greatest `max_arrival_ms` among them."""
+
+
+class Replaced(msgspec.Struct, frozen=True, gc=False):
+    """An object that has left the manifest, kept for queries that were planned on it."""
+
+    name: str
+    """If it ends in `.replaced`, the object has a list of earlier ones."""
     replaced_ms: int
 
 
@@ -96,13 +165,23 @@ class Manifest(formats.Stored, frozen=True, kw_only=True):
     compactions: tuple[Compaction, ...] = ()
     """Those that left tombstones which are still there."""
     gaps: tuple[Gap, ...] = ()
-    files: tuple[ColdFile, ...] = ()
-    """In order, without overlap, and wholly inside the range."""
+    files: tuple[Listed, ...] = ()
+    """In order, without overlap, and wholly inside the range. From format 2 on, pages stand for
+    all but the latest files of a long history."""
     replaced: tuple[Replaced, ...] = ()
+    key_runs: Annotated[tuple[KeyRun, ...], formats.Since(2)] = ()
+    """In order and without overlap. Any file outside them may hold any key."""
+    changes: Annotated[tuple[Change, ...], formats.Since(2)] = ()
+    changes_from: Annotated[int, formats.Since(2)] = 0
+    """`changes` has those of this version and all later ones. With 0, none are kept."""
+
+    @property
+    def has_pages(self) -> bool:
+        return bool(self.files) and isinstance(self.files[0], Page)
 
     def least_format(self) -> int:
         dated = any(gap.complete_ms is not None for gap in self.gaps)
-        return max(super().least_format(), 2 if dated else 1)
+        return max(super().least_format(), 2 if dated or self.has_pages else 1)
 
     def complete_before(self, gap: Gap) -> int:
         """The time up to which a reader who crosses the gap misses nothing, or 0."""
@@ -112,7 +191,7 @@ class Manifest(formats.Stored, frozen=True, kw_only=True):
         return earlier[-1].max_arrival_ms if earlier else 0
 
     def seek(self, offset: int) -> int:
-        """The index of the first file with a row at or after `offset`, or the number of files."""
+        """The index of the first of `files` with a row at or after `offset`, or their number."""
         return bisect.bisect_right(self.files, offset, key=lambda file: file.end_offset)
 
     def clamp(self, offset: int) -> int:
@@ -124,17 +203,6 @@ class Manifest(formats.Stored, frozen=True, kw_only=True):
         inner = (edge for file in self.files for edge in (file.first_offset, file.end_offset))
         edges = itertools.chain([self.start_offset], inner, [self.end_offset])
         return all(low <= high for low, high in itertools.pairwise(edges))
-
-    def with_files(
-        self, old: Sequence[ColdFile], new: Sequence[ColdFile], now_ms: int
-    ) -> "Manifest":
-        gone = {file.name for file in old}
-        files = [*(file for file in self.files if file.name not in gone), *new]
-        return replace(
-            self,
-            files=tuple(sorted(files, key=lambda file: file.first_offset)),
-            replaced=(*self.replaced, *(Replaced(file.name, now_ms) for file in old)),
-        )
 
 
 async def fetch_manifest(

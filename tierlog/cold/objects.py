@@ -57,6 +57,9 @@ class ObjectStore:
     async def list_keys(self, prefix: str) -> list[str]:
         return await self._blocking(self._backend.list_keys, prefix)
 
+    async def list_range(self, prefix: str, first_name: str, end_name: str) -> list[str]:
+        return await self._blocking(self._backend.list_range, prefix, first_name, end_name)
+
     async def list_folders(self, prefix: str) -> list[str]:
         return await self._blocking(self._backend.list_folders, prefix)
 

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tierlog import formats
+from tierlog.cold.bounds import ColumnBounds
 from tierlog.cold.manifest import ColdFile
 from tierlog.errors import Corrupt, Unavailable
 from tierlog.records.entry import checksum
@@ -40,6 +41,8 @@ class FileIndex(formats.Stored, frozen=True, kw_only=True):
     """Its format version is that of the file."""
 
     groups: tuple[RowGroup, ...]
+    bounds: tuple[ColumnBounds, ...] | msgspec.UnsetType = msgspec.UNSET
+    """It needs no new format, since no release rewrites a footer."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,6 +50,7 @@ class Footer:
     url: str
     metadata: pq.FileMetaData
     groups: tuple[RowGroup, ...]
+    bounds: tuple[ColumnBounds, ...]
 
     def seek(self, offset: int) -> int:
         """The number of the first row group with a row at or after `offset`."""
@@ -58,9 +62,8 @@ def parse_footer(data: bytes, file: ColdFile, url: str) -> Footer:
     if len(data) != file.footer_bytes or checksum(data) != file.footer_crc32c:
         raise Corrupt(f"{url} is damaged: its footer fails its checksum")
     metadata = pq.read_metadata(pa.BufferReader(data))
-    return Footer(
-        url, metadata, formats.decode(metadata.metadata[INDEX_KEY], FileIndex, url).groups
-    )
+    index = formats.decode(metadata.metadata[INDEX_KEY], FileIndex, url)
+    return Footer(url, metadata, index.groups, index.bounds or ())
 
 
 def parse_group(

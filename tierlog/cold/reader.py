@@ -4,7 +4,7 @@ import asyncio
 import bisect
 import contextlib
 import itertools
-from collections.abc import Awaitable, Callable, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -16,8 +16,9 @@ from tierlog.cold.cache import SharedCache
 from tierlog.cold.encoder import ROW_GROUP_BYTES
 from tierlog.cold.files import WHOLE_FILE_BYTES_MAX, OpenFile, open_file, read_groups, read_span
 from tierlog.cold.layout import ColdPartition
-from tierlog.cold.manifest import ColdFile, Manifest
+from tierlog.cold.manifest import ColdFile, Listed, Manifest, Page
 from tierlog.cold.objects import ObjectStore
+from tierlog.cold.pages import Wanted, fetch_page, find_files, overlaps
 from tierlog.cold.parquet import RowGroup, parse_group
 from tierlog.cold.reached import Reached, check_reaches
 from tierlog.cold.recent import RecentManifests
@@ -26,6 +27,7 @@ from tierlog.errors import Corrupt, OffsetOutOfRange
 from tierlog.names import PartitionId
 from tierlog.records.arrow import arrow_to_batches
 from tierlog.records.batch import empty_batch, read_header
+from tierlog.records.row import SCHEMA
 from tierlog.runtime import Runtime
 from tierlog.runtime.network import Buffer
 from tierlog.runtime.tasks import Tasks
@@ -41,6 +43,9 @@ _USUAL_GROUP_BYTES_MAX = 4 * ROW_GROUP_BYTES
 """Larger groups come of huge records, and are decoded one at a time."""
 _FOOTER_INFLATION = 10
 """A parsed footer takes about this many times its stored size."""
+_PAGE_BYTES = 64 << 10
+"""About what a page of a manifest takes, once it is parsed."""
+_ARRIVAL_COLUMNS = ["offset", "arrival"]
 _REPLAY_COLUMNS = ("offset", "timestamp", "timestamp_type", "key", "value", "headers")
 
 
@@ -67,7 +72,8 @@ class ColdReader:
         self._loss = "", 0.0
         self._manifests = RecentManifests(runtime, tasks, objects)
         # Reading far ahead is done in compressed bytes, which are several times smaller.
-        self._files = SharedCache[OpenFile](runtime.clock, tasks, cache_bytes // 8)
+        self._pages = SharedCache[Sequence[Listed]](runtime.clock, tasks, cache_bytes // 32)
+        self._files = SharedCache[OpenFile](runtime.clock, tasks, cache_bytes * 3 // 32)
         self._spans = SharedCache[bytes](runtime.clock, tasks, cache_bytes * 3 // 8)
         self._batches = SharedCache[list[Buffer]](runtime.clock, tasks, cache_bytes // 2)
         self._decoders = asyncio.Semaphore(DECODERS_MAX)
@@ -95,16 +101,17 @@ class ColdReader:
         manifest = self._manifests.trusted(partition)
         if not manifest or manifest.deleted or offset < manifest.start_offset:
             return None
-        if (index := manifest.seek(offset)) == len(manifest.files):
-            return None
-        if not (file := self._files.peek(partition.file_key(manifest.files[index].name))):
+        files = _from_offset(manifest.files, offset)
+        while files and isinstance(files[0], Page):
+            files = _from_offset(self._pages.peek(partition.file_key(files[0].name)) or (), offset)
+        if not files or not (file := self._files.peek(partition.file_key(files[0].name))):
             return None
         group = _Group(file, file.footer.seek(offset))
         if not (batches := self._batches.peek(group.key)):
             return None
         self._files.touch(file.key)
         self._batches.touch(group.key)
-        self._read_ahead(partition, manifest, index, group)
+        self._read_ahead(partition, files[1:], group)
         return self._take(group, batches, offset, bytes_max)
 
     async def find_time(
@@ -115,6 +122,23 @@ class ColdReader:
             return None
         find = partial(self._find_time, partition, timestamp_ms, from_offset, hot_offset)
         return await self.with_manifest(partition, hot_offset, find)
+
+    async def arrivals(self, partition: ColdPartition, offsets: range) -> pa.Table:
+        """`offset` and `arrival` of at least those rows, which batches do not tell."""
+
+        async def read(manifest: Manifest) -> pa.Table:
+            parts = [SCHEMA.empty_table().select(_ARRIVAL_COLUMNS)]
+            inside = partial(overlaps, first_offset=offsets.start, end_offset=offsets.stop)
+            for listed in await self.find_files(partition, manifest, inside, len(offsets)):
+                file = await self.open(partition, listed)
+                for number, facts in enumerate(file.footer.groups):
+                    if facts.first_offset < offsets.stop and offsets.start < facts.end_offset:
+                        found = await self._span(_Group(file, number)), file.footer, number
+                        rows = await self._blocking(parse_group, *found, _ARRIVAL_COLUMNS)
+                        parts.append(rows.cast(parts[0].schema))
+            return pa.concat_tables(parts)
+
+        return await self.with_manifest(partition, offsets.stop, read)
 
     async def manifest(self, partition: ColdPartition) -> Manifest | None:
         return await self._manifests.current(partition)
@@ -133,6 +157,17 @@ class ColdReader:
         # In this order, since each is filled from the one before.
         for cache in (self._files, self._spans, self._batches):
             await cache.drop(matches)
+
+    async def find_files(
+        self,
+        partition: ColdPartition,
+        manifest: Manifest,
+        wanted: Wanted,
+        limit: int,
+        backwards: bool = False,
+    ) -> list[ColdFile]:
+        open_page = partial(self._open_page, partition)
+        return await find_files(manifest.files, open_page, wanted, limit, backwards)
 
     async def open(self, partition: ColdPartition, file: ColdFile) -> OpenFile:
         return await self._files.get(*self._file_item(partition, file))
@@ -164,6 +199,10 @@ class ColdReader:
                 raise
             raise DamagedObject(str(error)) from error
 
+    async def _open_page(self, partition: ColdPartition, page: Page) -> Sequence[Listed]:
+        load = partial(fetch_page, self.objects, partition, page)
+        return await self._pages.get(partition.file_key(page.name), _PAGE_BYTES, load)
+
     async def _covering(self, partition: ColdPartition, end_offset: int) -> Manifest:
         manifest = await self._manifests.reaching(partition, end_offset)
         if manifest and manifest.deleted:
@@ -177,12 +216,13 @@ class ColdReader:
     ) -> list[Buffer]:
         if offset < manifest.start_offset:
             raise OffsetOutOfRange(f"offset {offset} is gone: {manifest.start_offset} is the first")
-        index = manifest.seek(offset)
-        if index == len(manifest.files):
+        if not (files := _from_offset(manifest.files, offset)):
             return [empty_batch(offset, manifest.end_offset)]
-        file = await self.open(partition, manifest.files[index])
+        while isinstance(first := files[0], Page):
+            files = _from_offset(await self._open_page(partition, first), offset)
+        file = await self.open(partition, first)
         group = _Group(file, file.footer.seek(offset))
-        self._read_ahead(partition, manifest, index, group)
+        self._read_ahead(partition, files[1:], group)
         needs_turn = group.key not in self._batches and group.facts.row_bytes > bytes_max
         async with self._turns.loading(group.key) if needs_turn else contextlib.nullcontext():
             batches = await self._batches.get(*self._batches_item(group))
@@ -200,9 +240,9 @@ class ColdReader:
         return gap + rest[:count]
 
     def _read_ahead(
-        self, partition: ColdPartition, manifest: Manifest, index: int, current: _Group
+        self, partition: ColdPartition, next_files: Sequence[Listed], current: _Group
     ) -> None:
-        later = self._groups_after(partition, manifest, index, current)
+        later = self._groups_after(partition, next_files, current)
         for distance, group in enumerate(itertools.islice(later, READ_AHEAD_GROUPS), 1):
             if group is None:
                 continue
@@ -229,12 +269,14 @@ class ColdReader:
             self._spans.load_together(sizes, partial(read_groups, self.objects, first.file, facts))
 
     def _groups_after(
-        self, partition: ColdPartition, manifest: Manifest, index: int, current: _Group
+        self, partition: ColdPartition, next_files: Sequence[Listed], current: _Group
     ) -> Iterator[_Group | None]:
         """None stands for a file whose footer is still on its way."""
         for number in range(current.number + 1, len(current.file.footer.groups)):
             yield _Group(current.file, number)
-        for listed in manifest.files[index + 1 : index + 1 + READ_AHEAD_GROUPS]:
+        for listed in next_files[:READ_AHEAD_GROUPS]:
+            if isinstance(listed, Page):
+                return
             key, size_bytes, load = self._file_item(partition, listed)
             self._files.prefetch(key, size_bytes, load)
             if file := self._files.peek(key):
@@ -250,13 +292,13 @@ class ColdReader:
         hot_offset: int,
         manifest: Manifest,
     ) -> tuple[int, int] | None:
-        def may_hold(part: ColdFile | RowGroup) -> bool:
+        def may_hold(part: Listed | RowGroup) -> bool:
             inside = part.end_offset > from_offset and part.first_offset < hot_offset
             latest_ms = part.max_timestamp_ms
             return inside and latest_ms is not None and latest_ms >= timestamp_ms
 
-        for listed in filter(may_hold, manifest.files):
-            file = await self.open(partition, listed)
+        while files := await self.find_files(partition, manifest, may_hold, 1):
+            file = await self.open(partition, files[0])
             for number, facts in enumerate(file.footer.groups):
                 if may_hold(facts):
                     group = _Group(file, number)
@@ -264,6 +306,7 @@ class ColdReader:
                     found = await self._blocking(_search, data, group, timestamp_ms, from_offset)
                     if found:
                         return found if found[0] < hot_offset else None
+            from_offset = files[0].end_offset
         return None
 
     def _file_item(
@@ -300,6 +343,10 @@ class ColdReader:
             self._spans.discard(group.key)
             self._files.discard(group.file.key)
             raise
+
+
+def _from_offset(files: Sequence[Listed], offset: int) -> Sequence[Listed]:
+    return files[bisect.bisect_right(files, offset, key=lambda file: file.end_offset) :]
 
 
 def _parse(data: bytes, group: _Group, use: Callable[[pa.Table], T]) -> T:

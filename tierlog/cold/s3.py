@@ -2,6 +2,7 @@
 
 import base64
 import contextlib
+import itertools
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ from urllib.parse import urlsplit
 from botocore import exceptions
 from botocore.config import Config
 from botocore.session import Session
-from botocore.utils import calculate_md5
+from botocore.utils import calculate_md5, determine_content_length
 
 from tierlog.cold.backend import MissingObject, OldVersion, UnusableStore, Upload, Versioned
 from tierlog.errors import OutcomeUnknown, TierlogError, Unavailable
@@ -21,6 +22,7 @@ CONNECT_SECONDS_MAX = 3
 SILENCE_SECONDS_MAX = 20
 ATTEMPTS_MAX = 3
 _DELETE_KEYS_MAX = 1000
+_SMALL_BODY_BYTES = 64 << 10
 _CONFLICTS = ("PreconditionFailed", "ConditionalRequestConflict", "NoSuchKey")
 _NEVER_SENT = (
     exceptions.EndpointConnectionError,
@@ -158,6 +160,16 @@ class S3Backend:
         found = self._list("Contents", prefix)
         return [item["Key"].removeprefix(self._root) for item in found]
 
+    def list_range(self, prefix: str, first_name: str, end_name: str) -> list[str]:
+        folder = self._root + prefix
+        with self._errors("list", prefix):
+            pages = self._s3.get_paginator("list_objects_v2").paginate(
+                Bucket=self._bucket, Prefix=folder, StartAfter=folder + first_name
+            )
+            keys = (item["Key"] for page in pages for item in page.get("Contents", ()))
+            inside = itertools.takewhile(lambda key: key < folder + end_name, keys)
+            return [key.removeprefix(self._root) for key in inside]
+
     def list_folders(self, prefix: str) -> list[str]:
         found = self._list("CommonPrefixes", prefix, Delimiter="/")
         return sorted(item["Prefix"][len(self._root + prefix) : -1] for item in found)
@@ -251,6 +263,7 @@ def _client(session: Any, attempts_max: int, connections_max: int) -> Any:
         # Every object carries checksums of its own, and stores differ on these headers.
         request_checksum_calculation="when_required",
         response_checksum_validation="when_required",
+        parameter_validation=False,
         # The signature covers the checksum. Without TLS, botocore would hash each body once more.
         s3={"payload_signing_enabled": False},
     )
@@ -258,7 +271,14 @@ def _client(session: Any, attempts_max: int, connections_max: int) -> Any:
     # With that header, the store refuses a body that was damaged on its way.
     for call in ("PutObject", "UploadPart", "DeleteObjects"):
         client.meta.events.register(f"before-call.s3.{call}", _add_content_md5)
+    client.meta.events.register("request-created.s3.PutObject", _send_small_body_at_once)
     return client
+
+
+def _send_small_body_at_once(request: Any, **_: Any) -> None:
+    """To wait for leave to send it takes a round trip. The header is not signed."""
+    if determine_content_length(request.data) <= _SMALL_BODY_BYTES:
+        del request.headers["Expect"]
 
 
 def _add_content_md5(params: dict[str, Any], **_: Any) -> None:

@@ -5,8 +5,8 @@ import pyarrow as pa
 
 from tierlog import formats
 from tierlog.cold.documents import decode_document, encode_document
-from tierlog.cold.layout import name_suffix, topic_prefix
-from tierlog.cold.manifest import ColdFile
+from tierlog.cold.layout import topic_prefix
+from tierlog.cold.manifest import Listed
 from tierlog.schemas.shapes import STRING, Field, Shape, arrow_field
 from tierlog.schemas.source import Source
 
@@ -60,23 +60,18 @@ class TopicSchema(formats.Stored, frozen=True, kw_only=True):
     def version(self) -> int:
         return self.columns.version
 
-    def is_current(self, file: ColdFile) -> bool:
+    def is_current(self, file: Listed) -> bool:
         """Whether the file's typed columns hold what its values convert to now.
 
         Such a file may still lack columns, which are then rightly null, and have narrower numbers.
         Any other is stale: it was written without a schema, under one whose rows would now differ,
         or by the first release, whose conversion and statistics had faults.
         """
-        return trusted_version(file) >= max(self.columns.history_version, 1)
+        return file.trusted_version >= max(self.columns.history_version, 1)
 
     def fields(self, version: int | None = None) -> list[pa.Field]:
         """The typed columns. With a file's `version`, numbers are as wide as that file has them."""
         return [arrow_field(field, version or None) for field in self.columns.top_fields]
-
-
-def trusted_version(file: ColdFile) -> int:
-    """Of its typed columns, if they were right when it was written. Otherwise 0."""
-    return file.schema_version if file.name.endswith(name_suffix(file.schema_version)) else 0
 
 
 def schema_key(namespace: str, topic_id: str) -> str:

@@ -48,16 +48,12 @@ def sql(query: str, store: str, form: str, **reach: Any) -> None:
         from py4j.protocol import Py4JError
         from pyspark.errors import PySparkException
 
-        import spark_tiered_reader as tiered
         from spark_tiered_reader.tables import query_topics
     except ModuleNotFoundError as error:
         raise Invalid(f"{error.name} is missing: in the clone, pip install '.[spark]'") from None
     try:
         with _spark(store) as spark:
-            result = query_topics(
-                spark, query, lambda topic: tiered.read(spark, topic, store=store, **reach)
-            )
-            print_result(result, form)
+            print_result(query_topics(spark, query, store=store, **reach), form)
     except (PySparkException, Py4JError) as error:
         raise Invalid(_cause(str(error))) from error
 

@@ -9,10 +9,11 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
-from tierlog.cold.backend import Backend
+from tierlog.cold.backend import Backend, MissingObject
 from tierlog.cold.catalog import read_topic
 from tierlog.cold.documents import read_document
 from tierlog.cold.manifest import ColdFile, Manifest
+from tierlog.cold.pages import PageContents
 from tierlog.names import DEFAULT_NAMESPACE
 
 TOPIC = "orders"
@@ -55,7 +56,15 @@ def cold_files(backend: Backend) -> dict[str, ColdFile]:
     files = {}
     for partition in topic.cold_partitions(DEFAULT_NAMESPACE) if topic else ():
         if manifest := read_document(backend, partition.manifest_key, Manifest):
-            files.update({partition.file_key(file.name): file for file in manifest.files})
+            listed = list(manifest.files)
+            for each in listed:
+                key = partition.file_key(each.name)
+                if isinstance(each, ColdFile):
+                    files[key] = each
+                elif page := read_document(backend, key, PageContents):
+                    listed += page.files
+                else:
+                    raise MissingObject(f"{backend.url}/{key} is missing")
     return files
 
 

@@ -108,6 +108,7 @@ def broker(metadata: str, store: str, log_level: str, log_format: str, **setting
 @metadata_option
 @store_option
 @options.grace_seconds
+@options.glue_prefix
 @options.lease_seconds
 @options.host
 @options.metrics

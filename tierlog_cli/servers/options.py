@@ -167,6 +167,12 @@ grace_seconds = _flag(
     default=86_400,
     help="How long replaced files and deleted topics are kept.",
 )
+glue_prefix = _flag(
+    "--glue-prefix",
+    default="",
+    metavar="NAME",
+    help="Keep each topic's Iceberg table in AWS Glue, in the database NAME_TENANT_NAMESPACE.",
+)
 cluster_size = combine(
     _flag("--brokers", type=click.IntRange(1, 32), default=2, help="Their ports count upward."),
     _flag("--bookies", type=click.IntRange(1, 32), default=3, help="Up to three hold a segment."),

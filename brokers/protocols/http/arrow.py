@@ -29,8 +29,7 @@ READ_BYTES_MAX = 4 << 20
 PAGE_BYTES = 8 << 20
 """A page ends with the chunk of rows that takes it past this."""
 WAIT_SECONDS = 5
-# Batches rebuilt from the cold tier do not tell when they arrived.
-_PAGE_SCHEMA = SCHEMA.remove(SCHEMA.get_field_index("arrival"))
+_ARRIVAL = SCHEMA.get_field_index("arrival")
 ROUTES = Routes()
 
 
@@ -75,7 +74,9 @@ async def read_page(call: Call) -> Reply:
         raise Invalid(f"start {wanted.start} does not lie before end {wanted.end}")
     asked = (topic, number, wanted.start, READ_BYTES_MAX, WAIT_SECONDS)
     read = await call.core.reader.read(call.caller, call.reading, *asked)
-    work = partial(to_page, read.batches, read.aborted, number, range(wanted.start, wanted.end))
+    arrivals = await call.core.reader.arrivals(call.caller, topic, number, read)
+    offsets = range(wanted.start, wanted.end)
+    work = partial(to_page, read.batches, read.aborted, number, offsets, arrivals)
     await call.reading.grow(2 * PAGE_BYTES if read.batches else 0, finishing=True)
     return Reply([*await decode(call.core.runtime.blocking, call.reading, work)], ARROW)
 
@@ -95,28 +96,40 @@ class _Parts(io.RawIOBase):
 
 
 def to_page(
-    batches: Sequence[Buffer], aborted: Sequence[Aborted], number: int, offsets: range
+    batches: Sequence[Buffer],
+    aborted: Sequence[Aborted],
+    number: int,
+    offsets: range,
+    arrivals: Sequence[int] | pa.Table,
 ) -> list[Buffer]:
     """An Arrow stream of the first rows among `offsets`. Its metadata says where to go on."""
-    next_offset, entries = offsets.start, []
-    for header, batch in (found for data in batches for found in split(data)):
-        if header.base_offset < offsets.stop:
-            next_offset = header.base_offset + header.span
-            entries.append(Entry(Kind.DATA, header.base_offset, next_offset, 0, 0, 0, 0, batch))
+    next_offset, entries, is_cold = offsets.start, [], isinstance(arrivals, pa.Table)
+    for data, time_ms in zip(batches, [0] * len(batches) if is_cold else arrivals, strict=True):
+        for header, batch in split(data):
+            if (first := header.base_offset) < offsets.stop:
+                next_offset = first + header.span
+                entries.append(Entry(Kind.DATA, first, next_offset, time_ms, 0, 0, 0, batch))
     chunks, size_bytes = [], 0
     for chunk in entries_to_arrow(entries, number, aborted):
-        if rows := _cut(chunk, offsets):
-            chunks.append(rows.select(_PAGE_SCHEMA.names))
+        if rows := _cut(_dated(chunk, arrivals) if is_cold else chunk, offsets):
+            chunks.append(rows)
             size_bytes += rows.nbytes
             if size_bytes >= PAGE_BYTES:
                 next_offset = rows["offset"][-1].as_py() + 1
                 break
-    schema = _PAGE_SCHEMA.with_metadata({"next_offset": str(min(next_offset, offsets.stop))})
+    schema = SCHEMA.with_metadata({"next_offset": str(min(next_offset, offsets.stop))})
     sink = _Parts()
     with pa.ipc.new_stream(sink, schema) as writer:
         for rows in chunks:
             writer.write_batch(rows)
     return sink.parts
+
+
+def _dated(rows: pa.RecordBatch, arrivals: pa.Table) -> pa.RecordBatch:
+    """A row that the files no longer have was removed during the read."""
+    places = pc.index_in(rows["offset"], value_set=arrivals["offset"].combine_chunks())
+    times = arrivals["arrival"].combine_chunks().take(places.drop_null())
+    return rows.filter(places.is_valid()).set_column(_ARRIVAL, SCHEMA.field(_ARRIVAL), times)
 
 
 def _cut(rows: pa.RecordBatch, offsets: range) -> pa.RecordBatch:

@@ -1,4 +1,4 @@
-"""What every request passes on the way to its handler, in the API and the registry alike."""
+"""What every request passes on the way to its handler, whichever part of the port serves it."""
 
 import base64
 import binascii

@@ -69,7 +69,7 @@ async def _job(editor: Editor, copy: ErasureCopy) -> erasures.Erasure:
 
 
 async def _last_offset(editor: Editor, key: bytes, end_offset: int) -> int:
-    for file in reversed(editor.manifest.files):
+    for file in await editor.find(lambda each: each.first_offset < end_offset, backwards=True):
         offsets = [-1]
         async for rows in scan(editor, file, ("key", "offset")):
             own = pc.and_(pc.equal(rows["key"], key), pc.less(rows["offset"], end_offset))

@@ -12,7 +12,8 @@ from offloader.backup.restore.plan import Plan
 from offloader.backup.restore.survivors import Survivors
 from offloader.backup.restore.tail import offload_tail
 from offloader.context import Context, Superseded
-from offloader.files.editor import editing, swap_manifest
+from offloader.files.editor import editing
+from offloader.files.manifests import swap_manifest
 from tierlog.cold.backend import MissingObject
 from tierlog.cold.layout import ColdPartition
 from tierlog.cold.manifest import Gap, Manifest

@@ -196,7 +196,7 @@ class Restorer:
             partition = found.topic.partition(number)
             producers = committing.get(partition, ())
             manifest = await restorer.restore(found.topic, number, progress, producers)
-            self._manifests[partition] = replace(manifest, files=(), replaced=())
+            self._manifests[partition] = replace(manifest, files=(), replaced=(), changes=())
             self._advanced()
 
         await in_parallel(restore(found, number) for found in topics for number in _numbers(found))

@@ -8,6 +8,7 @@ from offloader.backup.restore.chain import Piece
 from offloader.backup.restore.plan import Plan
 from offloader.backup.restore.survivors import Survivors
 from offloader.files.editor import Editor
+from offloader.files.edits import with_appended
 from offloader.files.offload import committed_rows
 from offloader.files.transaction_spans import SpanNotes
 from offloader.files.upload import Chunks, write_files
@@ -68,7 +69,7 @@ async def offload_tail(
         async for entries in survivors.read(partition.id, pieces):
             yield committed_rows(entries, partition.number, outline.aborted, 0, notes)
 
-    files = await write_files(editor, chunks())
+    files = await write_files(editor, range(pieces[0].first_offset, outline.end_offset), chunks())
     await notes.save(context, partition, plan.lost_cluster_id, plan.began_ms)
     complete_ms = min(outline.complete_ms, plan.began_ms)
     gaps = [Gap(first, end, plan.began_ms, complete_ms) for first, end in outline.holes]
@@ -77,8 +78,7 @@ async def offload_tail(
         if manifest.end_offset == outline.end_offset:
             return manifest  # The first try's reply was lost.
         return replace(
-            manifest,
-            files=(*manifest.files, *files),
+            with_appended(manifest, files, context.latest_ms()),
             gaps=(*manifest.gaps, *gaps),
             end_offset=outline.end_offset,
             complete_ms=complete_ms,

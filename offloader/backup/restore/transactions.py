@@ -139,10 +139,9 @@ async def _drop(context: Context, topic: Topic, number: int, spans: Sequence[Spa
 
     async with editing(context, topic, number) as editor:
         await editor.commit(less_complete)
-        for file in editor.manifest.files:
-            if _crosses(spans, file.first_offset, file.end_offset):
-                rest = await rewrite(editor, [file], partial(_without, spans))
-                await editor.replace_files([file], rest)
+        async for file in editor.each_file(lambda f: _crosses(spans, f.first_offset, f.end_offset)):
+            rest = await rewrite(editor, [file], partial(_without, spans))
+            await editor.replace_files([file], rest)
 
 
 def _without(spans: Sequence[Span], rows: pa.Table) -> pa.Table:

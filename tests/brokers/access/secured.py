@@ -48,7 +48,7 @@ class Secured:
             if reply.content_type == "text/event-stream":
                 return Reply(reply.status, None, reply.headers)
             content = await reply.read()
-        is_json = reply.content_type.endswith("json")
+        is_json = reply.content_type.endswith("json") and method != "HEAD"
         return Reply(reply.status, json.loads(content) if is_json else content, reply.headers)
 
     async def do(self, method, path, body=None, login=ADMIN):

@@ -18,6 +18,8 @@ OPEN = {
     "HEAD /readyz",
     "GET /v1/openapi.json",
     "* /registry/{rest}",
+    "* /iceberg/{rest}",
+    "POST /iceberg/v1/oauth/tokens",
 }
 OWNERS = {"admin", "root"}
 ADMITTED = {
@@ -48,6 +50,8 @@ def promised(method, path):
             if re.search(r"(?<!ity)/subjects/{subject}/versions$", path) and method == "POST"
             else "any"
         )
+    if path.startswith("/iceberg"):
+        return "consume" if "{namespace}" in path else "sign-in"
     if path.startswith("/console/data"):
         return "sign-in" if "session" in path else "monitor" if "/cluster" in path else "any"
     rows = re.findall(r"(.+): +(.+)", Path(__file__).with_name("route_grants.txt").read_text())

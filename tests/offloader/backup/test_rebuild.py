@@ -13,7 +13,7 @@ from offloader.backup.store_admin import StoreAdmin
 from offloader.backup.verify import Verifier
 from offloader.context import Superseded
 from offloader.deletion.sweep import sweep
-from offloader.files.offload import evict
+from offloader.files.eviction import evict
 from offloader.scheduling.manifest_checks import LOOKS_PER_ROUND, ManifestChecks
 from offloader.view import View
 from spark_tiered_reader.view import load_cold
@@ -90,9 +90,10 @@ async def test_a_deleted_manifest_fails_every_reader_until_it_is_rebuilt(rig):
     await rig.problem_with("public/default/events partition 0")
     with pytest.raises(Corrupt, match="is missing"):
         await log.offload(b"d")
+    stored = log.stored_files()
     with pytest.raises(Corrupt, match="is missing"):
         await sweep(rig.context(), log.cold, log.topic)
-    assert len(log.stored_files()) == 3
+    assert log.stored_files() == stored and [name[19] for name in stored[:3]] == ["0", "1", "2"]
 
     [rebuilt] = (await rebuild(rig)).partitions
     assert (rebuilt.partition, rebuilt.written, rebuilt.records, rebuilt.losses) == (0, True, 3, [])

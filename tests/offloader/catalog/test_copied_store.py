@@ -10,7 +10,7 @@ from metadata.cluster.store_location import load_place
 from offloader.backup.store_admin import StoreAdmin
 from offloader.catalog import store_stamps
 from offloader.context import StoreGuard, Superseded
-from offloader.files.offload import evict
+from offloader.files.eviction import evict
 from tests.offloader.rig import DAY_MS, in_memory
 from tests.tierlog.cold.memory import MemoryBackend
 from tierlog.cold.backend import UnusableStore

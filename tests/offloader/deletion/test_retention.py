@@ -115,7 +115,9 @@ async def test_deleted_records_leave_the_files(rig, offloaded):
     await log.append(b"2", b"3", b"4")
     if offloaded:
         await log.offload()
+    await rig.stop_offloaders()
     await rig.broker.core.partitions.trim(log.topic, 0, 3)
+    await rig.start_offloader()
     await log.offload()
     await becomes(lambda: log.rows("value"), [b"3", b"4"])
     assert await log.values() == [b"3", b"4"]

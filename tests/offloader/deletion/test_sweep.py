@@ -67,7 +67,7 @@ async def test_an_upload_that_was_swept_cannot_be_committed(rig):
 
 
 async def test_without_the_raise_that_upload_would_be_lost(rig, monkeypatch):
-    async def no_raise(context, partition, old):
+    async def no_raise(context, partition, old, over_ms):
         return old
 
     monkeypatch.setattr(sweep_module, "raise_version", no_raise)

@@ -82,8 +82,9 @@ async def test_a_few_new_records_wait_for_more_up_to_a_day_or_the_maximum_lag(ri
 
 @pytest.mark.parametrize("seed", range(3))
 @in_memory
-async def test_more_keys_than_fit_in_memory_take_several_passes(rig, seed):
-    await rig.pass_time(0, key_index_bytes=2000, row_group_bytes=1000, file_bytes=8000)
+@pytest.mark.parametrize("bytes_max", [2000, 60], ids=["on the disk", "in shares"])
+async def test_more_keys_than_fit_in_memory_take_one_pass(rig, seed, bytes_max):
+    await rig.pass_time(0, key_index_bytes=bytes_max, row_group_bytes=1000, file_bytes=8000)
     log = await rig.create(delete_retention_ms=0)
     noise, latest = random.Random(seed), {}
     for _ in range(4):
@@ -99,7 +100,7 @@ async def test_more_keys_than_fit_in_memory_take_several_passes(rig, seed):
     await log.alter(cleanup_policy="compact")
     await log.offload(compact=True)
     assert await both_views(log) == sorted(row for row in latest.values() if row[2] is not None)
-    assert log.manifest.version > version + 10
+    assert log.manifest.version <= version + 5
 
 
 async def test_a_compaction_under_way_stops_when_the_policy_is_taken_back(rig):

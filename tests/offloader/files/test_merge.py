@@ -64,7 +64,7 @@ def test_a_merged_file_spans_no_more_than_a_step_of_the_retention():
 async def test_200_segments_merge_although_the_first_attempt_is_killed(bare_rig):
     rig = bare_rig
     await rig.start()
-    await rig.start_offloader(merge_files_min=1000)
+    await rig.start_offloader(merge_files_min=1000, page_files=1000)
     log = await rig.create(local_retention_ms=0)
     values = [b"%d" % number for number in range(200)]
     for value in values:
@@ -75,9 +75,9 @@ async def test_200_segments_merge_although_the_first_attempt_is_killed(bare_rig)
     await rig.stop_offloaders()
     await rig.store.transact([], [Delete(f"{UPKEEP}{log.cold.id}")])
     killed = rig.trap("put", ".parquet", after=True)
-    await rig.start_offloader()
+    await rig.start_offloader(page_files=1000)
     await killed.reached.wait()
-    await rig.pass_time(0)
+    await rig.pass_time(0, page_files=1000)
     await becomes(lambda: len(log.manifest.files), 1)
     assert log.rows("value") == await log.values() == values
     await rig.pass_time(2 * DAY_MS)

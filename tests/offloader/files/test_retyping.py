@@ -22,7 +22,7 @@ from tests.tierlog.schemas.samples import avro_value, framed, json_object, optio
 from tierlog import formats
 from tierlog.cold.documents import decode_document
 from tierlog.cold.manifest import Manifest
-from tierlog.schemas.topic import TOP_FIELD_IDS, trusted_version
+from tierlog.schemas.topic import TOP_FIELD_IDS
 
 RELEASED = Path(__file__).with_name("typed-standalone-format-1.tar.gz")
 """The data folder of the first release's `standalone`, with a topic for each of its faults."""
@@ -58,7 +58,7 @@ def test_the_files_of_the_first_release_are_mended(tmp_path):
             (file,) = decode_document(
                 (folder / "manifest.json").read_bytes(), Manifest, topic
             ).files
-            return trusted_version(file) and folder / file.name
+            return file.trusted_version and folder / file.name
 
         files = {topic: eventually(lambda t=topic: mended_file(t)) for topic in MENDED}
         assert {t: pq.read_table(file)["data"].to_pylist() for t, file in files.items()} == MENDED
@@ -112,7 +112,7 @@ async def test_a_schema_that_arrives_while_a_file_is_written_makes_it_stale(benc
     await bench.converters.note_written(TOPIC, old)
     assert not (await bench.converters.converter(TOPIC)).is_current(file)
     assert (await bench.converters.history(TOPIC)).wrong_fields(
-        trusted_version(file)
+        file.trusted_version
     ) == TOP_FIELD_IDS
 
 

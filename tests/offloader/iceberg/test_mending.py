@@ -4,8 +4,8 @@ import json
 
 from metadata.store import Delete
 from metadata.topics.upkeep import SWEEPS
-from offloader.iceberg import versions
 from offloader.iceberg.mending import MENDED_KEY
+from offloader.iceberg.state import BASIS_PROPERTY
 from offloader.typed_offloader import TypedOffloader
 from tests.harness.waiting import soon
 from tests.offloader.typed_bench import TOPIC, Bench, open_table
@@ -22,7 +22,7 @@ def newest_metadata(backend, folder):
 
 def as_the_first_release_wrote_it(backend, folder):
     key, metadata = newest_metadata(backend, folder)
-    del metadata["properties"][versions.BASIS_PROPERTY]
+    del metadata["properties"][BASIS_PROPERTY]
     backend.put(key, json.dumps(metadata | {"sort-orders": []}).encode())
 
 

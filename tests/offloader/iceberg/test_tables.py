@@ -1,13 +1,13 @@
 import asyncio
+import re
 from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
 from pyiceberg.expressions import EqualTo, GreaterThanOrEqual
 
-from offloader.iceberg import tables as iceberg
-from offloader.iceberg import versions
-from offloader.iceberg.versions import Listing, TableState
+from offloader.iceberg import format_1, history, versions
+from offloader.iceberg.state import PartitionListing, TableState
 from tests.harness.waiting import soon
 from tests.offloader.typed_bench import TOPIC, Bench, open_table, partition
 from tests.tierlog.schemas.samples import avro_value, decimal, json_object, optional, record
@@ -18,9 +18,14 @@ from tierlog.runtime.tasks import Tasks
 METADATA = "acme/shop/t1/iceberg/metadata/"
 
 
-@pytest.fixture
-async def bench(tmp_path):
-    return Bench(tmp_path / "cold store")
+@pytest.fixture(params=[1, 2], ids="format {}".format)
+async def bench(tmp_path, request):
+    return Bench(tmp_path / "cold store", request.param)
+
+
+def keep_versions(monkeypatch, count):
+    for module in (format_1, history):
+        monkeypatch.setattr(module, "VERSIONS_KEPT", count)
 
 
 @pytest.mark.parametrize("place", ["folder", "s3"])
@@ -150,14 +155,14 @@ async def paused_publisher(bench):
 
 @pytest.mark.parametrize("commits_meanwhile", [0, 25])
 async def test_a_paused_publisher_never_names_a_swept_file(bench, monkeypatch, commits_meanwhile):
-    monkeypatch.setattr(versions, "VERSIONS_KEPT", 3)
+    keep_versions(monkeypatch, 3)
     kept, swept = await bench.write([0]), await bench.write([1])
     bench.commit([kept])
     await bench.tables.publish(TOPIC, [0])
     bench.commit([kept, swept])
     resume = await paused_publisher(bench)
     for _ in range(1 + commits_meanwhile):
-        await bench.tables.release(TOPIC, 0, bench.commit([kept]))
+        await bench.tables.release(TOPIC, 0, bench.commit([kept]), 2**62)
     bench.backend.delete([partition(0).file_key(swept.name)])
     await resume()
     assert bench.scan() == [0]
@@ -173,7 +178,7 @@ async def test_a_sweep_stops_if_its_manifest_goes_back_before_the_table_follows(
     if rolled_back:
         bench.backend.put(key, earlier)
     with pytest.raises(Corrupt, match="has gone back during a sweep"):
-        await bench.tables.release(TOPIC, 0, raised)
+        await bench.tables.release(TOPIC, 0, raised, 0)
 
 
 @pytest.mark.parametrize("published_before", [False, True])
@@ -198,8 +203,9 @@ async def test_a_commit_whose_hint_was_never_raised_is_finished_by_the_next(benc
     assert bench.scan() == [1]
 
 
+@pytest.mark.parametrize("bench", [1], indirect=True)
 async def test_old_metadata_goes_and_an_idle_partition_keeps_its_listing(bench, monkeypatch):
-    monkeypatch.setattr(versions, "VERSIONS_KEPT", 3)
+    keep_versions(monkeypatch, 3)
     bench.commit([await bench.write([100], 1)], 1)
     for offset in range(20):
         bench.commit([await bench.write([offset])])
@@ -224,8 +230,7 @@ async def test_an_opened_table_stays_readable_for_the_grace_period(bench):
     assert bench.scan() == [0]
 
 
-async def test_a_change_is_published_after_an_outage_and_then_nothing_is_done(bench, monkeypatch):
-    monkeypatch.setattr(iceberg, "_RETRY_SECONDS", 0)
+async def test_a_change_is_published_after_an_outage_and_then_nothing_is_done(bench):
     failures = [Unavailable("the bucket is down")] * 2
 
     async def flaky():
@@ -251,12 +256,12 @@ async def test_the_state_keeps_its_bytes_and_a_newer_one_stops_the_sweep(bench):
         b'{"format":1,"listings":{"3":{"manifest_version":7,"digest":"d","name":"2-a.avro",'
         b'"number":2,"size_bytes":9,"files":1,"rows":5}}}'
     )
-    listing = Listing(
+    listing = PartitionListing(
         manifest_version=7, digest="d", name="2-a.avro", number=2, size_bytes=9, files=1, rows=5
     )
     assert formats.encode(TableState(listings={3: listing})) == golden
-    await bench.tables.release(TOPIC, 0, bench.commit([]))
+    await bench.tables.release(TOPIC, 0, bench.commit([]), 0)
     key = METADATA + "v1.metadata.json"
-    bench.backend.put(key, bench.backend.get(key).data.replace(b'format\\":1', b'format\\":3'))
+    bench.backend.put(key, re.sub(rb'(format\\":)[12]', rb"\g<1>3", bench.backend.get(key).data))
     with pytest.raises(NewerFormat):
-        await bench.tables.release(TOPIC, 0, bench.commit([]))
+        await bench.tables.release(TOPIC, 0, bench.commit([]), 0)

@@ -64,6 +64,9 @@ class MemoryBackend:
     def list_keys(self, prefix):
         return sorted(key for key in self.objects if key.startswith(prefix))
 
+    def list_range(self, prefix, first_name, end_name):
+        return sorted(key for key in self.objects if prefix + first_name < key < prefix + end_name)
+
     def list_folders(self, prefix):
         rests = (key.removeprefix(prefix) for key in self.list_keys(prefix))
         return sorted({rest.partition("/")[0] for rest in rests if "/" in rest})

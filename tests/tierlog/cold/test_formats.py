@@ -169,7 +169,7 @@ def test_a_new_file_is_laid_out_like_the_golden_one():
 
 
 def test_a_newer_file_is_refused(monkeypatch):
-    monkeypatch.setattr(encoder, "FileIndex", lambda groups: FileIndex(format=3, groups=groups))
+    monkeypatch.setattr(encoder, "FileIndex", lambda **parts: FileIndex(format=3, **parts))
     backend = MemoryBackend()
     file = write_file(backend, PARTITION, ROWS)
     footer = backend.get(PARTITION.file_key(file.name)).data[-file.footer_bytes :]

@@ -40,7 +40,7 @@ locals {
     offloader = {
       ready_port = local.ports.metrics
       flags      = "--host $${ADDRESS}"
-      config     = merge(local.metrics, { store = local.store })
+      config     = merge(local.metrics, { store = local.store }, var.glue ? { glue_prefix = local.glue_prefix } : {})
     }
   }
 

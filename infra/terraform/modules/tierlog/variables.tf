@@ -215,3 +215,9 @@ variable "history_days" {
   type        = number
   default     = 7
 }
+
+variable "glue" {
+  description = "Keeps each topic's Iceberg table in AWS Glue, for Athena. The offloaders must be able to reach Glue."
+  type        = bool
+  default     = false
+}

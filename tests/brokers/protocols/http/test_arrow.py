@@ -47,15 +47,15 @@ def test_a_time_of_arrival_is_found_among_the_hot_records(connection):
 
 
 def test_a_page_moves_over_offsets_that_hold_no_rows():
-    assert opened(arrow.to_page([empty_batch(0, 50)], [], 0, range(3, 99))) == ([], 50)
-    assert opened(arrow.to_page([], [], 0, range(3, 99))) == ([], 3)
+    assert opened(arrow.to_page([empty_batch(0, 50)], [], 0, range(3, 99), [0])) == ([], 50)
+    assert opened(arrow.to_page([], [], 0, range(3, 99), [])) == ([], 3)
 
 
 def test_a_page_of_large_rows_is_bounded_and_says_where_to_go_on():
     batches = [bytearray(batch_of(bytes(4 << 20))) for _ in range(9)]
     for offset, batch in enumerate(batches):
         batch[:8] = offset.to_bytes(8)
-    assert opened(arrow.to_page(batches, [], 0, range(9))) == ([0, 1, 2, 3], 4)
+    assert opened(arrow.to_page(batches, [], 0, range(9), [0] * len(batches))) == ([0, 1, 2, 3], 4)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,123 @@
+"""What a table is made from: a topic's manifests, its files' bounds, and its columns."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from metadata.topics.topic import Topic
+from offloader.files.typed import Converters
+from offloader.iceberg.avro import Entry, new_entry
+from offloader.iceberg.state import Basis, Version
+from offloader.iceberg.versions import Versions
+from offloader.remembered import Remembered
+from tierlog.cold.bounds import ColumnBounds
+from tierlog.cold.files import open_file
+from tierlog.cold.layout import ColdPartition
+from tierlog.cold.manifest import ColdFile, Listed, Manifest, Page, fetch_manifest
+from tierlog.cold.objects import ObjectStore
+from tierlog.cold.pages import fetch_page
+from tierlog.errors import Corrupt
+from tierlog.iceberg.metadata import Schema
+from tierlog.iceberg.schema import last_column_id, table_fields
+from tierlog.runtime import Runtime
+from tierlog.runtime.tasks import in_parallel
+
+Manifests = Mapping[int, Manifest]
+"""By partition."""
+Added = Sequence[tuple[int, ColdFile]]
+"""Each with its partition."""
+
+
+class Columns(NamedTuple):
+    schema: Schema
+    last_id: int
+    basis: Basis
+
+    def are_those_of(self, current: Version) -> bool:
+        shown, basis = current.basis, self.basis
+        same_version = shown is not None and shown.columns_version == basis.columns_version
+        return bool(same_version and shown and shown.hidden_ids == basis.hidden_ids)
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    runtime: Runtime
+    objects: ObjectStore
+    converters: Converters
+    bounds: Remembered[str, Sequence[ColumnBounds]]
+    topic: Topic
+    versions: Versions
+
+    async def manifests(self, numbers: Iterable[int]) -> dict[int, Manifest]:
+        numbers, blocking = sorted(numbers), self.runtime.blocking
+        fetches = (fetch_manifest(self.objects, blocking, self._cold(n)) for n in numbers)
+        found = zip(numbers, await in_parallel(fetches), strict=True)
+        return {number: fetched.document for number, fetched in found if fetched}
+
+    async def columns(self, current: Version, changed: Manifests) -> Columns:
+        """Ask after reading the manifests, so that they are no older than any file's.
+
+        An Iceberg reader cannot decode values, so the table hides what some file has wrong.
+        """
+        converter = await self.converters.converter(self.topic)
+        known = current.basis.typed_versions if current.basis else {}
+        typed_versions = {n: version for n, version in known.items() if n not in changed} | {
+            number: min(each.trusted_version for each in manifest.files)
+            for number, manifest in changed.items()
+            if manifest.files
+        }
+        hidden_ids: frozenset[int] = frozenset()
+        if converter and typed_versions:
+            history = await self.converters.history(self.topic)
+            hidden_ids = history.wrong_fields(min(typed_versions.values()))
+        typed = converter.schema if converter else None
+        basis = Basis(
+            first_number=current.basis.first_number if current.basis else 1,
+            columns_version=typed.version if typed else 0,
+            hidden_ids=tuple(sorted(hidden_ids)),
+            typed_versions=dict(sorted(typed_versions.items())),
+        )
+        columns = Columns(Schema(schema_id=0, fields=[]), last_column_id(typed), basis)
+        if current.metadata and columns.are_those_of(current):
+            return columns._replace(schema=current.metadata.schema)
+        # One version of the columns can give several schemas, so they go by the table's version.
+        fields = await self.runtime.blocking(table_fields, typed, hidden_ids)
+        schema = Schema(schema_id=current.number + 1 if typed else 0, fields=fields)
+        return columns._replace(schema=schema)
+
+    async def all_files(self, number: int, files: Sequence[Listed]) -> AsyncIterator[Added]:
+        """A page at a time."""
+        pages = [each for each in files if isinstance(each, Page)]
+        open_page = partial(fetch_page, self.objects, self._cold(number))
+        for below in await in_parallel(map(open_page, pages)):
+            async for some in self.all_files(number, below):
+                yield some
+        yield [(number, each) for each in files if isinstance(each, ColdFile)]
+
+    async def entries(
+        self, snapshot_id: int, sequence_number: int, added: Added, with_bounds: bool = True
+    ) -> list[Entry]:
+        typed = [each for each in added if with_bounds and each[1].trusted_version]
+        found = await in_parallel(self._bounds_of(*each) for each in typed) if typed else []
+        bounds = {file.name: own for (_, file), own in zip(typed, found, strict=True)}
+
+        def entry(number: int, file: ColdFile) -> Entry:
+            url = self.objects.url_of(self._cold(number).file_key(file.name))
+            own = bounds.get(file.name, ())
+            return new_entry(snapshot_id, sequence_number, number, url, file, own)
+
+        return await self.runtime.blocking(lambda: [entry(*each) for each in added])
+
+    async def _bounds_of(self, number: int, file: ColdFile) -> Sequence[ColumnBounds]:
+        """Without them, a damaged file is never skipped, and fails its readers."""
+        if (known := self.bounds.pop(file.name)) is not None:
+            return known
+        with contextlib.suppress(Corrupt):
+            opened = await open_file(self.objects, self.runtime.blocking, self._cold(number), file)
+            return opened.footer.bounds
+        return ()
+
+    def _cold(self, number: int) -> ColdPartition:
+        return ColdPartition(self.topic.namespace, self.topic.id, number)

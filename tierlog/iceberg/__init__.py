@@ -1,0 +1,1 @@
+"""What the offloader writes and a broker reads of a topic's Iceberg table."""
