@@ -19,6 +19,11 @@ from tests.harness.cluster import Cluster
 from tests.harness.minio import MinioServer
 from tests.harness.s3_proxy import S3Proxy
 from tierlog.client.connection import Connection
+from tierlog.cold.documents import read_document
+from tierlog.cold.layout import ColdPartition
+from tierlog.cold.manifest import Manifest
+from tierlog.cold.objects import open_backend
+from tierlog.names import DEFAULT_NAMESPACE
 
 MEMORY_GROWTH_MAX = 1.25
 _DISTINCT_VALUES = 100_000
@@ -77,6 +82,14 @@ def offload(cluster: Cluster, topic: str) -> None:
     with Connection(cluster.url) as connection:
         path = f"/v1/topics/{topic}/offload"
         connection.request("POST", path, body=b'{"evict":true}', seconds=_SECONDS_MAX)
+
+
+def stored_manifest(cluster: Cluster, topic: str) -> Manifest:
+    """Of partition 0."""
+    partition = ColdPartition(DEFAULT_NAMESPACE, cluster.get(f"/v1/topics/{topic}")["id"], 0)
+    manifest = read_document(open_backend(cluster.store_url), partition.manifest_key, Manifest)
+    assert manifest
+    return manifest
 
 
 def replay_rate(address: str, topic: str, records: int) -> float:

@@ -8,15 +8,10 @@ from random import Random
 from confluent_kafka import Producer
 
 import tierlog
-from benchmarks.cold import offload, on_minio, orders
+from benchmarks.cold import offload, on_minio, orders, stored_manifest
 from benchmarks.harness import Bench, Result, resident_bytes
 from tests.harness.cluster import Cluster
 from tests.harness.s3_proxy import S3Proxy
-from tierlog.cold.catalog import read_topic
-from tierlog.cold.documents import read_document
-from tierlog.cold.manifest import ColdFile, Manifest
-from tierlog.cold.objects import open_backend
-from tierlog.names import DEFAULT_NAMESPACE
 
 RECORDS = 10_000_000
 RECORDS_PER_KEY = 10
@@ -38,7 +33,7 @@ def run(bench: Bench) -> Iterator[Result]:
             broker.restart().wait_ready()
             # This takes the partition over, and leaves the caches empty.
             cluster.get(f"/v1/topics/{topic}/partitions/0/offsets")
-            files = _files(cluster, topic)
+            files = stored_manifest(cluster, topic).files
             stored_bytes = sum(file.size_bytes for file in files)
             costs = [_read(client, proxy, topic, probe) for probe in range(PROBES)]
             seconds[records] = statistics.median(took for took, _ in costs)
@@ -84,16 +79,7 @@ def _read(client: tierlog.Client, proxy: S3Proxy, topic: str, probe: int) -> tup
     records = list(client.history(topic, _probe_key(probe)))
     seconds = time.perf_counter() - began
     assert len(records) == EVENTS
-    ranges = (read.range.removeprefix("bytes=").split("-") for read in proxy.file_reads())
-    return seconds, sum(int(last) + 1 - int(first) for first, last in ranges)
-
-
-def _files(cluster: Cluster, topic: str) -> tuple[ColdFile, ...]:
-    backend = open_backend(cluster.store_url)
-    (partition,) = read_topic(backend, DEFAULT_NAMESPACE, topic).cold_partitions(DEFAULT_NAMESPACE)
-    manifest = read_document(backend, partition.manifest_key, Manifest)
-    assert manifest
-    return manifest.files
+    return seconds, proxy.read_bytes()
 
 
 def _probe_key(probe: int) -> bytes:
