@@ -9,6 +9,7 @@ from brokers.log.lost_aborts import abort_undecided, with_parts
 from brokers.log.owned_record import OwnedRecord
 from brokers.log.partition import Partition
 from brokers.log.producers import Producers
+from metadata.cluster.nodes import BOOKIES
 from metadata.jobs.erasures import fail_erasures
 from metadata.topics.partitions import PartitionRecord, Segment
 from tierlog.cold.layout import ColdPartition
@@ -34,6 +35,9 @@ def with_gap_at_end(record: PartitionRecord, gap_id: str, now_ms: int) -> Partit
 
 async def salvage(context: LogContext, partition: Partition) -> list[tuple[int, int]]:
     """Returns the gaps of the hot tier."""
+    # The bookies may have been declared lost a moment ago.
+    if declared := (await context.store.range(BOOKIES)).items:
+        await context.pool.nodes.bookie_cache.reach(max(item.revision for item in declared))
     await partition.seal()
     await _give_up_unreadable(context, partition.owned_record, partition.topic.namespace)
     if partition.keys:
