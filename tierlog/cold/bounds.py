@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from tierlog.records.row import FIELD_ID
 
-COLUMNS_MAX = 100
+BOUNDED_COLUMNS_MAX = 100
 """The first so many have bounds, and the chosen text fields."""
 TEXT_CHARS_MAX = 64
 _SURROGATES = range(0xD800, 0xE000)
@@ -39,7 +39,7 @@ class BoundsBuilder:
         leaves = list(_leaves(fields, ()))
         plain = [leaf for leaf in leaves if not pa.types.is_string(leaf.kind)]
         chosen = [leaf for leaf in leaves if leaf.name in text_fields and leaf not in plain]
-        self._columns = plain[:COLUMNS_MAX] + chosen
+        self._columns = plain[:BOUNDED_COLUMNS_MAX] + chosen
 
     def add(self, rows: pa.Table) -> None:
         for column in self._columns:

@@ -124,10 +124,9 @@ async def test_an_erasure_ends_the_snapshots_and_the_bounds_that_hold_the_key(ri
     await log.offload(compact=True)
 
     def traces():
-        keys = rig.backend.list_keys("")
-        return holding(
-            {key: decoded_object(rig.backend.get(key).data) for key in keys}, b"<Aarhus>"
-        )
+        found = {key: rig.backend.get(key) for key in rig.backend.list_keys("")}
+        stored = {key: decoded_object(each.data) for key, each in found.items() if each}
+        return holding(stored, b"<Aarhus>")
 
     assert any(str(name).endswith(".avro") for name in traces())
     await erase(log, b"ada")
