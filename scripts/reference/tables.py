@@ -11,8 +11,19 @@ from metadata.topics.settings import IGNORED, SETTINGS, TopicSettings
 from scripts.reference.markdown import code, paragraphs, table
 from scripts.reference.source import ROOT, field_docs, modules
 from tierlog.cold import layout
-from tierlog.cold.manifest import ColdFile, Compaction, Gap, KeyIndex, Manifest, Replaced
+from tierlog.cold.manifest import (
+    Change,
+    ColdFile,
+    Compaction,
+    Gap,
+    KeyIndex,
+    KeyRun,
+    Manifest,
+    Page,
+    Replaced,
+)
 
+_MANIFEST_PARTS = (Manifest, ColdFile, Page, KeyIndex, KeyRun, Change, Replaced, Compaction, Gap)
 _REPORTERS = {"brokers": "Brokers", "bookies": "Bookies", "offloader": "Offloaders"}
 _LABELS_GIVEN_APART = {
     "tierlog_produced_": ("namespace", "topic"),
@@ -56,7 +67,7 @@ def manifest() -> str:
             [f"### {kind.__name__}", kind.__doc__ or "", table(("Field", "Note"), rows)]
         )
 
-    return paragraphs(map(describe, (Manifest, ColdFile, KeyIndex, Replaced, Compaction, Gap)))
+    return paragraphs(map(describe, _MANIFEST_PARTS))
 
 
 def metrics() -> str:

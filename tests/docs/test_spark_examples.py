@@ -73,8 +73,15 @@ def test_schemas(standalone, client):
         assert "orders-value" in page.names["registry"].get_subjects()
         page.run("tierlog topic alter")
         assert standalone.cli("produce", "orders", input="no JSON\n", check=False).returncode == 1
-        client.produce_many("orders", [b'{"city": "Lima"}'] * 100)
+
+
+def test_iceberg(standalone, client):
+    write_orders(standalone, client)
+    standalone.cli("schema", "add", "orders", "order.json")
+    client.produce_many("orders", [b'{"city": "Lima"}'] * 100)
+    with Reader("docs/guides/iceberg.md", standalone) as page:
+        page.run("tierlog topic alter")
         standalone.cli("topic", "offload", "orders")
-        topic_id = json.loads(standalone.cli("topic", "describe", "orders", "--json").stdout)["id"]
-        page.run("from pyiceberg", ("TOPIC_ID", topic_id))
+        page.run("import polars")
+        assert page.names["latest"].item() == 100
         assert page.names["rows"]["offset"].to_pylist() == [100]

@@ -130,6 +130,14 @@ def test_duckdb_attaches_the_catalog(catalog):
         assert duck.sql('FROM t.default."shop.refunds-EU"').fetchall() == []
 
 
+def test_an_open_broker_takes_any_token(s3, tmp_path):
+    with Standalone(tmp_path, s3) as server, open_duckdb() as duck:
+        server.cli("topic", "create", "orders")
+        uri = f"{server.http_url}/iceberg"
+        duck.execute(f"ATTACH 'public' AS t (TYPE iceberg, ENDPOINT '{uri}', TOKEN 'TOKEN')")
+        assert duck.sql("FROM t.default.orders").fetchall() == []
+
+
 def test_polars_scans_a_table(catalog):
     orders = pl.scan_iceberg(catalog.pyiceberg(token=TOKEN).load_table("default.orders"))
     assert orders.select(pl.col("data").struct.field("total").sum()).collect().item() == 75
