@@ -91,3 +91,17 @@ def test_data_is_not_destroyed(deployed, option):
 def test_data_is_not_lost_to_an_edit(deployed, arguments):
     with deployed.changed(**arguments):
         assert PROTECTED in deployed.refusal("plan")
+
+
+def test_glue_gives_the_offloaders_a_flag_and_rights_to_their_own_databases(deployed, aws):
+    with deployed.changed(glue=True):
+        assert deployed.plan() == {
+            "aws_iam_role_policy.glue[0]": "create",
+            'aws_s3_object.release["offloader"]': "update",
+        }
+        deployed.apply()
+        policy = aws.policy("tierlog-offloader")
+    deployed.apply()
+    glue = "arn:aws:glue:us-east-1:123456789012"
+    assert policy.allows("glue:UpdateTable", f"{glue}:table/tierlog_public_default/orders")
+    assert not policy.allows("glue:UpdateTable", f"{glue}:table/sales/orders")

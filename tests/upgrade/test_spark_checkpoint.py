@@ -19,6 +19,7 @@ def run_job(server, folder, packages):
     job = [sys.executable, "-P", Path(__file__).with_name("stream_job.py")]
     done = subprocess.run(
         [*job, server.store_url, server.http_url, "events", folder],
+        cwd=folder,  # Spark's workers import from there first.
         env={**os.environ, "PYTHONPATH": str(packages)},
         capture_output=True,
         text=True,
@@ -45,4 +46,6 @@ def test_a_checkpoint_of_the_release_neither_skips_nor_repeats(tmp_path):
         server.start().wait_ready()
         server.cli("topic", "offload", "events", "--evict")
         server.cli("produce", "events", input="e\n")
-        assert run_job(server, tmp_path, ROOT) == [0, 1, 2, 3, 4]
+        assert run_job(server, tmp_path, released_packages) == [0, 1, 2, 3, 4]
+        server.cli("produce", "events", input="f\n")
+        assert run_job(server, tmp_path, ROOT) == [0, 1, 2, 3, 4, 5]
