@@ -1,7 +1,6 @@
 """What a seal of one record costs the offloader, with all upkeep and the Iceberg table.
 
-Time is sped up: by default a quiet partition seals, evicts and shows in its table about once a
-minute.
+Time is sped up: in each round every partition seals and evicts, and the table commits once.
 """
 
 import time
@@ -28,8 +27,10 @@ def run(bench: Bench) -> Iterator[Result]:
 
 
 def _measure(cluster: Cluster, proxy: S3Proxy, partitions: int, rounds: int) -> Iterator[Result]:
-    minutes = (f"{name}.ms={ROUND_MS}" for name in ("local.retention", "iceberg.commit.interval"))
-    settings = (f"segment.ms={ROUND_MS // 2}", *minutes)
+    each_round = (
+        f"{name}.ms={ROUND_MS}" for name in ("local.retention", "iceberg.commit.interval")
+    )
+    settings = (f"segment.ms={ROUND_MS // 2}", *each_round)
     flags = ("--partitions", partitions, *(f"--config={each}" for each in settings))
     cluster.cli("topic", "create", topic := f"quiet-{partitions}", *flags)
     producer = Producer({"bootstrap.servers": cluster.bootstrap, "log_level": 0})

@@ -8,17 +8,17 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
-from tests.harness.cluster import Standalone
-from tests.harness.processes import ROOT
+from tests.harness.cluster import Cluster
+from tests.harness.processes import ROOT, run_tierlog
 from tests.upgrade.released import VENV, use_current, use_release
 
 pytestmark = [pytest.mark.long, pytest.mark.timeout(900)]
 
 
-def run_job(server, folder, packages):
+def run_job(cluster, folder, packages):
     job = [sys.executable, "-P", Path(__file__).with_name("stream_job.py")]
     done = subprocess.run(
-        [*job, server.store_url, server.http_url, "events", folder],
+        [*job, cluster.store_url, cluster.url, "events", folder],
         cwd=folder,  # Spark's workers import from there first.
         env={**os.environ, "PYTHONPATH": str(packages)},
         capture_output=True,
@@ -30,22 +30,26 @@ def run_job(server, folder, packages):
 
 
 def test_a_checkpoint_of_the_release_neither_skips_nor_repeats(tmp_path):
-    server = Standalone(tmp_path)
-    use_release(server)
-    with server:
-        server.cli("topic", "create", "events")
-        server.cli("produce", "events", input="a\nb\n")
-        server.cli("topic", "offload", "events", "--evict")
-        server.cli("produce", "events", input="c\n")
+    cluster = Cluster(tmp_path, brokers=1)
+    for node in cluster.nodes:
+        use_release(node)
+    with cluster:
+        cluster.cli("topic", "create", "events")
+        cluster.cli("produce", "events", input="a\nb\n")
+        cluster.cli("topic", "offload", "events", "--evict")
+        cluster.cli("produce", "events", input="c\n")
         [released_packages] = VENV.glob("lib/*/site-packages")
-        assert run_job(server, tmp_path, released_packages) == [0, 1, 2]
-        server.cli("produce", "events", input="d\n")
-        server.stop()
+        assert run_job(cluster, tmp_path, released_packages) == [0, 1, 2]
+        cluster.cli("produce", "events", input="d\n")
 
-        use_current(server)
-        server.start().wait_ready()
-        server.cli("topic", "offload", "events", "--evict")
-        server.cli("produce", "events", input="e\n")
-        assert run_job(server, tmp_path, released_packages) == [0, 1, 2, 3, 4]
-        server.cli("produce", "events", input="f\n")
-        assert run_job(server, tmp_path, ROOT) == [0, 1, 2, 3, 4, 5]
+        for node in cluster.nodes:
+            node.stop()
+            use_current(node)
+            node.start().wait_ready()
+        assert run_job(cluster, tmp_path, released_packages) == [0, 1, 2, 3]
+        cluster.cli("produce", "events", input="e\n")
+
+        run_tierlog("upgrade", *cluster.metadata_flags)
+        cluster.cli("topic", "offload", "events", "--evict")
+        cluster.cli("produce", "events", input="f\n")
+        assert run_job(cluster, tmp_path, ROOT) == [0, 1, 2, 3, 4, 5]
