@@ -21,9 +21,11 @@ class Code(IntEnum):
     VERSION_ALREADY_DELETED = 40406
     VERSION_NOT_DELETED = 40407
     NO_SUBJECT_LEVEL = 40408
+    NO_SUBJECT_MODE = 40409
     INVALID_SCHEMA = 42201
     INVALID_VERSION = 42202
     INVALID_LEVEL = 42203
+    INVALID_MODE = 42204
     NOT_PERMITTED = 42205
     REFERENCED = 42206
     INVALID_SUBJECT = 42208
@@ -38,3 +40,10 @@ class Refusal(Invalid):
     def __init__(self, number: Code, message: str) -> None:
         super().__init__(message)
         self.number = number
+
+
+class Clash(Refusal):
+    """An imported id or version already stands for another schema."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Code.NOT_PERMITTED, message)

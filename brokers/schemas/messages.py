@@ -22,12 +22,17 @@ class Proposal(msgspec.Struct, rename="camel"):
     schema_type: SchemaType | None = None
     references: list[Link] | None = None
     id: int | None = None
+    version: int | None = None
     rule_set: dict[str, Any] | None = None
     metadata: dict[str, Any] | None = None
 
 
 class Config(msgspec.Struct):
     compatibility: str
+
+
+class ModeChange(msgspec.Struct):
+    mode: str | None = None
 
 
 def describe_source(

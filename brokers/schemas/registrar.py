@@ -1,48 +1,46 @@
-"""Every change to the registry, and the checks of a schema that a client proposes."""
+"""Every change to the registry."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from brokers.access.caller import Caller
 from brokers.access.needs import Needs
-from brokers.schemas import subjects
+from brokers.schemas import imports, subjects
+from brokers.schemas.candidates import Candidate, examine, stored_meaning
 from brokers.schemas.errors import Code, Refusal
 from brokers.schemas.messages import Proposal
-from metadata.topics.schemas import DEFAULT_LEVEL, Level, Registries, Registry, Subject, Version
+from metadata.topics.schemas import (
+    DEFAULT_LEVEL,
+    HIGH_IDS,
+    Head,
+    Level,
+    Mode,
+    Registries,
+    Registry,
+    Subject,
+    Version,
+)
 from tierlog.errors import Unavailable
 from tierlog.runtime import Runtime
-from tierlog.schemas.errors import InvalidSchema
-from tierlog.schemas.limits import REFERENCES_MAX
 from tierlog.schemas.parsing import (
-    Schema,
     check_flawless,
-    fingerprint,
-    meaning,
     parse,
-    prepare,
     why_unreadable,
 )
-from tierlog.schemas.source import Reference, Source
+from tierlog.schemas.source import Source
 
-SUBJECTS_MAX = 10_000
-VERSIONS_MAX = 1000
 WAITING_MAX = 256
 _ATTEMPTS_MAX = 32
-_COMPARED_MAX = VERSIONS_MAX
+_COMPARED_MAX = subjects.VERSIONS_MAX
 """The newest versions, among which another spelling of a schema is looked for."""
 _CACHED_MEANINGS_MAX = 20_000
+_WRITABLE: tuple[Mode, ...] = ("READWRITE", "IMPORT")
 T = TypeVar("T")
-
-
-class Candidate(NamedTuple):
-    source: Source
-    schema: Schema
-    fingerprint: str
-    meaning: str
 
 
 class Registrar:
@@ -62,25 +60,48 @@ class Registrar:
         Which topic it is for, and so which grant it takes, shows only once it is parsed.
         """
         _check_supported(proposal)
+        has_id = (proposal.id or 0) > 0
         async with self._turn():
             for _ in range(_ATTEMPTS_MAX):
                 registry = await self._registries.load(namespace)
-                candidate = await self._examine(registry, proposal)
-                topic = _topic_of(name, candidate) or name.removesuffix("-key")
+                candidate = await self._examine(registry, proposal, deleted=has_id)
+                topic = candidate.topic_of(name) or name.removesuffix("-key")
                 if caller:
                     caller.require(Needs.PRODUCE, namespace, topic)
-                subject = registry.subject(name)
-                if known := await self._match(registry, subject.live, candidate):
-                    return known.id
-                await self._check_addition(registry, subject, candidate)
-                others = sorted((v for _, v in registry.all_versions()), key=lambda v: v.id)
-                elsewhere = await self._match(registry, others, candidate)
-                schema_id = elsewhere.id if elsewhere else registry.head.next_id
-                source = None if elsewhere else replace(candidate.source, id=schema_id)
-                subject = _with_version(subject, candidate, schema_id)
-                if await self._registries.commit(registry, subject, source):
+                if has_id:
+                    subjects.check_mode(registry, name, "a schema with an id", "IMPORT")
+                    place = imports.Place(name, proposal.id or 0, proposal.version or 0)
+                    schema_id = await self._import(registry, place, candidate)
+                else:
+                    schema_id = await self._add(registry, name, candidate)
+                if schema_id:
                     return schema_id
-        raise Unavailable("the registry keeps changing; try again")
+        raise _restless()
+
+    async def copy_in(self, namespace: str, place: imports.Place, proposal: Proposal) -> None:
+        """Import a version for a mirror, whatever the mode. It raises Clash, or changes nothing
+        if the version is there already."""
+        async with self._turn():
+            for _ in range(_ATTEMPTS_MAX):
+                registry = await self._registries.load(namespace)
+                candidate = await self._examine(registry, proposal, deleted=True)
+                if await self._import(registry, place, candidate):
+                    return
+        raise _restless()
+
+    async def leave_low_ids(self, namespace: str) -> None:
+        """From now on give out ids far from those that a mirror's source has, or will give out.
+
+        They start at a random one, because the source may have done the same.
+        """
+        if (await self._registries.load(namespace)).head.next_id in HIGH_IDS:
+            return
+        start = self._runtime.random.choice(HIGH_IDS[: len(HIGH_IDS) // 2])
+
+        def change(registry: Registry) -> tuple[Head, None]:
+            return replace(registry.head, next_id=max(registry.head.next_id, start)), None
+
+        await self._change(namespace, change)
 
     async def look_up(
         self, namespace: str, name: str, proposal: Proposal, deleted: bool
@@ -112,6 +133,7 @@ class Registrar:
         self, namespace: str, name: str, version: str | None, permanent: bool
     ) -> list[int]:
         def change(registry: Registry) -> tuple[Subject, list[int]]:
+            subjects.check_mode(registry, name, "deleting", *_WRITABLE)
             doomed = subjects.versions_to_delete(registry, name, version, permanent)
             left = subjects.without(registry, name, doomed, permanent, self._runtime.clock.now_ms())
             return left, [each.number for each in doomed]
@@ -121,29 +143,46 @@ class Registrar:
     async def set_level(self, namespace: str, name: str | None, level: Level | None) -> Level:
         """Of a subject, or of the namespace. None removes it. Returns the level before."""
 
-        def change(registry: Registry) -> tuple[Subject | None, Level]:
+        def change(registry: Registry) -> tuple[Subject | Head, Level]:
+            subjects.check_mode(registry, name, "a change of level", *_WRITABLE)
+            head = registry.head
             if name is None:
-                return None, registry.head.compatibility
+                return replace(head, compatibility=level or DEFAULT_LEVEL), head.compatibility
+            subjects.check_room(registry, name)
             subject = registry.subject(name)
-            _check_room(registry, subject)
-            before = subject.compatibility or registry.head.compatibility
+            before = subject.compatibility or head.compatibility
             return replace(subject, compatibility=level), before
 
-        return await self._change(namespace, change, None if name else level or DEFAULT_LEVEL)
+        return await self._change(namespace, change)
+
+    async def set_mode(
+        self, namespace: str, name: str | None, mode: Mode | None, force: bool = False
+    ) -> Mode:
+        """Of a subject, or of the namespace. None removes it. Returns the mode before."""
+        await imports.check_format(self._registries)
+
+        def change(registry: Registry) -> tuple[Subject | Head, Mode]:
+            before = registry.mode_of(name)
+            if mode == "IMPORT" and before != mode and not force:
+                subjects.check_unused(registry, name)
+            if name is None:
+                return replace(registry.head, mode=mode or UNSET), before
+            subjects.check_room(registry, name)
+            return replace(registry.subject(name), mode=mode or UNSET), before
+
+        return await self._change(namespace, change)
 
     async def _change(
-        self,
-        namespace: str,
-        change: Callable[[Registry], tuple[Subject | None, T]],
-        compatibility: Level | None = None,
+        self, namespace: str, change: Callable[[Registry], tuple[Subject | Head, T]]
     ) -> T:
         async with self._turn():
             for _ in range(_ATTEMPTS_MAX):
                 registry = await self._registries.load(namespace)
-                subject, result = change(registry)
-                if await self._registries.commit(registry, subject, None, compatibility):
+                new, result = change(registry)
+                subject, head = (None, new) if isinstance(new, Head) else (new, None)
+                if await self._registries.commit(registry, subject, None, head):
                     return result
-        raise Unavailable("the registry keeps changing; try again")
+        raise _restless()
 
     @contextlib.asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:
@@ -157,12 +196,33 @@ class Registrar:
         finally:
             self._waiting -= 1
 
-    async def _examine(self, registry: Registry, proposal: Proposal) -> Candidate:
-        references = _resolve_references(registry, proposal)
-        sources = await self._registries.sources(registry.namespace, [r.id for r in references])
-        kind = proposal.schema_type or "AVRO"
-        source = Source(id=0, type=kind, text=proposal.schema, references=references)
-        return await self._runtime.blocking(_candidate, source, sources)
+    async def _examine(
+        self, registry: Registry, proposal: Proposal, deleted: bool = False
+    ) -> Candidate:
+        return await examine(self._runtime.blocking, self._registries, registry, proposal, deleted)
+
+    async def _add(self, registry: Registry, name: str, candidate: Candidate) -> int | None:
+        """The schema's id, or None if the registry has changed."""
+        subject, head, source = registry.subject(name), registry.head, None
+        if known := await self._match(registry, subject.live, candidate):
+            return known.id
+        await self._check_addition(registry, subject, candidate)
+        others = sorted((v for _, v in registry.all_versions()), key=lambda v: v.id)
+        if elsewhere := await self._match(registry, others, candidate):
+            schema_id = elsewhere.id
+        else:
+            schema_id = await imports.free_id(self._registries, registry)
+            source = replace(candidate.source, id=schema_id)
+            head = replace(head, next_id=schema_id + 1)
+        version = candidate.version(name, subjects.next_number(subject), schema_id)
+        subject = subjects.with_version(registry, name, version)
+        return schema_id if await self._registries.commit(registry, subject, source, head) else None
+
+    async def _import(
+        self, registry: Registry, place: imports.Place, candidate: Candidate
+    ) -> int | None:
+        done = await imports.put(self._runtime, self._registries, registry, place, candidate)
+        return place.id if done else None
 
     async def _match(
         self, registry: Registry, versions: list[Version], candidate: Candidate
@@ -184,16 +244,14 @@ class Registrar:
         sources = await self._registries.sources(registry.namespace, [version.id])
         if len(self._meanings) >= _CACHED_MEANINGS_MAX:
             self._meanings.clear()
-        found = await self._runtime.blocking(_meaning, sources[version.id], sources)
+        found = await self._runtime.blocking(stored_meaning, sources[version.id], sources)
         self._meanings[version.fingerprint] = found
 
     async def _check_addition(
         self, registry: Registry, subject: Subject, candidate: Candidate
     ) -> None:
+        subjects.check_mode(registry, subject.name, "a schema without an id", "READWRITE")
         check_flawless(candidate.schema)
-        _check_room(registry, subject)
-        if len(subject.versions) >= VERSIONS_MAX:
-            raise Refusal(Code.NOT_PERMITTED, f"a subject may have {VERSIONS_MAX} versions")
         if conflicts := await self._conflicts(registry, subject, candidate, subject.live):
             raise Refusal(
                 Code.INCOMPATIBLE,
@@ -213,64 +271,14 @@ class Registrar:
         return []
 
 
+def _restless() -> Unavailable:
+    return Unavailable("the registry keeps changing; try again")
+
+
 def _check_supported(proposal: Proposal) -> None:
     # A client would skip the rules that it never gets back, and they may be what encrypts a field.
     if any((proposal.rule_set or {}).values()) or any((proposal.metadata or {}).values()):
         raise Refusal(Code.NOT_PERMITTED, "rule sets and schema metadata are not supported")
-    if (proposal.id or 0) > 0:
-        raise Refusal(Code.NOT_PERMITTED, "the registry chooses ids: send the schema without one")
-
-
-def _check_room(registry: Registry, subject: Subject) -> None:
-    if subject.name not in registry.subjects and len(registry.subjects) >= SUBJECTS_MAX:
-        raise Refusal(Code.NOT_PERMITTED, f"a namespace may have {SUBJECTS_MAX} subjects")
-
-
-def _resolve_references(registry: Registry, proposal: Proposal) -> tuple[Reference, ...]:
-    links, references = proposal.references or [], []
-    if len(links) > REFERENCES_MAX:
-        raise InvalidSchema(f"a schema may use at most {REFERENCES_MAX} other schemas")
-    for link in links:
-        try:
-            subjects.check_subject_name(link.name)
-            subjects.check_subject_name(link.subject)
-            used = subjects.find_version(registry, link.subject, str(link.version))
-        except Refusal as refusal:
-            raise InvalidSchema(f"a reference cannot be followed: {refusal}") from None
-        references.append(Reference(link.name, link.subject, used.number, used.id))
-    return tuple(references)
-
-
-def _candidate(source: Source, sources: Mapping[int, Source]) -> Candidate:
-    source = prepare(source, sources)
-    schema = parse(source, sources)
-    return Candidate(source, schema, fingerprint(source, schema), meaning(source, schema))
-
-
-def _meaning(source: Source, sources: Mapping[int, Source]) -> str:
-    """A stored schema that no longer parses must not keep others from being registered."""
-    try:
-        return meaning(source, parse(source, sources))
-    except InvalidSchema:
-        return ""
-
-
-def _topic_of(subject: str, candidate: Candidate) -> str:
-    """For the subjects that Confluent's topic and topic-record naming strategies make."""
-    endings = ["-value", *(f"-{event.name}" for event in candidate.schema.events if event.name)]
-    return next((subject.removesuffix(end) for end in endings if subject.endswith(end)), "")
-
-
-def _with_version(subject: Subject, candidate: Candidate, schema_id: int) -> Subject:
-    version = Version(
-        number=subject.versions[-1].number + 1 if subject.versions else 1,
-        id=schema_id,
-        type=candidate.source.type,
-        fingerprint=candidate.fingerprint,
-        topic=_topic_of(subject.name, candidate),
-        uses=tuple((used.subject, used.version) for used in candidate.source.references),
-    )
-    return replace(subject, versions=(*subject.versions, version))
 
 
 def _compare(

@@ -1,12 +1,15 @@
-"""The rules for finding and deleting a subject's versions. No I/O."""
+"""The rules for finding, adding and deleting a subject's versions. No I/O."""
 
 import re
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from brokers.schemas.errors import Code, Refusal
-from metadata.topics.schemas import Registry, Subject, Version
+from metadata.topics.schemas import Mode, Registry, Subject, Version
 
+SUBJECTS_MAX = 10_000
+VERSIONS_MAX = 1000
 SUBJECT_CHARS_MAX = 512
 _LATEST = ("latest", "-1")
 
@@ -17,6 +20,43 @@ def check_subject_name(name: str) -> None:
             Code.INVALID_SUBJECT,
             f"a subject's name has 1 to {SUBJECT_CHARS_MAX} printable characters",
         )
+
+
+def check_room(registry: Registry, name: str) -> None:
+    if name not in registry.subjects and len(registry.subjects) >= SUBJECTS_MAX:
+        raise Refusal(Code.NOT_PERMITTED, f"a namespace may have {SUBJECTS_MAX} subjects")
+
+
+def check_mode(registry: Registry, name: str | None, action: str, *modes: Mode) -> None:
+    if (mode := registry.mode_of(name)) not in modes:
+        what = f"subject {name!r}" if name else "the registry"
+        raise Refusal(
+            Code.NOT_PERMITTED, f"{what} is in mode {mode}, and {action} takes {' or '.join(modes)}"
+        )
+
+
+def check_unused(registry: Registry, name: str | None) -> None:
+    """For the change to import mode."""
+    for subject in [registry.subject(name)] if name else registry.subjects.values():
+        if subject.live:
+            raise Refusal(
+                Code.NOT_PERMITTED,
+                f"subject {subject.name!r} has schemas: force=true imports beside them",
+            )
+
+
+def with_version(registry: Registry, name: str, version: Version) -> Subject:
+    """In place of any that has its number."""
+    check_room(registry, name)
+    subject = registry.subject(name)
+    others = [other for other in subject.versions if other.number != version.number]
+    if len(others) >= VERSIONS_MAX:
+        raise Refusal(Code.NOT_PERMITTED, f"a subject may have {VERSIONS_MAX} versions")
+    return replace(subject, versions=tuple(sorted([*others, version], key=lambda v: v.number)))
+
+
+def next_number(subject: Subject) -> int:
+    return subject.versions[-1].number + 1 if subject.versions else 1
 
 
 def versions_of(registry: Registry, name: str, deleted: bool = False) -> list[Version]:
@@ -79,4 +119,6 @@ def without(
             raise Refusal(
                 Code.REFERENCED, f"schema {users[0]} refers to version {version.number} of {name!r}"
             )
+    if not versions:
+        subject = replace(subject, mode=UNSET)
     return subject if subject.live else replace(subject, compatibility=None)

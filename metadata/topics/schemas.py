@@ -5,11 +5,13 @@ read tell whether a cached registry is current.
 """
 
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
+from metadata.cluster.identity import load_cluster
 from metadata.store import Delete, Item, Operation, Put, Store, Unchanged, list_records
 from tierlog import formats
 from tierlog.errors import Corrupt
@@ -18,6 +20,8 @@ from tierlog.schemas.source import SchemaType, Source
 HEADS = "registries/"
 SUBJECTS = "subjects/"
 SOURCES = "schemas/"
+HIGH_IDS = range(1 << 29, 1 << 31)
+"""Importing one of these leaves `Head.next_id` as it is, so that ids never run out."""
 _CACHED_NAMESPACES_MAX = 256
 _CACHED_SOURCE_BYTES_MAX = 64 << 20
 
@@ -26,12 +30,18 @@ Level = Literal[
     "FULL_TRANSITIVE",
 ]  # fmt: skip
 DEFAULT_LEVEL: Level = "BACKWARD"
+Mode = Literal["READWRITE", "READONLY", "READONLY_OVERRIDE", "IMPORT"]
+DEFAULT_MODE: Mode = "READWRITE"
 
 
 class Head(formats.Stored, frozen=True, kw_only=True):
     sequence: int = 0
     next_id: int = 1
     compatibility: Level = DEFAULT_LEVEL
+    mode: Annotated[Mode | UnsetType, formats.Since(2)] = UNSET
+    first_import: Annotated[int | UnsetType, formats.Since(2)] = UNSET
+    """Its `sequence`. Only an import can bring back an id that a deleted namespace of this name
+    had, so this tells the cached schemas of the two apart."""
 
 
 class Version(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -44,12 +54,21 @@ class Version(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     uses: tuple[tuple[str, int], ...] = ()
     """The subject and version of each reference."""
     deleted_ms: int | None = None
+    guid: str = ""
+    """The one that a mirror's source has for the schema. It is set only from format 2 on."""
 
 
 class Subject(formats.Stored, frozen=True, kw_only=True):
     name: str
     versions: tuple[Version, ...] = ()
     compatibility: Level | None = None
+    mode: Annotated[Mode | UnsetType, formats.Since(2)] = UNSET
+
+    def least_format(self) -> int:
+        return 2 if any(version.guid for version in self.versions) else super().least_format()
+
+    def numbered(self, number: int) -> Version | None:
+        return next((version for version in self.versions if version.number == number), None)
 
     @property
     def live(self) -> list[Version]:
@@ -65,6 +84,11 @@ class Registry(NamedTuple):
 
     def subject(self, name: str) -> Subject:
         return self.subjects.get(name) or Subject(name=name)
+
+    def mode_of(self, name: str | None) -> Mode:
+        """The mode in force for a subject, or for the namespace."""
+        own = self.subject(name).mode if name and self.head.mode != "READONLY_OVERRIDE" else None
+        return own or self.head.mode or DEFAULT_MODE
 
     def all_versions(self) -> list[tuple[str, Version]]:
         return [(name, v) for name, subject in self.subjects.items() for v in subject.versions]
@@ -88,7 +112,7 @@ class Registries:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._registries: dict[str, Registry] = {}
-        self._sources: dict[str, Source] = {}
+        self._sources: dict[tuple[str, int], Source] = {}
         self._source_bytes = 0
 
     async def load(self, namespace: str) -> Registry:
@@ -112,31 +136,38 @@ class Registries:
         """These schemas, and all that they refer to."""
         found: dict[int, Source] = {}
         wanted = list(ids)
+        registry = self._registries.get(namespace) or await self.load(namespace)
         for schema_id in wanted:
             if schema_id not in found:
-                found[schema_id] = await self._source(source_key(namespace, schema_id))
+                found[schema_id] = await self._source(registry, schema_id)
                 wanted.extend(reference.id for reference in found[schema_id].references)
         return found
+
+    async def is_taken(self, namespace: str, schema_id: int) -> bool:
+        """An id stays taken when its last version is deleted, since records may still name it."""
+        return await self._store.get(source_key(namespace, schema_id)) is not None
+
+    async def can_import(self) -> bool:
+        """Modes and imports need format 2."""
+        cluster = await load_cluster(self._store)
+        return cluster is None or cluster.format >= 2
 
     async def commit(
         self,
         old: Registry,
         subject: Subject | None = None,
         source: Source | None = None,
-        compatibility: Level | None = None,
+        head: Head | None = None,
     ) -> bool:
-        """False if the registry is no longer `old`. A new `source` has the head's next id."""
+        """False if the registry is no longer `old`. The id of a `source` must not be taken."""
         namespace, subjects = old.namespace, dict(old.subjects)
-        head = replace(
-            old.head,
-            sequence=old.head.sequence + 1,
-            next_id=source.id + 1 if source else old.head.next_id,
-            compatibility=compatibility or old.head.compatibility,
-        )
+        head = replace(head or old.head, sequence=old.head.sequence + 1)
+        if source and source.id not in HIGH_IDS:
+            head = replace(head, next_id=max(head.next_id, source.id + 1))
         writes: list[Operation] = [Put(head_key(namespace), formats.encode(head))]
         if source:
             writes.append(Put(source_key(namespace, source.id), formats.encode(source)))
-        if subject and (subject.versions or subject.compatibility):
+        if subject and (subject.versions or subject.compatibility or subject.mode):
             writes.append(Put(subject_key(namespace, subject.name), formats.encode(subject)))
             subjects[subject.name] = subject
         elif subject:
@@ -155,13 +186,15 @@ class Registries:
         if len(self._registries) > _CACHED_NAMESPACES_MAX:
             del self._registries[next(iter(self._registries))]
 
-    async def _source(self, key: str) -> Source:
-        if key not in self._sources:
+    async def _source(self, registry: Registry, schema_id: int) -> Source:
+        key = source_key(registry.namespace, schema_id)
+        cached = key, registry.head.first_import or 0
+        if cached not in self._sources:
             item = await self._store.get(key)
             if item is None:
                 raise Corrupt(f"{key} is missing from the metadata store")
             if self._source_bytes > _CACHED_SOURCE_BYTES_MAX:
                 self._sources, self._source_bytes = {}, 0
-            self._sources[key] = formats.decode(item.value, Source, key)
+            self._sources[cached] = formats.decode(item.value, Source, key)
             self._source_bytes += len(item.value)
-        return self._sources[key]
+        return self._sources[cached]

@@ -66,7 +66,7 @@ async def _hurry_purges(context: Context, namespace: str, same: Unchanged) -> bo
 
 
 async def _empty_registry(context: Context, old: Registry, same: Unchanged) -> int:
-    """Returns the head's revision. It stays: servers cache schemas by id, so none is used again."""
+    """Returns the head's revision. It stays: servers cache schemas by id, so ids only go on."""
     store, objects, namespace = context.store, context.objects, old.namespace
     same_head = Unchanged(head_key(namespace), old.revision)
     for prefix in (subject_key(namespace, ""), f"{SOURCES}{namespace}/"):
@@ -78,8 +78,11 @@ async def _empty_registry(context: Context, old: Registry, same: Unchanged) -> i
     await check_claim(objects, context.cluster_id)
     await copy_registry(objects, Registries(store), Registry(namespace, head, revision, {}))
     folder = source_copy_key(namespace, 0).removesuffix("0")
-    names = (key.removeprefix(folder) for key in await objects.list_keys(folder))
-    await objects.delete([folder + n for n in names if n.isdecimal() and int(n) < head.next_id])
+    copies = [key for key in await objects.list_keys(folder) if key[len(folder) :].isdecimal()]
+    # While the head is still the empty one, no copy that was listed is a later namespace's.
+    if (await Registries(store).load(namespace)).revision != revision:
+        raise Superseded("the namespace changed while it was cleared out")
+    await objects.delete(copies)
     return revision
 
 

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from metadata.store import Put, Store
 from metadata.topics.columns import columns_key
 from metadata.topics.schemas import (
+    HIGH_IDS,
     Head,
     Registries,
     Registry,
@@ -38,6 +39,9 @@ log = logging.getLogger(__name__)
 class RegistryCopy(formats.Stored, frozen=True, kw_only=True):
     head: Head
     subjects: tuple[Subject, ...]
+
+    def least_format(self) -> int:
+        return max([super().least_format(), *(each.least_format() for each in self.subjects)])
 
     def schema_ids(self) -> list[int]:
         return sorted({version.id for subject in self.subjects for version in subject.versions})
@@ -112,7 +116,8 @@ async def restore_schemas(
                 ids.append(used.id)
             await put(columns_key(topic.id), typed.document.columns)
     if found or ids:
-        next_id = max([copy.head.next_id, *ids]) + IDS_SKIPPED_BY_RESTORE
+        low_ids = (schema_id for schema_id in ids if schema_id not in HIGH_IDS)
+        next_id = max([copy.head.next_id, *low_ids]) + IDS_SKIPPED_BY_RESTORE
         head = replace(copy.head, sequence=copy.head.sequence + 1, next_id=next_id)
         await put(head_key(namespace), head)
 

@@ -9,13 +9,14 @@ from brokers.access.needs import Needs
 from brokers.protocols.http.route import Call
 from brokers.schemas import subjects
 from brokers.schemas.errors import Code, Refusal
-from brokers.schemas.messages import Config, Proposal, describe_source
-from metadata.topics.schemas import Level, Registry, Version
+from brokers.schemas.messages import Config, ModeChange, Proposal, describe_source
+from metadata.topics.schemas import Level, Mode, Registry, Version
 from tierlog.schemas.source import SchemaType
 
 T = TypeVar("T")
 LISTED_CHARS_MAX = 16 << 20
 _LEVELS = get_args(Level)
+_MODES = get_args(Mode)
 
 
 class RegistryCall(Call):
@@ -206,8 +207,30 @@ async def reset_compatibility(call: RegistryCall) -> object:
     return {"compatibilityLevel": before}
 
 
-async def get_mode(_: RegistryCall) -> object:
-    return {"mode": "READWRITE"}
+async def get_mode(call: RegistryCall) -> object:
+    registry, name = await call.registry(), call.subject_if_any
+    if name is None or call.flag("defaultToGlobal"):
+        return ModeChange(registry.mode_of(name))
+    if mode := registry.subject(name).mode:
+        return ModeChange(mode)
+    raise Refusal(Code.NO_SUBJECT_MODE, f"subject {name!r} has no mode of its own")
+
+
+async def set_mode(call: RegistryCall) -> object:
+    mode = ((await call.message(ModeChange)).mode or "").upper()
+    if mode not in _MODES:
+        raise Refusal(Code.INVALID_MODE, f"mode is one of {', '.join(_MODES)}")
+    registrar, call.note.detail = call.core.schemas.registrar, mode
+    name = call.subject_if_any
+    await registrar.set_mode(call.namespace, name, cast(Mode, mode), call.flag("force"))
+    return ModeChange(mode)
+
+
+async def reset_mode(call: RegistryCall) -> object:
+    name = call.subject_if_any
+    if name and not (await call.registry()).subject(name).mode:
+        raise Refusal(Code.NO_SUBJECT, f"subject {name!r} has no mode of its own")
+    return ModeChange(await call.core.schemas.registrar.set_mode(call.namespace, name, None))
 
 
 Handler = Callable[[RegistryCall], Awaitable[object]]
@@ -241,5 +264,9 @@ HANDLERS: list[tuple[str, str, Handler, Needs]] = [
     ("PUT", "/config" + _NAME, set_compatibility, Needs.ADMIN),
     ("DELETE", "/config" + _NAME, reset_compatibility, Needs.ADMIN),
     ("GET", "/mode", get_mode, Needs.DESCRIBE),
+    ("PUT", "/mode", set_mode, Needs.ADMIN),
+    ("DELETE", "/mode", reset_mode, Needs.ADMIN),
     ("GET", "/mode" + _NAME, get_mode, Needs.DESCRIBE),
+    ("PUT", "/mode" + _NAME, set_mode, Needs.ADMIN),
+    ("DELETE", "/mode" + _NAME, reset_mode, Needs.ADMIN),
 ]

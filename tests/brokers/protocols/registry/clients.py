@@ -4,7 +4,9 @@ import json
 import urllib.error
 import urllib.request
 
+import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryError
 
 from tests.offloader.typed_bench import open_table
 
@@ -71,3 +73,14 @@ def table_of(server, topic):
 
 def table_rows(server, topic):
     return table_of(server, topic).scan().to_arrow().sort_by("offset").to_pylist()
+
+
+def avro(schema, *references):
+    return Schema(json.dumps(schema), "AVRO", [SchemaReference(*each) for each in references])
+
+
+def refusal(call, *args, **options):
+    with pytest.raises(SchemaRegistryError) as caught:
+        call(*args, **options)
+    assert str(caught.value.error_code).startswith(str(caught.value.http_status_code))
+    return caught.value.error_code

@@ -21,3 +21,19 @@ def topic():
 def registry(server):
     with SchemaRegistryClient({"url": f"{server.http_url}/registry"}) as client:
         yield client
+
+
+@pytest.fixture
+def empty_registry(server):
+    """An empty namespace, through a client that caches nothing between calls."""
+    url = f"{server.http_url}/registry/namespaces/tests/{uuid.uuid4().hex}"
+
+    class Uncached:
+        path = url.removeprefix(server.http_url)
+
+        def __getattr__(self, name):
+            client.clear_caches()
+            return getattr(client, name)
+
+    with SchemaRegistryClient({"url": url}) as client:
+        yield Uncached()

@@ -9,15 +9,13 @@ import pytest
 from confluent_kafka.schema_registry import (
     Schema,
     SchemaReference,
-    SchemaRegistryClient,
-    SchemaRegistryError,
 )
 from google.protobuf.descriptor_pb2 import FileDescriptorProto
 
 from brokers.schemas.messages import Proposal
 from brokers.schemas.service import Schemas
 from metadata.connect import open_metadata
-from tests.brokers.protocols.registry.clients import http, succeed
+from tests.brokers.protocols.registry.clients import avro, http, refusal, succeed
 from tests.offloader.typed_bench import TOPIC, Bench
 from tests.tierlog.schemas.samples import optional, record
 from tierlog.runtime.system import system_runtime
@@ -25,28 +23,8 @@ from tierlog.schemas.errors import InvalidSchema
 
 
 @pytest.fixture
-def registry(server):
-    """An empty namespace, through a client that caches nothing between calls."""
-    url = f"{server.http_url}/registry/namespaces/tests/{uuid.uuid4().hex}"
-
-    class Uncached:
-        def __getattr__(self, name):
-            client.clear_caches()
-            return getattr(client, name)
-
-    with SchemaRegistryClient({"url": url}) as client:
-        yield Uncached()
-
-
-def avro(schema, *references):
-    return Schema(json.dumps(schema), "AVRO", [SchemaReference(*each) for each in references])
-
-
-def refusal(call, *args, **options):
-    with pytest.raises(SchemaRegistryError) as caught:
-        call(*args, **options)
-    assert str(caught.value.error_code).startswith(str(caught.value.http_status_code))
-    return caught.value.error_code
+def registry(empty_registry):
+    return empty_registry
 
 
 V1 = record(n="int")
