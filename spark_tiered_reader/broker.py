@@ -12,6 +12,7 @@ from tierlog.api.messages import TopicSummary
 from tierlog.api.paths import topic_path
 from tierlog.client.connection import Connection
 from tierlog.errors import Invalid, NotFound, OffsetOutOfRange, Unavailable
+from tierlog.schemas.source import AddedSchema
 from tierlog.schemas.topic import TopicSchema
 
 RETRY_SECONDS = 60
@@ -70,6 +71,17 @@ class BrokerTopic:
             return TopicSchema.decode(self._get("/schema"), f"the schema at {self.path}")
         except NotFound:
             return None
+
+    def latest_schema_id(self) -> int | None:
+        """Of the subject TOPIC-value."""
+        registry = f"/registry/namespaces/{self.connection.namespace}"
+        path = f"{registry}/subjects/{self.path.rpartition('/')[2]}-value/versions/latest"
+        reply = self.connection.run(
+            lambda session: session.retrying(lambda: session.request("GET", path, accept=(404,))),
+            RETRY_SECONDS,
+        )
+        found = reply.status != 404
+        return msgspec.json.decode(reply.content, type=AddedSchema).id if found else None
 
     def rows(
         self, topic_id: str, number: int, offsets: range, skip_expired: bool

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import pyarrow as pa
 from pyspark.sql import types
 
-from tierlog.errors import NewerFormat
+from tierlog.errors import Invalid, NewerFormat
 from tierlog.names import check_name
 from tierlog.records.row import SCHEMA
 
@@ -34,6 +34,11 @@ _SPARK_TYPES = {
     pa.date32(): types.DateType(),
     pa.timestamp("us", "UTC"): types.TimestampType(),
     pa.timestamp("us"): types.TimestampNTZType(),
+}
+_ARROW_TYPES = {spark: arrow for arrow, spark in _SPARK_TYPES.items()} | {
+    types.NullType(): pa.null(),
+    types.ByteType(): pa.int8(),
+    types.ShortType(): pa.int16(),
 }
 
 
@@ -82,6 +87,23 @@ def spark_type(kind: pa.DataType) -> types.DataType:
     if kind not in _SPARK_TYPES:
         raise NewerFormat(f"this tierlog cannot give Spark a column of {kind}: upgrade tierlog")
     return _SPARK_TYPES[kind]
+
+
+def arrow_type(kind: types.DataType) -> pa.DataType:
+    """PySpark's own function for this takes other arguments in each release."""
+    if isinstance(kind, types.StructType):
+        return pa.struct([(field.name, arrow_type(field.dataType)) for field in kind])
+    if isinstance(kind, types.MapType):
+        return pa.map_(arrow_type(kind.keyType), arrow_type(kind.valueType))
+    if isinstance(kind, types.ArrayType):
+        return pa.list_(arrow_type(kind.elementType))
+    if isinstance(kind, types.DecimalType):
+        return pa.decimal128(kind.precision, kind.scale)
+    if isinstance(kind, types.StringType):  # Of any collation.
+        return pa.string()
+    if kind not in _ARROW_TYPES:
+        raise Invalid(f"a value cannot have a field of type {kind.simpleString()}: cast it first")
+    return _ARROW_TYPES[kind]
 
 
 def _loosened(field: pa.Field) -> pa.Field:

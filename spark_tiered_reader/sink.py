@@ -5,18 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import pyarrow as pa
-from pyspark.sql import Column, DataFrame, types
+from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 from pyspark.sql.streaming.query import StreamingQuery
 
 from spark_tiered_reader.broker import BrokerTopic
-from spark_tiered_reader.columns import spark_type
+from spark_tiered_reader.record_columns import is_whole, record_columns
 from tierlog.errors import Invalid
 from tierlog.names import DEFAULT_NAMESPACE
-from tierlog.records.row import HEADERS
-
-_BYTES = (types.BinaryType, types.StringType)
-_WHOLE = (types.IntegerType, types.LongType, types.ShortType, types.ByteType)
 
 
 def write(
@@ -38,13 +34,14 @@ def write(
     needs a `checkpoint`, and is returned as a started query; `trigger` holds the arguments of
     `DataStreamWriter.trigger`.
     """
-    rows = records.select(*_columns(records.schema))
     if records.isStreaming and checkpoint is None:
         raise Invalid("a stream needs checkpoint=, or a restart would write it all again")
     if not records.isStreaming and (checkpoint, trigger, output_mode) != (None, None, "append"):
         raise Invalid("checkpoint, output_mode and trigger apply only to a streaming DataFrame")
     broker = BrokerTopic.of(url, namespace, topic, token, ca_file)
     broker.target()  # A wrong name or address fails here, and not in every task.
+    has_offsets = any(f.name.lower() == "offset" and is_whole(f.dataType) for f in records.schema)
+    rows = record_columns(records, broker, [sql.col("offset").alias("offset")] * has_offsets)
     if checkpoint is None:
         _write_batch(rows, broker)
         return None
@@ -79,46 +76,3 @@ def _in_log_order(rows: DataFrame, partitions: int) -> DataFrame:
     rows = rows.withColumn("place", sql.monotonically_increasing_id())
     rows = rows.repartition(*together) if partitions > 1 else rows.repartition(1)
     return rows.sortWithinPartitions("partition", "offset", "place").drop("offset", "place")
-
-
-def _columns(schema: types.StructType) -> list[Column]:
-    given = {field.name.lower(): field.dataType for field in schema}
-    if "value" not in given:
-        raise Invalid(f"there is no column 'value' to write, only {schema.names}")
-
-    def column(name: str, kind: types.DataType, fits: bool, expected: str) -> Column:
-        if name not in given or isinstance(given[name], types.NullType):
-            return sql.lit(None).cast(kind).alias(name)
-        if not fits:
-            raise Invalid(f"column {name!r} must be {expected}, not {given[name].simpleString()}")
-        return sql.col(name).cast(kind).alias(name)
-
-    def is_a(name: str, *kinds: type) -> bool:
-        return isinstance(given.get(name), kinds)
-
-    return [
-        column("key", types.BinaryType(), is_a("key", *_BYTES), "binary or string"),
-        column("value", types.BinaryType(), is_a("value", *_BYTES), "binary or string"),
-        column(
-            "headers",
-            spark_type(HEADERS),
-            _are_headers(given.get("headers")),
-            "array<struct<key:string,value:binary>>",
-        ),
-        column("partition", types.LongType(), is_a("partition", *_WHOLE), "a whole number"),
-        column(
-            "timestamp", types.TimestampType(), is_a("timestamp", types.TimestampType), "timestamp"
-        ),
-        *([sql.col("offset").alias("offset")] if is_a("offset", *_WHOLE) else []),
-    ]
-
-
-def _are_headers(kind: types.DataType | None) -> bool:
-    if not isinstance(kind, types.ArrayType) or not isinstance(kind.elementType, types.StructType):
-        return False
-    header = kind.elementType
-    return (
-        header.names == ["key", "value"]
-        and isinstance(header["key"].dataType, types.StringType)
-        and isinstance(header["value"].dataType, _BYTES)
-    )

@@ -33,7 +33,8 @@ class LiveTopic:
     def register(self, schema, kind="JSON"):
         """Returns the five bytes that start a value of this schema."""
         path = f"/registry/subjects/{self.name}-value/versions"
-        reply = self.request("POST", path, {"schemaType": kind, "schema": json.dumps(schema)})
+        text = schema if kind == "PROTOBUF" else json.dumps(schema)
+        reply = self.request("POST", path, {"schemaType": kind, "schema": text})
         return b"\0" + reply["id"].to_bytes(4)
 
     def request(self, method, path, body=None):

@@ -140,16 +140,16 @@ def test_a_topic_that_refuses_unfit_values_refuses_them_from_spark(server):
 
 
 def test_mistakes_are_refused_before_any_task_runs(spark, server):
-    good = spark.sql("SELECT 'v' AS value")
+    topic, good = LiveTopic(server), spark.sql("SELECT 'v' AS value")
     stream = spark.readStream.format("rate").load().selectExpr("string(value) AS value")
     for rows, options, cause in (
         (spark.range(1), {}, "no column 'value'"),
-        (spark.sql("SELECT 1 AS value"), {}, "'value' must be binary or string, not int"),
+        (spark.sql("SELECT 1 AS value"), {}, "'value' must be binary, string or a struct, not int"),
         (good.withColumn("headers", sql.lit("h")), {}, "'headers' must be array"),
         (good, {"checkpoint": "folder"}, "only to a streaming"),
         (stream, {}, "needs checkpoint="),
     ):
         with pytest.raises(Invalid, match=cause):
-            tiered.write(rows, "any", url=server.http_url, **options)
+            tiered.write(rows, topic.name, url=server.http_url, **options)
     with pytest.raises(NotFound, match="no topic 'absent'"):
         tiered.write(good, "absent", url=server.http_url)

@@ -25,7 +25,7 @@ Path = tuple[str, ...]
 
 _PLACEHOLDER = Field("_empty", BOOLEAN)
 """Parquet cannot store a struct without fields."""
-_UNSAFE_IN_NAMES = re.compile(r"[.`\x00-\x1f]")
+UNSAFE_IN_NAMES = re.compile(r"[.`\x00-\x1f]")
 
 
 class Merger:
@@ -183,7 +183,7 @@ def _promotes(old: Shape, new: Shape) -> bool:
 
 def _free_name(member: Field, taken: dict[str, int]) -> str:
     """Spark ignores the case of names, and both it and Iceberg read a dot as a path."""
-    plain = _UNSAFE_IN_NAMES.sub("_", member.source) or "_"
+    plain = UNSAFE_IN_NAMES.sub("_", member.source) or "_"
     by_kind = f"{plain}_{member.shape.kind}"
     numbered = (f"{by_kind}_{number}" for number in itertools.count(2))
     return next(n for n in itertools.chain((plain, by_kind), numbered) if n.lower() not in taken)

@@ -26,11 +26,11 @@ class AvroSchema:
         for used in {used.id: used for _, used in imports}.values():
             parser.parse(used.text)
         imported = set(parser.named)
-        self._root = parser.parse(source.text)
-        if self._root.kind == "union" and not self._root.children:
+        self.root = parser.parse(source.text)
+        if self.root.kind == "union" and not self.root.children:
             raise InvalidSchema("an empty union allows no value")
         self.flaws = parser.flaws
-        document = normal_form(self._root, imported)
+        document = normal_form(self.root, imported)
         self.meaning = msgspec.json.encode(document, order="sorted")
         """The same for all spellings of the schema."""
         self.text = source.text if parser.is_portable else msgspec.json.encode(document).decode()
@@ -42,12 +42,12 @@ class AvroSchema:
         self._choices: list[tuple[int, Read]] = []
         readers = Readers()
         # A union of records at the top is how one subject holds several event types.
-        kinds = {branch.kind for branch in self._root.children}
-        self._chooses = self._root.kind == "union" and kinds - {"null"} == {"record"}
+        kinds = {branch.kind for branch in self.root.children}
+        self._chooses = self.root.kind == "union" and kinds - {"null"} == {"record"}
         if self._chooses and "null" in kinds:
             self._add_nullable(readers)
         else:
-            for choice in self._root.children if self._chooses else [self._root]:
+            for choice in self.root.children if self._chooses else [self.root]:
                 self._add(choice, readers)
         self.symbol_cells_max = readers.symbol_cells_max
         self.has_empty_items = readers.has_empty_items
@@ -55,7 +55,7 @@ class AvroSchema:
     def decode(
         self, payload: bytes, cells: Cells | None = None
     ) -> tuple[int, dict[str, Any] | None]:
-        if self._root.kind == "bytes":
+        if self.root.kind == "bytes":
             # Confluent's serializers write these without Avro's length.
             payload = long_bytes(len(payload)) + payload
         cursor = Cursor(payload, cells)
@@ -69,12 +69,12 @@ class AvroSchema:
         """The value's event and where its layout starts, if it has both."""
         cursor = Cursor(payload)
         index, read = self._choices[cursor.read_index(len(self._choices)) if self._chooses else 0]
-        if self._root.kind == "bytes" or read is Cursor.read_null:
+        if self.root.kind == "bytes" or read is Cursor.read_null:
             return None
         return index, len(payload) - cursor.unread_bytes
 
     def cannot_read(self, writer: Self) -> list[str]:
-        return Resolution().problems(self._root, writer._root)
+        return Resolution().problems(self.root, writer.root)
 
     def _add(self, avro: Type, readers: Readers) -> None:
         if avro.kind == "record":
@@ -87,7 +87,7 @@ class AvroSchema:
 
     def _add_nullable(self, readers: Readers) -> None:
         """The first release put such records into `data.value`. Where that exists, it is kept."""
-        branches = self._root.children
+        branches = self.root.children
         for avro, name in zip(branches, branch_names(branches), strict=True):
             if name is None:
                 self._choices.append((0, Cursor.read_null))

@@ -20,9 +20,9 @@ class JsonSchema:
         document = load_schema_json(source.text)
         self.canonical = msgspec.json.encode(document, order="sorted")
         bundled = bundle(document, imports)
-        self._targets = bundled.targets
+        self.targets = bundled.targets
         self.validator = Validator(bundled)
-        shape = Shapes(self._targets).of_target(0) or shapes.JSON
+        shape = Shapes(self.targets).of_target(0) or shapes.JSON
         self.wraps = shape.kind != "struct"
         """Its values are not records, so they go into one field."""
         self.has_times = has_times(shape)
@@ -33,5 +33,5 @@ class JsonSchema:
         self.events = [Event(self.title, event)]
 
     def cannot_read(self, writer: Self) -> list[str]:
-        comparison = Comparison(self._targets, writer._targets)
-        return comparison.problems(self._targets[0], writer._targets[0])
+        comparison = Comparison(self.targets, writer.targets)
+        return comparison.problems(self.targets[0], writer.targets[0])

@@ -3,6 +3,7 @@
 import copy
 import threading
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import jsonschema_rs
@@ -46,25 +47,13 @@ class Validator:
             nodes.extend(subschemas(node))
             if "$ref" in node:
                 node["$ref"] = f"#/definitions/{node['$ref']}"
-        document = {
-            "$schema": _DIALECTS.get(bundle.draft, _DRAFT_7),
-            "allOf": [{"$ref": "#/definitions/0"}],
-            "definitions": {
-                str(index): {"if": {_STEP: True}, "then": target, "else": False}
-                for index, target in enumerate(targets)
-            },
-        }
-        try:
-            self._validator = jsonschema_rs.validator_for(
-                document,
-                offline=True,
-                mask="the value",
-                validate_formats=False,
-                keywords={_STEP: _Step},
-                pattern_options=_PATTERNS,
-            )
-        except jsonschema_rs.ValidationError as error:
-            raise InvalidSchema(f"not a JSON Schema: {_flaw(error)}") from None
+        self._targets, self._draft = targets, bundle.draft
+        self._validator = self._compile({"allOf": [{"$ref": "#/definitions/0"}]})
+
+    def allows_all(self, values: list[Any], size_bytes: int) -> bool:
+        """In one call. If it does not, `check` tells which value is wrong."""
+        _allowance.steps = _STEPS_LEAST + _STEPS_PER_BYTE * size_bytes
+        return bool(self._list_validator.is_valid(values) and _allowance.steps >= 0)
 
     def check(self, value: Any, size_bytes: int) -> None:
         if size_bytes > 2 * JSON_DEPTH_MAX and nests_too_deep(value):
@@ -75,6 +64,30 @@ class Validator:
             raise Misfit("the value takes too long to check against its schema")
         if not valid:
             raise self._explain(value, size_bytes)
+
+    @cached_property
+    def _list_validator(self) -> Any:
+        return self._compile({"items": self._targets[0]})
+
+    def _compile(self, keywords: dict[str, Any]) -> Any:
+        document = keywords | {
+            "$schema": _DIALECTS.get(self._draft, _DRAFT_7),
+            "definitions": {
+                str(index): {"if": {_STEP: True}, "then": target, "else": False}
+                for index, target in enumerate(self._targets)
+            },
+        }
+        try:
+            return jsonschema_rs.validator_for(
+                document,
+                offline=True,
+                mask="the value",
+                validate_formats=False,
+                keywords={_STEP: _Step},
+                pattern_options=_PATTERNS,
+            )
+        except jsonschema_rs.ValidationError as error:
+            raise InvalidSchema(f"not a JSON Schema: {_flaw(error)}") from None
 
     def _explain(self, value: Any, size_bytes: int) -> Misfit:
         # An explanation keeps a copy of the value for each branch that failed.

@@ -118,7 +118,7 @@ class Readers:
 
     def _item(self, field: Any, path: str, enclosing: tuple[str, ...]) -> Reader:
         shape, read, layout = self._single(field, path, enclosing)
-        shape = named_time(_parameters(field).get("connect.name"), shape)
+        shape = named_time(field_parameters(field).get("connect.name"), shape)
         layout = DECLINED if field.type == Proto.TYPE_GROUP else layout
         return Reader(shape, read if read is _same else lenient(read, path), layout)
 
@@ -157,7 +157,7 @@ class Readers:
                 shape, read, layout = self._single(message.fields[0], path, enclosing)
                 return Reader(shape, lambda w, cells: read(w.value, cells), wire.wrapper(layout))
             case "confluent/type/decimal.proto":
-                shape = _decimal_shape(field)
+                shape = decimal_shape(field)
                 return Reader(
                     shape, lambda d, _: exact_decimal(unscaled_decimal(d.value, d.scale), shape)
                 )
@@ -172,7 +172,7 @@ def _default(field: Any) -> Any:
     return () if field.is_repeated else field.default_value
 
 
-def _parameters(field: Any) -> dict[str, str]:
+def field_parameters(field: Any) -> dict[str, str]:
     """What Confluent's tools put into the option `confluent.field_meta`."""
     if not field.has_options:
         return {}
@@ -187,8 +187,8 @@ def _parameters(field: Any) -> dict[str, str]:
     return dict(options.Extensions[meta].params)
 
 
-def _decimal_shape(field: Any) -> Shape:
-    parameters = _parameters(field)
+def decimal_shape(field: Any) -> Shape:
+    parameters = field_parameters(field)
     try:
         precision, scale = int(parameters.get("precision", 38)), int(parameters["scale"])
     except (KeyError, ValueError):

@@ -27,6 +27,8 @@ class ProtobufSchema:
         self._file = link(source.descriptor, imports)
         self.events: list[Event] = []
         self.layouts: list[Layout] = []
+        self.messages: list[tuple[_Path, Any]] = []
+        """Of each event: its place in the file, and its descriptor."""
         self._reads: list[tuple[Any, Read]] = []
         self._by_path: dict[_Path, int] = {}
         used = {
@@ -75,6 +77,7 @@ class ProtobufSchema:
         self._by_path[path] = len(self.events)
         self._reads.append((message_factory.GetMessageClass(message), read))
         self.layouts.append(layout)
+        self.messages.append((path, message))
         self.events.append(event)
 
 
