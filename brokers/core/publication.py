@@ -9,7 +9,7 @@ from brokers.memory.decoding import inspect
 from brokers.memory.pool import Reservation
 from brokers.ownership.routing import partition_of
 from metadata.topics.topic import Topic
-from tierlog.errors import Invalid, OutcomeUnknown, TierlogError
+from tierlog.errors import OutcomeUnknown, TierlogError
 from tierlog.records.batch import Batch
 from tierlog.records.entry import REQUEST_ID_BYTES
 from tierlog.records.validate import validate
@@ -75,8 +75,6 @@ class Publication:
     async def append_encoded(self, number: int, data: Buffer) -> int:
         """A batch as a client has made it."""
         batch = await inspect(self._admission.runtime.blocking, self._memory, validate, data)
-        if batch.header.transactional:
-            raise Invalid("transactions need the Kafka protocol")
         return (await self.append({number: batch}))[number]
 
     def new_request_id(self) -> bytes:

@@ -5,8 +5,9 @@ import msgspec
 from brokers.log.keyed import AppendResult, Condition, History, Part
 from brokers.log.partition import Appended, Offsets, Permit
 from metadata.topics.topic import Topic
-from tierlog.records.batch import NO_TIMESTAMP, BatchHeader
+from tierlog.records.batch import NO_TIMESTAMP, Batch, BatchHeader, read_header
 from tierlog.records.entry import Aborted
+from tierlog.runtime.network import Buffer
 from tierlog.runtime.rpc import Method
 
 
@@ -24,6 +25,9 @@ class Write(At, frozen=True):
     request_id: bytes = b""
     min_timestamp_ms: int = NO_TIMESTAMP
     permit: Permit | None = None
+
+    def batch(self, data: Buffer) -> Batch:
+        return Batch(read_header(data), data, self.value, min_timestamp_ms=self.min_timestamp_ms)
 
 
 class FirstTry(About, frozen=True):
@@ -66,6 +70,8 @@ class Fetched(msgspec.Struct, frozen=True):
 
 
 APPEND = Method("log.append", Write, Appended)
+APPEND_IN_TRANSACTION = Method("log.append_in_transaction", Write, Appended)
+"""From format 2 on. `brokers.transactions` serves it, and checks that the transaction is open."""
 APPEND_IF = Method("log.append_if", WriteIf, AppendResult)
 APPEND_TOGETHER = Method("log.append_together", WriteTogether, dict[bytes, int])
 """From format 2 on."""

@@ -28,7 +28,7 @@ from brokers.ownership.router import Router
 from metadata.topics.topic import Topic
 from tierlog.api.events import check_key
 from tierlog.api.partitioner import partition_for
-from tierlog.errors import Fenced, Unavailable
+from tierlog.errors import Fenced, Invalid, Unavailable
 from tierlog.records.batch import Batch, BatchHeader, read_header
 from tierlog.records.entry import parse_entries
 from tierlog.runtime.network import Buffer
@@ -81,7 +81,12 @@ class Logs:
             topic, number, batch.max_timestamp_ms, request_id, batch.min_timestamp_ms, permit
         )
         repeatable = batch.header.producer_id >= 0 or bool(request_id)
-        return await self._route(calls.APPEND, request, batch.data, repeatable)
+        method = calls.APPEND
+        if batch.header.transactional:
+            if self._context.format.current < 2:
+                raise Invalid("until `tierlog upgrade`, transactions need the Kafka protocol")
+            method = calls.APPEND_IN_TRANSACTION
+        return await self._route(method, request, batch.data, repeatable)
 
     async def append_if(
         self, topic: Topic, number: int, condition: Condition, batch: Batch

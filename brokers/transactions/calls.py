@@ -4,6 +4,8 @@ from types import NoneType
 from typing import NamedTuple
 
 from brokers.transactions.machine import DueMarker, Producer, Target
+from metadata.topics.topic import Topic
+from tierlog.api.writers import WriterReply, WriterStep
 from tierlog.records.entry import Decision
 from tierlog.runtime.rpc import Method
 
@@ -29,8 +31,14 @@ class FullRuling(NamedTuple):
     """Of a commit."""
 
 
+class WriterCall(NamedTuple):
+    topic: Topic
+    request: WriterStep
+
+
 VERIFY = Method("transaction.verify", Enrolment, NoneType)
 VERDICT = Method("transaction.verdict", Enrolment, Ruling)
 DECISION = Method("transaction.decision", Enrolment, FullRuling)
 """Takes the place of VERDICT once the cluster has format 2, and so every broker answers it."""
 MARK = Method("transaction.mark", Marker, NoneType)
+WRITER_STEP = Method("transaction.writer_step", WriterCall, WriterReply)

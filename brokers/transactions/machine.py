@@ -94,6 +94,10 @@ class Transactions:
     def needs_id(self, key: TransactionKey) -> bool:
         return key not in self.by_key or self.by_key[key].producer.epoch >= EPOCH_MAX
 
+    def of_producer(self, producer_id: int) -> Transaction | None:
+        key = self._keys.get(producer_id)
+        return self.by_key[key] if key else None
+
     def begin_epoch(
         self,
         key: TransactionKey,

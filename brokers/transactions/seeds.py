@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 
 from brokers.state.seeds import plant_seed
-from brokers.transactions.machine import Phase, Target, Transactions
+from brokers.transactions.machine import Phase, Target
 from brokers.transactions.shard import TRANSACTION_FRAMES
+from brokers.transactions.writers import Writers
 from metadata.store import Store
 from metadata.topics.coordinator_logs import LOGS, log_of
 
@@ -18,10 +19,12 @@ async def seed_transactions(
 
     Returns each producer and target of the commits that may lack their markers.
     """
-    table, committing = Transactions(lambda _: None), set[tuple[int, Target]]()
+    writers, committing = Writers(lambda _: None), set[tuple[int, Target]]()
     for log in logs:
         for change in TRANSACTION_FRAMES.read_batches(log, "a transaction log"):
-            table.apply(change)
+            writers.apply(change)
+    writers.resume(now_ms)
+    table = writers.transactions
     for key, transaction in list(table.by_key.items()):
         if transaction.phase is Phase.COMMITTING:
             committing.update((transaction.producer.id, each) for each in transaction.targets)
@@ -30,6 +33,6 @@ async def seed_transactions(
         if table.by_key[key].ending:
             table.complete(key, now_ms)
     for number in range(LOGS):
-        seed = [each for each in table.snapshot() if log_of(*each.key) == number]
+        seed = [each for each in writers.snapshot() if log_of(*each.key) == number]
         await plant_seed(store, f"{TRANSACTION_SEEDS}{number}/", seed)
     return committing

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from brokers.groups.service import GroupCoordinator, group_log
+from brokers.log.calls import APPEND_IN_TRANSACTION, Write
 from brokers.log.context import LogContext
 from brokers.log.partition import Appended, Partition
 from brokers.ownership.catalog import Catalog
@@ -14,18 +15,22 @@ from brokers.state.coordinator import Coordinator
 from brokers.state.seeds import adopt_seed
 from brokers.state.state_log import StateLog
 from brokers.transactions import calls
-from brokers.transactions.calls import Enrolment, FullRuling, Marker, Ruling
+from brokers.transactions.calls import Enrolment, FullRuling, Marker, Ruling, WriterCall
 from brokers.transactions.machine import Producer, Target
 from brokers.transactions.markers import Markers
 from brokers.transactions.participants import GroupParticipant, Participant, PartitionParticipant
 from brokers.transactions.producer_ids import ProducerIds
 from brokers.transactions.seeds import TRANSACTION_SEEDS
 from brokers.transactions.shard import TRANSACTION_FRAMES, TransactionShard
+from brokers.transactions.writer_steps import writer_key
 from cursor.groups.changes import CommittedOffset, GroupKey
 from cursor.groups.members import Caller
-from metadata.topics.coordinator_logs import TRANSACTION_LOGS, log_of_producer
+from metadata.topics.coordinator_logs import TRANSACTION_LOGS, log_of, log_of_producer
+from metadata.topics.topic import Topic
+from tierlog.api.writers import WriterNeedsUpgrade, WriterReply, WriterStep
 from tierlog.names import PartitionId
 from tierlog.records.batch import Batch
+from tierlog.runtime.network import Buffer
 from tierlog.runtime.tasks import gather
 
 SWEEP_SECONDS = 30.0
@@ -51,6 +56,8 @@ class TransactionCoordinator(Coordinator[TransactionShard]):
         router.serve(calls.VERDICT, self._verdict)
         router.serve(calls.DECISION, self._decision)
         router.serve(calls.MARK, self._mark)
+        router.serve(calls.WRITER_STEP, self._writer_step)
+        router.serve_bulk(APPEND_IN_TRANSACTION, self._append)
 
     async def start(self, is_ready: Callable[[], bool]) -> None:
         await super().start(is_ready)
@@ -59,6 +66,14 @@ class TransactionCoordinator(Coordinator[TransactionShard]):
     def append(self, partition: Partition, batch: Batch) -> asyncio.Future[Appended]:
         """Every transactional batch must come this way, and not straight to the partition."""
         return self.markers.append(partition, batch)
+
+    async def take_writer_step(self, topic: Topic, request: WriterStep) -> WriterReply:
+        """On any broker."""
+        if self._context.format.current < 2:
+            raise WriterNeedsUpgrade("exactly-once writes need format 2: run `tierlog upgrade`")
+        call = WriterCall(topic, request)
+        log = TRANSACTION_LOGS.partition(log_of(*writer_key(call)))
+        return await self._router.ask_owner(log, calls.WRITER_STEP, call)
 
     async def stage(
         self,
@@ -94,9 +109,7 @@ class TransactionCoordinator(Coordinator[TransactionShard]):
         shard = TransactionShard(log, clock, tasks, self.producer_ids, self._send_marker)
         await shard.load()
         seed = f"{TRANSACTION_SEEDS}{log.partition.id.number}/"
-        await adopt_seed(
-            self._context.store, seed, TRANSACTION_FRAMES, log, shard.transactions.apply
-        )
+        await adopt_seed(self._context.store, seed, TRANSACTION_FRAMES, log, shard.writers.apply)
         return shard
 
     async def _send_marker(self, target: Target, producer: Producer, commit: bool) -> None:
@@ -118,6 +131,14 @@ class TransactionCoordinator(Coordinator[TransactionShard]):
         else:
             return
         await self.markers.end(participant, marker.producer, marker.commit)
+
+    async def _writer_step(self, call: WriterCall) -> WriterReply:
+        return await (await self.of(writer_key(call))).writer_steps.take(call)
+
+    async def _append(self, request: Write, data: Buffer) -> Appended:
+        await self._context.budget.room_for_entry()
+        partition = await self._owners.take(request.topic, request.number)
+        return await self.append(partition, request.batch(data))
 
     async def _verify(self, claim: Enrolment) -> None:
         await (await self.get(log_of_producer(claim.producer.id))).verify(*claim)

@@ -14,11 +14,11 @@ from brokers.transactions.machine import (
     Producer,
     Target,
     Transaction,
-    TransactionChange,
     TransactionKey,
-    Transactions,
 )
 from brokers.transactions.producer_ids import ProducerIds
+from brokers.transactions.writer_steps import WriterSteps
+from brokers.transactions.writers import Change, Writers
 from tierlog.errors import TierlogError
 from tierlog.runtime import Clock
 from tierlog.runtime.tasks import Tasks, gather
@@ -29,7 +29,7 @@ MARKERS_IN_FLIGHT_MAX = 64
 MARKER_RETRY_SECONDS = 0.25
 EXPIRE_EVERY_SECONDS = 60.0
 
-TRANSACTION_FRAMES: FrameReader[TransactionChange] = FrameReader(TransactionChange)
+TRANSACTION_FRAMES: FrameReader[Change] = FrameReader(Change)
 SendMarker = Callable[[Target, Producer, bool], Awaitable[None]]
 logger = logging.getLogger(__name__)
 
@@ -37,14 +37,16 @@ logger = logging.getLogger(__name__)
 class TransactionShard:
     def __init__(
         self,
-        log: StateLog[TransactionChange],
+        log: StateLog[Change],
         clock: Clock,
         tasks: Tasks,
         ids: ProducerIds,
         send_marker: SendMarker,
     ) -> None:
         self.log = log
-        self.transactions = Transactions(self._changed)
+        self.writers = Writers(self._changed)
+        self.transactions = self.writers.transactions
+        self.writer_steps = WriterSteps(log, clock, ids, self.writers, self._ending_of)
         self._clock = clock
         self._tasks = tasks
         self._ids = ids
@@ -59,9 +61,10 @@ class TransactionShard:
         return self.log.closed
 
     async def load(self) -> Self:
-        await self.log.replay(TRANSACTION_FRAMES, self.transactions.apply)
+        await self.log.replay(TRANSACTION_FRAMES, self.writers.apply)
         for transaction in self.transactions.by_key.values():
             self._follow(transaction)
+        self.writer_steps.resume()
         return self
 
     async def begin_epoch(
@@ -114,10 +117,11 @@ class TransactionShard:
             await self.log.wake.wait(None if due is None else max(0.001, due - now))
 
     async def tidy(self) -> None:
+        self.writer_steps.abort_abandoned()
         if self._clock.monotonic() - self._expired_at >= EXPIRE_EVERY_SECONDS:
             self._expired_at = self._clock.monotonic()
-            self.transactions.expire(self._clock.earliest_ms())
-        await self.log.compact_if_due(self.transactions.snapshot)
+            self.writers.expire(self._clock.earliest_ms(), self.writer_steps.heard_at)
+        await self.log.compact_if_due(self.writers.snapshot)
 
     async def _begin_epoch(
         self, key: TransactionKey, timeout_ms: int, current: Producer | None
@@ -129,7 +133,7 @@ class TransactionShard:
             now_ms = self._clock.now_ms()
             return self.transactions.begin_epoch(key, timeout_ms, current, unused_id, now_ms)
 
-    def _changed(self, change: TransactionChange) -> None:
+    def _changed(self, change: Change) -> None:
         self.log.add(change)
         if isinstance(change, Transaction):
             self._follow(change)
@@ -147,6 +151,10 @@ class TransactionShard:
                 self.log.wake.set()
         if transaction.ending:
             self._endings[key] = self._tasks.spawn(self._see_through(transaction))
+
+    def _ending_of(self, producer_id: int) -> asyncio.Task[None] | None:
+        transaction = self.transactions.of_producer(producer_id)
+        return self._endings.get(transaction.key) if transaction else None
 
     async def _await_ending(self, key: TransactionKey) -> None:
         if ending := self._endings.get(key):
