@@ -16,6 +16,7 @@ from metadata.store import Store
 from metadata.topics import deleted
 from metadata.topics.topic import (
     DeletedTopic,
+    Mirrored,
     Topic,
     decode_topic,
     load_topic,
@@ -45,7 +46,7 @@ class Topics:
         self.defaults = defaults
         self.get, self.all, self.find = catalog.get, catalog.all, catalog.find
         self.by_id: Mapping[str, Topic] = catalog.by_id
-        self.update, self.delete, self.undelete = catalog.update, catalog.delete, catalog.undelete
+        self.delete, self.undelete = catalog.delete, catalog.undelete
         self._clock = clock
         self._store = store
         self._catalog = catalog
@@ -95,6 +96,16 @@ class Topics:
         deed = Deed(caller, Needs.ADMIN, "create_topic", namespace, name)
         async with administering(self._audit, deed):
             await self.create(namespace, name, None, {})
+
+    async def update(
+        self, namespace: str, name: str, change: Callable[[Topic], Topic], dry_run: bool = False
+    ) -> Topic:
+        def checked(old: Topic) -> Topic:
+            if (new := change(old)).partitions != old.partitions and old.mirror:
+                raise Mirrored.of(old)
+            return new
+
+        return await self._catalog.update(namespace, name, checked, dry_run)
 
     async def alter(
         self,

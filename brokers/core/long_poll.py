@@ -16,7 +16,7 @@ from brokers.memory.pool import Reservation
 from brokers.ownership.owners import Owners
 from metadata.topics.topic import Topic
 from tierlog.errors import Invalid, NotOwner, TierlogError
-from tierlog.records.batch import split
+from tierlog.records.batch import is_empty, split
 from tierlog.records.entry import Aborted
 from tierlog.runtime.network import Buffer
 from tierlog.runtime.tasks import Signal
@@ -132,6 +132,12 @@ class LongPoll:
 
     def _serve(self, want: _Want) -> bool:
         """Add what can be had without waiting. False if a slow read is needed."""
+        while (is_served := self._serve_here(want)) is None:
+            pass
+        return is_served
+
+    def _serve_here(self, want: _Want) -> bool | None:
+        """None if it has only moved over a gap."""
         share, position = want.share, want.position
         partition = self._owners.owned(position.partition)
         if partition and partition is not want.partition:
@@ -160,7 +166,7 @@ class LongPoll:
             self._gaps.setdefault(want, position.offset)
             self._wait_seconds = min(self._wait_seconds, GAP_WAIT_SECONDS_MAX)
             want.position = position._replace(offset=end)
-            return self._serve(want)
+            return None
         count = self._accept(want, read) if read.batches else 0
         if read is slow and count < len(read.entries):
             offset = max(position.offset, read.entries[count].first_offset)
@@ -182,7 +188,10 @@ class LongPoll:
     def _accept(self, want: _Want, read: Read) -> int:
         """Returns how many of its batches had room."""
         share, count = want.share, 0
-        for batches in _with_records(read):
+        for batches in read.batches:
+            if is_empty(batches):
+                count += 1
+                continue
             # The first batch is sent whatever its size, so that the consumer can move on.
             if self._bytes and self._bytes + len(batches) > self._bytes_max:
                 self._full = True
@@ -246,16 +255,9 @@ def _rest(read: Read, count: int) -> Read:
     return Read(read.batches[count:], read.offsets, aborted, read.entries[count:])
 
 
-def _with_records(read: Read) -> list[Buffer]:
-    """The read's batches that hold records. An empty one never shares a buffer with them."""
-    if read.entries:
-        return read.batches
-    return [data for data in read.batches if next(split(data))[0].record_count]
-
-
 def _gap_end(read: Read) -> int | None:
-    """Where the read ends, if it has nothing but empty batches."""
-    if not read.batches or _with_records(read):
+    """Where the read ends, if it has only empty batches. None shares a buffer with records."""
+    if not read.batches or not all(map(is_empty, read.batches)):
         return None
     *_, (last, _) = split(read.batches[-1])
     return last.base_offset + last.span

@@ -1,7 +1,7 @@
 """What has passed through a partition since the monitor last looked."""
 
 from brokers.log.reading import Read
-from tierlog.records.batch import read_header
+from tierlog.records.batch import is_empty, read_header
 from tierlog.records.entry import Entry
 
 Amounts = tuple[int, int, int, int]
@@ -18,11 +18,11 @@ class Flow:
 
     def produced(self, entry: Entry) -> None:
         self._in_bytes += len(entry.encoded) - entry.batches_at
-        self._in_records += entry.end_offset - entry.first_offset
+        self._in_records += _records_in(entry, entry.first_offset)
 
     def consumed(self, offset: int, read: Read) -> Read:
         if read.entries:
-            self._out_records += read.entries[-1].end_offset - offset
+            self._out_records += sum(_records_in(entry, offset) for entry in read.entries)
         elif read.batches:
             # From the headers, since compaction and salvage leave offsets without records.
             self._out_records += sum(read_header(batch).record_count for batch in read.batches)
@@ -33,3 +33,7 @@ class Flow:
         amounts = self._in_bytes, self._in_records, self._out_bytes, self._out_records
         self._in_bytes = self._in_records = self._out_bytes = self._out_records = 0
         return amounts
+
+
+def _records_in(entry: Entry, from_offset: int) -> int:
+    return 0 if is_empty(entry.batches) else entry.end_offset - max(entry.first_offset, from_offset)

@@ -12,10 +12,10 @@ from brokers.log.context import LogContext
 from brokers.log.key_memory import Shelf
 from brokers.log.reading import Reading
 from brokers.memory.decoding import inspect
-from tierlog.records.batch import split
+from tierlog.records.batch import is_empty, split
 from tierlog.records.entry import Entry
 from tierlog.records.kernel.keys import HashTable
-from tierlog.records.keys import hash_batch
+from tierlog.records.keys import hash_batch, hash_offsets
 
 PAGE_ROWS_MIN, PAGE_ROWS_MAX = 256, 32_768
 _ROW_BYTES, _PAGE_BYTES = 8, 1500
@@ -60,6 +60,10 @@ class KeyPages:
             page.end_offset = self.end_offset = self.end_offset + count
             rest = rest[count:]
 
+    def skip(self, span: int) -> None:
+        """In place of `add`. The pages are made if somebody asks for them."""
+        self.end_offset += span
+
     def absent_from(self, hashed: int, first_offset: int, end_offset: int) -> int:
         """How far back from `end_offset` the pages in memory rule the hash out."""
         while end_offset > first_offset and (page := self._kept(end_offset - 1)):
@@ -82,6 +86,9 @@ class KeyPages:
         segment = self._reading.hot_segment(offset)
         if not segment.replicas:
             return KeyPage(segment.first_offset, segment.sealed_end, HashTable(1))
+        entry, *_ = await self._reading.hot_entries(offset, 0)
+        if is_empty(entry.batches):
+            return KeyPage(entry.first_offset, entry.end_offset, HashTable(1))
         aligned = offset - offset % PAGE_ROWS_MAX
         pages = self.shelf.items.values()
         earlier = (page.end_offset for page in pages if page.end_offset <= offset)
@@ -118,5 +125,9 @@ def _fill(page: KeyPage, entries: list[Entry], end_offset: int) -> None:
         for header, batch in split(entry.batches):
             if (base := header.base_offset) >= end_offset:
                 return
-            hashes = hash_batch(header, batch)[page.end_offset - base : end_offset - base]
+            if header.record_count == header.span:
+                hashes = hash_batch(header, batch)[page.end_offset - base : end_offset - base]
+            else:
+                wanted = range(page.end_offset, min(end_offset, base + header.span))
+                hashes = hash_offsets(batch, wanted)
             page.end_offset += page.table.add(hashes)

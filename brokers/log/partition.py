@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from typing import NamedTuple, TypeVar
 
@@ -22,7 +22,7 @@ from brokers.log.receipts import Receipts
 from brokers.log.roller import Roller
 from brokers.log.sequences import Sequences
 from metadata.topics.partitions import PartitionRecord
-from metadata.topics.topic import Topic, deleted_key, is_internal
+from metadata.topics.topic import Mirrored, Topic, deleted_key, is_internal
 from tierlog.errors import Fenced, NotOwner, OffsetOutOfRange, TierlogError, Unavailable
 from tierlog.records.batch import (
     Batch,
@@ -62,6 +62,8 @@ class Partition:
         self.closed = False
         self.leaving = False
         """It takes no more writes."""
+        self.takes_copies = True
+        """Until the promotion of its mirror."""
         self.flow = Flow()
         self._context = context
         self._clock = context.runtime.clock
@@ -89,6 +91,11 @@ class Partition:
     def offsets(self) -> Offsets:
         """As known here. A deposed owner that has not noticed yet knows too little."""
         return self._reading.offsets
+
+    @property
+    def next_offset(self) -> int:
+        """Counting what is still pending."""
+        return self._appender.next_offset
 
     @property
     def problem(self) -> str:
@@ -131,6 +138,8 @@ class Partition:
         With `may_share`, a plain batch may have one entry with those that follow it at once.
         """
         self._check_writable()
+        if self.topic.mirror:
+            raise Mirrored.of(self.topic)
         header, settings, now_ms = batch.header, self._roller.settings, self._clock.now_ms()
         is_remembered = request_id or header.producer_id >= 0
         if is_remembered and (first_try := self._first_try(header, request_id)):
@@ -158,6 +167,24 @@ class Partition:
         offset = self._add(batch, now_ms, request_id, None, may_share)
         self._appender.tell(outcome, Appended(offset, append_time_ms))
 
+    def copy(self, batches: Iterable[Batch]) -> asyncio.Future[Appended]:
+        """A mirror's write. The batches have no producer, and go on from `next_offset`.
+
+        They keep their offsets, so some may hold fewer records than they span, or none.
+        """
+        self._check_writable()
+        self._roller.check_writable()
+        now_ms = self._clock.now_ms()
+        for batch in batches:
+            header = batch.header
+            if header.base_offset != self.next_offset or not self.topic.mirror:
+                raise Fenced(f"partition {self.id.number} of {self.topic.name!r} has moved on")
+            is_plain = header.record_count > 0 and not (header.attributes or self.keys)
+            self._appender.add(batch, now_ms, may_share=is_plain)
+            if self.keys:
+                self.keys.pages.skip(header.span)
+        return self._appender.outcome(Appended(self.next_offset - 1, -1))
+
     async def find_first_try(self, header: BatchHeader, request_id: bytes = b"") -> Appended | None:
         """For a write that would be refused now. A deposed owner may have missed its first try."""
         await self.confirmed_offsets()
@@ -179,6 +206,9 @@ class Partition:
         self, producer_id: int, producer_epoch: int, commit: bool, decision: Decision | None = None
     ) -> asyncio.Future[Appended]:
         self._check_writable()
+        if self.topic.mirror:
+            # The transaction could write nothing here, and a marker would take the source's offset.
+            return self._appender.outcome(Appended(-1, -1))
         self._appender.accepted.check_epoch(producer_id, producer_epoch)
         now_ms = self._clock.now_ms()
         marker = marker_batch(producer_id, producer_epoch, commit, now_ms)

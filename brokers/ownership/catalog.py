@@ -93,8 +93,12 @@ class Catalog:
             created_ms=self._runtime.clock.now_ms(),
             replication_factor=replication_factor,
         )
+        return await self.add(topic, validate_only, inherit)
+
+    async def add(self, topic: Topic, validate_only: bool = False, inherit: bool = True) -> Topic:
+        namespace, name = topic.namespace, topic.name
         topics.check_topic(topic)
-        await self.check_settings(config)
+        await self.check_settings(topic.config)
         if (await self._store.range(topics.deleted_prefix(namespace, name), limit=1)).items:
             topic = replace(topic, producer_floor=await next_producer_id(self._store))
         for attempt in range(_ATTEMPTS_MAX):

@@ -43,6 +43,8 @@ async def undelete_topic(
         topic, old_key = deleted.topic, deleted_key(deleted.topic)
         if new_name != name:
             former_names = (*topic.former_names, name)[-_FORMER_NAMES_MAX:]
+            # A mirror knows its topics by their names.
+            topic = topic.promoted(deleted.deleted_ms)
             topic = replace(topic, name=new_name, former_names=former_names)
         admission = await admit_topic(store, namespace)
         if done := await store.transact(

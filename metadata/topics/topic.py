@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Annotated, NamedTuple
 
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, UnsetType, field
 from msgspec.structs import replace
 
 from metadata.store import Delete, Item, Put, Store, Unchanged
@@ -40,6 +40,17 @@ class Protected(Invalid):
     code = "protected"
 
 
+class Mirrored(Protected):
+    code = "mirrored"
+
+    @classmethod
+    def of(cls, topic: "Topic") -> "Mirrored":
+        return cls(
+            f"topic {topic.name!r} is written by mirror {topic.mirror!r} alone, until "
+            f"`tierlog mirror promote {topic.mirror}`"
+        )
+
+
 class Growth(NamedTuple):
     partitions_before: int
     at_ms: int
@@ -60,6 +71,14 @@ class Topic(formats.Stored, frozen=True, kw_only=True, gc=False):
     """The last times that it got partitions. A write's retry must go where its first try went."""
     former_names: Annotated[tuple[str, ...], formats.Since(2)] = ()
     """Under which it was deleted, and which the bucket must stop listing it under."""
+    mirror: Annotated[str, formats.Since(2)] = ""
+    """The name of the mirror that is its only writer."""
+    origins: Annotated[tuple[str, ...], formats.Since(2)] = ()
+    """The ids of the topics whose offsets it has kept: its source's, and that one's in turn."""
+    source_config: Annotated[dict[str, str], formats.Since(2)] = field(default_factory=dict)
+    """As the mirror last saw it. Only changes follow, so a setting that is made here stays."""
+    promoted_ms: Annotated[int, formats.Since(2)] = 0
+    """All that arrived before then came from a mirror."""
     # The next two only change what is shown. An older server may drop them, so they need no format.
     replication_factor: int | UnsetType = UNSET
     """As a Kafka client gave it. It has no effect on the number of copies."""
@@ -68,6 +87,14 @@ class Topic(formats.Stored, frozen=True, kw_only=True, gc=False):
 
     def inherits(self, name: str) -> bool:
         return name in (self.inherited or ())
+
+    def was_mirrored(self, arrival_ms: int) -> bool:
+        return bool(self.mirror) or arrival_ms < self.promoted_ms
+
+    def promoted(self, time_ms: int) -> "Topic":
+        if not self.mirror:
+            return self
+        return replace(self, mirror="", source_config={}, promoted_ms=time_ms)
 
     @property
     def settings(self) -> TopicSettings:

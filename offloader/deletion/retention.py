@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from metadata.store import Unchanged
 from metadata.topics.partitions import load_partition, swap_partition
 from metadata.topics.settings import UNLIMITED, TopicSettings
+from metadata.topics.topic import Topic
 from offloader.context import ATTEMPTS_MAX, Superseded
 from offloader.files.editor import Editor
 from offloader.files.limits import RETENTION_STEPS
@@ -27,10 +28,10 @@ async def expiry_due_ms(editor: Editor, tried_ms: int) -> int | None:
     settings = editor.topic.settings
     if not _expires_by_age(settings) or (oldest := await editor.file_from(0)) is None:
         return None
-    if (cut_ms := _cut_due_ms(oldest, settings)) <= tried_ms:
+    if (cut_ms := _cut_due_ms(oldest, editor.topic)) <= tried_ms:
         # Its expired rows lie behind one that a clock running ahead has dated.
         cut_ms = tried_ms + _overdue_ms(settings)
-    return min(oldest.max_arrival_ms + settings.retention_ms, cut_ms)
+    return min(_youngest_ms(oldest, editor.topic) + settings.retention_ms, cut_ms)
 
 
 async def expire(editor: Editor, same_settings: Unchanged) -> None:
@@ -98,16 +99,27 @@ def _next_cut_ms(editor: Editor, file: ColdFile) -> int:
     times_ms = [old.replaced_ms for old in manifest.replaced if old.name < first_name]
     pause_ms = editor.context.config.grace_ms // _CUTS_PER_GRACE_MAX
     due_ms = max(times_ms) + pause_ms if times_ms else 0
-    return min(due_ms, _cut_due_ms(file, settings)) if _expires_by_age(settings) else due_ms
+    return min(due_ms, _cut_due_ms(file, editor.topic)) if _expires_by_age(settings) else due_ms
 
 
 def _expires_by_age(settings: TopicSettings) -> bool:
     return settings.expires and settings.retention_ms != UNLIMITED
 
 
-def _cut_due_ms(file: ColdFile, settings: TopicSettings) -> int:
+def _youngest_ms(listed: Listed, topic: Topic) -> int:
+    """A row is as old as its arrival, or as its timestamp if it came from a mirror."""
+    latest_ms, arrival_ms = listed.max_timestamp_ms, listed.max_arrival_ms
+    if latest_ms is None or listed.has_undated or not topic.was_mirrored(arrival_ms):
+        return arrival_ms
+    return min(latest_ms, arrival_ms)
+
+
+def _cut_due_ms(file: ColdFile, topic: Topic) -> int:
     """A file that has expired in part is cut only once that part is well overdue."""
-    return file.min_arrival_ms + settings.retention_ms + _overdue_ms(settings)
+    oldest_ms, settings = file.min_arrival_ms, topic.settings
+    if file.min_timestamp_ms is not None and topic.was_mirrored(oldest_ms):
+        oldest_ms = min(oldest_ms, file.min_timestamp_ms)
+    return oldest_ms + settings.retention_ms + _overdue_ms(settings)
 
 
 def _overdue_ms(settings: TopicSettings) -> int:
@@ -120,23 +132,33 @@ async def _start_by_time(editor: Editor) -> int:
     if settings.retention_ms == UNLIMITED:
         return 0
     cutoff_ms = now_ms - settings.retention_ms
-    start_offset, file = await editor.leading(0, lambda each: each.max_arrival_ms <= cutoff_ms)
-    if file and _cut_due_ms(file, settings) <= now_ms:
+    topic = editor.topic
+    start_offset, file = await editor.leading(0, lambda f: _youngest_ms(f, topic) <= cutoff_ms)
+    if file and _cut_due_ms(file, topic) <= now_ms:
         return max(start_offset, await _end_of_expired(editor, file, cutoff_ms))
     return start_offset
 
 
 async def _end_of_expired(editor: Editor, file: ColdFile, cutoff_ms: int) -> int:
     end_offset = 0
-    async with contextlib.aclosing(scan(editor, file, ("offset", "arrival"))) as groups:
+    columns = ("offset", "arrival", "timestamp")
+    async with contextlib.aclosing(scan(editor, file, columns)) as groups:
         async for rows in groups:
-            kept = pc.greater(rows["arrival"].cast(pa.int64()), cutoff_ms * 1000)
+            kept = pc.greater(_dates_us(rows, editor.topic), cutoff_ms * 1000)
             first_kept = pc.index(kept, True).as_py()
             if expired := rows.num_rows if first_kept < 0 else first_kept:
                 end_offset = rows["offset"][expired - 1].as_py() + 1
             if first_kept >= 0:
                 break
     return end_offset
+
+
+def _dates_us(rows: pa.Table, topic: Topic) -> pa.ChunkedArray:
+    arrivals, timestamps = (rows[name].cast(pa.int64()) for name in ("arrival", "timestamp"))
+    originals = pc.min_element_wise(arrivals, timestamps)
+    if topic.mirror:
+        return originals
+    return pc.if_else(pc.less(arrivals, topic.promoted_ms * 1000), originals, arrivals)
 
 
 async def _start_by_size(editor: Editor) -> int:

@@ -20,13 +20,13 @@ from tierlog.records.batch import (
     write_header,
 )
 from tierlog.records.compression import inflate
-from tierlog.records.entry import Aborted, Entry
+from tierlog.records.entry import Aborted, Entry, Kind
 from tierlog.records.kernel.decode import Records, RowsOut, StringsOut, Totals
 from tierlog.records.kernel.encode import Rows, Strings
 from tierlog.records.row import HEADER, HEADERS, SCHEMA, TIME
 from tierlog.runtime.network import Buffer
 
-__all__ = ["SCHEMA", "arrow_to_batches", "entries_to_arrow"]
+__all__ = ["SCHEMA", "arrow_to_batches", "batches_to_arrow", "entries_to_arrow"]
 
 CHUNK_BYTES = 16 << 20
 """An Arrow batch ends with the Kafka batch, or the part of a large one, that takes it past this."""
@@ -60,6 +60,11 @@ def entries_to_arrow(
                     chunk, chunk_bytes = [], 0
     if chunk:
         yield _to_arrow(chunk, partition)
+
+
+def batches_to_arrow(batches: Iterable[memoryview]) -> Iterator[pa.RecordBatch]:
+    """The same for batches of no log, whose `partition` and `arrival` are 0."""
+    return entries_to_arrow((Entry(Kind.DATA, 0, 0, 0, 0, 0, 0, data) for data in batches), 0)
 
 
 def _in_parts(header: BatchHeader, records: memoryview) -> Iterator[tuple[BatchHeader, memoryview]]:

@@ -34,6 +34,7 @@ _CHECKSUM = struct.Struct(">I")
 _CHECKSUM_AT = 17
 _CHECKED_FROM = 21
 _CODEC_AT = 22
+_COUNT_AT = HEADER_BYTES - 4
 
 # A marker's one record: its length, three zero fields, a key of (version, 1 for commit), a value
 # of (version, coordinator epoch), and no headers.
@@ -111,6 +112,11 @@ def is_compressed(data: Buffer) -> bool:
     """A hint, ahead of validation. It is False for what is no batch of format 2."""
     whole = len(data) >= HEADER_BYTES and data[_MAGIC_AT] == _MAGIC
     return whole and bool(data[_CODEC_AT] & CODEC_BITS)
+
+
+def is_empty(data: Buffer) -> bool:
+    """Whether the batch at the start of `data` only bridges a gap."""
+    return data[_COUNT_AT:HEADER_BYTES] == b"\0\0\0\0"
 
 
 def write_header(data: bytearray | memoryview, header: BatchHeader) -> None:

@@ -1,8 +1,10 @@
 """The keys of batches and of Arrow rows, as the hashes that the key index is made of."""
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from msgspec.structs import replace
 
+from tierlog.records.arrow import SCHEMA, batches_to_arrow
 from tierlog.records.batch import Batch, BatchHeader
 from tierlog.records.compression import inflate
 from tierlog.records.errors import InvalidBatch
@@ -42,14 +44,28 @@ def hash_batch(
     return hashes
 
 
+def hash_offsets(batch: memoryview, offsets: range) -> memoryview:
+    """A hash for each of these offsets, of a batch with holes. A hole has 0."""
+    rows = pa.Table.from_batches(batches_to_arrow([batch]), SCHEMA)
+    if not rows or not offsets:
+        return _room_for_hashes(len(offsets))
+    wanted = pa.array(offsets, pa.int64())
+    places = pc.index_in(wanted, value_set=rows["offset"].combine_chunks())
+    hashes = hash_column(rows["key"].combine_chunks()).take(places).fill_null(0)
+    return memoryview(bytearray(hashes.buffers()[1]))[: 8 * len(offsets)].cast("Q")
+
+
 def with_key_hashes(batch: Batch, partition: int, partitions: int) -> Batch:
     hashes = hash_batch(batch.header, memoryview(batch.data), partition, partitions)
     return replace(batch, key_hashes=hashes)
 
 
 def records_at(header: BatchHeader, batch: memoryview, offsets: list[int]) -> list[Record]:
-    """Those records of a hot batch, which has one at each of its offsets. `offsets` rise."""
+    """Those records of a hot batch. `offsets` rise."""
     data, one = inflate(header, batch), replace(header, record_count=1)
+    if header.record_count < header.span:
+        walk = Records(header, data)
+        return [to_record(found) for offset in offsets for found in walk.to_tuples(1, offset)]
     cursor, passed, records = Keys(data), header.base_offset, []
     for offset in offsets:
         start = cursor.skip_records(offset - passed)
