@@ -19,6 +19,12 @@ class Candidate(NamedTuple):
     schema: Schema
     fingerprint: str
     meaning: str
+    normalize: bool = False
+    """Whether the order of Protobuf's fields and imports is a matter of spelling."""
+
+    @property
+    def has_spellings(self) -> bool:
+        return self.source.type == "AVRO" or (self.source.type == "PROTOBUF" and self.normalize)
 
     def topic_of(self, subject: str) -> str:
         """For the subjects that Confluent's topic and topic-record naming strategies make."""

@@ -1,5 +1,6 @@
 """Storing a schema under the id and the version that another registry gave it."""
 
+import hashlib
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -7,6 +8,7 @@ from msgspec.structs import replace
 from brokers.schemas import subjects
 from brokers.schemas.candidates import Candidate, stored_meaning
 from brokers.schemas.errors import Clash, Code, Refusal
+from brokers.schemas.messages import Proposal
 from metadata.topics.schemas import HIGH_IDS, Registries, Registry, Subject
 from tierlog.runtime import Runtime
 
@@ -23,9 +25,19 @@ class Place(NamedTuple):
     guid: str = ""
 
 
-async def check_format(registries: Registries) -> None:
-    if not await registries.can_import():
-        raise Refusal(Code.NOT_PERMITTED, "modes and imports need format 2: run `tierlog upgrade`")
+def guid_of(proposal: Proposal) -> str:
+    """An import seldom says it, because Confluent's registry works it out, in this way."""
+    if proposal.guid:
+        return proposal.guid.hex
+    digest = hashlib.md5(proposal.schema.encode(), usedforsecurity=False)
+    for link in proposal.references or ():
+        digest.update((link.name + link.subject).encode() + (link.version % 2**32).to_bytes(4))
+    return digest.hexdigest()
+
+
+async def check_format(registries: Registries, what: str) -> None:
+    if not await registries.has_format_2():
+        raise Refusal(Code.NOT_PERMITTED, f"{what} needs format 2: run `tierlog upgrade`")
 
 
 async def put(
@@ -52,7 +64,7 @@ async def put(
     new = subjects.with_version(registry, old.name, version)
     if new == old:
         return True
-    await check_format(registries)
+    await check_format(registries, "an import")
     head = registry.head
     head = replace(head, first_import=head.first_import or head.sequence + 1)
     source = None if is_taken else replace(candidate.source, id=place.id)

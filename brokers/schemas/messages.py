@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Mapping
 from typing import Any
+from uuid import UUID
 
 import msgspec
 
@@ -23,12 +24,14 @@ class Proposal(msgspec.Struct, rename="camel"):
     references: list[Link] | None = None
     id: int | None = None
     version: int | None = None
+    guid: UUID | None = None
     rule_set: dict[str, Any] | None = None
     metadata: dict[str, Any] | None = None
 
 
-class Config(msgspec.Struct):
-    compatibility: str
+class Config(msgspec.Struct, omit_defaults=True):
+    compatibility: str | None = None
+    normalize: bool | None = None
 
 
 class ModeChange(msgspec.Struct):

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import AsyncIterator, Callable, Mapping
 from typing import TypeVar
 
-from msgspec import UNSET
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from brokers.access.caller import Caller
@@ -53,7 +53,12 @@ class Registrar:
         """By fingerprint."""
 
     async def register(
-        self, namespace: str, name: str, proposal: Proposal, caller: Caller | None = None
+        self,
+        namespace: str,
+        name: str,
+        proposal: Proposal,
+        caller: Caller | None = None,
+        normalize: bool = False,
     ) -> int:
         """The schema's id. A schema that the subject already has changes nothing.
 
@@ -70,9 +75,11 @@ class Registrar:
                     caller.require(Needs.PRODUCE, namespace, topic)
                 if has_id:
                     subjects.check_mode(registry, name, "a schema with an id", "IMPORT")
-                    place = imports.Place(name, proposal.id or 0, proposal.version or 0)
+                    number, guid = proposal.version or 0, imports.guid_of(proposal)
+                    place = imports.Place(name, proposal.id or 0, number, guid=guid)
                     schema_id = await self._import(registry, place, candidate)
                 else:
+                    candidate = candidate._replace(normalize=normalize or registry.normalizes(name))
                     schema_id = await self._add(registry, name, candidate)
                 if schema_id:
                     return schema_id
@@ -81,6 +88,7 @@ class Registrar:
     async def copy_in(self, namespace: str, place: imports.Place, proposal: Proposal) -> None:
         """Import a version for a mirror, whatever the mode. It raises Clash, or changes nothing
         if the version is there already."""
+        _check_supported(proposal)
         async with self._turn():
             for _ in range(_ATTEMPTS_MAX):
                 registry = await self._registries.load(namespace)
@@ -104,12 +112,13 @@ class Registrar:
         await self._change(namespace, change)
 
     async def look_up(
-        self, namespace: str, name: str, proposal: Proposal, deleted: bool
+        self, namespace: str, name: str, proposal: Proposal, deleted: bool, normalize: bool = False
     ) -> Version:
         async with self._turn():
             registry = await self._registries.load(namespace)
             versions = subjects.versions_of(registry, name, deleted)
             candidate = await self._examine(registry, proposal)
+            candidate = candidate._replace(normalize=normalize or registry.normalizes(name))
             if known := await self._match(registry, versions, candidate):
                 return known
         raise Refusal(Code.NO_SCHEMA, f"subject {name!r} does not have this schema")
@@ -144,22 +153,31 @@ class Registrar:
         """Of a subject, or of the namespace. None removes it. Returns the level before."""
 
         def change(registry: Registry) -> tuple[Subject | Head, Level]:
-            subjects.check_mode(registry, name, "a change of level", *_WRITABLE)
-            head = registry.head
-            if name is None:
-                return replace(head, compatibility=level or DEFAULT_LEVEL), head.compatibility
-            subjects.check_room(registry, name)
-            subject = registry.subject(name)
-            before = subject.compatibility or head.compatibility
-            return replace(subject, compatibility=level), before
+            old = _configurable(registry, name)
+            before = old.compatibility or registry.head.compatibility
+            if isinstance(old, Head):
+                return replace(old, compatibility=level or DEFAULT_LEVEL), before
+            return replace(old, compatibility=level), before
 
         return await self._change(namespace, change)
+
+    async def set_normalize(
+        self, namespace: str, name: str | None, normalize: bool | UnsetType
+    ) -> None:
+        """The same for what a request that does not ask for `normalize` gets."""
+
+        def change(registry: Registry) -> tuple[Subject | Head, None]:
+            return replace(_configurable(registry, name), normalize=normalize), None
+
+        if normalize is not UNSET:
+            await imports.check_format(self._registries, "the setting `normalize`")
+        await self._change(namespace, change)
 
     async def set_mode(
         self, namespace: str, name: str | None, mode: Mode | None, force: bool = False
     ) -> Mode:
         """Of a subject, or of the namespace. None removes it. Returns the mode before."""
-        await imports.check_format(self._registries)
+        await imports.check_format(self._registries, "a mode")
 
         def change(registry: Registry) -> tuple[Subject | Head, Mode]:
             before = registry.mode_of(name)
@@ -232,7 +250,7 @@ class Registrar:
             if version.fingerprint == candidate.fingerprint:
                 return version
         for version in reversed(versions[-_COMPARED_MAX:]):
-            if version.type == candidate.source.type == "AVRO":
+            if version.type == candidate.source.type and candidate.has_spellings:
                 if version.fingerprint not in self._meanings:
                     await self._learn_meaning(registry, version)
                 if self._meanings[version.fingerprint] == candidate.meaning:
@@ -269,6 +287,14 @@ class Registrar:
             if found := await self._runtime.blocking(_compare, level, candidate, version, sources):
                 return found
         return []
+
+
+def _configurable(registry: Registry, name: str | None) -> Subject | Head:
+    subjects.check_mode(registry, name, "a change of settings", *_WRITABLE)
+    if name is None:
+        return registry.head
+    subjects.check_room(registry, name)
+    return registry.subject(name)
 
 
 def _restless() -> Unavailable:

@@ -121,4 +121,4 @@ def without(
             )
     if not versions:
         subject = replace(subject, mode=UNSET)
-    return subject if subject.live else replace(subject, compatibility=None)
+    return subject if subject.live else replace(subject, compatibility=None, normalize=UNSET)

@@ -6,18 +6,19 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 import msgspec
+from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
 from metadata.cluster.identity import CLUSTER_KEY, Cluster
-from metadata.store import Delete, Item, Put, Store, Unchanged
+from metadata.store import OPERATIONS_MAX, Delete, Item, Put, Store, Unchanged
 from metadata.topics.schemas import Registries, Registry, head_key
-from metadata.topics.topic import Topic, topic_key
+from metadata.topics.topic import Topic, decode_topic, topic_key
 from tierlog import formats
 from tierlog.errors import NotFound, OutcomeUnknown, Unavailable
 from tierlog.runtime import Blocking
-from tierlog.schemas.evolve import evolve, missing_ids, topic_schema
-from tierlog.schemas.limits import UNKNOWN_IDS_MAX
-from tierlog.schemas.topic import TOP_FIELD_IDS, Columns, TopicSchema
+from tierlog.schemas.evolve import Evolved, evolve, missing_ids, topic_schema, with_names
+from tierlog.schemas.limits import TOPIC_SCHEMAS_MAX, UNKNOWN_IDS_MAX
+from tierlog.schemas.topic import TOP_FIELD_IDS, Columns, Provenance, TopicSchema
 
 COLUMNS = "columns/"
 HISTORIES = "column-histories/"
@@ -76,7 +77,7 @@ def columns_key(topic_id: str) -> str:
 
 def wanted_ids(registry: Registry, topic: Topic) -> list[int]:
     """Oldest first. A version that was deleted in the topic's lifetime counts: records may still
-    name it."""
+    name it. A mirrored topic's records are older than the topic."""
     listed = topic.settings.value_subjects
     ranked: list[tuple[int, int]] = []
     for name, subject in registry.subjects.items():
@@ -84,7 +85,7 @@ def wanted_ids(registry: Registry, topic: Topic) -> list[int]:
             version.id
             for version in subject.versions
             if version.topic == topic.name or name in listed
-            if version.deleted_ms is None or version.deleted_ms > topic.created_ms
+            if version.deleted_ms is None or topic.mirror or version.deleted_ms > topic.created_ms
         ]
         # A later version has a lower id if another subject had the same schema before.
         ranked += zip(itertools.accumulate(ids, max), ids, strict=True)
@@ -110,7 +111,8 @@ class TopicSchemas:
             head, cluster, *items = await self._store.get_many(keys)
             registry = await self.registries.as_of(topic.namespace, head)
             revisions = [item.revision if item else 0 for item in (cluster, *items)]
-            seen = registry.revision, revisions, topic.settings.value_subjects
+            mirroring = topic.mirror, topic.promoted_ms
+            seen = registry.revision, revisions, topic.settings.value_subjects, mirroring
             known = self._known.get(topic.id)
             if known and known[0] == seen:
                 return Resolved(registry, *known[1:])
@@ -122,6 +124,23 @@ class TopicSchemas:
                 return Resolved(registry, schema, history)
             await self._swap(topic, state, columns, history)
         raise _restless(topic)
+
+    async def vouch(self, topic: Topic, ids: Collection[int]) -> None:
+        """Let mirrored records name these schemas, which are the same here as at their source."""
+        for _ in range(_ATTEMPTS_MAX):
+            state, registry = await self._read(topic), await self.registries.load(topic.namespace)
+            columns, history = await self._updated(state, registry, topic, formats.FORMAT, ids)
+            if columns == state.columns:
+                return
+            await self._swap(topic, state, columns, history)
+        raise _restless(topic)
+
+    async def existing(self, namespace: str, names: Collection[str]) -> list[Topic]:
+        keys = [topic_key(namespace, name) for name in names]
+        items: list[Item | None] = []
+        for at in range(0, len(keys), OPERATIONS_MAX):
+            items += await self._store.get_many(keys[at : at + OPERATIONS_MAX])
+        return [decode_topic(item) for item in items if item]
 
     async def apply_to_history(self, topic: Topic) -> None:
         """Have the offloader rewrite every file that was written under earlier columns."""
@@ -143,9 +162,9 @@ class TopicSchemas:
         """
         for _ in range(_ATTEMPTS_MAX):
             columns, history, _ = state = await self._read(topic)
-            named = sorted({*history.named_ids, *ids}.difference(columns.schema_ids))
+            named = sorted({*history.named_ids, *ids}.difference(columns.known_ids))
             history = replace(history, named_ids=tuple(named[:UNKNOWN_IDS_MAX]))
-            has_arrived = not set(ids).isdisjoint(columns.schema_ids)
+            has_arrived = not set(ids).isdisjoint(columns.known_ids)
             if has_arrived and any(history.right_since.get(i, 0) <= version for i in TOP_FIELD_IDS):
                 columns = replace(columns, history_version=columns.version)
                 history = history.with_wrong(TOP_FIELD_IDS, columns.version)
@@ -168,7 +187,12 @@ class TopicSchemas:
         return _decode(topic, await self._store.get_many(_keys(topic)))
 
     async def _updated(
-        self, state: _State, registry: Registry, topic: Topic, cluster_format: int
+        self,
+        state: _State,
+        registry: Registry,
+        topic: Topic,
+        cluster_format: int,
+        vouched: Collection[int] = (),
     ) -> tuple[Columns, ColumnHistory]:
         old, history, _ = state
         wanted, plain = wanted_ids(registry, topic), plain_id(registry, topic)
@@ -181,15 +205,18 @@ class TopicSchemas:
             old = replace(old, history_version=old.version)
         if history.history_version != old.history_version:
             history = history.with_wrong(TOP_FIELD_IDS, old.history_version)
-        new = old
+        evolved = Evolved(old, ())
         if is_foreign or ids or plain not in (0, old.plain_id):
             # The first release left out schemas that it could not parse.
             ids += [i for i in wanted if i in old.left_out and is_foreign]
             sources = await self.registries.sources(topic.namespace, [*old.schema_ids, *ids])
-            new, wrong = await self._blocking(
+            evolved = await self._blocking(
                 evolve, old, ids, plain, sources, cluster_format < 2, history.named_ids
             )
-            history = history.with_wrong(wrong, new.history_version)
+        provenance = _provenance(evolved.columns, topic, vouched)
+        guids = _guids(evolved.columns, registry)
+        new, wrong = with_names(old, evolved, provenance, guids, history.named_ids)
+        history = history.with_wrong(wrong, new.history_version)
         return new, replace(history, version=new.version, cluster_format=cluster_format)
 
     async def _with_sources(self, topic: Topic, columns: Columns) -> TopicSchema:
@@ -221,6 +248,26 @@ class TopicSchemas:
         self._known[topic.id] = seen, schema, history
         if len(self._known) > CACHED_TOPICS_MAX:
             del self._known[next(iter(self._known))]
+
+
+def _provenance(columns: Columns, topic: Topic, vouched: Collection[int]) -> Provenance | UnsetType:
+    """It only grows, so a caller's older record of the topic undoes nothing."""
+    if not (columns.provenance or topic.mirror or topic.promoted_ms):
+        return UNSET
+    old = columns.provenance or Provenance()
+    ids = set(vouched).intersection([*columns.schema_ids, *columns.left_out])
+    return Provenance(
+        schema_ids=tuple(sorted(ids.union(old.schema_ids))),
+        promoted_ms=old.promoted_ms or topic.promoted_ms,
+    )
+
+
+def _guids(columns: Columns, registry: Registry) -> dict[str, int]:
+    ids, guids = set(columns.schema_ids), dict(columns.guids)
+    for _, version in registry.all_versions():
+        if version.guid and version.id in ids and len(guids) < 2 * TOPIC_SCHEMAS_MAX:
+            guids.setdefault(version.guid, version.id)
+    return guids
 
 
 def _keys(topic: Topic) -> list[str]:

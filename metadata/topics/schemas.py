@@ -39,6 +39,7 @@ class Head(formats.Stored, frozen=True, kw_only=True):
     next_id: int = 1
     compatibility: Level = DEFAULT_LEVEL
     mode: Annotated[Mode | UnsetType, formats.Since(2)] = UNSET
+    normalize: Annotated[bool | UnsetType, formats.Since(2)] = UNSET
     first_import: Annotated[int | UnsetType, formats.Since(2)] = UNSET
     """Its `sequence`. Only an import can bring back an id that a deleted namespace of this name
     had, so this tells the cached schemas of the two apart."""
@@ -55,7 +56,7 @@ class Version(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     """The subject and version of each reference."""
     deleted_ms: int | None = None
     guid: str = ""
-    """The one that a mirror's source has for the schema. It is set only from format 2 on."""
+    """In hex, the one that an imported schema had. It is set only from format 2 on."""
 
 
 class Subject(formats.Stored, frozen=True, kw_only=True):
@@ -63,6 +64,7 @@ class Subject(formats.Stored, frozen=True, kw_only=True):
     versions: tuple[Version, ...] = ()
     compatibility: Level | None = None
     mode: Annotated[Mode | UnsetType, formats.Since(2)] = UNSET
+    normalize: Annotated[bool | UnsetType, formats.Since(2)] = UNSET
 
     def least_format(self) -> int:
         return 2 if any(version.guid for version in self.versions) else super().least_format()
@@ -89,6 +91,10 @@ class Registry(NamedTuple):
         """The mode in force for a subject, or for the namespace."""
         own = self.subject(name).mode if name and self.head.mode != "READONLY_OVERRIDE" else None
         return own or self.head.mode or DEFAULT_MODE
+
+    def normalizes(self, name: str) -> bool:
+        own = self.subject(name).normalize
+        return bool(self.head.normalize if own is UNSET else own)
 
     def all_versions(self) -> list[tuple[str, Version]]:
         return [(name, v) for name, subject in self.subjects.items() for v in subject.versions]
@@ -147,8 +153,7 @@ class Registries:
         """An id stays taken when its last version is deleted, since records may still name it."""
         return await self._store.get(source_key(namespace, schema_id)) is not None
 
-    async def can_import(self) -> bool:
-        """Modes and imports need format 2."""
+    async def has_format_2(self) -> bool:
         cluster = await load_cluster(self._store)
         return cluster is None or cluster.format >= 2
 
@@ -167,7 +172,7 @@ class Registries:
         writes: list[Operation] = [Put(head_key(namespace), formats.encode(head))]
         if source:
             writes.append(Put(source_key(namespace, source.id), formats.encode(source)))
-        if subject and (subject.versions or subject.compatibility or subject.mode):
+        if subject and subject != Subject(format=subject.format, name=subject.name):
             writes.append(Put(subject_key(namespace, subject.name), formats.encode(subject)))
             subjects[subject.name] = subject
         elif subject:

@@ -73,6 +73,8 @@ def test_schemas(standalone, client):
         assert "orders-value" in page.names["registry"].get_subjects()
         page.run("tierlog topic alter")
         assert standalone.cli("produce", "orders", input="no JSON\n", check=False).returncode == 1
+        page.run("registry=")
+        assert page.names["registry"].get_version("visits-value", 3).schema_id == 812
 
 
 def test_iceberg(standalone, client):

@@ -26,7 +26,7 @@ from tierlog.records.kernel.encode import Rows, Strings
 from tierlog.records.row import HEADER, HEADERS, SCHEMA, TIME
 from tierlog.runtime.network import Buffer
 
-__all__ = ["SCHEMA", "arrow_to_batches", "batches_to_arrow", "entries_to_arrow"]
+__all__ = ["SCHEMA", "arrow_to_batches", "batch_to_arrow", "batches_to_arrow", "entries_to_arrow"]
 
 CHUNK_BYTES = 16 << 20
 """An Arrow batch ends with the Kafka batch, or the part of a large one, that takes it past this."""
@@ -65,6 +65,12 @@ def entries_to_arrow(
 def batches_to_arrow(batches: Iterable[memoryview]) -> Iterator[pa.RecordBatch]:
     """The same for batches of no log, whose `partition` and `arrival` are 0."""
     return entries_to_arrow((Entry(Kind.DATA, 0, 0, 0, 0, 0, 0, data) for data in batches), 0)
+
+
+def batch_to_arrow(header: BatchHeader, inflated: memoryview) -> Iterator[pa.RecordBatch]:
+    """The rows of a batch that is in no log yet, and so has no partition or time of arrival."""
+    for part, records in _in_parts(header, inflated):
+        yield _to_arrow([(part, records, 0)], 0)
 
 
 def _in_parts(header: BatchHeader, records: memoryview) -> Iterator[tuple[BatchHeader, memoryview]]:

@@ -84,13 +84,11 @@ def iterate_records(data: Buffer, from_offset: int = NO_OFFSET) -> Iterator[Reco
                 yield last
 
 
-def iterate_values(data: Buffer) -> Iterator[list[bytes | None]]:
-    """Only their values, a few in each list."""
-    for header, batch in split(data):
-        if not header.control:
-            records = Records(header, inflate(header, batch))
-            while found := records.to_tuples(_RECORDS_AT_ONCE_MAX, NO_OFFSET):
-                yield list(map(itemgetter(1), found))
+def iterate_values(header: BatchHeader, inflated: memoryview) -> Iterator[list[bytes | None]]:
+    """Only the values of one batch, a few in each list."""
+    records = Records(header, inflated)
+    while found := records.to_tuples(_RECORDS_AT_ONCE_MAX, NO_OFFSET):
+        yield list(map(itemgetter(1), found))
 
 
 def to_record(fields: tuple[Any, ...]) -> Record:

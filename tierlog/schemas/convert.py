@@ -12,6 +12,7 @@ from tierlog.schemas.errors import Misfit, excerpt
 from tierlog.schemas.json_schema.bulk import BulkParser, can_parse
 from tierlog.schemas.json_schema.schema import JsonSchema
 from tierlog.schemas.limits import CELLS_MAX
+from tierlog.schemas.naming import Naming
 from tierlog.schemas.records import HEADER_BYTES, RecordConverter
 from tierlog.schemas.shapes import Shape, count_fields
 from tierlog.schemas.topic import TopicSchema
@@ -39,6 +40,7 @@ class Converter:
         self.fields = (columns_of or schema).fields()
         self._own_fields = schema.fields()
         self._records = RecordConverter(schema)
+        self._naming = Naming(schema, self._records)
         data = schema.columns.data
         self._bulk = BulkParser(data) if can_parse(data) else None
         self._binary = BulkDecoder(schema, self._records)
@@ -51,7 +53,11 @@ class Converter:
 
     def add_columns(self, rows: pa.RecordBatch) -> pa.RecordBatch:
         """Append the typed columns, computed from the column `value`."""
-        for field, column in zip(self._own_fields, self._typed(rows.column("value")), strict=True):
+        values, errors = self._naming.named(rows)
+        typed = self._typed(values)
+        if errors is not None:
+            typed[-1] = pc.coalesce(errors, typed[-1])
+        for field, column in zip(self._own_fields, typed, strict=True):
             rows = rows.append_column(field, column)
         return rows if self._columns_of is None else conform(rows, self._columns_of)
 
@@ -61,7 +67,7 @@ class Converter:
         cells = rows.num_rows * self._row_cells + value_bytes * self._byte_cells
         cells *= 1 + self._records.symbol_cells_max
         if cells <= PIECE_CELLS_MAX and self._records.has_empty_items:
-            cells += self._empty_item_cells(rows.column("value"))
+            cells += self._empty_item_cells(self._naming.named(rows).values)
         if cells <= PIECE_CELLS_MAX or rows.num_rows == 1:
             yield self.add_columns(rows)
         else:

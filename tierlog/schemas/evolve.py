@@ -5,6 +5,7 @@ import copy
 from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
+from msgspec import UnsetType
 from msgspec.structs import replace
 
 from tierlog import formats
@@ -15,7 +16,7 @@ from tierlog.schemas.merge import Merger
 from tierlog.schemas.parsing import Schema, parse
 from tierlog.schemas.shapes import count_fields
 from tierlog.schemas.source import Source, find_imports
-from tierlog.schemas.topic import TOP_FIELD_IDS, Columns, TopicSchema
+from tierlog.schemas.topic import TOP_FIELD_IDS, Columns, Provenance, TopicSchema
 
 _COLUMNS_BYTES_MAX = 768 << 10
 
@@ -64,6 +65,27 @@ def evolve(
     elif old.version:
         wrong_ids = changed_fields(old, new, schemas)
     return Evolved(replace(new, history_version=new.version) if wrong_ids else new, wrong_ids)
+
+
+def with_names(
+    old: Columns,
+    evolved: Evolved,
+    provenance: Provenance | UnsetType,
+    guids: dict[str, int],
+    named_ids: Collection[int],
+) -> Evolved:
+    """After `evolve`, the same for a change in how records may name the schemas."""
+    new = replace(evolved.columns, provenance=provenance, guids=guids)
+    if new == evolved.columns:
+        return evolved
+    new = replace(new, version=old.version + 1)
+    arrived = new.known_ids - old.known_ids
+    may_be_named = len(named_ids) >= limits.UNKNOWN_IDS_MAX or not arrived.isdisjoint(named_ids)
+    # Nobody notes what the mirrored records of a promoted topic name.
+    is_late = bool(old.provenance and old.provenance.promoted_ms) and provenance != old.provenance
+    if (arrived and may_be_named) or is_late:
+        return Evolved(replace(new, history_version=new.version), TOP_FIELD_IDS)
+    return Evolved(new, evolved.wrong_ids)
 
 
 def missing_ids(columns: Columns, ids: Iterable[int]) -> list[int]:

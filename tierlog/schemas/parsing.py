@@ -10,7 +10,7 @@ from tierlog.schemas.avro.schema import AvroSchema
 from tierlog.schemas.errors import InvalidSchema, excerpt
 from tierlog.schemas.json_schema.schema import JsonSchema
 from tierlog.schemas.limits import SCHEMA_BYTES_MAX, checked_name
-from tierlog.schemas.protobuf.files import compile_file
+from tierlog.schemas.protobuf.files import compile_file, normal_form
 from tierlog.schemas.protobuf.schema import ProtobufSchema
 from tierlog.schemas.source import Source, find_imports
 
@@ -58,6 +58,8 @@ def fingerprint(source: Source, schema: Schema) -> str:
 
 def meaning(source: Source, schema: Schema) -> str:
     """The same for all spellings of one schema."""
+    if source.type == "PROTOBUF":
+        return _digest(source, normal_form(source.descriptor))
     return _digest(source, schema.meaning if isinstance(schema, AvroSchema) else schema.canonical)
 
 

@@ -73,7 +73,7 @@ class RecordConverter:
 
     def schema(self, schema_id: int) -> Schema:
         if schema_id not in self._merged:
-            self._note_unknown(schema_id)
+            self.note_unknown(schema_id)
             why = self._columns.left_out.get(schema_id, "it is in none of the topic's subjects")
             raise Misfit(f"schema {schema_id} has no columns: {why}")
         if schema_id not in self._parsed:
@@ -110,7 +110,7 @@ class RecordConverter:
                 schemas[schema_id] = self.schema(schema_id)
         return schemas
 
-    def _note_unknown(self, schema_id: int) -> None:
+    def note_unknown(self, schema_id: int) -> None:
         """Of too many, the lowest: the others are values that merely begin with a zero."""
         if schema_id not in self.unknown_ids and schema_id not in self._columns.left_out:
             with self._noting:

@@ -1,5 +1,6 @@
 """A registered schema, as it is stored. It never changes."""
 
+import hashlib
 from collections.abc import Mapping
 from typing import Literal
 
@@ -27,6 +28,17 @@ class Source(formats.Stored, frozen=True, kw_only=True):
     references: tuple[Reference, ...] = ()
     descriptor: bytes = b""
     """For Protobuf, the compiled file, so that only registration needs the compiler."""
+
+    @property
+    def guid(self) -> str:
+        """In hex. It begins with the id, and the rest tells it from that id of another registry."""
+        content = msgspec.json.encode([self.type, self.text, self.references])
+        return f"{self.id:08x}{hashlib.sha256(content).hexdigest()[:24]}"
+
+
+def id_in_guid(guid: str) -> int:
+    """For another registry's GUID, it is merely a short name."""
+    return int(guid[:8], 16)
 
 
 class NewSchema(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

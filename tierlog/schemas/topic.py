@@ -1,5 +1,7 @@
 """A topic's typed columns, and the one object in the bucket that describes them."""
 
+from typing import Annotated
+
 import msgspec
 import pyarrow as pa
 
@@ -8,12 +10,21 @@ from tierlog.cold.documents import decode_document, encode_document
 from tierlog.cold.layout import topic_prefix
 from tierlog.cold.manifest import Listed
 from tierlog.schemas.shapes import STRING, Field, Shape, arrow_field
-from tierlog.schemas.source import Source
+from tierlog.schemas.source import Source, id_in_guid
 
 DATA, DATA_TYPE, DATA_ERROR = "data", "data_type", "data_error"
 _FIRST_FIELD_ID = 100
 _FIRST_MEMBER_ID = 1000
 TOP_FIELD_IDS = frozenset(range(_FIRST_FIELD_ID, _FIRST_FIELD_ID + 3))
+
+
+class Provenance(msgspec.Struct, frozen=True, kw_only=True):
+    """Of a topic that is or was mirrored, whose records have the schema ids of another registry."""
+
+    schema_ids: tuple[int, ...] = ()
+    """Those that are known to be the same schema here. A mirrored record may name no other."""
+    promoted_ms: int = 0
+    """Records that arrived from then on have the ids of this registry. 0 before the promotion."""
 
 
 class Columns(formats.Stored, frozen=True, kw_only=True):
@@ -29,6 +40,17 @@ class Columns(formats.Stored, frozen=True, kw_only=True):
     """The JSON Schema of the values that name no schema, or 0."""
     left_out: dict[int, str] = msgspec.field(default_factory=dict)
     """Why each of these schemas could not be merged."""
+    provenance: Annotated[Provenance | msgspec.UnsetType, formats.Since(2)] = msgspec.UNSET
+    guids: Annotated[dict[str, int], formats.Since(2)] = msgspec.field(default_factory=dict)
+    """The id for each GUID that another registry gave one of the schemas."""
+
+    @property
+    def known_ids(self) -> set[int]:
+        """The ids that a new record may name, and the short names of such schemas' GUIDs."""
+        ids = set(self.schema_ids)
+        if self.provenance and not self.provenance.promoted_ms:
+            ids.intersection_update(self.provenance.schema_ids)
+        return ids | {id_in_guid(guid) for guid, named in self.guids.items() if named in ids}
 
     @property
     def top_fields(self) -> list[Field]:
@@ -51,7 +73,7 @@ class TopicSchema(formats.Stored, frozen=True, kw_only=True):
         return decode_document(bytes(data), cls, what)
 
     def least_format(self) -> int:
-        return self.columns.format
+        return max(self.columns.format, self.columns.least_format())
 
     def encode(self) -> bytes:
         return encode_document(self)

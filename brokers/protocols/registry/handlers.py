@@ -1,9 +1,13 @@
 """The registry's routes, as Confluent's clients call them."""
 
+import contextlib
 from collections.abc import Awaitable, Callable
 from typing import TypeVar, cast, get_args
+from uuid import UUID
 
 import msgspec
+from msgspec import UNSET
+from msgspec.structs import replace
 
 from brokers.access.needs import Needs
 from brokers.protocols.http.route import Call
@@ -11,7 +15,8 @@ from brokers.schemas import subjects
 from brokers.schemas.errors import Code, Refusal
 from brokers.schemas.messages import Config, ModeChange, Proposal, describe_source
 from metadata.topics.schemas import Level, Mode, Registry, Version
-from tierlog.schemas.source import SchemaType
+from tierlog.errors import Unavailable
+from tierlog.schemas.source import SchemaType, id_in_guid
 
 T = TypeVar("T")
 LISTED_CHARS_MAX = 16 << 20
@@ -62,14 +67,19 @@ class RegistryCall(Call):
     async def registry(self) -> Registry:
         return await self.core.schemas.registries.load(self.namespace)
 
-    async def describe_schema(self, schema_id: int) -> dict[str, object]:
-        sources = await self.core.schemas.registries.sources(self.namespace, [schema_id])
+    async def guid(self, version: Version) -> UUID:
+        sources = await self.core.schemas.registries.sources(self.namespace, [version.id])
+        return UUID(version.guid or sources[version.id].guid)
+
+    async def describe_schema(self, version: Version) -> dict[str, object]:
+        sources = await self.core.schemas.registries.sources(self.namespace, [version.id])
         blocking = self.core.runtime.blocking
-        return await blocking(describe_source, schema_id, sources, self.serialized)
+        described = await blocking(describe_source, version.id, sources, self.serialized)
+        return {"guid": await self.guid(version)} | described
 
     async def describe_version(self, subject: str, version: Version) -> dict[str, object]:
         place = {"subject": subject, "version": version.number, "id": version.id}
-        return place | await self.describe_schema(version.id)
+        return place | await self.describe_schema(version)
 
     async def version(self) -> Version:
         registry, wanted = await self.registry(), self.path("version")
@@ -83,8 +93,30 @@ class RegistryCall(Call):
             return found
         raise Refusal(Code.NO_SCHEMA, f"there is no schema {wanted[:20]}")
 
+    async def guid_holders(self) -> list[Version]:
+        """A version for each id that has the GUID in the path."""
+        text, versions = self.path("guid"), (await self.registry()).all_versions()
+        with contextlib.suppress(ValueError):
+            guid = UUID(text)
+            found = {v.id: v for _, v in versions if v.guid == guid.hex}
+            own = next((v for _, v in versions if v.id == id_in_guid(guid.hex)), None)
+            if own and await self.guid(own := replace(own, guid="")) == guid:
+                found[own.id] = own
+            if found:
+                return list(found.values())
+        raise Refusal(Code.NO_SCHEMA, f"there is no schema {text[:36]}")
+
     def shows(self, version: Version) -> bool:
         return version.deleted_ms is None or self.flag("deleted")
+
+
+async def get_root(_: RegistryCall) -> object:
+    return {}
+
+
+async def list_contexts(call: RegistryCall) -> object:
+    """Only the default one: namespaces do the work of the others."""
+    return call.page(["."])
 
 
 async def list_types(_: RegistryCall) -> object:
@@ -112,7 +144,15 @@ async def list_schemas(call: RegistryCall) -> object:
 
 async def get_schema(call: RegistryCall) -> dict[str, object]:
     _, version = (await call.holders())[0]
-    return await call.describe_schema(version.id)
+    return await call.describe_schema(version)
+
+
+async def get_schema_by_guid(call: RegistryCall) -> object:
+    return await call.describe_schema((await call.guid_holders())[0])
+
+
+async def list_guid_ids(call: RegistryCall) -> object:
+    return [{"context": ".", "id": version.id} for version in await call.guid_holders()]
 
 
 async def get_schema_text(call: RegistryCall) -> object:
@@ -160,13 +200,22 @@ async def list_users(call: RegistryCall) -> object:
 
 async def register(call: RegistryCall) -> object:
     proposal = await call.message(Proposal)
-    registrar = call.core.schemas.registrar
-    return {"id": await registrar.register(call.namespace, call.subject, proposal, call.caller)}
+    schema_id = await call.core.schemas.registrar.register(
+        call.namespace, call.subject, proposal, call.caller, call.flag("normalize")
+    )
+    for version in reversed((await call.registry()).subject(call.subject).versions):
+        if version.id == schema_id:
+            return {"id": schema_id, "guid": await call.guid(version)}
+    raise Unavailable("the schema was deleted meanwhile; try again")
 
 
 async def look_up(call: RegistryCall) -> object:
     version = await call.core.schemas.registrar.look_up(
-        call.namespace, call.subject, await call.message(Proposal), call.flag("deleted")
+        call.namespace,
+        call.subject,
+        await call.message(Proposal),
+        call.flag("deleted"),
+        call.flag("normalize"),
     )
     return await call.describe_version(call.subject, version)
 
@@ -187,23 +236,33 @@ async def check_compatibility(call: RegistryCall) -> object:
 
 async def get_config(call: RegistryCall) -> object:
     registry, name = await call.registry(), call.subject_if_any
-    level = registry.subject(name).compatibility if name else registry.head.compatibility
-    if level is None and not call.flag("defaultToGlobal"):
+    head, inherits = registry.head, call.flag("defaultToGlobal")
+    own = registry.subject(name) if name else head
+    if not (own.compatibility or own.normalize is not UNSET or inherits):
         raise Refusal(Code.NO_SUBJECT_LEVEL, f"subject {name!r} has no level of its own")
-    return {"compatibilityLevel": level or registry.head.compatibility}
+    config: dict[str, object] = {"compatibilityLevel": own.compatibility or head.compatibility}
+    normalize = head.normalize if inherits and own.normalize is UNSET else own.normalize
+    return config if normalize is UNSET else config | {"normalize": normalize}
 
 
-async def set_compatibility(call: RegistryCall) -> object:
-    level = (await call.message(Config)).compatibility.upper()
-    if level not in _LEVELS:
+async def set_config(call: RegistryCall) -> object:
+    config = await call.message(Config)
+    level = config.compatibility and config.compatibility.upper()
+    if level not in _LEVELS and (level is not None or config.normalize is None):
         raise Refusal(Code.INVALID_LEVEL, f"compatibility is one of {', '.join(_LEVELS)}")
-    registrar, call.note.detail = call.core.schemas.registrar, level
-    await registrar.set_level(call.namespace, call.subject_if_any, cast(Level, level))
-    return Config(level)
+    registrar, name = call.core.schemas.registrar, call.subject_if_any
+    call.note.detail = level or f"normalize={config.normalize}"
+    if config.normalize is not None:
+        await registrar.set_normalize(call.namespace, name, config.normalize)
+    if level:
+        await registrar.set_level(call.namespace, name, cast(Level, level))
+    return Config(level, config.normalize)
 
 
-async def reset_compatibility(call: RegistryCall) -> object:
-    before = await call.core.schemas.registrar.set_level(call.namespace, call.subject_if_any, None)
+async def reset_config(call: RegistryCall) -> object:
+    registrar, name = call.core.schemas.registrar, call.subject_if_any
+    before = await registrar.set_level(call.namespace, name, None)
+    await registrar.set_normalize(call.namespace, name, UNSET)
     return {"compatibilityLevel": before}
 
 
@@ -240,12 +299,17 @@ _SUBJECT = "/subjects" + _NAME
 _VERSION = _SUBJECT + "/versions/{version}"
 
 HANDLERS: list[tuple[str, str, Handler, Needs]] = [
+    ("GET", "", get_root, Needs.DESCRIBE),
+    ("GET", "/", get_root, Needs.DESCRIBE),
+    ("GET", "/contexts", list_contexts, Needs.DESCRIBE),
     ("GET", "/schemas", list_schemas, Needs.DESCRIBE),
     ("GET", "/schemas/types", list_types, Needs.DESCRIBE),
     ("GET", "/schemas/ids/{id}", get_schema, Needs.DESCRIBE),
     ("GET", "/schemas/ids/{id}/schema", get_schema_text, Needs.DESCRIBE),
     ("GET", "/schemas/ids/{id}/subjects", list_schema_subjects, Needs.DESCRIBE),
     ("GET", "/schemas/ids/{id}/versions", list_schema_versions, Needs.DESCRIBE),
+    ("GET", "/schemas/guids/{guid}", get_schema_by_guid, Needs.DESCRIBE),
+    ("GET", "/schemas/guids/{guid}/ids", list_guid_ids, Needs.DESCRIBE),
     ("GET", "/subjects", list_subjects, Needs.DESCRIBE),
     ("POST", _SUBJECT, look_up, Needs.DESCRIBE),
     ("DELETE", _SUBJECT, delete_schema, Needs.ADMIN),
@@ -258,11 +322,11 @@ HANDLERS: list[tuple[str, str, Handler, Needs]] = [
     ("POST", f"/compatibility{_SUBJECT}/versions", check_compatibility, Needs.DESCRIBE),
     ("POST", f"/compatibility{_VERSION}", check_compatibility, Needs.DESCRIBE),
     ("GET", "/config", get_config, Needs.DESCRIBE),
-    ("PUT", "/config", set_compatibility, Needs.ADMIN),
-    ("DELETE", "/config", reset_compatibility, Needs.ADMIN),
+    ("PUT", "/config", set_config, Needs.ADMIN),
+    ("DELETE", "/config", reset_config, Needs.ADMIN),
     ("GET", "/config" + _NAME, get_config, Needs.DESCRIBE),
-    ("PUT", "/config" + _NAME, set_compatibility, Needs.ADMIN),
-    ("DELETE", "/config" + _NAME, reset_compatibility, Needs.ADMIN),
+    ("PUT", "/config" + _NAME, set_config, Needs.ADMIN),
+    ("DELETE", "/config" + _NAME, reset_config, Needs.ADMIN),
     ("GET", "/mode", get_mode, Needs.DESCRIBE),
     ("PUT", "/mode", set_mode, Needs.ADMIN),
     ("DELETE", "/mode", reset_mode, Needs.ADMIN),

@@ -47,6 +47,18 @@ def compile_file(text: str, imports: Imports) -> bytes:
     return file.SerializeToString(deterministic=True)
 
 
+def normal_form(descriptor: bytes) -> bytes:
+    """The same for files that differ only in the order of their fields and imports."""
+    file = FileDescriptorProto.FromString(descriptor)
+    if not (file.public_dependency or file.weak_dependency):  # These hold places in the list.
+        file.dependency.sort()
+    messages = list(file.message_type)
+    for message in messages:
+        messages.extend(message.nested_type)
+        message.field.sort(key=lambda field: field.number)
+    return file.SerializeToString(deterministic=True)
+
+
 def link(descriptor: bytes, imports: Imports) -> FileDescriptor:
     main = FileDescriptorProto.FromString(descriptor)
     files = _importable(imports)

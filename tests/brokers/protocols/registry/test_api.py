@@ -100,6 +100,7 @@ def test_the_schemas_are_listed_and_a_descriptor_reads_as_text(server):
     assert [ids(query) for query in queries] == [[1, 2, 3], [1, 2], [2, 3], [2]]
     text = 'syntax = "proto3";\n\nmessage Visit {\n  string page = 1;\n}\n'
     listed = {"subject": "b", "version": 1, "id": 3, "schema": text} | proto
+    listed["guid"] = succeed(server, "GET", f"{base}/schemas/ids/3")["guid"]
     assert succeed(server, "GET", f"{base}/schemas")[2] == listed
     assert succeed(server, "POST", f"{base}/subjects/b", {"schema": text} | proto) == listed
     succeed(server, "DELETE", f"{base}/subjects/a")
@@ -226,3 +227,28 @@ async def test_brokers_that_register_at_once_agree_on_the_ids(etcd):
         await store.close()
     assert others == [first, first]
     assert sorted(first.values()) == [1, 2, 3, 4]
+
+
+def test_what_tools_ask_first(server, registry):
+    roots = ("/registry", "/registry/", registry.path, registry.path + "/")
+    assert [succeed(server, "GET", root) for root in roots] == [{}] * 4
+    assert registry.get_contexts() == ["."]
+
+
+def test_normalize_makes_the_order_of_protobuf_fields_a_spelling(server, registry):
+    one, other = (
+        Schema(f'syntax = "proto3"; message M {{ {fields} }}', "PROTOBUF")
+        for fields in ("int32 a = 1; string b = 2;", "string b = 2; int32 a = 1;")
+    )
+    assert registry.register_schema("s", one) == 1
+    assert refusal(registry.lookup_schema, "s", other) == 40403
+    assert registry.lookup_schema("s", other, normalize_schemas=True).schema_id == 1
+    assert registry.register_schema("s", other, normalize_schemas=True) == 1
+
+    config = f"{registry.path}/config"
+    assert succeed(server, "PUT", config, {"normalize": True}) == {"normalize": True}
+    assert succeed(server, "GET", config) == {"compatibilityLevel": "BACKWARD", "normalize": True}
+    succeed(server, "PUT", f"{config}/exact", {"normalize": False})
+    assert [registry.register_schema(subject, other) for subject in ("s", "exact")] == [1, 2]
+    succeed(server, "DELETE", config)
+    assert succeed(server, "GET", config) == {"compatibilityLevel": "BACKWARD"}

@@ -42,7 +42,8 @@ def send(server, registry):
 
     def send(subject, schema, schema_id, version=None, **more):
         body = {"schema": json.dumps(schema), "id": schema_id, "version": version, **more}
-        return http(server, "POST", f"{registry.path}/subjects/{subject}/versions", body)[1]
+        _, reply = http(server, "POST", f"{registry.path}/subjects/{subject}/versions", body)
+        return {name: each for name, each in reply.items() if name != "guid"}
 
     return send
 
