@@ -10,6 +10,7 @@ from bookies.client.pool import BookiePool
 from bookies.client.sender import Sender
 from brokers.access.audit import Audit
 from brokers.access.service import Access
+from brokers.admin.backfills import BackfillAdmin
 from brokers.admin.cluster import Cluster
 from brokers.admin.erasing import Erasures
 from brokers.admin.nodes import DRAIN
@@ -177,6 +178,7 @@ class Broker:
         defaults = TopicDefaults(
             config.copies, config.default_partitions, config.auto_create_topics
         )
+        partitions = Partitions(context, owners, logs)
         self.core = Core(
             runtime=runtime,
             budget=self.budget,
@@ -204,7 +206,8 @@ class Broker:
             monitor=self.monitor,
             cluster=Cluster(context, self.membership, self.peers, self.clock),
             topics=Topics(runtime.clock, store, topics, self.audit, defaults),
-            partitions=Partitions(context, owners, logs),
+            partitions=partitions,
+            backfills=BackfillAdmin(context, owners, partitions, tenants),
             positions=Positions(runtime.clock, topics, logs, self.groups),
             erasures=self.erasures,
             tenants=TenantAdmin(context, tenants, topics, self.groups),

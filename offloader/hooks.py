@@ -9,11 +9,16 @@ from tierlog.cold.encoder import TypedColumns
 from tierlog.cold.manifest import Listed, Manifest
 
 
-class Conversion(TypedColumns, Protocol):
+class Converted(Protocol):
+    @property
+    def version(self) -> int: ...
+
     @property
     def unknown_ids(self) -> frozenset[int]:
         """The schemas that its rows have named, and that the topic lacked."""
 
+
+class Conversion(TypedColumns, Converted, Protocol):
     def is_current(self, file: Listed) -> bool:
         """Otherwise the file is to be written again."""
 
@@ -22,7 +27,7 @@ class Typing(Protocol):
     async def converter(self, topic: Topic) -> Conversion | None:
         """Called for each write of files, after its inputs are chosen."""
 
-    async def note_written(self, topic: Topic, conversion: Conversion) -> None:
+    async def note_written(self, topic: Topic, conversion: Converted) -> None:
         """Called for each write of files, before they are committed."""
 
     async def forget(self, topic: Topic) -> None:

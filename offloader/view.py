@@ -12,6 +12,7 @@ from metadata.jobs.erasures import ERASED, ERASING, MARKS, Erasure, Mark
 from metadata.jobs.requests import JOBS, Job
 from metadata.store import Item, Put, Store
 from metadata.store.watch_cache import WatchCache
+from metadata.topics.backfills import BACKFILLS, Backfills
 from metadata.topics.manifest_summaries import SUMMARIES, Summary
 from metadata.topics.partitions import OPEN, PARTITIONS, USED, PartitionRecord
 from metadata.topics.topic import DELETED, TOPICS, DeletedTopic, LoadedTopic, Topic
@@ -34,6 +35,7 @@ _KINDS: dict[str, type[formats.Stored]] = {
     ERASING: Erasure,
     ERASED: Erasure,
     MARKS: Mark,
+    BACKFILLS: Backfills,
 }
 
 

@@ -1,18 +1,21 @@
-"""The store, read by Python: a folder, or S3 through s3fs."""
+"""The store, as Python reads and writes it: a folder, or S3 through s3fs."""
 
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote, urlsplit
 
 import msgspec
 from pyspark.sql import SparkSession
 
+from tierlog.cold.folder import FolderBackend
 from tierlog.errors import Invalid, Unavailable
 
 _READS_AT_ONCE_MAX = 16
+_PUT_BYTES_MAX = 2 << 30
 
 
 def is_s3(store: str) -> bool:
@@ -79,6 +82,16 @@ class Bucket(msgspec.Struct, frozen=True):
         else:
             with open(self.url(key), "rb") as file:
                 yield file
+
+    def put(self, key: str, data: bytes) -> None:
+        """In one request, and durable on return."""
+        if not is_s3(self.root):
+            FolderBackend(Path(self.root)).put(key, data)
+            return
+        try:
+            self._s3().pipe_file(self.url(key), data, chunksize=_PUT_BYTES_MAX)
+        except Exception as error:
+            raise Unavailable(f"{self.url(key)} cannot be written: {error}") from error
 
     def _get(self, key: str) -> bytes | None:
         try:

@@ -29,7 +29,10 @@ class Objects(Protocol):
 
 @dataclass(frozen=True, slots=True)
 class PartitionView:
-    """Offsets from `start` to `cold_end` are in `files`, and those on to `end` on the broker."""
+    """Offsets from `start` to `cold_end` are in `files`, and those on to `end` on the broker.
+
+    Any files from `cold_end` on are those of a backfill that is not published yet.
+    """
 
     start: int = 0
     cold_end: int = 0
@@ -78,8 +81,12 @@ class TopicView:
     ) -> dict[int, list[ColdFile]]:
         """By partition. `wanted` gets its number, and must be true of the pages above a file."""
         lists = {number: list(view.files) for number, view in self.partitions.items()}
+
+        def counts(number: int, listed: Listed) -> bool:
+            return listed.first_offset < self.partitions[number].cold_end and wanted(number, listed)
+
         while True:
-            lists = {n: [each for each in own if wanted(n, each)] for n, own in lists.items()}
+            lists = {n: [each for each in own if counts(n, each)] for n, own in lists.items()}
             heads = ((n, own[:1] if only_first else own) for n, own in lists.items())
             pages = [(n, each) for n, own in heads for each in own if isinstance(each, Page)]
             if not pages or self.pages is None:
@@ -155,7 +162,10 @@ def load_cold(
         if any(manifest and manifest.deleted for manifest in manifests.values()):
             return None
         check_manifests(vouched, topic, manifests, objects.url)
-        views = {part.number: _view(part, found, vouched) for part, found in manifests.items()}
+        marks = (each.backfill for each in manifests.values() if each and each.backfill)
+        if any(not mark.hidden and mark.serial > topic.backfill_serial for mark in marks):
+            continue  # It was published during the round, so some manifest may be from before it.
+        views = {p.number: _view(topic, p, found, vouched) for p, found in manifests.items()}
         needed = max((f.schema_version for view in views.values() for f in view.files), default=0)
         schema = second.schema(typed)
         if needed > (schema.version if schema else 0):
@@ -167,12 +177,14 @@ def load_cold(
 
 
 def _view(
-    partition: ColdPartition, manifest: Manifest | None, progress: Progress | None
+    topic: ColdTopic, partition: ColdPartition, manifest: Manifest | None, progress: Progress | None
 ) -> PartitionView:
     time_ms = complete_ms(progress, partition.id, manifest)
     if manifest is None:
         return PartitionView(complete_ms=time_ms)
-    end = manifest.end_offset
+    end, mark = manifest.end_offset, manifest.backfill
+    if mark and mark.serial > topic.backfill_serial:
+        end = mark.first_offset
     gaps = tuple(
         Gap(gap.first_offset, gap.end_offset, gap.restored_ms, manifest.complete_before(gap))
         for gap in manifest.gaps

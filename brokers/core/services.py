@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from brokers.access.audit import Audit
 from brokers.access.service import Access
+from brokers.admin.backfills import BackfillAdmin
 from brokers.admin.cluster import Cluster
 from brokers.admin.erasing import Erasures
 from brokers.admin.partitions import Partitions
@@ -48,6 +49,7 @@ class Core:
     cluster: Cluster
     topics: Topics
     partitions: Partitions
+    backfills: BackfillAdmin
     positions: Positions
     erasures: Erasures
     tenants: TenantAdmin

@@ -14,6 +14,7 @@ from brokers.log.producers import Producers
 from brokers.log.receipts import Receipts
 from brokers.log.salvage import with_gap_at_end
 from metadata.store import Keys, Put, Unchanged
+from metadata.topics.backfills import hold_key
 from metadata.topics.manifest_summaries import decode_summary, outdated_record, summary_key
 from metadata.topics.partitions import (
     OPEN,
@@ -50,12 +51,15 @@ async def claim(
     The topic must still exist, or a broker with an old view could bring back a purged partition.
     """
     keys = [partition_key(partition), owner_key(partition), topic_key(topic.namespace, topic.name)]
+    keys.append(hold_key(partition.topic_id))
     for _ in range(_ATTEMPTS_MAX):
-        item, owner, named, used, opened, summary = await store.get_many(
+        item, owner, named, hold, used, opened, summary = await store.get_many(
             [*keys, used_key(partition), f"{OPEN}{partition}", summary_key(partition)]
         )
         if not is_internal(partition) and (named is None or decode_topic(named).id != topic.id):
             raise UnknownTopic.named(topic.name)
+        if hold:
+            raise NotOwner(f"a backfill of topic {topic.name!r} is being published")
         if owner and owner.lease != claimant.lease:
             raise NotOwner(f"another broker owns partition {partition}")
         old = decode_unless_lost(partition, item, used or opened)
@@ -65,7 +69,7 @@ async def claim(
         new = replace(old.record, epoch=old.record.epoch + 1)
         unchanged = [
             Unchanged(key, found.revision if found else 0)
-            for key, found in zip(keys[1:], (owner, named), strict=True)
+            for key, found in zip(keys[1:], (owner, named, hold), strict=True)
         ]
         owned = formats.encode(Owner(broker=claimant.broker, epoch=new.epoch))
         puts = [Put(keys[1], owned, claimant.lease)]
@@ -77,7 +81,10 @@ async def claim(
 
 
 async def retire(context: LogContext, partition: PartitionId) -> None:
-    """Fence whoever owns a deleted topic's partition, and close its segment. Nobody follows."""
+    """Fence whoever owns the partition, and close its segment.
+
+    Nobody follows, since the topic is deleted, or is held for a backfill.
+    """
     for _ in range(_ATTEMPTS_MAX):
         old = await load_partition(context.store, partition)
         if not old.revision:

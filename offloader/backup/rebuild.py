@@ -15,6 +15,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from metadata.jobs.erasures import Erasure, load_all
+from metadata.topics.backfills import load_backfills
 from metadata.topics.manifest_summaries import LoadedSummary, least_manifest, load_with_summary
 from metadata.topics.partitions import PartitionRecord, load_partition
 from metadata.topics.topic import Topic
@@ -34,6 +35,7 @@ from offloader.files.editor import Editor
 from offloader.files.rewrite import rewrite
 from offloader.files.summary import is_fork, lacks_only_appends, record_commit
 from offloader.files.sweep_plans import plan_sweep
+from tierlog.cold.backfills import backfill_of
 from tierlog.cold.documents import Fetched, decode_document, encode_document
 from tierlog.cold.key_runs import check_run
 from tierlog.cold.layout import MANIFEST_NAME, REPLACED_SUFFIX, ColdPartition
@@ -207,6 +209,7 @@ class _Rebuild:
             compacted_offset=min(base.compacted_offset, plan.end_offset) if plan.is_exact else 0,
             compactions=base.compactions if plan.is_exact else (),
             gaps=tuple(sorted(gaps, key=lambda gap: gap.first_offset)),
+            backfill=base.backfill if base.end_offset <= plan.end_offset else None,
         )
         draft = _Draft(
             context, self._topic, partition, Fetched(empty, ""), self._record, self._summary
@@ -255,6 +258,10 @@ class _Rebuild:
         if not with_replaced or base.compacted_offset:
             known.update(await replaced_names(self._context, self._partition, base))
         names = [name for name in self._names if name.endswith(".parquet") and name not in known]
+        # The offsets of a backfill that was never published have gone to other records.
+        backfills = (await load_backfills(self._context.store, self._topic.id)).record
+        published = {None, *(receipt.id for receipt in backfills.receipts)}
+        names = [name for name in names if backfill_of(name) in published]
         return list(
             filter(None, [await describe(self._context, self._partition, n) for n in names])
         )

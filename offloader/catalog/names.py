@@ -1,8 +1,10 @@
 """Copying what a topic's name stands for from the metadata to the bucket."""
 
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from metadata.store import Store
+from metadata.topics.backfills import load_backfills
 from metadata.topics.topic import DeletedTopic, Topic, decode_topic, deleted_prefix, topic_key
 from offloader.context import ATTEMPTS_MAX, Context, Superseded
 from tierlog import formats
@@ -54,7 +56,7 @@ async def ensure_named(context: Context, topic: Topic, number: int) -> None:
 async def _describe(store: Store, namespace: str, name: str, version: int) -> NamesRecord:
     key = topic_key(namespace, name)
     page = await store.range(key, limit=1)
-    live = [_cold(decode_topic(item), None) for item in page.items if item.key == key]
+    live = [await _cold(store, decode_topic(item), None) for item in page.items if item.key == key]
     deleted: list[DeletedTopic] = []
     after, revision, more = "", page.revision, True
     while more:
@@ -65,17 +67,19 @@ async def _describe(store: Store, namespace: str, name: str, version: int) -> Na
         name=name,
         version=version,
         topic=live[0] if live else None,
-        deleted=tuple(_cold(each.topic, each.deleted_ms) for each in deleted if not each.purging),
+        deleted=tuple(
+            [await _cold(store, d.topic, d.deleted_ms) for d in deleted if not d.purging]
+        ),
     )
 
 
 def _former(old: NamesRecord, new: NamesRecord) -> tuple[ColdTopic, ...]:
     present = {topic.id for topic in (new.topic, *new.deleted) if topic}
     gone = [t for t in (*old.former, *old.deleted, old.topic) if t and t.id not in present]
-    return tuple(replace(topic, config={}) for topic in gone[-_FORMER_TOPICS_MAX:])
+    return tuple(replace(topic, config={}, backfills=UNSET) for topic in gone[-_FORMER_TOPICS_MAX:])
 
 
-def _cold(topic: Topic, deleted_ms: int | None) -> ColdTopic:
+async def _cold(store: Store, topic: Topic, deleted_ms: int | None) -> ColdTopic:
     return ColdTopic(
         id=topic.id,
         partitions=topic.partitions,
@@ -84,4 +88,5 @@ def _cold(topic: Topic, deleted_ms: int | None) -> ColdTopic:
         deleted_ms=deleted_ms,
         replication_factor=topic.replication_factor,
         inherited=topic.inherited,
+        backfills=(await load_backfills(store, topic.id)).record.receipts or UNSET,
     )

@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from metadata.store import OPERATIONS_MAX, Delete, Put, Unchanged, delete_prefix
+from metadata.topics.backfills import forget_backfills
 from metadata.topics.lost_partitions import mark_purged
 from metadata.topics.manifest_summaries import SUMMARIES
 from metadata.topics.partitions import OPEN, PARTITIONS, Loaded, decode_partition, partition_key
@@ -44,6 +45,7 @@ async def purge_if_due(context: Context, topic: Topic) -> int | None:
         await context.tables.remove(topic)
     if context.typing:
         await context.typing.forget(topic)
+    await forget_backfills(store, topic.id)
     await mark_purged(store, topic.id)
     await purge_subscriptions(context, topic)
     partitions = topic.partition_ids()

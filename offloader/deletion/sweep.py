@@ -6,7 +6,8 @@
    commit it, and whoever begins later uses a name that is not in the list.
 3. Read the metadata, and stop if the manifest does not lead up to the hot tier, or names a file
    that is gone. Record the commit, so that an earlier manifest can no longer pass for current.
-4. Delete what was listed and neither the manifest nor a page of it names.
+4. Delete what was listed and neither the manifest nor a page of it names. The files of a backfill
+   that may yet be added stay too.
 """
 
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from metadata.store import Delete, Operation, Put, Unchanged
+from metadata.topics.backfills import load_backfills
 from metadata.topics.manifest_summaries import load_with_summary
 from metadata.topics.topic import Topic
 from metadata.topics.upkeep import SWEEPS, Sweep
@@ -26,6 +28,7 @@ from offloader.files.sweep_plans import ranges_of, stored_ranges
 from offloader.view import View
 from tierlog import formats
 from tierlog.cold.backend import MissingObject
+from tierlog.cold.backfills import backfill_of
 from tierlog.cold.claim import check_claim
 from tierlog.cold.documents import Fetched
 from tierlog.cold.layout import MANIFEST_NAME, ColdPartition, name_prefix, offset_of
@@ -85,6 +88,9 @@ async def sweep(
     await check_claim(objects, context.cluster_id)
     keys = await _list(context, partition, ranges)
     uploads = await objects.list_uploads(partition.prefix)
+    # After the list and before the manifest. So a backfill that needs no files any more has either
+    # put them into that manifest, or never will.
+    backfill = (await load_backfills(context.store, partition.topic_id)).record.latest
     old = (await read_record(context, partition, await fetch_own(context, partition))).fetched
     if old is None:
         raise Corrupt(f"{objects.url_of(partition.manifest_key)} is missing")
@@ -100,6 +106,10 @@ async def sweep(
     manifest = raised.document
     named = {MANIFEST_NAME, *needed, *(each.name for each in kept)}
     named.update(run.name for run in manifest.key_runs)
+    if backfill and backfill.needs_files:
+        names = (key.removeprefix(partition.prefix) for key in keys)
+        to_come = (name for name in names if offset_of(name) >= manifest.end_offset)
+        named.update(name for name in to_come if backfill_of(name) == backfill.id)
     garbage = [key for key in keys if key.removeprefix(partition.prefix) not in named]
     if garbage:
         if context.tables and topic:

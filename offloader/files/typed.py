@@ -13,7 +13,7 @@ from metadata.topics.columns import CACHED_TOPICS_MAX, ColumnHistory, TopicSchem
 from metadata.topics.schemas import HEADS, Registry
 from metadata.topics.topic import Topic, decode_topic, topic_key
 from offloader.files.typed_copies import copy_registry, copy_topic_schema, rank
-from offloader.hooks import Conversion
+from offloader.hooks import Converted
 from tierlog.cold.objects import ObjectStore
 from tierlog.errors import TierlogError
 from tierlog.runtime import Runtime
@@ -81,7 +81,7 @@ class Converters:
         """It covers every converter that was returned before the call."""
         return (await self._schemas.resolve(topic)).history
 
-    async def note_written(self, topic: Topic, conversion: Conversion) -> None:
+    async def note_written(self, topic: Topic, conversion: Converted) -> None:
         if conversion.unknown_ids:
             await self._schemas.note_named(topic, conversion.unknown_ids, conversion.version)
 

@@ -18,7 +18,7 @@ from tierlog.cold.layout import ColdPartition
 from tierlog.cold.manifest import ColdFile, Listed, Manifest, Page, fetch_manifest
 from tierlog.cold.objects import ObjectStore
 from tierlog.cold.pages import fetch_page
-from tierlog.errors import Corrupt
+from tierlog.errors import Corrupt, Unavailable
 from tierlog.iceberg.metadata import Schema
 from tierlog.iceberg.schema import last_column_id, table_fields
 from tierlog.runtime import Runtime
@@ -28,6 +28,10 @@ Manifests = Mapping[int, Manifest]
 """By partition."""
 Added = Sequence[tuple[int, ColdFile]]
 """Each with its partition."""
+
+
+class Hidden(Unavailable):
+    """A table must show a backfill in all of its partitions at once, and so waits for it."""
 
 
 class Columns(NamedTuple):
@@ -54,7 +58,10 @@ class Source:
         numbers, blocking = sorted(numbers), self.runtime.blocking
         fetches = (fetch_manifest(self.objects, blocking, self._cold(n)) for n in numbers)
         found = zip(numbers, await in_parallel(fetches), strict=True)
-        return {number: fetched.document for number, fetched in found if fetched}
+        manifests = {number: fetched.document for number, fetched in found if fetched}
+        if any(manifest.is_hiding for manifest in manifests.values()):
+            raise Hidden(f"a backfill of topic {self.topic.name!r} is being published")
+        return manifests
 
     async def columns(self, current: Version, changed: Manifests) -> Columns:
         """Ask after reading the manifests, so that they are no older than any file's.

@@ -17,7 +17,7 @@ from offloader.files.edits import CHANGES_MAX
 from offloader.files.typed import Converters
 from offloader.iceberg.format_1 import commit_format_1
 from offloader.iceberg.history import Expiry, commit_history
-from offloader.iceberg.source import Source
+from offloader.iceberg.source import Hidden, Source
 from offloader.iceberg.state import Version
 from offloader.iceberg.versions import Versions
 from offloader.remembered import Remembered
@@ -166,8 +166,10 @@ class IcebergTables:
         del self._behind[topic_id]
         try:
             await self._publish(topic, known, self._expiry(topic), is_paced=True)
-        except TierlogError:
+        except TierlogError as error:
             self._note(self._behind.get(topic_id, (topic,))[0], known)
+            if isinstance(error, Hidden):
+                return self._runtime.clock.earliest_ms() + PAUSE_MS
             raise
         return None
 
@@ -191,6 +193,8 @@ class IcebergTables:
                 manifests = {n: each for n, each in known.items() if each and is_followed}
                 unknown = () if current.basis else current.partitions
                 manifests |= await source.manifests({*known, *unknown} - manifests.keys())
+                if _lacks_backfill(current, manifests):
+                    manifests = await source.manifests({*manifests, *range(topic.partitions)})
                 if any(n not in manifests or manifests[n].version < v for n, v in least.items()):
                     raise Corrupt(f"a manifest of {topic.name!r} has gone back during a sweep")
                 if not manifests:
@@ -244,3 +248,10 @@ class IcebergTables:
 
     def _hold(self, topic: Topic) -> AbstractAsyncContextManager[None]:
         return self._locks.hold(PartitionId(topic.id, 0))
+
+
+def _lacks_backfill(current: Version, manifests: Mapping[int, Manifest]) -> bool:
+    return any(
+        manifest.backfill and manifest.backfill.version > current.state.shown.get(number, -1)
+        for number, manifest in manifests.items()
+    )

@@ -16,11 +16,13 @@ from metadata.cluster.store_location import PLACE_KEY, Place
 from metadata.jobs.erasures import ERASED, ERASING, MARKS, erasure_partition
 from metadata.jobs.requests import JOBS, job_partition
 from metadata.store.watch_cache import WatchCache, stored
+from metadata.topics.backfills import BACKFILLS
 from metadata.topics.manifest_summaries import SUMMARIES, Summary
 from metadata.topics.partitions import OPEN, PARTITIONS
 from metadata.topics.topic import DELETED, TOPICS, Topic
 from metadata.topics.upkeep import SWEEPS, UPKEEP
 from offloader.agenda import Agenda
+from offloader.backfill.runner import tend_backfill
 from offloader.catalog.publisher import Publisher
 from offloader.catalog.store_stamps import StoreStamps
 from offloader.context import Context
@@ -83,6 +85,13 @@ class Planner:
         self._namespaces = Agenda[str](
             clock, self._publisher.publish, self._is_mine, "namespace {}".format, _WORKERS_MAX
         )
+        self._backfills = Agenda[str](
+            clock,
+            partial(tend_backfill, context, view),
+            self._is_mine,
+            lambda topic_id: f"backfill of {self._name(topic_id)}",
+            _WORKERS_MAX,
+        )
         eraser = Eraser(context, view, self._mover, pool, rpc)
         self._erasures = by_partition("erasure", eraser.visit, config.rewrites_max)
         self._expiries = Agenda[str](clock, eraser.expire, self._is_mine, str, _WORKERS_MAX)
@@ -95,6 +104,7 @@ class Planner:
             self._purges,
             self._namespaces,
             self._jobs,
+            self._backfills,
             self._erasures,
             self._expiries,
             self._mender.agenda,
@@ -155,6 +165,8 @@ class Planner:
             self._plan_sweep(PartitionId.parse(name), record.due_ms)
         elif prefix == JOBS:
             self._jobs.want(name)
+        elif prefix == BACKFILLS:
+            self._backfills.want(name)
         elif prefix == ERASING:
             self._erasures.want(erasure_partition(name))
         elif prefix in (ERASED, MARKS):
@@ -245,9 +257,11 @@ class Planner:
         return Agenda(clock, visit, self._is_mine, describe, workers_max)
 
     def _describe(self, work: str, partition: PartitionId) -> str:
-        topic = self._view.topic(partition.topic_id)
-        name = f"{topic.namespace}/{topic.name}" if topic else partition.topic_id
-        return f"{work} of {name} partition {partition.number}"
+        return f"{work} of {self._name(partition.topic_id)} partition {partition.number}"
+
+    def _name(self, topic_id: str) -> str:
+        topic = self._view.topic(topic_id)
+        return f"{topic.namespace}/{topic.name}" if topic else topic_id
 
     async def _purge(self, topic_id: str) -> int | None:
         deleted = self._view.deleted.get(topic_id)

@@ -19,6 +19,7 @@ from tierlog import formats
 from tierlog.cold.manifest import ColdFile
 from tierlog.names import PartitionId
 
+_HIDDEN_WAIT_MS = 500
 _NEVER_MS = 2**62
 """A setting may be so long that its deadline passes 64 bits."""
 
@@ -57,6 +58,9 @@ async def tend(
         last = view.upkeep(partition)
         is_routine = bool(last and last.topic_revision >= item.revision and not eager_offset)
         async with editing(context, topic, partition.number, from_memory=is_routine) as editor:
+            if editor.manifest.is_hiding:
+                # Rows that readers see must not give way to those that they cannot see yet.
+                return context.now_ms() + _HIDDEN_WAIT_MS
             if context.tables and not is_routine:
                 context.tables.changed(topic, partition.number)
             began_ms = context.now_ms()

@@ -6,6 +6,7 @@ import msgspec
 
 from tierlog import formats
 from tierlog.cold.backend import Backend
+from tierlog.cold.backfills import Receipt
 from tierlog.cold.documents import read_document
 from tierlog.cold.layout import ColdPartition, names_key
 from tierlog.names import check_name, check_namespace
@@ -19,6 +20,12 @@ class ColdTopic(msgspec.Struct, frozen=True, kw_only=True):
     deleted_ms: int | None = None
     replication_factor: int | msgspec.UnsetType = msgspec.UNSET
     inherited: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
+    backfills: tuple[Receipt, ...] | msgspec.UnsetType = msgspec.UNSET
+    """The last that were published. It needs no format, as each write makes the record anew."""
+
+    @property
+    def backfill_serial(self) -> int:
+        return self.backfills[-1].serial if self.backfills else 0
 
     def cold_partitions(self, namespace: str) -> list[ColdPartition]:
         return [ColdPartition(namespace, self.id, number) for number in range(self.partitions)]

@@ -14,6 +14,7 @@ cluster                                Which cluster owns the store
 <namespace>/<uuid>/<partition>/        manifest.json, its pages, and the Parquet files
 <namespace>/<uuid>/schema              The topic's typed columns
 <namespace>/<uuid>/iceberg/            An Iceberg table over the same files
+<namespace>/<uuid>/backfills/          What a backfill that is under way has written
 <namespace>/<uuid>/copies/<partition>  An earlier manifest, for a rebuild
 <namespace>/<uuid>/transactions/       The offsets of recent transactions, for a restore
 """

@@ -146,6 +146,19 @@ class Gap(msgspec.Struct, frozen=True, omit_defaults=True):
     """From format 2 on: no record that was acknowledged before this time is among the lost."""
 
 
+class Backfilled(msgspec.Struct, frozen=True):
+    """The last backfill that added files. They begin at `first_offset`."""
+
+    id: str
+    serial: int
+    version: int
+    """Of the manifest that first had them."""
+    first_offset: int
+    hidden: bool
+    """Other partitions may still lack theirs. They count only if the names record has its receipt.
+    Meanwhile nothing follows them, and nothing rewrites them."""
+
+
 class Manifest(formats.Stored, frozen=True, kw_only=True):
     cluster_id: str
     """Only this cluster may change the partition. A restore hands it over."""
@@ -174,6 +187,11 @@ class Manifest(formats.Stored, frozen=True, kw_only=True):
     changes: Annotated[tuple[Change, ...], formats.Since(2)] = ()
     changes_from: Annotated[int, formats.Since(2)] = 0
     """`changes` has those of this version and all later ones. With 0, none are kept."""
+    backfill: Annotated[Backfilled | None, formats.Since(2)] = None
+
+    @property
+    def is_hiding(self) -> bool:
+        return self.backfill is not None and self.backfill.hidden
 
     @property
     def has_pages(self) -> bool:

@@ -8,6 +8,7 @@ from brokers.access.needs import Needs
 from brokers.protocols.http import (
     arrival,
     arrow,
+    backfills,
     cluster,
     consume,
     consumer_socket,
@@ -38,6 +39,7 @@ ROUTES = [
     *stream.ROUTES,
     *events.ROUTES,
     *erasures.ROUTES,
+    *backfills.ROUTES,
     *subscriptions.ROUTES,
     *consumers.ROUTES,
     *consumer_socket.ROUTES,

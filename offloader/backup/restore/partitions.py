@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from metadata.topics.partitions import PartitionRecord, Segment, update_partition
 from metadata.topics.topic import Topic
+from offloader.backup.restore.backfills import settle_backfill
 from offloader.backup.restore.chain import last_run
 from offloader.backup.restore.hooks import BrokerState
 from offloader.backup.restore.plan import Plan
@@ -77,6 +78,7 @@ class PartitionRestorer:
 
         await update_partition(context.store, partition.id, first_record)
         async with editing(context, topic, number) as editor:
+            await settle_backfill(editor)
             if tail:
                 await offload_tail(editor, survivors, tail, plan, committing)
             await editor.commit(lambda old: _closed(old, next_offset, plan))

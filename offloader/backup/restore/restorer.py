@@ -19,6 +19,7 @@ from metadata.cluster.restores import WaitingBookie
 from metadata.store import Put, Store
 from metadata.topics.coordinator_logs import GROUP_LOGS
 from metadata.topics.subscriptions import cursor_logs, served_partition
+from offloader.backup.restore.backfills import restore_receipts
 from offloader.backup.restore.erasures import load_erasures, resume_erasures
 from offloader.backup.restore.hooks import BrokerState
 from offloader.backup.restore.logs import position_logs, transaction_logs
@@ -140,6 +141,7 @@ class Restorer:
         producer_floor: int,
     ) -> Restored:
         store, objects, brokers = self._store, self._objects, self._brokers
+        await restore_receipts(context)
         namespaces = await restore_topics(context, survivors.held, producer_floor)
         topics = [found for some in namespaces.values() for found in some]
         transactions = await transaction_logs(survivors, plan)

@@ -54,6 +54,13 @@ class Keys:
                 self.at, self.size = ends[row], ends[row + 1] - ends[row]
                 out[row] = self.hashed()
 
+    def partition_column(self, ends: Int32s, partitions: Int, out: WordsOut) -> None:
+        """The same for each key's partition, as Kafka's Java client chooses it."""
+        row: Int
+        for row in range(len(out)):
+            self.at, self.size = ends[row], ends[row + 1] - ends[row]
+            out[row] = (self.murmur2() & 0x7FFFFFFF) % partitions
+
     def hash_records(self, out: HashesOut, partition: Int, partitions: Int) -> int:
         """`data` is the records of a valid batch.
 

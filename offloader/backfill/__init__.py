@@ -1,0 +1,1 @@
+"""Checking, publishing and clearing away the files that a backfill has written."""

@@ -1,0 +1,52 @@
+"""Restoring a topic's backfills. The names record decides one that was being published."""
+
+from msgspec.structs import replace
+
+from metadata.store import Put
+from metadata.topics.backfills import BACKFILLS, Backfills, load_backfills
+from offloader.context import Context
+from offloader.files.editor import Editor
+from offloader.files.sweep_plans import plan_sweep
+from tierlog import formats
+from tierlog.cold.backfills import staging_prefix
+from tierlog.cold.catalog import NamesRecord
+from tierlog.cold.documents import fetch_document
+from tierlog.cold.layout import names_key
+from tierlog.cold.manifest import Manifest
+from tierlog.cold.survey import list_names, list_namespaces
+from tierlog.runtime.tasks import in_parallel
+
+
+async def restore_receipts(context: Context) -> None:
+    """Before any names record is written anew, since that takes them from the metadata."""
+    objects = context.objects
+
+    async def restore(namespace: str, name: str) -> None:
+        found = await fetch_document(objects, names_key(namespace, name), NamesRecord)
+        for topic in (found.document.topic, *found.document.deleted) if found else ():
+            if topic and topic.backfills:
+                record = formats.encode(Backfills(receipts=topic.backfills))
+                await context.store.transact([], [Put(BACKFILLS + topic.id, record)])
+
+    for namespace in await list_namespaces(objects):
+        await in_parallel(restore(namespace, name) for name in await list_names(objects, namespace))
+
+
+async def settle_backfill(editor: Editor) -> None:
+    """Without a receipt, nobody has seen its records, and they go. Its offsets stay used."""
+    context, topic = editor.context, editor.topic
+    if await context.objects.list_folders(staging_prefix(topic.namespace, topic.id)):
+        await plan_sweep(context, editor.partition)
+    if (mark := editor.manifest.backfill) is None:
+        return
+    is_published = mark.serial <= (await load_backfills(context.store, topic.id)).record.serial
+    if is_published and not mark.hidden:
+        return
+
+    async def settled(manifest: Manifest) -> Manifest:
+        if mark.hidden and not is_published:
+            unseen = await editor.find(lambda each: each.end_offset > mark.first_offset)
+            manifest = await editor.spliced(manifest, unseen, ())
+        return replace(manifest, backfill=replace(mark, hidden=False) if is_published else None)
+
+    await editor.edit(settled)

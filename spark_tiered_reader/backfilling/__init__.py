@@ -1,0 +1,1 @@
+"""A DataFrame into a topic as finished Parquet files, which pass no broker and no bookie."""

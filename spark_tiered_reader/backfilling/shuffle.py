@@ -1,0 +1,132 @@
+"""The Spark plan that brings each slice's rows to one task, in order."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow as pa
+from pyspark.errors import AnalysisException
+from pyspark.sql import Column, DataFrame, types
+from pyspark.sql import functions as sql
+
+from spark_tiered_reader.backfilling.job import (
+    HASH,
+    PRECEDING,
+    RECORD_COLUMNS,
+    TASK,
+    Job,
+    fingerprint,
+)
+from spark_tiered_reader.broker import BrokerTopic
+from spark_tiered_reader.record_columns import record_columns
+from tierlog.errors import Invalid
+
+SLICE_ROWS_MIN, SLICE_ROWS_MAX = 250_000, 10_000_000
+SLICES_MAX = 1024
+_SAMPLES_PER_SLICE = 100
+_ORDER, _PLACE = "order_", "place"
+
+
+@dataclass(frozen=True, slots=True)
+class Slicing:
+    bounds: Sequence[Any]
+    """The values of the first order column at which the second and later slices begin."""
+    kind: types.DataType
+
+    @property
+    def count(self) -> int:
+        return len(self.bounds) + 1
+
+    def slice_of(self, order: Column, first: int, end: int) -> Column:
+        """A binary search. It keeps the order even if Python has shifted a bound's time zone."""
+        if end - first == 1:
+            return sql.lit(first)
+        middle = (first + end) // 2
+        is_early = order < sql.lit(self.bounds[middle - 1]).cast(self.kind)
+        early, late = self.slice_of(order, first, middle), self.slice_of(order, middle, end)
+        return sql.when(is_early, early).otherwise(late)
+
+
+def order_columns(records: DataFrame, order_by: str | Sequence[str]) -> list[str]:
+    names = list(order_by) if isinstance(order_by, list | tuple) else [order_by]
+    if not names or not all(isinstance(name, str) for name in names):
+        raise Invalid(f"order_by takes a column's name, or a list of names, not {order_by!r}")
+    for name in map(str, names):
+        try:
+            kind = _type_of(records, name)
+        except AnalysisException:
+            raise Invalid(
+                f"order_by names {name!r}, and there are only {records.columns}"
+            ) from None
+        if not isinstance(kind, types.AtomicType):
+            raise Invalid(f"order_by cannot sort by {name!r}, which is {kind.simpleString()}")
+    return list(map(str, names))
+
+
+def hashed_rows(records: DataFrame, topic: BrokerTopic, order: Sequence[str]) -> DataFrame:
+    """The records' columns, what they are sorted by, and a hash of both."""
+    if "timestamp" not in map(str.lower, records.columns):
+        kind, first = _type_of(records, order[0]), sql.col(order[0])
+        if isinstance(kind, types.TimestampType | types.TimestampNTZType):
+            records = records.withColumn("timestamp", first)
+        elif isinstance(kind, types.DateType):
+            records = records.withColumn("timestamp", first.cast("timestamp_ntz"))
+    keep = [sql.col(name).alias(f"{_ORDER}{number}") for number, name in enumerate(order)]
+    rows = record_columns(records, topic, keep)
+    # Spark's hash passes over a null, so it would take a key alone for the same value alone.
+    nulls = (sql.col(name).isNull() for name in RECORD_COLUMNS)
+    return rows.withColumn(HASH, sql.xxhash64(*rows.columns, *nulls))
+
+
+def fingerprint_of(rows: DataFrame) -> str:
+    totals = rows.agg(sql.count("*"), sql.sum(sql.col(HASH).cast("decimal(38,0)")))
+    count, hash_sum = totals.collect()[0]
+    return fingerprint(count, int(hash_sum or 0))
+
+
+def slice_by_order(records: DataFrame, name: str, rows: int, partitions: int) -> Slicing:
+    """As many tasks as a shuffle has, if that leaves files of a useful size, or more if need be."""
+    setting = records.sparkSession.conf.get("spark.sql.shuffle.partitions") or ""
+    tasks = max(int(setting) if setting.isdecimal() else 1, -(-rows // SLICE_ROWS_MAX))
+    count = min(-(-tasks // partitions), rows // partitions // SLICE_ROWS_MIN, SLICES_MAX)
+    kind = _type_of(records, name)
+    if count <= 1:
+        return Slicing((), kind)
+    order = records.select(sql.col(name).alias(_ORDER)).dropna()
+    sample = order.sample(fraction=min(count * _SAMPLES_PER_SLICE / rows, 1.0), seed=0)
+    values = [value for (value,) in sample.repartition(1).sortWithinPartitions(_ORDER).collect()]
+    return Slicing([values[len(values) * n // count] for n in range(1, count) if values], kind)
+
+
+def into_tasks(rows: DataFrame, job: Job, slicing: Slicing) -> DataFrame:
+    partitions = len(job.plan.first_offsets)
+    order = [name for name in rows.columns if name.startswith(_ORDER)]
+    # By its hash, so that a task which runs again sends a row without a key the same way.
+    spread = sql.when(sql.col("key").isNull(), sql.pmod(HASH, sql.lit(partitions)))
+    rows = rows.select(
+        *RECORD_COLUMNS,
+        HASH,
+        *order,
+        sql.monotonically_increasing_id().alias(_PLACE),
+        sql.coalesce("partition", spread).alias("partition"),
+        slicing.slice_of(sql.col(order[0]), 0, slicing.count).alias("slice"),
+    )
+    passed = [types.StructField(field.name, field.dataType) for field in rows.schema.fields[:-2]]
+    schema = types.StructType(passed).add(TASK, "integer").add(PRECEDING, "long")
+
+    def route(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        from spark_tiered_reader.backfilling.routing import route_rows  # It loads the kernel.
+
+        return route_rows(job, order, batches)
+
+    routed, tasks = rows.mapInArrow(route, schema), partitions * job.slices
+    # The rows that tell how many come before have no order, and so are sorted first.
+    if hasattr(type(routed), "repartitionById"):
+        ordered = routed.repartitionById(tasks, TASK).sortWithinPartitions(*order, _PLACE)
+    else:
+        ordered = routed.repartition(tasks, TASK).sortWithinPartitions(TASK, *order, _PLACE)
+    return ordered.drop(*order, _PLACE)
+
+
+def _type_of(records: DataFrame, name: str) -> types.DataType:
+    return records.select(sql.col(name)).schema.fields[0].dataType
