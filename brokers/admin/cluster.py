@@ -28,6 +28,7 @@ class Cluster:
         self.drain = partial(drain_node, context.store, peers, context.copies)
         self.declare_lost = partial(declare_lost, context.store)
         self.read_audit = partial(read_audit, context.store, context.cold.objects)
+        self.format = context.format
         self.id = ""
         """Known once the broker has joined."""
         self._membership = membership

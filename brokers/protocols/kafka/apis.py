@@ -49,7 +49,13 @@ _OFFERED: list[Api] = [
     Api(consumer.ListOffsetsRequest, 1, 5, list_offsets.handle, Needs.DESCRIBE),
     # From version 9 on, clients check leader epochs. A log that is never truncated needs none.
     Api(metadata.MetadataRequest, 0, 8, topic_metadata.handle, Needs.DESCRIBE),
-    Api(metadata.ApiVersionsRequest, 0, 4, lambda *_: api_versions.handle(APIS), Needs.NOTHING),
+    Api(
+        api_versions.ApiVersionsRequest,
+        0,
+        5,
+        lambda call, request: api_versions.handle(call, request, APIS),
+        Needs.NOTHING,
+    ),
     Api(sasl.SaslHandshakeRequest, 0, 1, sasl_handshake.handle, Needs.NOTHING),
     Api(sasl.SaslAuthenticateRequest, 0, 2, sasl_authenticate.handle, Needs.NOTHING),
     Api(admin.CreateTopicsRequest, 0, 6, create_topics.handle, Needs.ADMIN),

@@ -7,8 +7,9 @@ believes any count, and lets null through everywhere.
 import functools
 import struct
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+from uuid import UUID
 
 import msgspec
 
@@ -24,7 +25,16 @@ _HEADER = struct.Struct(">hhi")
 BODY_AT = _HEADER.size
 _INT16 = struct.Struct(">h")
 _INT32 = struct.Struct(">i")
-_NUMBERS = {"bool": "?", "int8": "b", "int16": "h", "uint16": "H", "int32": "i", "int64": "q"}
+_INT8 = struct.Struct(">b")
+_NUMBERS = {
+    "bool": "?",
+    "int8": "b",
+    "int16": "h",
+    "uint16": "H",
+    "int32": "i",
+    "int64": "q",
+    "float64": "d",
+}
 
 
 class Malformed(Invalid):
@@ -93,11 +103,21 @@ class _Cursor:
             raise NeedsRoom(self.data)
         return range(count)
 
-    def skip_tags(self) -> None:
-        """No version that we offer has a tagged field that matters."""
+    def uuid(self) -> UUID | None:
+        number = int.from_bytes(self.take(16))
+        return UUID(int=number) if number else None
+
+    def tags(self, known: Mapping[int, tuple[str, "_Read"]], message: Message = None) -> None:
+        """Sets the `known` fields of `message`, and skips the others."""
         for _ in self.items(self.varint()):
-            self.varint()
-            self.take(self.varint())
+            tag, size = self.varint(), self.varint()
+            if tag not in known:
+                self.take(size)
+                continue
+            (name, read), end = known[tag], self.at + size
+            setattr(message, name, read(self))
+            if self.at != end:
+                raise Malformed(f"the tagged field {name} is not {size} bytes long")
 
 
 _Read = Callable[[_Cursor], Any]
@@ -119,7 +139,7 @@ def decode_request(
         size = cursor.number(_INT16)
         client_id = "" if size == -1 else cursor.text(size)
         if flexible:
-            cursor.skip_tags()
+            cursor.tags({})
         # As in Kafka, bytes after the last field are ignored: some clients send them.
         request = read(cursor)
         return Decoded(client_id, request, (ITEMS_MAX - cursor.items_left) * ITEM_BYTES)
@@ -136,11 +156,14 @@ def _request_reader(kind: Message, version: int) -> tuple[bool, _Read]:
 
 
 def _struct_reader(kind: Message, version: int, flexible: bool) -> _Read:
-    fields = [
-        (field.name, _field_reader(field, version, flexible))
-        for field in kind.fields.values()
-        if field.for_version_q(version) and not field.tagged_field_q(version)
-    ]
+    fields, tagged = [], {}
+    for field in kind.fields.values():
+        if field.for_version_q(version):
+            reader = field.name, _field_reader(field, version, flexible)
+            if field.tagged_field_q(version):
+                tagged[field.tag] = reader
+            else:
+                fields.append(reader)
 
     def read(cursor: _Cursor) -> Message:
         # The constructor is slow. A field that is not set reads as its default.
@@ -149,7 +172,7 @@ def _struct_reader(kind: Message, version: int, flexible: bool) -> _Read:
         for name, read_field in fields:
             setattr(message, name, read_field(cursor))
         if flexible:
-            cursor.skip_tags()
+            cursor.tags(tagged, message)
         return message
 
     return read
@@ -159,9 +182,14 @@ def _field_reader(field: Any, version: int, flexible: bool, in_list: bool = Fals
     if field.type_str in _NUMBERS:
         layout = struct.Struct(">" + _NUMBERS[field.type_str])
         return lambda cursor: cursor.number(layout)
+    if field.type_str == "uuid":
+        return _Cursor.uuid
+    nullable = field.nullable_for_version_q(version) and not in_list
+    if field.is_struct():
+        whole = _struct_reader(field.data_class, version, flexible)
+        return lambda cursor: None if nullable and cursor.number(_INT8) < 0 else whole(cursor)
     read_body = _body_reader(field, version, flexible)
     prefix = _INT16 if field.type_str == "string" else _INT32
-    nullable = field.nullable_for_version_q(version) and not in_list
 
     def read(cursor: _Cursor) -> Any:
         size = cursor.varint() - 1 if flexible else cursor.number(prefix)
@@ -183,4 +211,5 @@ def _body_reader(field: Any, version: int, flexible: bool) -> Callable[[_Cursor,
 _BODIES: dict[str, Callable[[_Cursor, int], Any]] = {
     "string": _Cursor.text,
     "bytes": lambda cursor, size: bytes(cursor.take(size)),
+    "records": lambda cursor, size: bytes(cursor.take(size)),
 }

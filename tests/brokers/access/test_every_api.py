@@ -1,5 +1,7 @@
 """Every Kafka API, from the broker's table and in every version, against every kind of caller."""
 
+from uuid import UUID
+
 import pytest
 
 from brokers.protocols.kafka.apis import APIS, NAMES
@@ -67,12 +69,16 @@ VALUES = {
 SCALARS = {"string": "orders", "bytes": b"", "bool": False}
 
 
-def sample(kind, version):
+def sample(kind, version, topic_id=None):
     """A message in which each list has one item, each name is "orders" and each number 0."""
 
     def value(field):
         if field.is_struct_array():
-            return [sample(field.data_class, version)]
+            return [sample(field.data_class, version, topic_id)]
+        if field.is_struct():
+            return sample(field.data_class, version, topic_id)
+        if field.type_str == "uuid":
+            return topic_id
         return [value(field.array_of)] if field.is_array() else SCALARS.get(field.type_str, 0)
 
     fields = [
@@ -113,10 +119,12 @@ async def test_each_api_takes_its_own_callers_and_no_others(server):
         admitted, codes = RULES[name]
         if not server.broker.topics.get(OURS, "orders"):
             await server.topic("orders")
+        topic_id = UUID(server.broker.topics.get(OURS, "orders").id)
         for kind, login in callers.items():
             async with server.kafka(login) as wire:
                 for version in range(api.first_version, api.last_version + 1):
-                    found = denials(await wire.call(sample(api.request, version), version))
+                    request = sample(api.request, version, topic_id)
+                    found = denials(await wire.call(request, version))
                     assert bool(found) != (kind in admitted), (name, version, kind, found)
                     assert found <= codes, (name, version, kind)
 

@@ -2,10 +2,11 @@ import contextlib
 import struct
 
 import pytest
-from kafka.protocol.metadata import ApiVersionsRequest, ApiVersionsResponse, MetadataRequest
+from kafka.protocol.metadata import ApiVersionsResponse, MetadataRequest
 
 from brokers.listeners.sign_in import FRAME_BYTES_MAX
 from brokers.memory import pool as memory_pool
+from brokers.protocols.kafka.api_versions import ApiVersionsRequest
 from brokers.protocols.kafka.codes import Code
 from brokers.protocols.kafka.decoding import ITEMS_MAX
 from brokers.protocols.kafka.produce_request import BATCHES_MAX
@@ -81,6 +82,19 @@ async def test_a_newer_api_versions_request_is_told_what_to_try(wire):
     assert response.error_code == Code.UNSUPPORTED_VERSION
     [offered] = response.api_keys
     assert (await wire.call(ApiVersionsRequest(), offered.max_version)).error_code == Code.NONE
+
+
+async def test_a_client_that_means_another_broker_is_sent_to_its_bootstrap_list(wire):
+    known = await wire.call(MetadataRequest(topics=[]))
+    cluster, node = known.cluster_id, known.controller_id
+    for cluster_id, node_id, code in [
+        (cluster, node, Code.NONE),
+        (cluster, node + 1, Code.REBOOTSTRAP_REQUIRED),
+        ("another", node, Code.REBOOTSTRAP_REQUIRED),
+        (cluster, -1, Code.INVALID_REQUEST),
+    ]:
+        response = await wire.call(ApiVersionsRequest(cluster_id=cluster_id, node_id=node_id))
+        assert response.error_code == code
 
 
 async def test_replies_keep_the_order_of_requests(wire):

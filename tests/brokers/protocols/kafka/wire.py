@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import struct
 
 from kafka.protocol import admin, consumer, metadata, producer, sasl
 
 from brokers.protocols.kafka.apis import APIS
+from brokers.protocols.kafka.declaring import DECLARED
 from tests.tierlog.records.samples import their_batch, their_records
 from tierlog.records.plain import Record
 from tierlog.runtime.network import split_address
@@ -15,6 +17,9 @@ RESPONSES = {
     for module in (admin, consumer, metadata, producer, sasl)
     for name, kind in vars(module).items()
     if name.endswith("Response") and hasattr(kind, "API_KEY")
+}
+DECLARED_RESPONSES = {
+    kind.API_KEY: kind for name, kind in DECLARED.items() if name.endswith("Response")
 }
 
 
@@ -29,9 +34,13 @@ class Wire:
     def send(self, request, version=None):
         """Returns what `receive` needs."""
         self._sent += 1
-        version = APIS[request.API_KEY].last_version if version is None else version
+        if version is None:
+            version = min(APIS[request.API_KEY].last_version, request.max_version)
         self.send_frame(frame_of(request, version, self._sent))
-        return RESPONSES[request.API_KEY], version, self._sent
+        kind = RESPONSES.get(request.API_KEY)
+        if kind is None or version > kind.max_version:
+            kind = DECLARED_RESPONSES.get(request.API_KEY, kind)
+        return kind, version, self._sent
 
     async def receive_frame(self):
         """None once the broker has hung up."""
@@ -42,7 +51,12 @@ class Wire:
 
     async def receive(self, sent):
         kind, version, correlation_id = sent
-        response = kind.decode(await self.receive_frame(), version=version, header=True)
+        frame = await self.receive_frame()
+        if kind in DECLARED.values():
+            assert int.from_bytes(frame[:4]) == correlation_id
+            has_tags = kind.flexible_version_q(version) and kind.name != "ApiVersionsResponse"
+            return kind.decode(frame[4 + has_tags :], version)
+        response = kind.decode(frame, version=version, header=True)
         assert response.header.correlation_id == correlation_id
         return response
 
@@ -75,6 +89,9 @@ async def connect(address):
 
 
 def frame_of(request, version, correlation_id=1):
+    if type(request) in DECLARED.values():
+        header = struct.pack(">hhih4s", request.API_KEY, version, correlation_id, 4, b"test")
+        return header + bytes(request.flexible_version_q(version)) + request.encode(version)
     request.API_VERSION = version
     request.with_header(correlation_id)
     return bytes(request.encode(header=True))

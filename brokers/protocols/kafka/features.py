@@ -1,0 +1,19 @@
+"""Kafka's features, by which a client learns what the whole cluster can do."""
+
+from typing import NamedTuple
+
+
+class Feature(NamedTuple):
+    name: str
+    level: int
+    """The highest that this broker supports."""
+    from_format: int
+    """The level is finalized once the cluster has this format. Until then the feature is off."""
+
+
+FEATURES: list[Feature] = []
+
+
+def finalized(cluster_format: int) -> dict[str, int]:
+    """They change only with the format, which never falls. So that is their epoch too."""
+    return {each.name: each.level for each in FEATURES if cluster_format >= each.from_format}
