@@ -31,6 +31,9 @@ from brokers.listeners.connections import Listening
 from brokers.log.context import LogContext
 from brokers.log.tail import TailCache
 from brokers.memory.budget import MemoryBudget, tail_cache_bytes
+from brokers.mirrors.admin import Mirrors
+from brokers.mirrors.parts import Parts
+from brokers.mirrors.service import MirrorService
 from brokers.monitoring.ends import Ends
 from brokers.monitoring.gauges import Gauges
 from brokers.monitoring.lag import Lags
@@ -61,6 +64,8 @@ from metadata.cluster.reachability import REACHES_METADATA, reaches_metadata
 from metadata.cluster.restores import note_quorum
 from metadata.cluster.store_location import FIND_PROBE
 from metadata.store import Store
+from metadata.store.watch_cache import WatchCache, stored
+from metadata.topics.mirror_tracks import TRACKS, Track
 from tierlog.cold.reader import ColdReader
 from tierlog.formats import FORMAT
 from tierlog.runtime import Runtime
@@ -168,6 +173,20 @@ class Broker:
         self.subscriptions = Subscriptions(runtime, router, topics, logs, definitions)
         receiver = partial(Receiver, runtime, tasks, router)
         self.erasures = Erasures(context, topics, logs, definitions)
+        for_mirrors = Parts(
+            context=context,
+            calls=calls,
+            router=router,
+            owners=owners,
+            topics=topics,
+            tenants=tenants,
+            schemas=self.schemas,
+            groups=self.groups,
+            subscriptions=self.subscriptions,
+            erasures=self.erasures,
+            tracks=WatchCache(store, TRACKS, stored(Track)),
+        )
+        self.mirrors = MirrorService(for_mirrors)
 
         ends = Ends(context, calls, owners)
         lags = Lags(context, owners, topics, self.groups, self.host, ends)
@@ -210,6 +229,7 @@ class Broker:
             backfills=BackfillAdmin(context, owners, partitions, tenants),
             positions=Positions(runtime.clock, topics, logs, self.groups),
             erasures=self.erasures,
+            mirrors=Mirrors(for_mirrors),
             tenants=TenantAdmin(context, tenants, topics, self.groups),
             users=Users(runtime.clock, store, self.access, tenants),
         )

@@ -27,6 +27,7 @@ COMMANDS = {
         "commands.subscription:subscription",
         "List, show, move and delete subscriptions.",
     ),
+    "mirror": ("commands.mirror:mirror", "Copy topics from Kafka or another tierlog."),
     "schema": ("commands.schema:schema", "Give a topic a schema, and apply it to its history."),
     "tenant": ("commands.tenant:tenant", "Create, show, change and delete tenants."),
     "namespace": ("commands.namespace:namespace", "Create, show, change and delete namespaces."),

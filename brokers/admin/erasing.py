@@ -8,6 +8,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from brokers.admin.dead_letter_copies import Holder, find_holders, find_letters, names_of
+from brokers.admin.replicas import Replicas
 from brokers.log.context import LogContext
 from brokers.ownership.catalog import Catalog
 from brokers.ownership.routing import Logs
@@ -28,6 +29,7 @@ from tierlog.errors import NotFound, OutcomeUnknown, TierlogError, Unavailable
 
 _COPY_SECONDS_MAX = 2.0
 _NAMED_RECORDS_MAX = 64
+_HISTORY_PAGE = 1000
 log = logging.getLogger(__name__)
 
 
@@ -36,14 +38,19 @@ class Erasures:
         self, context: LogContext, topics: Catalog, logs: Logs, definitions: Definitions
     ) -> None:
         self.load = partial(load_erasure, context.store)
+        self.replicas = Replicas(context.store)
         self._context = context
         self._topics = topics
         self._logs = logs
         self._find_holders = partial(find_holders, context.store, topics, definitions)
 
-    async def erase_key(self, topic: Topic, key: bytes) -> tuple[str, Erasure]:
+    async def erase_key(
+        self, topic: Topic, key: bytes, through_offset: int | None = None
+    ) -> tuple[str, Erasure]:
         """The job and its id. It covers every record of the key that was acknowledged before."""
         last_offset = await self._logs.version(topic, key)
+        if through_offset is not None and last_offset > through_offset:
+            last_offset = await self._last_through(topic, key, through_offset)
         holders = await self._find_holders(topic) if self._context.format.current >= 2 else []
         searchable = [each for each in holders if each.is_searchable]
         erasure_id, *letter_jobs = (
@@ -59,13 +66,18 @@ class Erasures:
         )
         await self._begin(topic, key, erasure_id, erasure)
         try:
+            if self._context.format.current >= 2:
+                # A mirror may keep records of the key that have expired here.
+                through = last_offset if last_offset >= 0 else erasure.end_offset - 1
+                through = through if through_offset is None else through_offset
+                await self.replicas.hand_over(topic, key, erasure_id, through)
             for holder, job_id in zip(searchable, letter_jobs, strict=True):
                 await self._erase_letters(topic, holder, key, job_id)
             if self._context.format.current >= 2 and await self._find_holders(topic) != holders:
                 raise Unavailable("they have just changed")
         except TierlogError as error:
             raise OutcomeUnknown(
-                f"the erasure has begun, but not in all dead-letter topics; ask again: {error}"
+                f"the erasure has begun, but not for all of its copies; ask again: {error}"
             ) from error
         return erasure_id, erasure
 
@@ -82,17 +94,35 @@ class Erasures:
         problem = next((each.problem for each in (*failed, *running) if each.problem), "")
         if running and not failed and not self._context.pool.nodes.offloaders:
             problem = "no offloader is running: start `tierlog offloader`"
+        awaited = (
+            [] if failed or running else await self.replicas.awaited(job.namespace, erasure_id)
+        )
+        for replica in awaited:
+            problem = (
+                f"it waits for mirror {replica.name!r} in another cluster. If that is gone for "
+                f"good, run `tierlog mirror release {replica.id}`"
+            )
+        is_running = bool(running or awaited) and not failed
         return api.Erasure(
             id=erasure_id,
             topic=job.topic,
-            state="failed" if failed else "running" if running else "done",
+            state="failed" if failed else "running" if is_running else "done",
             problem=problem,
             requested_ms=job.requested_ms,
-            ended_ms=None if running and not failed else max(each.ended_ms or 0 for each in jobs),
+            ended_ms=None if is_running else max(each.ended_ms or 0 for each in jobs),
             records=_removed([job]),
             dead_letters=_removed(others),
             not_covered=job.not_covered or await self._uncovered_before_upgrade(job),
         )
+
+    async def _last_through(self, topic: Topic, key: bytes, through_offset: int) -> int:
+        last_offset = -1
+        while True:
+            page = await self._logs.history(topic, key, last_offset + 1, _HISTORY_PAGE)
+            offsets = [each.offset for each in page.records if each.offset <= through_offset]
+            last_offset = max(offsets, default=last_offset)
+            if not page.more or len(offsets) < len(page.records):
+                return last_offset
 
     async def _uncovered_before_upgrade(self, job: Erasure) -> tuple[str, ...]:
         """In format 1 a job can neither cover dead letters, nor say so."""

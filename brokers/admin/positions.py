@@ -28,6 +28,7 @@ class Positions:
     ) -> list[GroupPosition]:
         live = await self._groups.in_live_topics(namespace, view.positions)
         offsets = {position.slot: position.offset for position in live}
+        notes = {position.slot: position.metadata for position in live}
         readers = {
             Slot(topic, number): member.member_id
             for member in (view.members if view.protocol_type == CONSUMER else ())
@@ -48,6 +49,7 @@ class Positions:
                 end_offset=end_offset,
                 lag=lag,
                 member=readers.get(slot),
+                metadata=notes.get(slot, ""),
             )
 
         slots = sorted(slot for slot in {*offsets, *readers} if shows(slot.topic))

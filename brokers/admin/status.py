@@ -10,10 +10,12 @@ from bookies.client.repair import is_whole
 from metadata.cluster.identity import Cluster, load_cluster
 from metadata.cluster.nodes import BookieRecord, Nodes
 from metadata.damage import metadata_problems
+from metadata.jobs.mirrors import list_summaries
 from metadata.store import Store, scan
 from metadata.store.watch_cache import stored
 from metadata.topics.partitions import OWNERS, PARTITIONS, Owner, PartitionRecord, decode_partition
 from metadata.upgrade import old_servers
+from tierlog.api.mirrors import MirrorSummary
 from tierlog.errors import NotFound
 from tierlog.formats import FORMAT
 
@@ -50,6 +52,7 @@ class Status(msgspec.Struct, kw_only=True):
     sealed_segments: int
     sealed_bytes: int
     under_replicated_segments: int
+    mirrors: list[MirrorSummary] = []
     problems: list[str]
 
 
@@ -91,6 +94,7 @@ async def cluster_status(store: Store) -> Status:
     owned: Counter[int] = Counter()
     async for page in scan(store, OWNERS):
         owned.update(stored(Owner)(item).broker for item in page.items)
+    mirrors = await list_summaries(store)
     return Status(
         cluster_id=cluster.id,
         format=cluster.format,
@@ -111,7 +115,13 @@ async def cluster_status(store: Store) -> Status:
         sealed_segments=counts.sealed,
         sealed_bytes=counts.sealed_bytes,
         under_replicated_segments=counts.under_replicated,
-        problems=[*damage, *_problems(nodes, counts), *_format_problems(cluster, nodes)],
+        mirrors=mirrors,
+        problems=[
+            *damage,
+            *_problems(nodes, counts),
+            *_format_problems(cluster, nodes),
+            *(f"mirror {each.name!r}: {problem}" for each in mirrors for problem in each.problems),
+        ],
     )
 
 

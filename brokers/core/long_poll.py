@@ -16,7 +16,7 @@ from brokers.memory.pool import Reservation
 from brokers.ownership.owners import Owners
 from metadata.topics.topic import Topic
 from tierlog.errors import Invalid, NotOwner, TierlogError
-from tierlog.records.batch import is_empty, split
+from tierlog.records.batch import is_empty
 from tierlog.records.entry import Aborted
 from tierlog.runtime.network import Buffer
 from tierlog.runtime.tasks import Signal
@@ -257,7 +257,4 @@ def _rest(read: Read, count: int) -> Read:
 
 def _gap_end(read: Read) -> int | None:
     """Where the read ends, if it has only empty batches. None shares a buffer with records."""
-    if not read.batches or not all(map(is_empty, read.batches)):
-        return None
-    *_, (last, _) = split(read.batches[-1])
-    return last.base_offset + last.span
+    return read.end_offset if read.batches and all(map(is_empty, read.batches)) else None

@@ -19,6 +19,7 @@ from brokers.core.tables import Tables
 from brokers.groups.service import GroupCoordinator
 from brokers.listeners.connections import Listening
 from brokers.memory.budget import MemoryBudget
+from brokers.mirrors.admin import Mirrors
 from brokers.monitoring.meters import Meters
 from brokers.monitoring.monitor import Monitor
 from brokers.schemas.service import Schemas
@@ -52,6 +53,7 @@ class Core:
     backfills: BackfillAdmin
     positions: Positions
     erasures: Erasures
+    mirrors: Mirrors
     tenants: TenantAdmin
     users: Users
 

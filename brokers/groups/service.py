@@ -35,6 +35,7 @@ LIST = Method("group.list", Listing, list[GroupView])
 DESCRIBE = Method("group.describe", GroupKey, GroupView)
 POSITIONS = Method("group.positions", GroupKey, PositionsView)
 RESET = Method("group.reset", Reset, NoneType)
+FOLLOW = Method("group.follow", Reset, NoneType)
 DELETE = Method("group.delete", GroupKey, NoneType)
 
 
@@ -54,6 +55,7 @@ class GroupCoordinator(Coordinator[GroupShard]):
         router.serve(DESCRIBE, self._describe)
         router.serve(POSITIONS, self._positions)
         router.serve(RESET, self._reset)
+        router.serve(FOLLOW, self._follow)
         router.serve(DELETE, self._delete)
 
     async def overview(self, namespace: str) -> list[GroupView]:
@@ -71,6 +73,9 @@ class GroupCoordinator(Coordinator[GroupShard]):
 
     async def reset(self, key: GroupKey, positions: list[CommittedOffset]) -> None:
         await self._router.ask_owner(group_log(key), RESET, Reset(key, positions), repeatable=False)
+
+    async def follow(self, key: GroupKey, positions: list[CommittedOffset]) -> None:
+        await self._router.ask_owner(group_log(key), FOLLOW, Reset(key, positions))
 
     async def delete(self, key: GroupKey) -> None:
         await self._router.ask_owner(group_log(key), DELETE, key, repeatable=False)
@@ -98,6 +103,9 @@ class GroupCoordinator(Coordinator[GroupShard]):
 
     async def _reset(self, reset: Reset) -> None:
         await (await self.of(reset.group)).reset(*reset)
+
+    async def _follow(self, moved: Reset) -> None:
+        await (await self.of(moved.group)).follow(*moved)
 
     async def _delete(self, key: GroupKey) -> None:
         await (await self.of(key)).delete(key)

@@ -133,6 +133,10 @@ class GroupShard:
         async with self.log.answering():
             self.groups.ensure(key, self.now).reset(positions)
 
+    async def follow(self, key: GroupKey, positions: Sequence[CommittedOffset]) -> None:
+        async with self.log.answering():
+            self.groups.ensure(key, self.now).follow(positions)
+
     async def forget(self, key: GroupKey, slots: Sequence[Slot]) -> list[Slot]:
         async with self.log.answering():
             return self.groups.find(key).forget(slots)

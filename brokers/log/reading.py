@@ -16,7 +16,7 @@ from brokers.memory.decoding import inspect
 from metadata.topics.partitions import PartitionRecord, Segment
 from tierlog.cold.layout import ColdPartition
 from tierlog.errors import Corrupt, OffsetOutOfRange, Unavailable
-from tierlog.records.batch import BatchHeader, empty_batch, from_offset
+from tierlog.records.batch import BatchHeader, empty_batch, from_offset, split
 from tierlog.records.entry import Aborted, Entry, Kind
 from tierlog.records.seek import first_at_or_after
 from tierlog.runtime.network import Buffer
@@ -41,6 +41,12 @@ class Read(NamedTuple):
     """Only for a read of committed records."""
     entries: list[Entry]
     """The same batches with their arrival times, if they come from the hot tier."""
+
+    @property
+    def end_offset(self) -> int:
+        """Of a read that has batches."""
+        *_, (last, _) = split(self.batches[-1])
+        return last.base_offset + last.span
 
 
 class Reading:

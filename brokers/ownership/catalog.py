@@ -44,7 +44,7 @@ class Catalog:
         self._runtime = runtime
         self._store = store
         self._copies = copies
-        self._founds = founds
+        self.founds = founds
         self._fence_deleted = fence_deleted
         self._retrying = asyncio.Lock()
 
@@ -176,7 +176,7 @@ class Catalog:
             raise AlreadyExists(f"topic {topic.name!r} already exists")
         founded = [
             Scope(name=name, id=self._runtime.new_id(), created_ms=topic.created_ms)
-            for name in ((tenant_of(namespace), namespace) if self._founds else ())
+            for name in ((tenant_of(namespace), namespace) if self.founds else ())
         ]
         admission = await admit_topic(self._store, namespace, founded)
         if inherit:

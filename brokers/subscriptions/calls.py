@@ -8,6 +8,7 @@ from msgspec import Struct
 from cursor.subscriptions.definition import Definition
 from metadata.topics.subscriptions import cursor_log
 from metadata.topics.topic import Topic
+from tierlog.api.replicas import AckState
 from tierlog.errors import Invalid, OutcomeUnknown, TierlogError
 from tierlog.names import PartitionId
 from tierlog.records.headers import Headers
@@ -112,6 +113,15 @@ class Seek(NamedTuple):
     offset: int
 
 
+class Follow(NamedTuple):
+    """What another cluster's subscription has acknowledged."""
+
+    place: Place
+    acks: AckState
+    end_offset: int
+    """From here on, the offsets are not known to be that cluster's."""
+
+
 class Standing(NamedTuple):
     floor: int
     end_offset: int
@@ -122,6 +132,8 @@ class Standing(NamedTuple):
     problem: str
 
 
+ACKS = Method("subscription.acks", Place, AckState)
+FOLLOW = Method("subscription.follow", Follow, NoneType)
 ATTACH = Method("subscription.attach", Visit, NoneType)
 DETACH = Method("subscription.detach", Visit, NoneType)
 DETACH_FAILED = Method("subscription.detach_failed", Visit, NoneType)

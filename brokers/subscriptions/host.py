@@ -12,6 +12,7 @@ from brokers.subscriptions import calls
 from brokers.subscriptions.calls import (
     Ack,
     AckSpans,
+    Follow,
     Nack,
     Place,
     Poll,
@@ -24,10 +25,11 @@ from brokers.subscriptions.calls import (
 from brokers.subscriptions.definitions import Definitions
 from brokers.subscriptions.polling import Polling
 from brokers.subscriptions.shard import NewMover, Shard
-from cursor.subscriptions.changes import Change
+from cursor.subscriptions.changes import Change, pack, unpack
 from metadata.topics.settings import UNLIMITED
 from metadata.topics.subscriptions import cursor_logs
 from metadata.topics.topic import Topic
+from tierlog.api.replicas import AckState
 from tierlog.errors import Invalid, Unavailable
 
 TEND_SECONDS = 1.0
@@ -54,6 +56,8 @@ class Host:
         router.serve(calls.ACK, self._ack)
         router.serve(calls.ACK_SPANS, self._ack_spans)
         router.serve(calls.NACK, self._nack)
+        router.serve(calls.ACKS, self._acks)
+        router.serve(calls.FOLLOW, self._follow)
         router.serve(calls.SEEK, self._seek)
         router.serve(calls.DESCRIBE, self._describe)
         router.serve(calls.SYNC, self._sync)
@@ -141,6 +145,29 @@ class Host:
         shard = await self._shard_of(seek.place)
         async with shard.changing(seek.place) as feed:
             return shard.seek(feed, seek.offset)
+
+    async def _acks(self, place: Place) -> AckState:
+        shard = await self._shard_of(place)
+        async with shard.log.answering():
+            cursor = (await shard.feed(place)).dispatcher.cursor
+            beyond = next(pack(cursor.acks.beyond), b"")  # The lowest, if they are very many.
+            return AckState(generation=cursor.generation, floor=cursor.acks.floor, beyond=beyond)
+
+    async def _follow(self, follow: Follow) -> None:
+        """Acknowledgements add up. A seek at the source counts only while the topic is mirrored."""
+        place, acks, end_offset = follow
+        shard, floor, beyond = await self._shard_of(place), acks.floor, unpack(acks.beyond)
+        beyond.remove_range(end_offset, 2**63)
+        async with shard.changing(place) as feed:
+            if feed.dispatcher.cursor.generation != acks.generation:
+                if not shard.partition.topic.mirror:
+                    return
+                shard.seek(feed, min(floor, end_offset), acks.generation)
+            dispatcher = shard.feeds[place.id].dispatcher
+            own, floor = dispatcher.cursor.acks, min(floor, end_offset)
+            beyond.remove_range(0, own.floor)
+            if floor > own.floor or not beyond.issubset(own.beyond):
+                dispatcher.ack(beyond, floor)
 
     async def _describe(self, place: Place) -> Standing:
         shard = await self._shard_of(place)

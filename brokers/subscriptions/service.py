@@ -1,6 +1,6 @@
 """Creating, showing, moving and deleting subscriptions, on any broker."""
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Mapping, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -11,16 +11,17 @@ from brokers.ownership.catalog import Catalog
 from brokers.ownership.router import Router
 from brokers.ownership.routing import Logs
 from brokers.subscriptions import calls
-from brokers.subscriptions.calls import Place, Seek, Standing, all_done
+from brokers.subscriptions.calls import Follow, Place, Seek, Standing, all_done
 from brokers.subscriptions.dead_letters import dead_letter_topic
 from brokers.subscriptions.definitions import Definitions
 from brokers.subscriptions.settings import settle
-from cursor.subscriptions.definition import Definition
+from cursor.subscriptions.definition import Definition, Settings
 from metadata.topics.topic import Topic
+from tierlog.api.replicas import AckState
 from tierlog.api.subscriptions import Subscribe
 from tierlog.errors import TierlogError
 from tierlog.runtime import Runtime
-from tierlog.runtime.tasks import each_of, outcomes
+from tierlog.runtime.tasks import each_of, gather, outcomes
 
 
 class Subscriptions:
@@ -54,14 +55,7 @@ class Subscriptions:
 
         def change(old: Definition | None) -> Definition:
             new = settle(old.settings if old else None, wanted, topic.name, name)
-            if old:
-                changed = replace(old, settings=new, version=old.version + 1)
-                return old if new == old.settings else changed
-            runtime = self._runtime
-            created_ms = runtime.clock.now_ms()
-            return Definition(
-                id=runtime.new_id(), name=name, created_ms=created_ms, settings=new, starts=starts
-            )
+            return self._defined(name, new, starts, old)
 
         definition = await self.definitions.put(topic, name, change)
         await self._tell_owners(topic, definition)
@@ -95,6 +89,34 @@ class Subscriptions:
             return await self._router.ask_owner(place.log, calls.SEEK, seek)
 
         return all_done(await each_of(numbers, move, outcomes))
+
+    async def acks(self, topic: Topic, definition: Definition) -> list[AckState]:
+        def ask(place: Place) -> Awaitable[AckState]:
+            return self._router.ask_owner(place.log, calls.ACKS, place)
+
+        return await each_of(Place.all(topic, definition), ask, gather)
+
+    async def follow(
+        self, topic: Topic, name: str, settings: Settings, acks: Mapping[int, tuple[AckState, int]]
+    ) -> None:
+        """For a mirror. Each partition's `acks` come with the end that they must not pass."""
+        definition = self.definitions.known(topic.id).get(name)
+        if topic.mirror and (definition is None or definition.settings != settings):
+            change = partial(self._defined, name, settings, ())
+            definition = await self.definitions.put(topic, name, change)
+        if definition is None:
+            return
+        asked = [Follow(Place.of(topic, n, definition), *each) for n, each in acks.items()]
+        await each_of(asked, lambda f: self._router.ask_owner(f.place.log, calls.FOLLOW, f), gather)
+
+    def _defined(
+        self, name: str, settings: Settings, starts: tuple[int, ...], old: Definition | None
+    ) -> Definition:
+        if old:
+            changed = replace(old, settings=settings, version=old.version + 1)
+            return old if settings == old.settings else changed
+        new_id, now_ms = self._runtime.new_id(), self._runtime.clock.now_ms()
+        return Definition(id=new_id, name=name, created_ms=now_ms, settings=settings, starts=starts)
 
     async def _ends(self, topic: Topic) -> tuple[int, ...]:
         found = await each_of(range(topic.partitions), partial(self._logs.offsets, topic), outcomes)

@@ -144,9 +144,9 @@ class Shard:
                 self._reshaped = True
         self.notify()
 
-    def seek(self, feed: Feed, offset: int) -> int:
+    def seek(self, feed: Feed, offset: int, generation: str = "") -> int:
         start, stable, _ = self.partition.offsets
-        old, generation = feed.dispatcher.cursor, self._context.runtime.new_id()[:8]
+        old, generation = feed.dispatcher.cursor, generation or self._context.runtime.new_id()[:8]
         cursor = Cursor(
             old.definition, generation, min(max(offset, start, self._trimmed_offset), stable)
         )

@@ -72,9 +72,11 @@ class Settled(msgspec.Struct, frozen=True, tag="settled"):
     roster: Roster
 
 
-class Committed(msgspec.Struct, frozen=True, tag="committed"):
+class Committed(msgspec.Struct, frozen=True, tag="committed", omit_defaults=True):
     group: GroupKey
     positions: tuple[CommittedOffset, ...]
+    mirrored: bool = False
+    """From format 2 on: a mirror brought them, and may move them again."""
 
 
 class Forgotten(msgspec.Struct, frozen=True, tag="forgotten"):

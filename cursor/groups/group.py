@@ -51,6 +51,13 @@ class Group:
         self.check_idle()
         self.positions.commit(positions)
 
+    def follow(self, positions: Sequence[CommittedOffset]) -> None:
+        """A mirror's, but not in a topic that members read here."""
+        topics, undecided = self._topics_in_use(), self.positions.undecided()
+        if topics is not None:
+            free = [at for at in positions if at.topic not in topics and at.slot not in undecided]
+            self.positions.follow(free)
+
     def forget(self, slots: Sequence[Slot]) -> list[Slot]:
         """Delete positions. Returns those that stay because a member reads their topic."""
         topics = self._topics_in_use()

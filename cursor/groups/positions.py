@@ -18,6 +18,8 @@ from cursor.groups.errors import MetadataTooLarge
 
 METADATA_CHARS_MAX = 4096
 _POSITIONS_PER_CHANGE_MAX = 256
+_RENEWAL_MS = 3_600_000
+"""A mirrored position that stands still is stored again after this, so as not to expire."""
 
 T = TypeVar("T")
 
@@ -34,6 +36,7 @@ class Positions:
     def __init__(self, group: GroupKey, store: Callable[[PositionChange], None]) -> None:
         self.committed: dict[Slot, CommittedOffset] = {}
         self.stages: dict[int, Stage] = {}
+        self._mirrored: set[Slot] = set()
         self._group = group
         self._store = store
 
@@ -43,6 +46,11 @@ class Positions:
         for producer_id, stage in self.stages.items():
             overtaken = [each for each in positions if each.slot in stage.positions]
             self.stage(producer_id, stage.producer_epoch, overtaken)
+
+    def follow(self, positions: Sequence[CommittedOffset]) -> None:
+        """Another cluster's. They never replace one that was committed here."""
+        moved = [each for each in positions if self._may_follow(each)]
+        self._make(Committed(self._group, part, mirrored=True) for part in _parts(moved))
 
     def stage(
         self, producer_id: int, producer_epoch: int, positions: Sequence[CommittedOffset]
@@ -69,7 +77,12 @@ class Positions:
         match change:
             case Committed():
                 self.committed.update((each.slot, each) for each in change.positions)
+                if change.mirrored:
+                    self._mirrored.update(each.slot for each in change.positions)
+                elif self._mirrored:
+                    self._mirrored.difference_update(each.slot for each in change.positions)
             case Forgotten():
+                self._mirrored.difference_update(change.slots)
                 for slot in change.slots:
                     self.committed.pop(slot, None)
             case Staged():
@@ -79,11 +92,22 @@ class Positions:
                 self.stages.pop(change.producer_id, None)
 
     def snapshot(self) -> Iterator[PositionChange]:
-        for part in _parts(list(self.committed.values())):
-            yield Committed(self._group, part)
+        for mirrored in (False, True):
+            own = [
+                at for slot, at in self.committed.items() if (slot in self._mirrored) == mirrored
+            ]
+            yield from (Committed(self._group, part, mirrored) for part in _parts(own))
         for producer_id, stage in self.stages.items():
             for part in _parts(list(stage.positions.values())):
                 yield Staged(self._group, producer_id, stage.producer_epoch, part)
+
+    def _may_follow(self, new: CommittedOffset) -> bool:
+        old = self.committed.get(new.slot)
+        if old is None or old.topic_id != new.topic_id:
+            return True
+        is_same = (old.offset, old.metadata) == (new.offset, new.metadata)
+        is_fresh = new.committed_ms - old.committed_ms < _RENEWAL_MS
+        return new.slot in self._mirrored and not (is_same and is_fresh)
 
     def _make(self, changes: Iterable[PositionChange]) -> None:
         for change in changes:

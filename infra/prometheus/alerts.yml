@@ -175,6 +175,22 @@ groups:
           summary: "{{ $labels.instance }} is near its memory budget."
           runbook: docs/reference/alerts.md#tierlogmemorybudgetspent
 
+      - alert: TierlogMirrorBehind
+        expr: min by (cluster, mirror) (tierlog_mirror_behind_seconds) > 300
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Mirror {{ $labels.mirror }} is over five minutes behind its source."
+          runbook: docs/reference/alerts.md#tierlogmirrorbehind
+
+      - alert: TierlogMirrorFailing
+        expr: max by (cluster, mirror) (tierlog_mirror_problems) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Mirror {{ $labels.mirror }} has stopped a partition, or cannot copy something."
+          runbook: docs/reference/alerts.md#tierlogmirrorfailing
+
       - alert: TierlogGroupLagging
         expr: sum by (cluster, namespace, group, topic) (tierlog_group_lag_records) > 100000
         for: 15m

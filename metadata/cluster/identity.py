@@ -1,6 +1,7 @@
 """The cluster's identity and format, and the counter behind its producer ids."""
 
-from metadata.store import Put, Store, Unchanged
+from metadata.cluster.nodes import stable_hash
+from metadata.store import Put, Store, Unchanged, update_record
 from metadata.store.watch_cache import WatchCache, stored
 from tierlog import formats
 from tierlog.errors import Unavailable
@@ -9,6 +10,10 @@ from tierlog.runtime.tasks import Tasks
 
 CLUSTER_KEY = "cluster"
 PRODUCER_IDS_KEY = "producer-ids"
+PRODUCER_ID_GAP = 2**40
+"""A restore skips so many, which is more than a cluster gives out."""
+_FOREIGN_IDS = 2**32
+"""More than a Kafka cluster gives out."""
 _ATTEMPTS_MAX = 16
 
 
@@ -70,8 +75,28 @@ async def allocate_producer_ids(store: Store, count: int) -> range:
     raise Unavailable("other brokers keep taking producer ids; try again")
 
 
+async def avoid_foreign_producer_ids(store: Store) -> None:
+    """A producer that moves here keeps its id. One of ours with the same id would lose batches,
+    which a partition takes for the other's retries."""
+    first = await _first_own_id(store)
+
+    def raised(old: ProducerIds | None) -> ProducerIds:
+        current = old.next if old else 0
+        return ProducerIds(next=max(current, current - current % PRODUCER_ID_GAP + first))
+
+    await update_record(store, PRODUCER_IDS_KEY, ProducerIds, raised)
+
+
 async def _load_producer_ids(store: Store) -> tuple[int, int]:
     item = await store.get(PRODUCER_IDS_KEY)
     if item is None:
-        return 0, 0
+        return await _first_own_id(store), 0
     return formats.decode(item.value, ProducerIds, item.key).next, item.revision
+
+
+async def _first_own_id(store: Store) -> int:
+    """Far from Kafka's, and from those of any other cluster."""
+    cluster = await load_cluster(store)
+    if cluster is None or cluster.format < 2:
+        return 0
+    return _FOREIGN_IDS + stable_hash(cluster.id) % (PRODUCER_ID_GAP // 4)

@@ -6,17 +6,15 @@ from typing import Literal, TypeVar
 
 import msgspec
 
-from metadata.store import Put, Store, Unchanged
+from metadata.store import Store, update_record
 from metadata.store.watch_cache import WatchCache, stored
 from tierlog import formats
-from tierlog.errors import Unavailable
 from tierlog.runtime.tasks import Tasks, gather
 
 BROKERS = "brokers/"
 BOOKIES = "bookies/"
 LIVE_BOOKIES = "live-bookies/"
 OFFLOADERS = "offloaders/"
-_ATTEMPTS_MAX = 8
 
 Candidate = TypeVar("Candidate", int, str)
 
@@ -101,15 +99,7 @@ class Nodes:
 async def update_bookie(
     store: Store, bookie: str, change: Callable[[BookieRecord | None], BookieRecord]
 ) -> None:
-    key = BOOKIES + bookie
-    for _ in range(_ATTEMPTS_MAX):
-        item = await store.get(key)
-        old = stored(BookieRecord)(item) if item else None
-        new = change(old)
-        unchanged = Unchanged(key, item.revision if item else 0)
-        if new == old or await store.transact([unchanged], [Put(key, formats.encode(new))]):
-            return
-    raise Unavailable(f"the record of bookie {bookie} keeps changing")
+    await update_record(store, BOOKIES + bookie, BookieRecord, change)
 
 
 def choose(key: str, candidates: Iterable[Candidate]) -> Candidate | None:

@@ -5,7 +5,7 @@ Unavailable only if it surely was not made, and OutcomeUnknown otherwise. No cal
 for more than a few seconds.
 """
 
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
 from tierlog import formats
@@ -16,6 +16,7 @@ Record = TypeVar("Record", bound=formats.Stored)
 OPERATIONS_MAX = 128
 """In one transaction or `get_many`."""
 PAGE_ITEMS_MAX = 1000
+_ATTEMPTS_MAX = 16
 
 
 class HistoryCompacted(Unavailable):
@@ -158,6 +159,24 @@ async def list_items(store: Store, prefix: str) -> list[Item]:
 
 async def list_records(store: Store, prefix: str, kind: type[Record]) -> list[Record]:
     return [formats.decode(item.value, kind, item.key) for item in await list_items(store, prefix)]
+
+
+async def update_record(
+    store: Store, key: str, kind: type[Record], change: Callable[[Record | None], Record]
+) -> tuple[Record, int]:
+    """By compare-and-swap. Returns the record, and the revision of its last change."""
+    for _ in range(_ATTEMPTS_MAX):
+        item = await store.get(key)
+        old, revision = (
+            (formats.decode(item.value, kind, key), item.revision) if item else (None, 0)
+        )
+        if (new := change(old)) == old:
+            return new, revision
+        if done := await store.transact(
+            [Unchanged(key, revision)], [Put(key, formats.encode(new))]
+        ):
+            return new, done
+    raise Unavailable(f"{key} keeps changing in the metadata; try again")
 
 
 async def delete_prefix(store: Store, prefix: str) -> None:

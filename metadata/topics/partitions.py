@@ -19,6 +19,8 @@ OPEN = "open/"
 USED = "used/"
 """Marks each partition that has a record, so that a lost one is not taken for an unused one."""
 
+OFFSET_GAP = 10**12
+"""Skipped after a tail that may be lost. It is eleven days at a million records a second."""
 SWAP_ATTEMPTS_MAX = 8
 EMPTIED_MAX = 32
 _ORDERED_ID = re.compile(r"([0-9]+)\.([0-9]+)\..+")

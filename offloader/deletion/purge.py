@@ -6,6 +6,7 @@ from metadata.store import OPERATIONS_MAX, Delete, Put, Unchanged, delete_prefix
 from metadata.topics.backfills import forget_backfills
 from metadata.topics.lost_partitions import mark_purged
 from metadata.topics.manifest_summaries import SUMMARIES
+from metadata.topics.mirror_tracks import TRACKS
 from metadata.topics.partitions import OPEN, PARTITIONS, Loaded, decode_partition, partition_key
 from metadata.topics.receipts import receipts_prefix
 from metadata.topics.topic import DeletedTopic, Topic, deleted_key
@@ -48,6 +49,7 @@ async def purge_if_due(context: Context, topic: Topic) -> int | None:
     await forget_backfills(store, topic.id)
     await mark_purged(store, topic.id)
     await purge_subscriptions(context, topic)
+    await delete_prefix(store, f"{TRACKS}{topic.id}/")
     partitions = topic.partition_ids()
     # Files may have no record: it was lost, or was purged before the store went back.
     folders = set(await objects.list_folders(topic_prefix(topic.namespace, topic.id)))

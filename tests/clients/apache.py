@@ -8,7 +8,7 @@ process.roles=broker,controller
 node.id=1
 controller.quorum.voters=1@127.0.0.1:{controller_port}
 controller.listener.names=CONTROLLER
-listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller_port}
+listeners=PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller_port}{more_listeners}
 log.dirs={folder}
 log.cleaner.backoff.ms=200
 log.cleaner.dedupe.buffer.size=4194304
@@ -23,14 +23,16 @@ transaction.abort.timed.out.transaction.cleanup.interval.ms=500
 
 
 class ApacheKafka(Process):
-    def __init__(self, folder):
+    def __init__(self, folder, more_settings="", more_listeners="", format_flags=()):
         self._port = free_port()
         self.kafka_address = f"127.0.0.1:{self._port}"
         settings = folder / "server.properties"
-        settings.write_text(
-            SETTINGS.format(port=self._port, controller_port=free_port(), folder=folder / "data")
-        )
-        run_java("kafka.tools.StorageTool", "format", "-t", "A" * 21 + "g", "-c", settings)
+        self.data_dir = folder / "data"
+        ports = {"port": self._port, "controller_port": free_port()}
+        text = SETTINGS.format(**ports, folder=self.data_dir, more_listeners=more_listeners)
+        settings.write_text(text + more_settings)
+        cluster = ("-t", "A" * 21 + "g", "-c", settings)
+        run_java("kafka.tools.StorageTool", "format", *cluster, *format_flags)
         super().__init__(java("kafka.Kafka", settings), folder / "kafka.log")
 
     def wait_ready(self):

@@ -74,11 +74,18 @@ class Endpoint(Server):
         return run_tierlog(*args, "--url", self.http_url, env=env, **options)
 
     def get(self, path):
+        return json.loads(self.text(path))
+
+    def post(self, path, body=None):
+        return json.loads(self.text(path, json.dumps(body or {}).encode()))
+
+    def text(self, path, body=None):
         own = self.security
         headers = {"Authorization": f"Bearer {own.token}"} if own else {}
-        request = urllib.request.Request(self.http_url + path, headers=headers)
+        headers |= {"Content-Type": "application/json"} if body else {}
+        request = urllib.request.Request(self.http_url + path, body, headers)
         with urllib.request.urlopen(request, timeout=60, context=own and own.context()) as reply:
-            return json.load(reply)
+            return reply.read().decode()
 
 
 class Standalone(Endpoint):

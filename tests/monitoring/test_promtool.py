@@ -85,6 +85,8 @@ CASES = {
         "tierlog_memory_budget_used_bytes": (steady(90), steady(10)),
         "tierlog_memory_budget_bytes": steady(100),
     },
+    "MirrorBehind": {'tierlog_mirror_behind_seconds{mirror="m"}': (rising(60), steady(3))},
+    "MirrorFailing": {'tierlog_mirror_problems{mirror="m"}': ONE_IS_BAD},
     "GroupLagging": {'tierlog_group_lag_records{group="g"}': (rising(9000), steady(9000))},
     "SubscriptionLagging": {
         # The partitions go idle after 5 minutes, and the series end.

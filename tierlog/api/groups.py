@@ -32,6 +32,8 @@ class GroupPosition(Struct, frozen=True, kw_only=True):
     """None if the partition cannot be reached."""
     lag: int | None
     member: str | None
+    metadata: str = ""
+    """What the consumer committed with the offset."""
 
 
 class GroupDetail(GroupSummary, frozen=True, kw_only=True):

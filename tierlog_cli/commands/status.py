@@ -6,6 +6,7 @@ from click.core import ParameterSource
 from brokers.admin.status import Status, cluster_status
 from tierlog.client.connection import Connection
 from tierlog.runtime.certificates import Certificates
+from tierlog_cli.commands.mirror import print_mirrors
 from tierlog_cli.options import client_options, json_option, run, setting
 from tierlog_cli.output import counted, human_bytes, print_json, print_table, printable
 from tierlog_cli.servers.wiring import metadata_store
@@ -73,6 +74,9 @@ def _print(found: Status) -> None:
             for bookie in found.bookies
         ),
     )
+    if found.mirrors:
+        click.echo()
+        print_mirrors(found.mirrors)
     click.echo(
         f"\n{counted(len(found.offloaders), 'offloader')}. "
         f"Hot tier: {counted(found.open_segments, 'open segment')} and "

@@ -178,7 +178,8 @@ async def broker(
         await server.start_coordinators()
         await server.start(kafka_address, http_url)
         server.monitor.start()
-        server.monitor.exporter.sources += _expiries(tls)
+        await server.mirrors.start()
+        server.monitor.exporter.sources += [server.mirrors.metrics, *_expiries(tls)]
         yield BrokerEndpoint(server, kafka_address, http_url)
 
 

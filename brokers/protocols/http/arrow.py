@@ -7,7 +7,6 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from msgspec import Struct
 
 from brokers.access.needs import Needs
 from brokers.memory.decoding import decode
@@ -16,6 +15,7 @@ from brokers.protocols.http.errors import UnsupportedMediaType
 from brokers.protocols.http.replies import Reply
 from brokers.protocols.http.route import PARTITION, TOPIC, Call, Routes
 from tierlog.api.messages import Int64, Position, Request
+from tierlog.api.offsets import StableRange, TopicOffsets
 from tierlog.errors import Invalid
 from tierlog.records.arrow import entries_to_arrow
 from tierlog.records.batch import split
@@ -31,18 +31,6 @@ PAGE_BYTES = 8 << 20
 WAIT_SECONDS = 5
 _ARRIVAL = SCHEMA.get_field_index("arrival")
 ROUTES = Routes()
-
-
-class StableRange(Struct, frozen=True):
-    start: int
-    stable: int
-
-
-class TopicOffsets(Struct, frozen=True):
-    """For each partition in order, its first offset and the end of its committed records."""
-
-    topic_id: str
-    partitions: list[StableRange]
 
 
 class SameTopic(Request, frozen=True, kw_only=True):
@@ -61,7 +49,7 @@ async def topic_offsets(call: Call) -> TopicOffsets:
     topic, found = await call.core.reader.topic_offsets(
         call.caller, call.namespace, call.topic_name
     )
-    return TopicOffsets(topic.id, [StableRange(each.start, each.stable) for each in found])
+    return TopicOffsets(topic.id, [StableRange(*each) for each in found], topic.origins)
 
 
 @ROUTES.add(

@@ -5,11 +5,13 @@ from collections import Counter
 from msgspec.structs import asdict
 
 from brokers.access.needs import Needs
+from brokers.protocols.http.arrow import SameTopic
 from brokers.protocols.http.route import TOPIC, Call, Routes
 from brokers.subscriptions.calls import Standing
 from cursor.subscriptions.definition import Definition
 from metadata.topics.topic import Topic
 from tierlog.api.messages import Position
+from tierlog.api.replicas import SubscriptionAcks, TopicAcks
 from tierlog.api.subscriptions import (
     ConsumerState,
     CursorState,
@@ -62,6 +64,19 @@ async def describe_subscription(call: Call) -> SubscriptionDetail:
         unacknowledged=held.total(),
         consumers=[ConsumerState(name=name, unacknowledged=held[name]) for name in sorted(held)],
         partitions=[_cursor_state(*each) for each in enumerate(standings)],
+    )
+
+
+@ROUTES.add("GET", TOPIC + "/acks", Needs.CONSUME, "Show all that is acknowledged", query=SameTopic)
+async def list_acks(call: Call) -> TopicAcks:
+    topic, subscriptions = await call.topic(), call.core.subscriptions
+    return TopicAcks(
+        [
+            SubscriptionAcks(
+                subscription=_summary(each), partitions=await subscriptions.acks(topic, each)
+            )
+            for each in await subscriptions.definitions.current(topic.id)
+        ]
     )
 
 

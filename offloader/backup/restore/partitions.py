@@ -4,7 +4,7 @@ from collections.abc import Container
 
 from msgspec.structs import replace
 
-from metadata.topics.partitions import PartitionRecord, Segment, update_partition
+from metadata.topics.partitions import OFFSET_GAP, PartitionRecord, Segment, update_partition
 from metadata.topics.topic import Topic
 from offloader.backup.restore.backfills import settle_backfill
 from offloader.backup.restore.chain import last_run
@@ -20,9 +20,6 @@ from tierlog.cold.layout import ColdPartition
 from tierlog.cold.manifest import Gap, Manifest
 from tierlog.cold.progress import Progress, complete_ms
 from tierlog.cold.survey import find_manifest
-
-OFFSET_GAP = 10**12
-"""More than a lost tail can hold: eleven days at a million records a second."""
 
 
 class PartitionRestorer:

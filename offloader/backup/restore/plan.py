@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from metadata.cluster.bucket import is_attached
 from metadata.cluster.halt import HALT_KEY
-from metadata.cluster.identity import join_cluster
+from metadata.cluster.identity import PRODUCER_ID_GAP, join_cluster
 from metadata.cluster.nodes import BROKERS
 from metadata.cluster.restores import Restore, load_restore, save_restore
 from metadata.store import Delete, Store
@@ -25,7 +25,6 @@ from tierlog.errors import Corrupt, Invalid, OutcomeUnknown, Unavailable
 from tierlog.runtime import Runtime
 
 PLAN_KEY = "@admin/restore"
-PRODUCER_ID_GAP = 2**40
 _REPEATS_MAX = 4
 
 

@@ -3,7 +3,7 @@
 import { get } from "./api.js";
 import { throughputCharts } from "./chart.js";
 import { h } from "./dom.js";
-import { byteRate, bytes, count, counted, recordRate, sum } from "./format.js";
+import { byteRate, bytes, count, counted, recordRate, sum, time } from "./format.js";
 import { lagTable } from "./lag.js";
 import { live } from "./live.js";
 import { badge, card, heading, link, meter, notice, table, tile } from "./widgets.js";
@@ -37,7 +37,21 @@ function servers(status) {
       tile("Under-replicated", count(short), short === 1 ? "segment" : "segments", short ? "bad" : "good"),
     ),
     h("div.pair", {}, brokerCard(status.brokers, owned), bookieCard(bookies)),
+    status.mirrors.length > 0 && mirrorCard(status.mirrors),
   ];
+}
+
+function mirrorCard(mirrors) {
+  const columns = {
+    Name: (mirror) => mirror.name,
+    Source: (mirror) => mirror.source,
+    Into: (mirror) => link(mirror.namespace, "topics", { namespace: mirror.namespace }),
+    State: ({ state, problems }) => (problems.length ? badge(counted(problems.length, "problem"), "bad") : badge(state, "good")),
+    "Topics#": (mirror) => count(mirror.topics),
+    "Lag#": (mirror) => count(mirror.lag),
+    "Complete until": (mirror) => time(mirror.current_ms),
+  };
+  return card("Mirrors", null, table(columns, mirrors));
 }
 
 function brokerCard(brokers, owned) {

@@ -1,0 +1,1 @@
+"""Mirrors: copying another cluster's topics at their own offsets."""

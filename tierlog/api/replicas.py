@@ -1,0 +1,57 @@
+"""The JSON bodies of the routes that another cluster's mirror calls."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from tierlog.api.messages import Request
+from tierlog.api.subscriptions import SubscriptionSummary
+
+TOPICS_MAX = 5000
+"""Of one mirror."""
+
+
+class Replica(Request, frozen=True, kw_only=True):
+    """A mirror that holds copies of these topics, so that their erasures wait for it. They hand it
+    each key encrypted to `public_key`, which is X25519."""
+
+    name: Annotated[str, Meta(max_length=255)]
+    public_key: Annotated[bytes, Meta(min_length=32, max_length=32)]
+    topic_ids: Annotated[
+        tuple[Annotated[str, Meta(max_length=64)], ...], Meta(max_length=TOPICS_MAX)
+    ]
+
+
+class HandedErasure(Struct, frozen=True, kw_only=True):
+    """The key's records up to `last_offset` are to be erased."""
+
+    id: str
+    topic_id: str
+    sealed_key: bytes
+    last_offset: int
+
+
+class ReplicaState(Struct, frozen=True, kw_only=True):
+    """`erasing` has the ids of the topics with an erasure that began before the replica came."""
+
+    topic_ids: tuple[str, ...]
+    erasures: list[HandedErasure]
+    erasing: list[str]
+
+
+class AckState(Struct, frozen=True, kw_only=True):
+    """All before `floor` is acknowledged, and the offsets in `beyond`, which is a 64-bit Roaring
+    bitmap. A seek changes the `generation`."""
+
+    generation: str
+    floor: int
+    beyond: bytes
+
+
+class SubscriptionAcks(Struct, frozen=True, kw_only=True):
+    subscription: SubscriptionSummary
+    partitions: list[AckState]
+
+
+class TopicAcks(Struct, frozen=True):
+    subscriptions: list[SubscriptionAcks]
