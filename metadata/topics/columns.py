@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from metadata.cluster.identity import CLUSTER_KEY, Cluster
 from metadata.store import OPERATIONS_MAX, Delete, Item, Put, Store, Unchanged
-from metadata.topics.schemas import Registries, Registry, head_key
+from metadata.topics.schemas import Registries, Registry, Subject, head_key
 from metadata.topics.topic import Topic, decode_topic, topic_key
 from tierlog import formats
 from tierlog.errors import NotFound, OutcomeUnknown, Unavailable
@@ -75,16 +75,22 @@ def columns_key(topic_id: str) -> str:
     return COLUMNS + topic_id
 
 
+def _subjects_for(registry: Registry, topic: Topic) -> list[Subject]:
+    """All that may describe its values."""
+    prefix, listed = f"{topic.name}-", topic.settings.value_subjects
+    return [s for name, s in registry.subjects.items() if name.startswith(prefix) or name in listed]
+
+
 def wanted_ids(registry: Registry, topic: Topic) -> list[int]:
     """Oldest first. A version that was deleted in the topic's lifetime counts: records may still
     name it. A mirrored topic's records are older than the topic."""
     listed = topic.settings.value_subjects
     ranked: list[tuple[int, int]] = []
-    for name, subject in registry.subjects.items():
+    for subject in _subjects_for(registry, topic):
         ids = [
             version.id
             for version in subject.versions
-            if version.topic == topic.name or name in listed
+            if version.topic == topic.name or subject.name in listed
             if version.deleted_ms is None or topic.mirror or version.deleted_ms > topic.created_ms
         ]
         # A later version has a lower id if another subject had the same schema before.
@@ -128,7 +134,10 @@ class TopicSchemas:
     async def vouch(self, topic: Topic, ids: Collection[int]) -> None:
         """Let mirrored records name these schemas, which are the same here as at their source."""
         for _ in range(_ATTEMPTS_MAX):
-            state, registry = await self._read(topic), await self.registries.load(topic.namespace)
+            state = await self._read(topic)
+            if (known := state.columns.provenance) and set(ids).issubset(known.schema_ids):
+                return
+            registry = await self.registries.load(topic.namespace)
             columns, history = await self._updated(state, registry, topic, formats.FORMAT, ids)
             if columns == state.columns:
                 return
@@ -214,7 +223,7 @@ class TopicSchemas:
                 evolve, old, ids, plain, sources, cluster_format < 2, history.named_ids
             )
         provenance = _provenance(evolved.columns, topic, vouched)
-        guids = _guids(evolved.columns, registry)
+        guids = _guids(evolved.columns, _subjects_for(registry, topic))
         new, wrong = with_names(old, evolved, provenance, guids, history.named_ids)
         history = history.with_wrong(wrong, new.history_version)
         return new, replace(history, version=new.version, cluster_format=cluster_format)
@@ -262,9 +271,9 @@ def _provenance(columns: Columns, topic: Topic, vouched: Collection[int]) -> Pro
     )
 
 
-def _guids(columns: Columns, registry: Registry) -> dict[str, int]:
+def _guids(columns: Columns, subjects: list[Subject]) -> dict[str, int]:
     ids, guids = set(columns.schema_ids), dict(columns.guids)
-    for _, version in registry.all_versions():
+    for version in (version for subject in subjects for version in subject.versions):
         if version.guid and version.id in ids and len(guids) < 2 * TOPIC_SCHEMAS_MAX:
             guids.setdefault(version.guid, version.id)
     return guids

@@ -22,6 +22,9 @@ class ColdTopic(msgspec.Struct, frozen=True, kw_only=True):
     inherited: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
     backfills: tuple[Receipt, ...] | msgspec.UnsetType = msgspec.UNSET
     """The last that were published. It needs no format, as each write makes the record anew."""
+    mirror: str | msgspec.UnsetType = msgspec.UNSET
+    promoted_ms: int | msgspec.UnsetType = msgspec.UNSET
+    """The two say which records were mirrored, and so have another registry's schema ids."""
 
     @property
     def backfill_serial(self) -> int:

@@ -54,6 +54,8 @@ async def restore_topics(
             changed.append(topic)
     by_namespace: dict[str, list[Found]] = {namespace: [] for namespace in namespaces}
     for topic, deleted_ms in topics.values():
+        # The bucket has no mirrors, so nothing could promote the topic later.
+        topic = topic.promoted(context.now_ms())
         found = Found(replace(topic, producer_floor=producer_floor), deleted_ms)
         by_namespace.setdefault(topic.namespace, []).append(found)
     every = (each for some in by_namespace.values() for each in some)
@@ -106,6 +108,8 @@ def _topic(namespace: str, name: str, cold: ColdTopic) -> Topic:
         created_ms=cold.created_ms,
         replication_factor=cold.replication_factor,
         inherited=cold.inherited,
+        mirror=cold.mirror or "",
+        promoted_ms=cold.promoted_ms or 0,
     )
 
 
