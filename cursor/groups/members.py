@@ -30,6 +30,9 @@ class Caller(NamedTuple):
     member_id: str = ""
     generation: int = -1
     instance_id: str | None = None
+    protocol_type: str | None = None
+    protocol: str | None = None
+    """These two are what it takes the group's to be, if it says so."""
 
 
 class Peer(NamedTuple):
@@ -45,6 +48,8 @@ class Joined(NamedTuple):
     leader: str
     peers: list[Peer]
     """Only the leader is told."""
+    inherited: tuple[Peer, ...] = ()
+    """All members, for a static one that has taken the leader's place and need not assign."""
 
 
 JoinReply = Callable[[Joined | TierlogError], None]

@@ -111,6 +111,9 @@ class Rebalancer:
         self, caller: Caller, assignments: Mapping[str, bytes], now: Now, reply: SyncReply
     ) -> None:
         member = self.heartbeat(caller, now)
+        same_type = caller.protocol_type in (None, self.protocol_type)
+        if not same_type or caller.protocol not in (None, self.protocol):
+            raise errors.InconsistentProtocol("the group has chosen another protocol")
         assigns = self.phase is Phase.ASSIGNING and member.id == self._leader
         if assigns and sum(map(len, assignments.values())) > METADATA_BYTES_MAX:
             raise errors.GroupFull(f"assignments take at most {METADATA_BYTES_MAX} bytes")
@@ -206,6 +209,7 @@ class Rebalancer:
         joined = self._joined(member)
         if self._leader == earlier.id:
             self._leader = member.id
+            joined = joined._replace(inherited=tuple(self._joined(member).peers))
         if self.phase is not Phase.STABLE or self._vote() != self.protocol:
             return False
         self._settle(Phase.STABLE, now)

@@ -24,7 +24,13 @@ from kafka.protocol.producer import ProduceRequest
 from benchmarks.harness import peak_resident_bytes
 from brokers.protocols.kafka.apis import APIS
 from tests.brokers.protocols.kafka.steering import create, evict
-from tests.brokers.protocols.kafka.wire import RESPONSES, batch_of, connect, values
+from tests.brokers.protocols.kafka.wire import (
+    batch_of,
+    connect,
+    decode_response,
+    response_kind,
+    values,
+)
 from tests.fuzz.inputs import random_batch, random_frame
 from tests.tierlog.records.samples import entry_of, resealed, their_records
 from tierlog.errors import AlreadyExists
@@ -117,7 +123,7 @@ async def exchange(address, frame):
             :500
         ].hex()
     elif version <= APIS[api_key].last_version:
-        RESPONSES[api_key].decode(reply, version=version, header=True)
+        decode_response(response_kind(api_key, version), reply, version)
     return f"answered {APIS[api_key].request.name}"
 
 

@@ -1,5 +1,7 @@
 """Seeded inputs: requests made from the protocol's schemas, batches, and damage to both."""
 
+from uuid import UUID
+
 from tests.brokers.protocols.kafka.wire import frame_of
 from tests.tierlog.records.samples import CODECS, random_records, resealed, their_batch
 from tierlog.records.batch import HEADER_BYTES
@@ -77,6 +79,8 @@ def _message(random, kind, version):
 def _value(random, field, version, settings):
     if field.nullable_for_version_q(version) and random.random() < 0.3:
         return None
+    if field.is_struct():
+        return _message(random, field.data_class, version)
     if not field.is_array():
         return _scalar(random, field, settings)
     count = (
@@ -99,6 +103,10 @@ def _scalar(random, field, settings):
             return random.choice(ODD_TEXTS if odd else settings.get(field.name, NAMES))
         case "bytes":
             return random.randbytes(random.randrange(20))
+        case "uuid":
+            return UUID(int=random.getrandbits(128))
+        case "float64":
+            return random.choice([0.0, 1.0, 1e6, -1.0, float("inf"), float("nan")])
         case "records":
             return random_batch(random, damage_rate=0.5)
     limit = 2 ** (int(field.type_str.removeprefix("int")) - 1)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from kafka.protocol import consumer, metadata
 
-from brokers.protocols.kafka.apis import APIS
 from brokers.protocols.kafka.codes import Code
 from brokers.protocols.kafka.server import KafkaServer
 from tests.brokers.protocols.kafka.wire import (
@@ -17,6 +16,7 @@ from tests.brokers.protocols.kafka.wire import (
     produce_request,
     produced,
     shares,
+    usual_version,
 )
 from tests.simulator.world import KAFKA_PORT, check
 from tierlog.errors import Unavailable
@@ -191,7 +191,7 @@ class KafkaClient:
         answers = [self.world.loop.create_future() for _ in requests]
         connection.waiting += answers
         for request in requests:
-            connection.link.send([frame_of(request, APIS[request.API_KEY].last_version)])
+            connection.link.send([frame_of(request, usual_version(request))])
         if (await asyncio.wait(answers, timeout=seconds))[1]:
             if not self._late_copies:
                 connection.link.other.inbox.clear()
@@ -199,7 +199,7 @@ class KafkaClient:
             connection.link.close()
         return [
             RESPONSES[request.API_KEY].decode(
-                answer.result(), version=APIS[request.API_KEY].last_version, header=True
+                answer.result(), version=usual_version(request), header=True
             )
             for request, answer in zip(requests, answers, strict=True)
             if answer.done() and answer.result()

@@ -6,6 +6,7 @@ from brokers.protocols.kafka.call import Api, Call, Message
 from brokers.protocols.kafka.codes import Code
 from brokers.protocols.kafka.declaring import declare
 from brokers.protocols.kafka.features import FEATURES, finalized
+from brokers.protocols.kafka.topic_ids import LAST_BY_NAME
 
 ApiVersionsRequest = declare(
     "ApiVersionsRequest",
@@ -57,8 +58,12 @@ async def handle(call: Call, request: Message, apis: Mapping[int, Api]) -> Messa
     # Before version 4, clients fail on a feature that can be off.
     supported = [(each.name, 0, each.level) for each in FEATURES if call.version >= 4]
     levels = finalized(cluster.format.current)
+    offered = _versions(apis[key] for key in sorted(apis))
+    if cluster.format.current < 2:
+        # The client's metadata may come from a broker of the release that knows no topic ids.
+        offered = [(key, low, min(top, LAST_BY_NAME.get(key, top))) for key, low, top in offered]
     return ApiVersionsResponse(
-        api_keys=_versions(apis[key] for key in sorted(apis)),
+        api_keys=offered,
         supported_features=supported,
         finalized_features_epoch=cluster.format.current,
         finalized_features=[(name, level, level) for name, level in levels.items()],

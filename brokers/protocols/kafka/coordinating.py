@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from brokers.access.needs import Needs
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import CODES, Code, Codes, error_code
+from brokers.protocols.kafka.topic_ids import id_in, topic_by_id
 from brokers.transactions import errors as transactions
 from brokers.transactions.machine import Producer
 from cursor.groups import errors as groups
@@ -74,13 +75,15 @@ async def commit_offsets(
     try:
         key = call.group(group_id)
         for asked in topics:
-            topic = await find_topic(call, asked.name) if call.may(asked.name) else None
+            by_name = not id_in(asked) and call.may(asked.name)
+            named = await find_topic(call, asked.name) if by_name else None
             for partition in asked.partitions:
                 try:
-                    call.namespace(asked.name)
+                    topic = topic_by_id(call, asked.topic_id) if id_in(asked) else named
+                    call.namespace(topic.name if topic else asked.name)
                     positions.append(_position(call, topic, partition))
                 except Invalid as error:
-                    refused[Slot(asked.name, partition.partition_index)] = coordinator_code(error)
+                    refused[_slot(asked, partition)] = coordinator_code(error)
         if positions:
             await commit(key, positions)
     except TierlogError as error:
@@ -96,16 +99,21 @@ def partition_codes(
     return [
         topic_type(
             name=asked.name,
+            **({"topic_id": asked.topic_id} if id_in(asked) else {}),
             partitions=[
                 partition_type(
                     partition_index=each.partition_index,
-                    error_code=refused.get(Slot(asked.name, each.partition_index), code),
+                    error_code=refused.get(_slot(asked, each), code),
                 )
                 for each in asked.partitions
             ],
         )
         for asked in topics
     ]
+
+
+def _slot(asked: Message, partition: Message) -> Slot:
+    return Slot(str(id_in(asked) or asked.name), partition.partition_index)
 
 
 def _position(call: Call, topic: Topic | None, partition: Message) -> CommittedOffset:

@@ -1,31 +1,47 @@
 """DeleteGroups: forget groups that have no members."""
 
-from kafka.protocol.admin import DeleteGroupsResponse
-
 from brokers.protocols.kafka.call import Call, Message
-from brokers.protocols.kafka.codes import Code
-from brokers.protocols.kafka.coordinating import coordinator_code
+from brokers.protocols.kafka.codes import Code, error_fields
+from brokers.protocols.kafka.coordinating import COORDINATOR_CODES
+from brokers.protocols.kafka.declaring import declare
 from cursor.groups.changes import GroupKey
 from tierlog.errors import TierlogError
+
+DeleteGroupsRequest = declare(
+    "DeleteGroupsRequest", key=42, last_version=3, flexible_from=2, fields="groups_names []string"
+)
+DeleteGroupsResponse = declare(
+    "DeleteGroupsResponse",
+    key=42,
+    last_version=3,
+    flexible_from=2,
+    fields="""
+    throttle_time_ms   int32
+    results            []DeletableGroupResult
+        group_id       string
+        error_code     int16
+        error_message  string?  3+  =null
+    """,
+)
 
 
 async def handle(call: Call, request: Message) -> Message:
     return DeleteGroupsResponse(
         results=[
             DeleteGroupsResponse.DeletableGroupResult(
-                group_id=name, error_code=await _delete(call, name)
+                group_id=name, **error_fields(await _delete(call, name), COORDINATOR_CODES)
             )
             for name in dict.fromkeys(request.groups_names)
         ]
     )
 
 
-async def _delete(call: Call, name: str) -> int:
+async def _delete(call: Call, name: str) -> TierlogError | None:
     refusal = Code.GROUP_AUTHORIZATION_FAILED
     try:
         async with call.administering("delete_group", name, refusal) as namespace:
             key = GroupKey(namespace, name)
             await (await call.core.groups.of(key)).delete(key)
     except TierlogError as error:
-        return coordinator_code(error)
-    return Code.NONE
+        return error
+    return None

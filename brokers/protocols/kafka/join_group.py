@@ -11,6 +11,8 @@ from cursor.groups.members import ID_CHARS_MAX
 from tierlog.errors import TierlogError
 
 _TWO_STEP_JOIN_FROM = 4
+_NULL_PROTOCOL_FROM = 7
+_SKIPS_ASSIGNMENT_FROM = 9
 _Peer = JoinGroupResponse.JoinGroupResponseMember
 
 
@@ -35,19 +37,23 @@ async def handle(call: Call, request: Message) -> Message:
         return JoinGroupResponse(
             error_code=coordinator_code(error),
             generation_id=-1,
-            protocol_name="",
+            protocol_name=None if call.version >= _NULL_PROTOCOL_FROM else "",
             leader="",
             member_id=error.member_id if isinstance(error, MemberIdRequired) else request.member_id,
             members=[],
         )
+    # A leader that knows of its place watches the topics for changes.
+    skips = bool(joined.inherited) and call.version >= _SKIPS_ASSIGNMENT_FROM
     return JoinGroupResponse(
         error_code=Code.NONE,
+        protocol_type=request.protocol_type,
         generation_id=joined.generation,
         protocol_name=joined.protocol,
-        leader=joined.leader,
+        leader=joined.member_id if skips else joined.leader,
+        skip_assignment=skips,
         member_id=joined.member_id,
         members=[
             _Peer(member_id=member_id, group_instance_id=instance_id, metadata=metadata)
-            for member_id, instance_id, metadata in joined.peers
+            for member_id, instance_id, metadata in (joined.inherited if skips else joined.peers)
         ],
     )

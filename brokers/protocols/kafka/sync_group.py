@@ -10,11 +10,22 @@ from tierlog.errors import TierlogError
 
 
 async def handle(call: Call, request: Message) -> Message:
-    caller = Caller(request.member_id, request.generation_id, request.group_instance_id)
+    caller = Caller(
+        request.member_id,
+        request.generation_id,
+        request.group_instance_id,
+        request.protocol_type,
+        request.protocol_name,
+    )
     assignments = {each.member_id: each.assignment for each in request.assignments}
     try:
         key = call.group(request.group_id)
         assignment = await (await call.core.groups.of(key)).sync(key, caller, assignments)
     except TierlogError as error:
         return SyncGroupResponse(error_code=coordinator_code(error), assignment=b"")
-    return SyncGroupResponse(error_code=Code.NONE, assignment=assignment)
+    return SyncGroupResponse(
+        error_code=Code.NONE,
+        protocol_type=caller.protocol_type,
+        protocol_name=caller.protocol,
+        assignment=assignment,
+    )

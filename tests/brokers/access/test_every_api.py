@@ -93,6 +93,8 @@ def denials(message):
     """The authorization errors anywhere in a response."""
     if isinstance(message, list):
         return {code for item in message for code in denials(item)}
+    if isinstance(message, UUID):
+        return set()
     found = set()
     for name in getattr(message, "fields", ()):
         value = getattr(message, name)

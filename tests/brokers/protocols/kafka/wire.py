@@ -8,6 +8,7 @@ from kafka.protocol import admin, consumer, metadata, producer, sasl
 
 from brokers.protocols.kafka.apis import APIS
 from brokers.protocols.kafka.declaring import DECLARED
+from brokers.protocols.kafka.topic_ids import LAST_BY_NAME
 from tests.tierlog.records.samples import their_batch, their_records
 from tierlog.records.plain import Record
 from tierlog.runtime.network import split_address
@@ -35,12 +36,9 @@ class Wire:
         """Returns what `receive` needs."""
         self._sent += 1
         if version is None:
-            version = min(APIS[request.API_KEY].last_version, request.max_version)
+            version = usual_version(request)
         self.send_frame(frame_of(request, version, self._sent))
-        kind = RESPONSES.get(request.API_KEY)
-        if kind is None or version > kind.max_version:
-            kind = DECLARED_RESPONSES.get(request.API_KEY, kind)
-        return kind, version, self._sent
+        return response_kind(request.API_KEY, version), version, self._sent
 
     async def receive_frame(self):
         """None once the broker has hung up."""
@@ -52,12 +50,8 @@ class Wire:
     async def receive(self, sent):
         kind, version, correlation_id = sent
         frame = await self.receive_frame()
-        if kind in DECLARED.values():
-            assert int.from_bytes(frame[:4]) == correlation_id
-            has_tags = kind.flexible_version_q(version) and kind.name != "ApiVersionsResponse"
-            return kind.decode(frame[4 + has_tags :], version)
-        response = kind.decode(frame, version=version, header=True)
-        assert response.header.correlation_id == correlation_id
+        response = decode_response(kind, frame, version)
+        assert int.from_bytes(frame[:4]) == correlation_id
         return response
 
     async def call(self, request, version=None):
@@ -86,6 +80,29 @@ async def connect(address):
         yield Wire(reader, writer)
     finally:
         writer.transport.abort()
+
+
+def response_kind(api_key, version):
+    """The library's class wherever it has that version."""
+    kind = RESPONSES.get(api_key)
+    return kind if kind and version <= kind.max_version else DECLARED_RESPONSES.get(api_key, kind)
+
+
+def decode_response(kind, frame, version):
+    if kind not in DECLARED.values():
+        return kind.decode(frame, version=version, header=True)
+    has_tags = kind.flexible_version_q(version) and kind.name != "ApiVersionsResponse"
+    return kind.decode(frame[4 + has_tags :], version)
+
+
+def usual_version(request):
+    """The newest that has the fields which `request` sets, and names its topics."""
+    last = min(APIS[request.API_KEY].last_version, request.max_version)
+    if request.name == "OffsetFetchRequest" and not request.groups:
+        return 7
+    if request.name == "DeleteTopicsRequest" and request.topic_names:
+        return 5
+    return min(last, LAST_BY_NAME.get(request.API_KEY, last))
 
 
 def frame_of(request, version, correlation_id=1):
