@@ -27,6 +27,7 @@ BENCHMARKS: list[str] = [
     "quiet_seals",
     "append",
     "spark",
+    "backfill",
     "subscriptions",
     "quick",
     "peers",
