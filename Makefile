@@ -79,7 +79,7 @@ tools:
 clients: dev tools etcd-release
 	@scripts/install-tools.sh go node
 	@scripts/build-clients.sh
-	@$(MAKE_IN_TURN) .tools/jars/mirror.fetched .tools/jars/iceberg.fetched
+	@$(MAKE_IN_TURN) .tools/jars/mirror.fetched .tools/jars/iceberg.fetched .tools/jars/flink.fetched
 	@for version in 3.5 4.0 4.1; do scripts/install-spark.sh $$version || exit; done
 
 minio:

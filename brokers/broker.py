@@ -90,6 +90,7 @@ class BrokerConfig:
     memory_bytes: int = 512 << 20
     auto_create_topics: bool = True
     default_partitions: int = 1
+    transaction_timeout_seconds_max: int = 3600
     auth: bool = False
     admin_token: str = field(default="", repr=False)
     """For the user `admin` of a cluster that has never had a user."""
@@ -154,7 +155,14 @@ class Broker:
         self.logs = logs = Logs(context, owners, router)
 
         self.groups = GroupCoordinator(context, owners, router, topics)
-        self.transactions = TransactionCoordinator(context, owners, router, topics, self.groups)
+        self.transactions = TransactionCoordinator(
+            context,
+            owners,
+            router,
+            topics,
+            self.groups,
+            1000 * config.transaction_timeout_seconds_max,
+        )
         admission = Admission(
             runtime=runtime,
             tasks=tasks,

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
+from metadata.cluster.transaction_timeouts import LONGEST_TIMEOUT_KEY, TIMEOUTS, LongestTimeout
 from metadata.jobs.erasures import ERASED, ERASING, MARKS, Erasure, Mark
 from metadata.jobs.requests import JOBS, Job
 from metadata.store import Item, Put, Store
@@ -36,6 +37,7 @@ _KINDS: dict[str, type[formats.Stored]] = {
     ERASED: Erasure,
     MARKS: Mark,
     BACKFILLS: Backfills,
+    TIMEOUTS: LongestTimeout,
 }
 
 
@@ -106,6 +108,9 @@ class View:
 
     def summary(self, partition: PartitionId) -> Summary:
         return self.summaries.get(partition) or Summary()
+
+    def longest_timeout(self) -> LongestTimeout | None:
+        return self._record(LONGEST_TIMEOUT_KEY, LongestTimeout)
 
     def _record(self, key: str, kind: type[formats.S]) -> formats.S | None:
         seen = self._cache.values.get(key)

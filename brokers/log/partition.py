@@ -16,7 +16,7 @@ from brokers.log.errors import OutOfOrderSequence, TransactionOpen
 from brokers.log.flow import Flow
 from brokers.log.keyed import KeyedLog
 from brokers.log.owned_record import OwnedRecord
-from brokers.log.producers import OpenTransaction
+from brokers.log.producers import ActiveProducer, OpenTransaction
 from brokers.log.reading import Offsets, Read, Reading
 from brokers.log.receipts import Receipts
 from brokers.log.roller import Roller
@@ -218,6 +218,10 @@ class Partition:
     def open_transactions(self) -> list[OpenTransaction]:
         """Counting the batches and markers that are still pending."""
         return list(self._appender.accepted.transactions.values())
+
+    def producers(self, idle_max: int) -> list[ActiveProducer]:
+        """Likewise."""
+        return self._appender.accepted.describe(idle_max)
 
     def in_transaction(self, producer_id: int, producer_epoch: int) -> bool:
         begun = self._appender.accepted.transactions.get(producer_id)

@@ -44,6 +44,15 @@ class OpenTransaction(NamedTuple):
     began_ms: int
 
 
+class ActiveProducer(NamedTuple):
+    id: int
+    epoch: int
+    last_sequence: int
+    last_ms: int
+    transaction_offset: int
+    """Where its open transaction begins. This and the sequence are -1 if there is none."""
+
+
 class Written(msgspec.Struct, frozen=True, array_like=True, gc=False):
     sequence: int
     span: int
@@ -142,6 +151,11 @@ class Producers:
             return oldest.first_offset
         return end_offset
 
+    def describe(self, idle_max: int) -> list[ActiveProducer]:
+        """All that have a transaction open, and the latest of the others."""
+        idle = (who for who in reversed(self._producers) if who not in self.transactions)
+        return [self._describe(who) for who in (*self.transactions, *islice(idle, idle_max))]
+
     def offset_of(self, header: BatchHeader) -> int | None:
         """Where the batch is, if it is one of its producer's last."""
         known = self._producers.get(header.producer_id)
@@ -220,6 +234,12 @@ class Producers:
     @property
     def _size(self) -> int:
         return len(self.receipts) + _IDS_PER_PRODUCER * len(self._producers)
+
+    def _describe(self, producer_id: int) -> ActiveProducer:
+        producer, begun = self._producers[producer_id], self.transactions.get(producer_id)
+        sequence = (producer.standing.sequence - 1) % _SEQUENCES if producer.standing else -1
+        first_offset = begun.first_offset if begun else -1
+        return ActiveProducer(producer_id, producer.epoch, sequence, producer.last_ms, first_offset)
 
     def _is_idle(self, producer: _Producer) -> bool:
         return self._latest_ms - producer.last_ms > PRODUCER_IDLE_MS_MAX

@@ -3,7 +3,7 @@
 from types import NoneType
 from typing import NamedTuple
 
-from brokers.transactions.machine import DueMarker, Producer, Target
+from brokers.transactions.machine import DueMarker, Producer, Target, TransactionKey
 from metadata.topics.topic import Topic
 from tierlog.api.writers import WriterReply, WriterStep
 from tierlog.records.entry import Decision
@@ -11,6 +11,12 @@ from tierlog.runtime.rpc import Method
 
 
 class Enrolment(NamedTuple):
+    producer: Producer
+    target: Target
+
+
+class Addition(NamedTuple):
+    key: TransactionKey
     producer: Producer
     target: Target
 
@@ -37,6 +43,8 @@ class WriterCall(NamedTuple):
 
 
 VERIFY = Method("transaction.verify", Enrolment, NoneType)
+ADD = Method("transaction.add", Addition, NoneType)
+"""From format 2 on. It takes the place of VERIFY for a write of transaction version 2."""
 VERDICT = Method("transaction.verdict", Enrolment, Ruling)
 DECISION = Method("transaction.decision", Enrolment, FullRuling)
 """Takes the place of VERDICT once the cluster has format 2, and so every broker answers it."""

@@ -1,5 +1,8 @@
 """An owner's part in transactions: none begins without its coordinator, and none is left open.
 
+Before a producer's first write, the owner asks the coordinator whether its transaction has this
+target. In transaction version 2 the write names its transactional id, and the target is added then.
+
 A marker that arrives may be a late copy, or come from a deposed coordinator, and the producer may
 be in its next transaction by now. So a marker only prompts the owner to ask:
 
@@ -17,12 +20,20 @@ from typing import NamedTuple
 from brokers.log.errors import StaleProducerEpoch
 from brokers.log.partition import Appended, Partition
 from brokers.ownership.router import Router
-from brokers.transactions.calls import DECISION, VERDICT, VERIFY, Enrolment, FullRuling
-from brokers.transactions.errors import ProducerFenced
-from brokers.transactions.machine import Producer, Target
+from brokers.transactions.calls import (
+    ADD,
+    DECISION,
+    VERDICT,
+    VERIFY,
+    Addition,
+    Enrolment,
+    FullRuling,
+)
+from brokers.transactions.errors import InvalidTransactionState, ProducerFenced
+from brokers.transactions.machine import Producer, Target, TransactionKey
 from brokers.transactions.participants import Open, Participant, PartitionParticipant
 from metadata.cluster.identity import ClusterFormat
-from metadata.topics.coordinator_logs import TRANSACTION_LOGS, log_of_producer
+from metadata.topics.coordinator_logs import TRANSACTION_LOGS, log_of, log_of_producer
 from tierlog.errors import Invalid, TierlogError, Unavailable
 from tierlog.names import PartitionId
 from tierlog.records.batch import Batch
@@ -37,6 +48,7 @@ HELD_BATCHES_MAX = 256
 class _Held(NamedTuple):
     partition: Partition
     batch: Batch
+    joins: str | None
     outcome: asyncio.Future[Appended]
 
 
@@ -53,8 +65,13 @@ class Markers:
         self._held: dict[tuple[PartitionId, int], deque[_Held]] = {}
         self._checks: dict[tuple[Target, int], list[_Check]] = {}
 
-    def append(self, partition: Partition, batch: Batch) -> asyncio.Future[Appended]:
-        """Append a transactional batch. A producer's batches keep the order of the calls."""
+    def append(
+        self, partition: Partition, batch: Batch, joins: str | None = None
+    ) -> asyncio.Future[Appended]:
+        """Append a transactional batch. A producer's batches keep the order of the calls.
+
+        `joins` is the transactional id, if the write itself adds its target to the transaction.
+        """
         producer = _producer_of(batch)
         key = (partition.id, producer.id)
         if key not in self._held:
@@ -64,19 +81,20 @@ class Markers:
             self._tasks.spawn(self._release(key))
         if len(self._held[key]) >= HELD_BATCHES_MAX:
             raise Unavailable("too many batches wait for their transaction's coordinator")
-        held = _Held(partition, batch, asyncio.get_running_loop().create_future())
+        held = _Held(partition, batch, joins, asyncio.get_running_loop().create_future())
         self._held[key].append(held)
         return held.outcome
 
-    async def admit(self, participant: Participant, producer: Producer) -> None:
+    async def admit(
+        self, participant: Participant, producer: Producer, joins: str | None = None
+    ) -> None:
         """Returns when the producer may write. The caller must do so before it next suspends."""
         if (found := _find(participant, producer.id)) and found.producer == producer:
             return
         key = (participant.target, producer.id)
         self._checks.setdefault(key, []).append(check := _Check())
         try:
-            claim = Enrolment(producer, participant.target)
-            await self._router.ask_owner(_coordinator(producer), VERIFY, claim)
+            await self._ask_admission(Enrolment(producer, participant.target), joins)
         finally:
             self._checks[key].remove(check)
             if not self._checks[key]:
@@ -106,6 +124,22 @@ class Markers:
         await self._mark(participant, producer, verdict.commit, decision)
         return True
 
+    async def _ask_admission(self, claim: Enrolment, joins: str | None) -> None:
+        if joins is not None and self._format.current >= 2:
+            key = TransactionKey(claim.target.namespace, joins)
+            log = TRANSACTION_LOGS.partition(log_of(*key))
+            await self._router.ask_owner(log, ADD, Addition(key, *claim))
+            return
+        try:
+            await self._router.ask_owner(_coordinator(claim.producer), VERIFY, claim)
+        except InvalidTransactionState as error:
+            if joins is None:
+                raise
+            # The producer may have heard of an upgrade before this broker has.
+            raise Unavailable(
+                "transaction version 2 needs format 2: run `tierlog upgrade`"
+            ) from error
+
     async def _ask_verdict(self, claim: Enrolment) -> FullRuling:
         log = _coordinator(claim.producer)
         if self._format.current >= 2:
@@ -126,9 +160,9 @@ class Markers:
     async def _release(self, key: tuple[PartitionId, int]) -> None:
         queue = self._held[key]
         while queue:
-            partition, batch, outcome = queue[0]
+            partition, batch, joins, outcome = queue[0]
             try:
-                await self._admit_batch(partition, batch)
+                await self._admit_batch(partition, batch, joins)
                 partition.append(batch).add_done_callback(partial(pass_on, outcome))
                 queue.popleft()
             except Invalid as error:
@@ -139,9 +173,9 @@ class Markers:
                     fail(queue.popleft().outcome, error)
         del self._held[key]
 
-    async def _admit_batch(self, partition: Partition, batch: Batch) -> None:
+    async def _admit_batch(self, partition: Partition, batch: Batch, joins: str | None) -> None:
         try:
-            await self.admit(PartitionParticipant(partition), _producer_of(batch))
+            await self.admit(PartitionParticipant(partition), _producer_of(batch), joins)
         except ProducerFenced as error:
             raise StaleProducerEpoch(str(error)) from error
         except Invalid:

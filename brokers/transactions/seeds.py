@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec.structs import replace
+
 from brokers.state.seeds import plant_seed
 from brokers.transactions.machine import Phase, Target
 from brokers.transactions.shard import TRANSACTION_FRAMES
@@ -32,6 +34,7 @@ async def seed_transactions(
             table.fence(key, now_ms)
         if table.by_key[key].ending:
             table.complete(key, now_ms)
+        table.apply(replace(table.by_key[key], restored=True))
     for number in range(LOGS):
         seed = [each for each in writers.snapshot() if log_of(*each.key) == number]
         await plant_seed(store, f"{TRANSACTION_SEEDS}{number}/", seed)

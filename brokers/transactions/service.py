@@ -15,13 +15,14 @@ from brokers.state.coordinator import Coordinator
 from brokers.state.seeds import adopt_seed
 from brokers.state.state_log import StateLog
 from brokers.transactions import calls
-from brokers.transactions.calls import Enrolment, FullRuling, Marker, Ruling, WriterCall
-from brokers.transactions.machine import Producer, Target
+from brokers.transactions.calls import Addition, Enrolment, FullRuling, Marker, Ruling, WriterCall
+from brokers.transactions.machine import Producer, Target, TransactionKey
 from brokers.transactions.markers import Markers
 from brokers.transactions.participants import GroupParticipant, Participant, PartitionParticipant
 from brokers.transactions.producer_ids import ProducerIds
 from brokers.transactions.seeds import TRANSACTION_SEEDS
 from brokers.transactions.shard import TRANSACTION_FRAMES, TransactionShard
+from brokers.transactions.timeouts import Timeouts
 from brokers.transactions.writer_steps import writer_key
 from cursor.groups.changes import CommittedOffset, GroupKey
 from cursor.groups.members import Caller
@@ -46,13 +47,16 @@ class TransactionCoordinator(Coordinator[TransactionShard]):
         router: Router,
         topics: Catalog,
         groups: GroupCoordinator,
+        timeout_ms_max: int,
     ) -> None:
         super().__init__(context, owners, router)
         self.producer_ids = ProducerIds(context.store, context.runtime.clock)
         self.markers = Markers(router, context.format, context.tasks)
+        self._timeouts = Timeouts(context.store, timeout_ms_max)
         self._topics = topics
         self._groups = groups
         router.serve(calls.VERIFY, self._verify)
+        router.serve(calls.ADD, self._add)
         router.serve(calls.VERDICT, self._verdict)
         router.serve(calls.DECISION, self._decision)
         router.serve(calls.MARK, self._mark)
@@ -63,9 +67,21 @@ class TransactionCoordinator(Coordinator[TransactionShard]):
         await super().start(is_ready)
         self._context.tasks.every(SWEEP_SECONDS, self.sweep)
 
-    def append(self, partition: Partition, batch: Batch) -> asyncio.Future[Appended]:
+    def append(
+        self, partition: Partition, batch: Batch, joins: str | None = None
+    ) -> asyncio.Future[Appended]:
         """Every transactional batch must come this way, and not straight to the partition."""
-        return self.markers.append(partition, batch)
+        return self.markers.append(partition, batch, joins)
+
+    async def end(
+        self, key: TransactionKey, producer: Producer, commit: bool, renews: bool
+    ) -> Producer | None:
+        """Returns the producer's successor, if it asks for one and the cluster's format allows."""
+        shard = await self.of(key)
+        if renews and self._context.format.current >= 2:
+            return await shard.end_and_renew(key, producer, commit)
+        await shard.end(key, producer, commit)
+        return None
 
     async def take_writer_step(self, topic: Topic, request: WriterStep) -> WriterReply:
         """On any broker."""
@@ -81,10 +97,11 @@ class TransactionCoordinator(Coordinator[TransactionShard]):
         caller: Caller,
         producer: Producer,
         positions: Sequence[CommittedOffset],
+        joins: str | None = None,
     ) -> None:
         """Commit positions as part of the producer's transaction."""
         shard = await self._groups.of(key)
-        await self.markers.admit(GroupParticipant(shard, key), producer)
+        await self.markers.admit(GroupParticipant(shard, key), producer, joins)
         await shard.stage(key, caller, producer, positions)
 
     async def sweep(self) -> None:
@@ -106,7 +123,9 @@ class TransactionCoordinator(Coordinator[TransactionShard]):
 
     async def _load(self, log: StateLog[Any]) -> TransactionShard:
         clock, tasks = self._context.runtime.clock, self._context.tasks
-        shard = TransactionShard(log, clock, tasks, self.producer_ids, self._send_marker)
+        shard = TransactionShard(
+            log, clock, tasks, self.producer_ids, self._timeouts, self._send_marker
+        )
         await shard.load()
         seed = f"{TRANSACTION_SEEDS}{log.partition.id.number}/"
         await adopt_seed(self._context.store, seed, TRANSACTION_FRAMES, log, shard.writers.apply)
@@ -139,6 +158,10 @@ class TransactionCoordinator(Coordinator[TransactionShard]):
         await self._context.budget.room_for_entry()
         partition = await self._owners.take(request.topic, request.number)
         return await self.append(partition, request.batch(data))
+
+    async def _add(self, addition: Addition) -> None:
+        key, producer, target = addition
+        await (await self.of(key)).add(key, producer, [target])
 
     async def _verify(self, claim: Enrolment) -> None:
         await (await self.get(log_of_producer(claim.producer.id))).verify(*claim)

@@ -17,6 +17,7 @@ from brokers.transactions.machine import (
     TransactionKey,
 )
 from brokers.transactions.producer_ids import ProducerIds
+from brokers.transactions.timeouts import Timeouts
 from brokers.transactions.writer_steps import WriterSteps
 from brokers.transactions.writers import Change, Writers
 from tierlog.errors import TierlogError
@@ -41,6 +42,7 @@ class TransactionShard:
         clock: Clock,
         tasks: Tasks,
         ids: ProducerIds,
+        timeouts: Timeouts,
         send_marker: SendMarker,
     ) -> None:
         self.log = log
@@ -50,6 +52,7 @@ class TransactionShard:
         self._clock = clock
         self._tasks = tasks
         self._ids = ids
+        self._timeouts = timeouts
         self._send_marker = send_marker
         self._deadlines: dict[TransactionKey, float] = {}
         self._due: float | None = None
@@ -70,6 +73,7 @@ class TransactionShard:
     async def begin_epoch(
         self, key: TransactionKey, timeout_ms: int, current: Producer | None
     ) -> Producer:
+        await self._timeouts.grant(timeout_ms)
         try:
             return await self._begin_epoch(key, timeout_ms, current)
         except TransactionEnding:
@@ -77,6 +81,8 @@ class TransactionShard:
             return await self._begin_epoch(key, timeout_ms, current)
 
     async def add(self, key: TransactionKey, producer: Producer, targets: Sequence[Target]) -> None:
+        if (known := self.transactions.by_key.get(key)) and known.restored:
+            await self._timeouts.note(known.timeout_ms)  # An earlier cluster has granted it.
         await self._await_ending(key)
         async with self.log.answering():
             self.transactions.add(key, producer, targets, self._clock.now_ms())
@@ -87,9 +93,25 @@ class TransactionShard:
         # The decision alone makes it so. Waiting lets the caller read its own commit at once.
         await self._await_ending(key)
 
+    async def end_and_renew(
+        self, key: TransactionKey, producer: Producer, commit: bool
+    ) -> Producer:
+        unused_id = await self._unused_id(key)
+        async with self.log.answering():
+            now_ms = self._clock.now_ms()
+            successor = self.transactions.decide_and_renew(key, producer, commit, unused_id, now_ms)
+        await self._await_ending(key)
+        return successor
+
     async def verify(self, producer: Producer, target: Target) -> None:
         async with self.log.answering():
             self.transactions.verify(producer, target)
+
+    async def missing(
+        self, key: TransactionKey, producer: Producer, targets: Sequence[Target]
+    ) -> list[Target]:
+        async with self.log.answering():
+            return self.transactions.missing(key, producer, targets)
 
     async def verdict(self, producer: Producer, target: Target) -> FullRuling:
         async with self.log.answering():
@@ -126,12 +148,15 @@ class TransactionShard:
     async def _begin_epoch(
         self, key: TransactionKey, timeout_ms: int, current: Producer | None
     ) -> Producer:
-        unused_id = None
-        if self.transactions.needs_id(key):
-            unused_id = await self._ids.take(self.log.partition.id.number)
+        unused_id = await self._unused_id(key)
         async with self.log.answering():
             now_ms = self._clock.now_ms()
             return self.transactions.begin_epoch(key, timeout_ms, current, unused_id, now_ms)
+
+    async def _unused_id(self, key: TransactionKey) -> int | None:
+        if self.transactions.needs_id(key):
+            return await self._ids.take(self.log.partition.id.number)
+        return None
 
     def _changed(self, change: Change) -> None:
         self.log.add(change)

@@ -20,7 +20,6 @@ from msgspec.structs import replace
 
 from brokers.transactions.errors import ProducerFenced
 from brokers.transactions.machine import (
-    TIMEOUT_MS_MAX,
     Phase,
     Producer,
     Target,
@@ -29,6 +28,7 @@ from brokers.transactions.machine import (
     TransactionKey,
     Transactions,
 )
+from cursor.by_tenant import ByTenant
 from metadata.topics.coordinator_logs import log_of
 from tierlog.api.writers import (
     PART_SECONDS,
@@ -40,10 +40,11 @@ from tierlog.api.writers import (
     TaskResult,
     Turn,
 )
+from tierlog.cold.transactions import USUAL_TIMEOUT_MS
 from tierlog.errors import Invalid
 
 WRITERS_MAX = 100_000
-"""In one log."""
+"""Of one tenant in one log."""
 ATTEMPTS_MAX = 3 * TASKS_MAX
 """Open ones, of one writer."""
 WAITING_BYTES_MAX = 4 << 30
@@ -93,7 +94,7 @@ class Writers:
 
     def __init__(self, store: Callable[[Change], None]) -> None:
         self.transactions = Transactions(store)
-        self.by_key: dict[WriterKey, Writer] = {}
+        self.by_key: ByTenant[WriterKey, Writer] = ByTenant()
         self._attempts: dict[WriterKey, dict[AttemptId, Attempt]] = {}
         self._store = store
 
@@ -101,8 +102,8 @@ class Writers:
         """Returns whether the batch is stored already."""
         writer = Writer(key=key, turn=turn, batch=batch, lasts=lasts, changed_ms=now_ms)
         if (old := self.by_key.get(key)) is None:
-            if len(self.by_key) >= WRITERS_MAX:
-                raise Invalid(f"a coordinator holds at most {WRITERS_MAX} writers")
+            if self.by_key.count_beside(key) >= WRITERS_MAX:
+                raise Invalid(f"a coordinator holds at most {WRITERS_MAX} writers of a tenant")
         elif old.turn == turn:
             return old.is_done
         elif turn.number < old.turn.number if turn.run == old.turn.run else turn.number > 0:
@@ -139,7 +140,7 @@ class Writers:
         if len(self.attempts(writer.key)) >= ATTEMPTS_MAX:
             raise Invalid(f"a writer has at most {ATTEMPTS_MAX} attempts open")
         slot = self.free_slot(writer.key)
-        producer = self.transactions.begin_epoch(slot, TIMEOUT_MS_MAX, None, unused_id, now_ms)
+        producer = self.transactions.begin_epoch(slot, USUAL_TIMEOUT_MS, None, unused_id, now_ms)
         self.transactions.add(slot, producer, targets, now_ms)
         self._put(attempt := Attempt(key=writer.key, id=AttemptId(*producer), task=task))
         return attempt.id

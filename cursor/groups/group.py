@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from cursor.by_tenant import ByTenant
 from cursor.groups import errors
 from cursor.groups.changes import Change, CommittedOffset, Deleted, GroupKey, Roster, Settled, Slot
 from cursor.groups.members import CONSUMER, ID_CHARS_MAX, Caller, Now, subscribed_topics
@@ -10,7 +11,7 @@ from cursor.groups.rebalance import Phase, Rebalancer
 
 RETENTION_MS = 7 * 24 * 3600_000
 GROUPS_MAX = 50_000
-"""In one log."""
+"""Of one tenant in one log."""
 
 
 class Group:
@@ -101,7 +102,7 @@ class Group:
 
 class Groups:
     def __init__(self, store: Callable[[Change], None]) -> None:
-        self.by_key: dict[GroupKey, Group] = {}
+        self.by_key: ByTenant[GroupKey, Group] = ByTenant()
         self._store = store
 
     def find(self, key: GroupKey) -> Group:
@@ -118,8 +119,10 @@ class Groups:
     def ensure(self, key: GroupKey, now: Now) -> Group:
         if key not in self.by_key:
             check_group_id(key.name)
-            if len(self.by_key) >= GROUPS_MAX:
-                raise errors.GroupFull(f"a coordinator holds at most {GROUPS_MAX} groups")
+            if self.by_key.count_beside(key) >= GROUPS_MAX:
+                raise errors.GroupFull(
+                    f"a coordinator holds at most {GROUPS_MAX} groups of a tenant"
+                )
             self.by_key[key] = Group(key, now, self._store)
         return self.by_key[key]
 

@@ -2,7 +2,10 @@
 
 import contextlib
 
+import msgspec
+
 from metadata.cluster.clock import TOLERANCE_MS
+from metadata.cluster.transaction_timeouts import LONGEST_TIMEOUT_KEY
 from metadata.topics.partitions import PARTITIONS, PartitionRecord, Segment
 from metadata.topics.topic import TOPICS
 from offloader.catalog.names import NameClash, publish_name
@@ -49,12 +52,14 @@ class Publisher:
         # In this order: whatever was acknowledged before that time has its segment in the view.
         as_of_ms = context.now_ms()
         revision = await self._view.catch_up()
+        longest = self._view.longest_timeout()
         new = Progress(
             cluster_id=context.cluster_id,
             as_of_ms=as_of_ms,
             names_revision=revision,
             hot=self._hot_partitions(namespace, as_of_ms),
             reached=self._reached_in(namespace),
+            transaction_timeout_ms=longest.timeout_ms if longest else msgspec.UNSET,
         )
         for _ in range(ATTEMPTS_MAX):
             old_revision, version = await self._published(namespace)
@@ -100,7 +105,7 @@ class Publisher:
 
     def _hot_partitions(self, namespace: str, as_of_ms: int) -> dict[str, HotPartition]:
         for key, problem in self._view.unreadable.items():
-            if key.startswith((PARTITIONS, f"{TOPICS}{namespace}/")):
+            if key.startswith((PARTITIONS, LONGEST_TIMEOUT_KEY, f"{TOPICS}{namespace}/")):
                 raise Unavailable(problem)
         hot = self._view.hot
         return {

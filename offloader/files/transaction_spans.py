@@ -50,12 +50,12 @@ class SpanNotes:
         offsets += [c.marker_offset for c in self._commits[:1]]
         if not offsets:
             return
-        outdated = await _outdated(context, partition, sealed_ms)
+        outdated, whole_before_ms = await _outdated(context, partition, sealed_ms)
         document = TransactionSpans(
             cluster_id=cluster_id,
             spans=tuple(self._spans),
             commits=tuple(self._commits),
-            whole_before_ms=transactions.sealed_ms_of(outdated[-1]) + MARGIN_MS if outdated else 0,
+            whole_before_ms=whole_before_ms,
         )
         data = await context.runtime.blocking(encode_document, document)
         await context.objects.put(transactions.spans_key(partition, sealed_ms, min(offsets)), data)
@@ -63,17 +63,22 @@ class SpanNotes:
             await context.objects.delete(outdated)
 
 
-async def _outdated(context: Context, partition: ColdPartition, sealed_ms: int) -> list[str]:
-    """The oldest first. Their transactions, and any decided about then, are whole in the bucket."""
+async def _outdated(
+    context: Context, partition: ColdPartition, sealed_ms: int
+) -> tuple[list[str], int]:
+    """With a time by which their transactions were decided. All such are whole in the bucket."""
     keys = await context.objects.list_keys(transactions.partition_spans_prefix(partition))
     if not keys or transactions.sealed_ms_of(keys[0]) + 2 * MARGIN_MS >= sealed_ms:
-        return []
+        return [], 0
     try:
         found = await fetch_document(context.objects, progress_key(partition.namespace), Progress)
     except Corrupt:
-        return []
+        return [], 0
     if found is None:
-        return []
+        return [], 0
     progress = found.document
     complete_ms = min(sealed_ms, progress.as_of_ms, *(h.oldest_ms for h in progress.hot.values()))
-    return [key for key in keys if transactions.sealed_ms_of(key) + 2 * MARGIN_MS < complete_ms]
+    margin_ms = MARGIN_MS + progress.overtime_ms
+    decided_ms = {key: transactions.sealed_ms_of(key) + margin_ms for key in keys}
+    outdated = [key for key in keys if decided_ms[key] + MARGIN_MS < complete_ms]
+    return outdated, decided_ms[outdated[-1]] if outdated else 0

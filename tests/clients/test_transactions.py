@@ -5,6 +5,7 @@ import kafka
 import pytest
 from confluent_kafka import KafkaException, TopicPartition
 
+from tests.clients.apache import ApacheKafka
 from tests.clients.common import (
     SECONDS,
     committed,
@@ -82,9 +83,11 @@ def test_a_transaction_that_times_out_is_aborted_and_cannot_commit(address):
     assert error_name(raised) == "_FENCED"
 
 
-def test_a_timeout_over_fifteen_minutes_is_refused(address):
+def test_a_timeout_over_the_brokers_maximum_is_refused(server, address):
+    most_ms = 900_000 if isinstance(server, ApacheKafka) else 3_600_000
+    transactional(address, unique("writer"), transaction_timeout_ms=most_ms)
     with pytest.raises(KafkaException) as raised:
-        transactional(address, unique("writer"), transaction_timeout_ms=900_001)
+        transactional(address, unique("writer"), transaction_timeout_ms=most_ms + 1)
     assert error_name(raised) == "INVALID_TRANSACTION_TIMEOUT"
 
 

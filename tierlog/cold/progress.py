@@ -18,6 +18,7 @@ from tierlog.cold.catalog import ColdTopic
 from tierlog.cold.layout import ColdPartition
 from tierlog.cold.manifest import Manifest
 from tierlog.cold.reached import Reached, check_reaches
+from tierlog.cold.transactions import USUAL_TIMEOUT_MS
 from tierlog.names import PartitionId
 
 _LEAD_MS_MAX = 60_000
@@ -41,6 +42,14 @@ class Progress(formats.Stored, frozen=True, kw_only=True):
     """By "<uuid>/<partition>": every partition that had hot segments at `as_of_ms`."""
     reached: dict[str, dict[int, Reached]] | msgspec.UnsetType = msgspec.UNSET
     """By UUID and partition. It needs no new format, as each write makes the whole object anew."""
+    transaction_timeout_ms: int | msgspec.UnsetType = msgspec.UNSET
+    """The longest that was granted by `as_of_ms`, if that is more than usual."""
+
+    @property
+    def overtime_ms(self) -> int:
+        """How much longer than usual a transaction may have been open."""
+        longest_ms = self.transaction_timeout_ms
+        return 0 if longest_ms is msgspec.UNSET else longest_ms - USUAL_TIMEOUT_MS
 
     def reached_by(self, topic_id: str) -> Mapping[int, Reached]:
         return {} if self.reached is msgspec.UNSET else self.reached.get(topic_id, {})

@@ -10,8 +10,10 @@ import msgspec
 from tierlog import formats
 from tierlog.cold.layout import ColdPartition, topic_prefix
 
-MARGIN_MS = 30 * 60_000
-"""The longest that a transaction may last, and as much again for clocks that disagree."""
+USUAL_TIMEOUT_MS = 15 * 60_000
+"""A cluster that has granted a longer time-out says so in each namespace's progress."""
+MARGIN_MS = 2 * USUAL_TIMEOUT_MS
+"""For a transaction to end, and as much again for clocks that disagree."""
 
 
 class Span(msgspec.Struct, frozen=True, array_like=True, gc=False):

@@ -160,6 +160,12 @@ broker_limits = combine(
         default=1,
         help="For a topic that is created without a count.",
     ),
+    _flag(
+        "--transaction-timeout-seconds-max",
+        type=click.IntRange(1, 86_400),
+        default=3600,
+        help="The highest `transaction.timeout.ms` that a producer may ask for.",
+    ),
 )
 grace_seconds = _flag(
     "--grace-seconds",

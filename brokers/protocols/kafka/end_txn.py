@@ -1,4 +1,7 @@
-"""EndTxn: commit or abort. Success means that the decision is stored."""
+"""EndTxn: commit or abort. Success means that the decision is stored.
+
+From version 5 on it also raises the epoch, and so no late copy can end the next transaction.
+"""
 
 from kafka.protocol.producer import EndTxnResponse
 
@@ -9,14 +12,18 @@ from brokers.transactions.machine import Producer
 from tierlog.errors import TierlogError
 
 _FENCED_FROM = 2
+_RENEWS_FROM = 5
 
 
 async def handle(call: Call, request: Message) -> Message:
     producer = Producer(request.producer_id, request.producer_epoch)
-    check_not_stale(call, producer)
+    renews = call.version >= _RENEWS_FROM
+    if not renews:
+        check_not_stale(call, producer)
     try:
         key = call.transaction(request.transactional_id)
-        await (await call.core.transactions.of(key)).end(key, producer, request.committed)
+        successor = await call.core.transactions.end(key, producer, request.committed, renews)
     except TierlogError as error:
         return EndTxnResponse(error_code=coordinator_code(error, call.version >= _FENCED_FROM))
-    return EndTxnResponse(error_code=Code.NONE)
+    producer_id, epoch = successor or (-1, -1)
+    return EndTxnResponse(error_code=Code.NONE, producer_id=producer_id, producer_epoch=epoch)

@@ -15,7 +15,9 @@ from offloader.context import Context
 from offloader.files.editor import editing
 from offloader.files.rewrite import rewrite
 from tierlog.cold.documents import fetch_document
+from tierlog.cold.layout import progress_key
 from tierlog.cold.manifest import Gap, Manifest
+from tierlog.cold.progress import Progress
 from tierlog.cold.transactions import (
     MARGIN_MS,
     Commit,
@@ -48,9 +50,11 @@ class Judgement:
         complete_ms: int,
         whole_before_ms: int,
         has_holes: bool,
+        overtime_ms: int = 0,
     ) -> None:
         """`has_holes` says that some partition has lost records from before its restored end."""
         self._has_holes = has_holes
+        self._overtime_ms = overtime_ms
         self.broken: dict[PartitionId, list[Span]] = {}
         self._complete_ms = complete_ms
         self._whole_before_ms = max(whole_before_ms, complete_ms - MARGIN_MS)
@@ -71,7 +75,7 @@ class Judgement:
         if self._has_holes:
             last_ms = min(last_ms, self._complete_ms)
         # One that was open just before `complete_ms` may have ended after it, and lost that end.
-        whole_ms = max(last_ms, self._whole_before_ms)
+        whole_ms = max(last_ms, self._whole_before_ms - self._overtime_ms)
         return time_ms <= min(whole_ms, self._first_broken_ms.get(producer_id, whole_ms + 1) - 1)
 
     def _judge(
@@ -85,7 +89,7 @@ class Judgement:
             commit = next((c for c in own if c.first_offset <= span.first_offset), None)
             if commit and self._counts(commit):
                 self._last_whole_ms[who] = max(self._last_whole_ms.get(who, 0), commit.decided_ms)
-            elif commit or span.arrival_ms + MARGIN_MS >= self._whole_before_ms:
+            elif commit or span.arrival_ms + MARGIN_MS + self._overtime_ms >= self._whole_before_ms:
                 self.broken.setdefault(partition, []).append(span)
                 earliest_ms = self._first_broken_ms.get(who, span.arrival_ms)
                 self._first_broken_ms[who] = min(earliest_ms, span.arrival_ms)
@@ -123,7 +127,9 @@ async def drop_broken(
         if partition.topic_id in by_id
         for gap in manifest.gaps
     )
-    judgement = Judgement(notes, complete_ms, whole_before_ms, has_holes)
+    progress = await fetch_document(context.objects, progress_key(topics[0].namespace), Progress)
+    overtime_ms = progress.document.overtime_ms if progress else 0
+    judgement = Judgement(notes, complete_ms, whole_before_ms, has_holes, overtime_ms)
     for (topic_id, number), broken in judgement.broken.items():
         await _drop(context, by_id[topic_id], number, broken)
     return judgement
