@@ -19,6 +19,11 @@ class Deed(NamedTuple):
     target: str
     detail: str = ""
 
+    def require(self) -> None:
+        """Only the grant to create can be narrowed, and its target is the topic, if known."""
+        topic = self.target if self.needs is Needs.CREATE else ""
+        self.caller.require(self.needs, self.namespace, topic or None)
+
     @property
     def audited_in(self) -> str:
         return self.namespace if self.needs.in_namespace else ""
@@ -31,7 +36,7 @@ def settings_detail(changes: Iterable[tuple[str, str | None]]) -> str:
 
 async def authorize(audit: Audit, deed: Deed) -> None:
     try:
-        deed.caller.require(deed.needs, deed.namespace)
+        deed.require()
     except Forbidden as refusal:
         who = deed.caller.name
         await audit.record(who, deed.action, deed.target, refusal.code, deed.audited_in)

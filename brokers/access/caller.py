@@ -7,18 +7,24 @@ from brokers.access.needs import Needs
 from metadata.tenancy.credentials import Credential
 from metadata.tenancy.grants import CLUSTER_ADMIN, HeldGrant
 from metadata.tenancy.users import ANONYMOUS, User
-from tierlog.api.access import CLUSTER
+from tierlog.api.access import CLUSTER, Resource
 from tierlog.errors import Forbidden, Unauthenticated
 from tierlog.names import DEFAULT_NAMESPACE, NAME_CHARS_MAX
 from tierlog.runtime import Clock
 
 _MET_BY = {
-    Needs.DESCRIBE: ("produce", "consume", "admin", "monitor"),
+    Needs.DESCRIBE: ("produce", "consume", "describe", "create", "admin", "monitor"),
     Needs.PRODUCE: ("produce", "admin"),
     Needs.CONSUME: ("consume", "admin"),
+    Needs.CREATE: ("create", "admin"),
     Needs.ADMIN: ("admin",),
     Needs.MONITOR: ("monitor", "admin"),
     Needs.CLUSTER_ADMIN: ("admin",),
+}
+_NOUNS: dict[Resource, str] = {
+    "topics": "topic",
+    "groups": "group",
+    "transactional_ids": "transactional id",
 }
 
 
@@ -35,8 +41,10 @@ class Caller:
     def grants(self) -> Iterator[HeldGrant]:
         return iter(())
 
-    def may(self, needs: Needs, namespace: str = "", topic: str | None = None) -> bool:
-        """Without a topic, a grant on some topics of the namespace is enough."""
+    def may(
+        self, needs: Needs, namespace: str = "", name: str | None = None, of: Resource = "topics"
+    ) -> bool:
+        """Without a name, a grant on some of the namespace is enough."""
         if needs is Needs.NOTHING:
             return True
         if not self.signed_in():
@@ -45,9 +53,7 @@ class Caller:
             return True
         actions, scopes = _MET_BY[needs], (CLUSTER, namespace if needs.in_namespace else "")
         return any(
-            grant.action in actions
-            and grant.scope in scopes
-            and (topic is None or grant.covers_topic(topic))
+            grant.action in actions and grant.scope in scopes and grant.covers(of, name)
             for grant in self.grants()
         )
 
@@ -55,8 +61,10 @@ class Caller:
         """Whose memory its request takes: not that of a namespace where it has no business."""
         return namespace if self.may(Needs.DESCRIBE, namespace) else ""
 
-    def require(self, needs: Needs, namespace: str = "", topic: str | None = None) -> None:
-        if self.may(needs, namespace, topic):
+    def require(
+        self, needs: Needs, namespace: str = "", name: str | None = None, of: Resource = "topics"
+    ) -> None:
+        if self.may(needs, namespace, name, of):
             return
         if self.name == ANONYMOUS:
             raise Unauthenticated("this needs credentials, and none were sent")
@@ -64,8 +72,8 @@ class Caller:
             raise Unauthenticated("the credentials have expired or were revoked")
         what = "any grant" if needs is Needs.DESCRIBE else f"the {needs.value} grant"
         where = f" on namespace {namespace}" if needs.in_namespace else ""
-        if where and topic is not None and not needs.is_admin:
-            where = f" on topic {topic[:NAME_CHARS_MAX]!r} of namespace {namespace}"
+        if where and name is not None and needs is not Needs.ADMIN:
+            where = f" on {_NOUNS[of]} {name[:NAME_CHARS_MAX]!r} of namespace {namespace}"
         raise Forbidden(f"user {self.name!r} lacks {what}{where}")
 
 
@@ -78,10 +86,14 @@ class Anyone(Caller):
     def grants(self) -> Iterator[HeldGrant]:
         return iter((CLUSTER_ADMIN,))
 
-    def may(self, needs: Needs, namespace: str = "", topic: str | None = None) -> bool:
+    def may(
+        self, needs: Needs, namespace: str = "", name: str | None = None, of: Resource = "topics"
+    ) -> bool:
         return True
 
-    def require(self, needs: Needs, namespace: str = "", topic: str | None = None) -> None:
+    def require(
+        self, needs: Needs, namespace: str = "", name: str | None = None, of: Resource = "topics"
+    ) -> None:
         pass
 
 
@@ -117,9 +129,11 @@ class Member(Caller):
             self._user, self._credential = user, held.get(self._credential.id)
         return bool(self._credential and self._credential.holds_at(self._directory.clock.now_ms()))
 
-    def require(self, needs: Needs, namespace: str = "", topic: str | None = None) -> None:
+    def require(
+        self, needs: Needs, namespace: str = "", name: str | None = None, of: Resource = "topics"
+    ) -> None:
         self._directory.check_fresh()
-        super().require(needs, namespace, topic)
+        super().require(needs, namespace, name, of)
 
     def grants(self) -> Iterator[HeldGrant]:
         namespace_id = self._directory.namespace_id

@@ -8,9 +8,10 @@ class Needs(Enum):
     """Not even credentials."""
     SIGN_IN = "sign-in"
     DESCRIBE = "describe"
-    """Any grant that reaches the namespace."""
+    """Any grant that reaches the topic, the group or the transactional id."""
     PRODUCE = "produce"
     CONSUME = "consume"
+    CREATE = "create"
     ADMIN = "admin"
     MONITOR = "monitor"
     CLUSTER_ADMIN = "cluster admin"
@@ -21,7 +22,8 @@ class Needs(Enum):
 
     @property
     def is_admin(self) -> bool:
-        return self is Needs.ADMIN or self is Needs.CLUSTER_ADMIN
+        """What needs this goes to the audit log."""
+        return self in (Needs.CREATE, Needs.ADMIN, Needs.CLUSTER_ADMIN)
 
 
-_IN_NAMESPACE = (Needs.DESCRIBE, Needs.PRODUCE, Needs.CONSUME, Needs.ADMIN)
+_IN_NAMESPACE = (Needs.DESCRIBE, Needs.PRODUCE, Needs.CONSUME, Needs.CREATE, Needs.ADMIN)

@@ -29,9 +29,9 @@ class Scram:
         self._hash = hash_name
         self._login = login.decode(errors="replace")
         self._nonce = self._client_nonce + secrets.token_hex(16).encode()
-        user = access.user_of(self._login)
-        salt = base64.b64encode(user.salt)
-        self.challenge = b"r=%b,s=%b,i=%d" % (self._nonce, salt, user.iterations)
+        salting = access.user_of(self._login).salting(hash_name)
+        salt = base64.b64encode(salting.salt)
+        self.challenge = b"r=%b,s=%b,i=%d" % (self._nonce, salt, salting.iterations)
 
     def finish(self, final: bytes) -> tuple[Caller, bytes]:
         """The caller, and the server's own proof."""
@@ -48,7 +48,8 @@ class Scram:
         )
         user = self._access.user_of(self._login)
         for password in user.passwords:
-            keys = password.keys[self._hash]
+            if (keys := password.keys.get(self._hash)) is None:
+                continue
             signature = hmac.digest(keys.stored, said, self._hash)
             client_key = bytes(a ^ b for a, b in zip(proof, signature, strict=False))
             if hmac.compare_digest(hashlib.new(self._hash, client_key).digest(), keys.stored):

@@ -15,6 +15,7 @@ from metadata.store import Store
 from metadata.store.watch_cache import WatchCache
 from metadata.tenancy import users
 from metadata.tenancy.credentials import (
+    HASHES,
     ITERATIONS,
     Credential,
     Token,
@@ -101,17 +102,19 @@ class Access:
         user, found = self.user_of(login), self._tokens.get(token_hash(secret))
         if found and found[0] is user:
             return self.member(login, *found)
-        memo = hmac.digest(self._memory_key, user.salt + secret, "sha256")
-        key = self._remembered.get(memo)
-        if key is None:
-            derived = await self.hashing(scram_keys, "sha256", secret, user.salt, user.iterations)
-            key = derived.stored
-        for password in user.passwords:
-            if hmac.compare_digest(password.keys["sha256"].stored, key):
-                self._remembered[memo] = key
-                if len(self._remembered) > REMEMBERED_MAX:
-                    del self._remembered[next(iter(self._remembered))]
-                return self.member(login, user, password)
+        # One who has no password takes as long to fail as one who has.
+        for name in sorted({min(each.keys) for each in user.passwords}) or HASHES[:1]:
+            salting = user.salting(name)
+            memo = hmac.digest(self._memory_key, repr((name, salting, secret)).encode(), "sha256")
+            key = self._remembered.get(memo)
+            if key is None:
+                key = (await self.hashing(scram_keys, name, secret, salting)).stored
+            for password in user.passwords:
+                if name in password.keys and hmac.compare_digest(password.keys[name].stored, key):
+                    self._remembered[memo] = key
+                    if len(self._remembered) > REMEMBERED_MAX:
+                        del self._remembered[next(iter(self._remembered))]
+                    return self.member(login, user, password)
         raise Unauthenticated(WRONG_PASSWORD)
 
     def user_of(self, login: str) -> User:

@@ -1,13 +1,14 @@
 """What an operator asks of a topic's partitions: their state, an offload, a trim, a salvage."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 
 from brokers.log.context import LogContext
 from brokers.ownership.owners import Owners
 from brokers.ownership.routing import Logs
 from metadata.jobs.requests import run_jobs
 from metadata.store import OPERATIONS_MAX
-from metadata.topics.partitions import Owner, PartitionRecord, load_partitions, owner_key
+from metadata.tenancy import usage
+from metadata.topics.partitions import Owner, PartitionRecord, Segment, load_partitions, owner_key
 from metadata.topics.topic import Topic, check_unprotected
 from tierlog import formats
 from tierlog.api.messages import Offload, PartitionState
@@ -47,6 +48,16 @@ class Partitions:
             found = zip(records.items(), owners, strict=True)
             states += await gather(state(p.number, record, owner) for (p, record), owner in found)
         return states
+
+    async def sizes(self, ids: Iterator[PartitionId]) -> AsyncIterator[tuple[PartitionId, int]]:
+        """In bytes, as a storage quota counts them. An open segment counts only at its owner."""
+
+        def open_bytes(partition: PartitionId, segment: Segment) -> int:
+            owned = self._owners.owned(partition)
+            return owned.open_bytes if owned and segment.end_offset is None else 0
+
+        async for partition, hot, cold in usage.sizes(self._context.store, ids, open_bytes):
+            yield partition, hot + cold
 
     async def offload(self, topic: Topic, wanted: Offload) -> None:
         ends: dict[PartitionId, int] = {}

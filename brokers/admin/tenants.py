@@ -18,6 +18,7 @@ from metadata.tenancy.tenants import (
     NotEmpty,
     Scope,
     check_quota_names,
+    check_scope,
     list_scopes,
     load_scope,
     tenant_of,
@@ -79,6 +80,12 @@ class TenantAdmin:
         scope, revision = await changes.update_scope(self._store, name, changed)
         await self._tenants.cache.reach(revision)
         return _summary(scope)
+
+    async def set_quotas(self, name: str, quotas: dict[str, int | None], dry_run: bool) -> None:
+        if dry_run:
+            check_scope(replace((await load_scope(self._store, name)).scope, quotas=_given(quotas)))
+        else:
+            await self.alter(name, ScopeChange(quotas=quotas), Note(name, ""))
 
     async def delete_tenant(self, name: str) -> None:
         await self._tenants.cache.reach(await changes.delete_tenant(self._store, name))

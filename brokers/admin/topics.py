@@ -84,7 +84,7 @@ class Topics:
 
     async def create_on_first_use(self, caller: Caller, name: str) -> None:
         namespace = caller.namespace
-        caller.require(Needs.ADMIN, namespace)
+        caller.require(Needs.CREATE, namespace, name)
         await deleted.check_not_deleted(self._store, namespace, name)
         try:
             await self.create(namespace, name, None, {}, dry_run=True)
@@ -93,7 +93,7 @@ class Topics:
             if not isinstance(refusal, AlreadyExists):
                 await self._audit.record(caller.name, "create_topic", name, refusal.code, namespace)
             raise
-        deed = Deed(caller, Needs.ADMIN, "create_topic", namespace, name)
+        deed = Deed(caller, Needs.CREATE, "create_topic", namespace, name)
         async with administering(self._audit, deed):
             await self.create(namespace, name, None, {})
 

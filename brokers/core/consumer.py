@@ -56,6 +56,7 @@ class Consumer:
     def confirm(self) -> None:
         """Raise unless the caller has its grant now."""
         self._caller.require(Needs.CONSUME, self.topic.namespace, self.topic.name)
+        self._caller.require(Needs.CONSUME, self.topic.namespace, self.definition.name, "groups")
 
     def start_prefetching(self) -> None:
         """From its next epoch on, what it receives cannot fail until it is marked as tried."""

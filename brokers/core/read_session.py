@@ -7,13 +7,17 @@ from brokers.access.needs import Needs
 from brokers.core.long_poll import LongPoll, Share, Terms
 from brokers.core.slow_reads import SlowReads
 from brokers.log.context import LogContext
+from brokers.log.latest_time import find_latest
 from brokers.log.partition import Offsets, Partition
 from brokers.memory.pool import Reservation
 from brokers.ownership.catalog import Catalog
 from brokers.ownership.owners import Owners
 from brokers.tenants.service import Tenants
 from metadata.topics.topic import UnknownTopic
+from tierlog.cold.layout import ColdPartition
+from tierlog.cold.manifest import Manifest
 from tierlog.errors import Forbidden, TierlogError
+from tierlog.records.batch import split
 
 
 class ReadSession:
@@ -28,6 +32,7 @@ class ReadSession:
         reply: Reservation,
     ) -> None:
         self._budget = context.budget
+        self._cold = context.cold
         self._topics = topics
         self._owners = owners
         self._tenants = tenants
@@ -73,8 +78,45 @@ class ReadSession:
         found = await partition.find_time(timestamp_ms)
         return found if found and found[0] < (stable if committed_only else end) else None
 
+    async def find_latest(
+        self, caller: Caller, name: str, number: int, committed_only: bool
+    ) -> tuple[int, int] | None:
+        """The offset and time of the first of the records with the largest time."""
+        partition = await self._take(caller, name, number)
+        start, stable, end = await partition.confirmed_offsets()
+        limit, guesses_ms = stable if committed_only else end, []
+        if limit <= start:
+            return None
+        if not partition.is_hot(start) and (manifest := await self._manifest(partition)):
+            guesses_ms.append(max((it.max_timestamp_ms or 0 for it in manifest.files), default=0))
+        if partition.is_hot(limit - 1) and (read := partition.read_memory(limit - 1, 1, False)):
+            headers = (header for data in read.batches for header, _ in split(data))
+            guesses_ms.append(max((it.max_timestamp for it in headers), default=0))
+
+        async def first_from(timestamp_ms: int) -> tuple[int, int] | None:
+            found = await partition.find_time(timestamp_ms)
+            return found if found and found[0] < limit else None
+
+        return await find_latest(first_from, guesses_ms)
+
+    async def hot_offset(self, caller: Caller, name: str, number: int) -> int:
+        """The first that is still on the bookies."""
+        partition = await self._take(caller, name, number)
+        start, _, _ = await partition.confirmed_offsets()
+        return max(start, partition.owned_record.record.hot_offset)
+
+    async def offloaded(self, caller: Caller, name: str, number: int) -> range:
+        """The offsets that are in the bucket. They begin where the log does."""
+        partition = await self._take(caller, name, number)
+        start, _, end = await partition.confirmed_offsets()
+        manifest = await self._manifest(partition)
+        return range(start, min(max(start, manifest.end_offset), end) if manifest else start)
+
     def close(self) -> None:
         self._slow.drop_all()
+
+    async def _manifest(self, partition: Partition) -> Manifest | None:
+        return await self._cold.manifest(ColdPartition(partition.topic.namespace, *partition.id))
 
     async def _take(self, caller: Caller, name: str, number: int) -> Partition:
         caller.require(Needs.DESCRIBE, caller.namespace, name)

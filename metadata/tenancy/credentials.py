@@ -4,17 +4,40 @@ import hashlib
 import hmac
 import re
 import secrets
-from typing import Literal
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
 from tierlog.errors import Invalid
 
 Hash = Literal["sha256", "sha512"]
+HASHES: tuple[Hash, ...] = ("sha256", "sha512")
 ITERATIONS = 8192
-"""Java's client takes 4,096 to 16,384, and pays for them with each connection."""
+ITERATIONS_ALLOWED = range(4096, 16_385)
+"""What Java's client takes. It pays for them with each connection."""
+SALT_BYTES = range(1, 257)
 PASSWORD_CHARS = range(12, 257)
 TOKEN_PATTERN = re.compile(r"[A-Za-z0-9_-]{32,256}")
+
+
+class UnacceptableCredential(Invalid):
+    code = "unacceptable_credential"
+
+
+class Salting(Struct, frozen=True):
+    salt: bytes
+    iterations: int
+
+
+class Salted(NamedTuple):
+    """A password that a client has salted, so that it need not send the password itself."""
+
+    salting: Salting
+    password: bytes
+
+    def __repr__(self) -> str:
+        return "Salted(...)"
 
 
 class Credential(Struct, frozen=True, kw_only=True):
@@ -71,20 +94,36 @@ def hashed_token(secret: str, label: str, now_ms: int, seconds: int | None = Non
     )
 
 
-def hashed_password(password: str, salt: bytes, iterations: int, now_ms: int) -> Password:
+def hashed_password(password: str, saltings: Mapping[Hash, Salting], now_ms: int) -> Password:
     """Slow by design: keep it off the event loop."""
     if len(password) not in PASSWORD_CHARS or not password.isprintable():
         raise Invalid(
             f"a password has {PASSWORD_CHARS[0]} to {PASSWORD_CHARS[-1]} printable characters"
         )
-    hashes: tuple[Hash, ...] = ("sha256", "sha512")
-    keys = {name: scram_keys(name, password.encode(), salt, iterations) for name in hashes}
+    keys = {name: scram_keys(name, password.encode(), each) for name, each in saltings.items()}
     return Password(id=secrets.token_hex(6), created_ms=now_ms, keys=keys)
 
 
-def scram_keys(name: Hash, password: bytes, salt: bytes, iterations: int) -> ScramKeys:
+def salted_password(name: Hash, salted: Salted, now_ms: int) -> Password:
+    """It serves one SCRAM mechanism, and PLAIN."""
+    if salted.salting.iterations not in ITERATIONS_ALLOWED:
+        raise UnacceptableCredential(
+            f"SCRAM takes {ITERATIONS_ALLOWED[0]} to {ITERATIONS_ALLOWED[-1]} iterations"
+        )
+    if len(salted.salting.salt) not in SALT_BYTES:
+        raise UnacceptableCredential(f"a salt has {SALT_BYTES[0]} to {SALT_BYTES[-1]} bytes")
+    if len(salted.password) != (size := hashlib.new(name).digest_size):
+        raise UnacceptableCredential(f"a password that is salted with {name} has {size} bytes")
+    keys = {name: _keys(name, salted.password)}
+    return Password(id=secrets.token_hex(6), created_ms=now_ms, keys=keys)
+
+
+def scram_keys(name: Hash, password: bytes, salting: Salting) -> ScramKeys:
     """Like Kafka and its clients, this takes the password's UTF-8 without SASLprep."""
-    salted = hashlib.pbkdf2_hmac(name, password, salt, iterations)
+    return _keys(name, hashlib.pbkdf2_hmac(name, password, salting.salt, salting.iterations))
+
+
+def _keys(name: Hash, salted: bytes) -> ScramKeys:
     client_key = hmac.digest(salted, b"Client Key", name)
     server_key = hmac.digest(salted, b"Server Key", name)
     return ScramKeys(hashlib.new(name, client_key).digest(), server_key)

@@ -2,12 +2,23 @@
 
 import hmac
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Annotated
 
+from msgspec import field
 from msgspec.structs import replace
 
+from metadata.cluster.identity import load_cluster
 from metadata.store import Delete, Item, Put, Store, Unchanged
-from metadata.tenancy.credentials import ITERATIONS, Password, Token
+from metadata.tenancy.credentials import (
+    ITERATIONS,
+    Hash,
+    Password,
+    Salted,
+    Salting,
+    Token,
+    salted_password,
+)
 from metadata.tenancy.grants import CLUSTER_ADMIN, HeldGrant
 from tierlog import formats
 from tierlog.errors import AlreadyExists, Invalid, NotFound, Unavailable
@@ -50,6 +61,29 @@ class User(formats.Stored, frozen=True, kw_only=True):
     passwords: tuple[Password, ...] = ()
     tokens: tuple[Token, ...] = ()
     grants: tuple[HeldGrant, ...] = ()
+    saltings: Annotated[dict[Hash, Salting], formats.Since(2)] = field(default_factory=dict)
+    """Those that a client chose, in place of `salt` and `iterations`."""
+
+    def salting(self, name: Hash) -> Salting:
+        return self.saltings.get(name) or Salting(self.salt, self.iterations)
+
+    def with_salted(self, changes: Mapping[Hash, Salted | None], now_ms: int) -> "User":
+        """None removes. A password that serves both mechanisms goes as a whole, or the one that
+        was meant to be replaced would still let its holder in."""
+        held = {name for each in self.passwords if each.holds_at(now_ms) for name in each.keys}
+        if lacking := [name for name, new in changes.items() if not new and name not in held]:
+            raise NotFound(f"user {self.name!r} has no password for SCRAM with {lacking[0]}")
+        given = {name: new for name, new in changes.items() if new}
+        kept = [each for each in self.passwords if each.keys.keys().isdisjoint(changes)]
+        saltings = {name: old for name, old in self.saltings.items() if name not in changes}
+        return replace(
+            self,
+            passwords=(*(salted_password(*each, now_ms) for each in given.items()), *kept),
+            saltings=saltings | {name: new.salting for name, new in given.items()},
+        )
+
+    def least_format(self) -> int:
+        return max((super().least_format(), *(grant.least_format() for grant in self.grants)))
 
 
 def decode_user(item: Item) -> User:
@@ -77,6 +111,7 @@ async def create_user(store: Store, user: User, only_as_first: bool = False) -> 
     key = _key(user.name)
     if user.name == ANONYMOUS:
         raise Invalid(f"the name {ANONYMOUS!r} stands for callers without credentials")
+    await _check_format(store, user)
     for _ in range(_ATTEMPTS_MAX):
         realm, revision = await load_realm(store)
         if (only_as_first and realm.has_had_users) or await store.get(key):
@@ -95,6 +130,7 @@ async def update_user(store: Store, name: str, change: Callable[[User], User]) -
         new, key = change(old), _key(name)
         if len(new.tokens) > TOKENS_MAX or len(new.grants) > GRANTS_MAX:
             raise Invalid(f"a user has {TOKENS_MAX} tokens and {GRANTS_MAX} grants at most")
+        await _check_format(store, new)
         put = Put(key, formats.encode(new))
         if done := await store.transact([Unchanged(key, revision)], [put]):
             return done
@@ -126,12 +162,20 @@ async def recover_admin(store: Store, name: str, token: Token) -> None:
     """
 
     def change(user: User) -> User:
-        return replace(user, passwords=(), tokens=(token,), grants=(CLUSTER_ADMIN,))
+        return replace(user, passwords=(), saltings={}, tokens=(token,), grants=(CLUSTER_ADMIN,))
 
     try:
         await update_user(store, name, change)
     except UnknownUser:
         await create_user(store, new_admin(name, token))
+
+
+async def _check_format(store: Store, user: User) -> None:
+    """An older broker could not read the record, and would go by the one before."""
+    if (needed := user.least_format()) > 1:
+        cluster = await load_cluster(store)
+        if cluster and cluster.format < needed:
+            raise Invalid(f"this needs format {needed}: run `tierlog upgrade`")
 
 
 def _key(name: str) -> str:

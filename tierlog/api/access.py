@@ -2,23 +2,51 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 
 from tierlog.api.messages import Request
 from tierlog.names import check_name
 
 CLUSTER = "cluster"
-ALL_TOPICS = "*"
+ALL = "*"
+NONE = ""
 TOKEN_ID = "^[0-9a-f]{12}$"
-Action = Literal["produce", "consume", "admin", "monitor"]
+Action = Literal["produce", "consume", "describe", "create", "admin", "monitor"]
+Resource = Literal["topics", "groups", "transactional_ids"]
+"""A subscription counts as a group."""
+RESOURCES: dict[Action, tuple[Resource, ...]] = {
+    "produce": ("topics", "transactional_ids"),
+    "consume": ("topics", "groups"),
+    "describe": ("topics", "groups", "transactional_ids"),
+    "create": ("topics",),
+    "admin": ("topics", "groups", "transactional_ids"),
+    "monitor": ("topics",),
+}
 SPAN_SECONDS_MAX = 10 * 366 * 86_400
 Seconds = Annotated[int, Meta(ge=0, le=SPAN_SECONDS_MAX)]
 
 
 class Grant(Request, frozen=True, kw_only=True, omit_defaults=False):
+    """`topics`, `groups` and `transactional_ids` are each a name, a prefix and then `*`, or empty
+    for none. One that is left out means all."""
+
     action: Action
     scope: Annotated[str, Meta(description="A namespace, or `cluster`")]
-    topics: Annotated[str, Meta(description="A name, or a prefix and then *")] = ALL_TOPICS
+    topics: str = ALL
+    groups: str | UnsetType = UNSET
+    transactional_ids: str | UnsetType = UNSET
+
+    def pattern(self, resource: Resource) -> str:
+        given: str | UnsetType = getattr(self, resource)
+        return ALL if given is UNSET else given
+
+    def __str__(self) -> str:
+        named = ((each, self.pattern(each)) for each in RESOURCES[self.action])
+        return f"{self.action} on {self.scope}" + "".join(
+            f", {resource.replace('_', ' ')} {pattern or '(none)'}"
+            for resource, pattern in named
+            if pattern != ALL or resource == "topics"
+        )
 
 
 class NewUser(Request, frozen=True, kw_only=True):

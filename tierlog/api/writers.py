@@ -9,6 +9,8 @@ from tierlog.errors import Invalid
 
 TASKS_MAX = 256
 """In one batch. Each may have a transaction open in every partition."""
+SLOT_PREFIX = "tierlog-writers-"
+"""Of the transactional ids that all writers of a namespace share."""
 LEASE_SECONDS = 90
 PART_SECONDS = 600
 """A transaction of this age is committed ahead of its batch, well before it would time out."""

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from typing import Any, get_args
 
 import click
-from msgspec.structs import asdict
+from msgspec import UNSET, to_builtins
 
-from tierlog.api.access import ALL_TOPICS, Action, Grant, UserDetail, user_path
+from tierlog.api.access import ALL, NONE, RESOURCES, Action, Grant, Resource, UserDetail, user_path
 from tierlog.client.connection import Connection
 from tierlog.client.wire import encode
 from tierlog_cli.options import client_options, combine, json_option
@@ -16,7 +16,11 @@ _grant_arguments = combine(
     click.argument("user"),
     click.argument("action", type=click.Choice(get_args(Action))),
     click.argument("scope"),
-    click.option("--topics", default=ALL_TOPICS, help="Only this topic, or a prefix: 'orders-*'."),
+    click.option(
+        "--topics", default=ALL, help="Only this topic, a prefix: 'orders-*', or '' for none."
+    ),
+    click.option("--groups", default=ALL, help="Likewise for consumer groups and subscriptions."),
+    click.option("--transactional-ids", default=ALL, help="Likewise for transactional ids."),
 )
 
 
@@ -30,7 +34,7 @@ def grant() -> None:
 @client_options
 def add(connection: Connection, user: str, **fields: Any) -> None:
     """Give a grant on SCOPE, which is TENANT/NAMESPACE or `cluster`."""
-    wanted = Grant(**fields)
+    wanted = _grant(**fields)
     connection.request("POST", f"{user_path(user)}/grants", body=encode(wanted))
     click.echo(f"Gave {user} {_in_words(wanted)}")
 
@@ -40,9 +44,9 @@ def add(connection: Connection, user: str, **fields: Any) -> None:
 @client_options
 def revoke(connection: Connection, user: str, **fields: Any) -> None:
     """Revoke a grant, named as it was given. This reaches open connections too."""
-    unwanted = Grant(**fields)
+    unwanted = _grant(**fields)
     encode(unwanted)  # Refuses text that is not Unicode.
-    connection.request("DELETE", f"{user_path(user)}/grants", asdict(unwanted))
+    connection.request("DELETE", f"{user_path(user)}/grants", to_builtins(unwanted))
     click.echo(f"Revoked from {user} {_in_words(unwanted)}")
 
 
@@ -57,9 +61,25 @@ def list_grants(connection: Connection, user: str, as_json: bool) -> None:
 
 
 def print_grants(grants: Iterable[Grant]) -> None:
-    print_table(("grant", "scope", "topics"), ((g.action, g.scope, g.topics) for g in grants))
+    rows = ((g.action, g.scope, *(_cell(g, each) for each in RESOURCES["admin"])) for g in grants)
+    print_table(("grant", "scope", "topics", "groups", "transactional ids"), rows)
+
+
+def _grant(groups: str, transactional_ids: str, **fields: Any) -> Grant:
+    """Leaves out what is not narrowed, since older brokers do not know it."""
+    return Grant(
+        groups=UNSET if groups == ALL else groups,
+        transactional_ids=UNSET if transactional_ids == ALL else transactional_ids,
+        **fields,
+    )
+
+
+def _cell(given: Grant, resource: Resource) -> str:
+    return given.pattern(resource) if resource in RESOURCES[given.action] else NONE
 
 
 def _in_words(given: Grant) -> str:
-    topics = "" if given.topics == ALL_TOPICS else f"{given.topics} in "
+    if given.topics == NONE or (given.groups, given.transactional_ids) != (UNSET, UNSET):
+        return str(given)
+    topics = "" if given.topics == ALL else f"{given.topics} in "
     return f"{given.action} on {topics}{given.scope}"

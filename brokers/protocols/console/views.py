@@ -167,7 +167,12 @@ async def _visible_lag(call: Call, scope: Scope) -> LagRows:
     may = call.caller.may
     if may(Needs.MONITOR):
         return _lag_rows(call, lags, silent)
-    shown = [lag async for lag in paced(lags) if may(Needs.CONSUME, lag.namespace, lag.topic)]
+    shown = [
+        lag
+        async for lag in paced(lags)
+        if may(Needs.DESCRIBE, lag.namespace, lag.name, "groups")
+        and may(Needs.CONSUME, lag.namespace, lag.topic)
+    ]
     return _lag_rows(call, shown, silent)
 
 

@@ -38,7 +38,7 @@ async def answer(route: Route, call: Call) -> Any:
 async def _guarded(route: Route, call: Call) -> Any:
     if not call.core.is_ready():
         raise Unavailable("the broker is starting or stopping")
-    call.begin(await _identify(call.core, call.request), route.needs)
+    call.begin(await _identify(call.core, call.request), route.needs, route.about)
     if route.needs.is_admin:
         return await _administer(route, call)
     call.confirm()

@@ -20,13 +20,16 @@ class GroupQuery(Request, frozen=True, kw_only=True):
     name: str
 
 
-@ROUTES.add("GET", "/v1/groups", Needs.CONSUME, "List consumer groups")
+@ROUTES.add("GET", "/v1/groups", Needs.DESCRIBE, "List consumer groups", about="groups")
 async def list_groups(call: Call) -> api.GroupList:
-    views = sorted(await call.core.groups.overview(call.namespace), key=lambda view: view.name)
+    every = await call.core.groups.overview(call.namespace)
+    views = sorted((v for v in every if call.may(v.name, "groups")), key=lambda view: view.name)
     return api.GroupList(convert(views, list[api.GroupSummary], from_attributes=True))
 
 
-@ROUTES.add("GET", "/v1/group", Needs.CONSUME, "Show a group and its lag", query=GroupQuery)
+@ROUTES.add(
+    "GET", "/v1/group", Needs.DESCRIBE, "Show a group and its lag", query=GroupQuery, about="groups"
+)
 async def describe_group(call: Call) -> api.GroupDetail:
     view = await call.core.groups.describe(_key(call))
     return api.GroupDetail(
@@ -60,4 +63,5 @@ async def reset_group(call: Call) -> api.MovedPositions:
 
 def _key(call: Call) -> GroupKey:
     check_group_id(name := call.query(GroupQuery).name)
+    call.caller.require(call.needs, call.namespace, name, "groups")
     return GroupKey(call.namespace, name)

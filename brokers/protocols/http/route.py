@@ -15,6 +15,7 @@ from brokers.core.services import Core
 from brokers.protocols.http.bodies import BODY_BYTES_MAX, read_body, reserve_for_json
 from brokers.protocols.http.errors import UnsupportedMediaType
 from metadata.topics.topic import Topic, UnknownTopic
+from tierlog.api.access import Resource
 from tierlog.api.messages import Request
 from tierlog.api.paths import TOPIC_ID
 from tierlog.errors import Invalid
@@ -41,6 +42,7 @@ class Call:
         self.request = request
         self.caller = core.access.stranger
         self.needs = Needs.CLUSTER_ADMIN
+        self.about: Resource = "topics"
         self.namespace = DEFAULT_NAMESPACE
         self.note = Note("", "")
         """What the audit log says of an admin action."""
@@ -50,9 +52,9 @@ class Call:
         """For what is read, and the reply."""
         self.body_bytes = 0
 
-    def begin(self, caller: Caller, needs: Needs) -> None:
+    def begin(self, caller: Caller, needs: Needs, about: Resource) -> None:
         caller.require(Needs.SIGN_IN)
-        self.caller, self.needs, path = caller, needs, self.request.match_info
+        self.caller, self.needs, self.about, path = caller, needs, about, self.request.match_info
         if "tenant" in path and "namespace" in path:
             self.namespace = f"{path['tenant']}/{path['namespace']}"
         else:
@@ -63,10 +65,14 @@ class Call:
 
     def confirm(self) -> None:
         """Raise unless the caller has the route's grant now. What lasts must ask again."""
-        self.caller.require(self.needs, self.namespace, self.request.match_info.get("topic"))
+        path = self.request.match_info
+        name = path.get("topic") if self.about == "topics" else self.request.query.get("name")
+        self.caller.require(self.needs, self.namespace, name, self.about)
+        if "subscription" in path:
+            self.caller.require(self.needs, self.namespace, path["subscription"], "groups")
 
-    def may(self, topic: str) -> bool:
-        return self.caller.may(self.needs, self.namespace, topic)
+    def may(self, name: str, of: Resource = "topics") -> bool:
+        return self.caller.may(self.needs, self.namespace, name, of)
 
     def path(self, name: str) -> str:
         return self.request.match_info[name]
@@ -157,6 +163,8 @@ class Route:
     """Those that need a word of their own. From 400 up they carry an error."""
     frames: tuple[Any, Any] | None = None
     """For a WebSocket: the types of what the client sends, and of what the broker sends."""
+    about: Resource = "topics"
+    """What it needs the grant on. The query's `name` says which, unless that is a topic."""
     needs: Needs = field(kw_only=True)
 
 

@@ -12,6 +12,8 @@ ROUTES = Routes()
 )
 async def take_writer_step(call: Call) -> WriterReply:
     topic, request = await call.topic(), await call.body(WriterStep)
+    name = f"{topic.name}/{request.writer}"
+    call.caller.require(call.needs, call.namespace, name, "transactional_ids")
     if max(getattr(request.step, "partitions", [0])) >= topic.partitions:
         topic = await call.current_topic()  # Another broker may have just added partitions.
     return await call.core.transactions.take_writer_step(topic, request)

@@ -1,12 +1,12 @@
 """What a handler is given, and what it returns."""
 
 import math
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from brokers.access.admin import Deed, administering
+from brokers.access.admin import Deed, administering, authorize
 from brokers.access.needs import Needs
 from brokers.core.publish_session import PublishSession
 from brokers.core.read_session import ReadSession
@@ -16,6 +16,8 @@ from brokers.protocols.kafka.sign_in import SaslSignIn
 from brokers.protocols.kafka.stale_requests import StaleRequests
 from brokers.transactions.machine import TransactionKey
 from cursor.groups.changes import GroupKey
+from tierlog.api.access import Resource
+from tierlog.api.writers import SLOT_PREFIX
 from tierlog.errors import Forbidden, Unauthenticated
 
 Message = Any
@@ -44,27 +46,32 @@ class Call:
 
     def namespace(
         self,
-        topic: str | None = None,
+        name: str | None = None,
         refusal: Code = Code.TOPIC_AUTHORIZATION_FAILED,
         needs: Needs | None = None,
+        of: Resource = "topics",
     ) -> str:
+        """Without a name it is for a list, and the handler shows only what `may` allows."""
         caller = self.sign_in.caller
         try:
-            caller.require(needs or self.needs, caller.namespace, topic)
+            caller.require(needs or self.needs, caller.namespace, name, of)
         except (Forbidden, Unauthenticated) as error:
             raise Denial(refusal, str(error)) from None
         return caller.namespace
 
-    def may(self, topic: str, needs: Needs | None = None) -> bool:
+    def may(self, name: str | None, needs: Needs | None = None, of: Resource = "topics") -> bool:
         caller = self.sign_in.caller
-        return caller.may(needs or self.needs, caller.namespace, topic)
+        return caller.may(needs or self.needs, caller.namespace, name, of)
 
     def group(self, name: str, needs: Needs | None = None) -> GroupKey:
-        return GroupKey(self.namespace(None, Code.GROUP_AUTHORIZATION_FAILED, needs), name)
+        refusal = Code.GROUP_AUTHORIZATION_FAILED
+        return GroupKey(self.namespace(name, refusal, needs, "groups"), name)
 
     def transaction(self, name: str, needs: Needs | None = None) -> TransactionKey:
         refusal = Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED
-        return TransactionKey(self.namespace(None, refusal, needs), name)
+        if (needs or self.needs) is Needs.PRODUCE and name.startswith(SLOT_PREFIX):
+            raise Denial(refusal, f"ids that begin with {SLOT_PREFIX} serve Spark's writers")
+        return TransactionKey(self.namespace(name, refusal, needs, "transactional_ids"), name)
 
     @asynccontextmanager
     async def administering(
@@ -76,22 +83,39 @@ class Call:
         detail: str = "",
     ) -> AsyncIterator[str]:
         """Gives the namespace for one admin action, which goes to the audit log."""
-        if dry_run:
-            yield self.namespace(None, refusal, Needs.ADMIN)
-            return
-        caller = self.sign_in.caller
-        deed = Deed(caller, Needs.ADMIN, action, caller.namespace, target, detail)
-        try:
+        deed = self._deed(action, target, detail)
+        with _denied_as(refusal):
+            if dry_run:
+                deed.require()
+                yield deed.namespace
+                return
             async with administering(self.core.audit, deed):
-                yield caller.namespace
-        except (Forbidden, Unauthenticated) as error:
-            raise Denial(refusal, str(error)) from None
+                yield deed.namespace
+
+    async def inspecting(self, action: str) -> str:
+        """Gives the namespace to an admin who changes nothing. Only a refusal is audited."""
+        deed = self._deed(action, self.sign_in.caller.namespace)
+        with _denied_as(Code.CLUSTER_AUTHORIZATION_FAILED):
+            await authorize(self.core.audit, deed)
+        return deed.namespace
 
     def throttle(self, seconds: float) -> int:
         """Returns the reply's throttle_time_ms."""
         if seconds:
             self.mute(seconds)
         return math.ceil(1000 * seconds)
+
+    def _deed(self, action: str, target: str, detail: str = "") -> Deed:
+        caller, needs = self.sign_in.caller, self.needs if self.needs.is_admin else Needs.ADMIN
+        return Deed(caller, needs, action, caller.namespace, target, detail)
+
+
+@contextmanager
+def _denied_as(refusal: Code) -> Iterator[None]:
+    try:
+        yield
+    except (Forbidden, Unauthenticated) as error:
+        raise Denial(refusal, str(error)) from None
 
 
 Handler = Callable[[Call, Message], Awaitable[Message]]

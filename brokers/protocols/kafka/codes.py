@@ -61,6 +61,7 @@ class Code(IntEnum):
     INVALID_TRANSACTION_TIMEOUT = 50
     CONCURRENT_TRANSACTIONS = 51
     TRANSACTIONAL_ID_AUTHORIZATION_FAILED = 53
+    SECURITY_DISABLED = 54
     OPERATION_NOT_ATTEMPTED = 55
     KAFKA_STORAGE_ERROR = 56
     SASL_AUTHENTICATION_FAILED = 58
@@ -79,6 +80,10 @@ class Code(IntEnum):
     INVALID_RECORD = 87
     UNSTABLE_OFFSET_COMMIT = 88
     PRODUCER_FENCED = 90
+    RESOURCE_NOT_FOUND = 91
+    DUPLICATE_RESOURCE = 92
+    UNACCEPTABLE_CREDENTIAL = 93
+    INVALID_UPDATE_VERSION = 95
     UNKNOWN_TOPIC_ID = 100
     TRANSACTIONAL_ID_NOT_FOUND = 105
     UNSUPPORTED_ENDPOINT_TYPE = 115
@@ -136,6 +141,13 @@ READ_CODES: Codes = {
     # Consumers would retry a storage error for ever, and tell nobody.
     MissingObject: Code.CORRUPT_MESSAGE,
     DamagedObject: Code.CORRUPT_MESSAGE,
+}
+
+ADMIN_CODES: Codes = {
+    **CODES,
+    # For requests that name no topic.
+    **dict.fromkeys([errors.NotFound, InvalidName, InvalidSetting], Code.INVALID_REQUEST),
+    errors.AlreadyExists: Code.DUPLICATE_RESOURCE,
 }
 
 

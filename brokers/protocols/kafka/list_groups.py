@@ -11,7 +11,7 @@ _TYPE = "classic"
 
 async def handle(call: Call, request: Message) -> Message:
     try:
-        namespace = call.namespace(refusal=Code.GROUP_AUTHORIZATION_FAILED)
+        namespace = call.namespace(refusal=Code.GROUP_AUTHORIZATION_FAILED, of="groups")
         shards = await call.core.groups.led_here()
         views = [view for shard in shards for view in await shard.overview(namespace)]
     except Refusal as refusal:
@@ -30,6 +30,8 @@ async def handle(call: Call, request: Message) -> Message:
                 group_type=_TYPE,
             )
             for view in views
-            if (not states or view.state.lower() in states) and (not types or _TYPE in types)
+            if call.may(view.name, of="groups")
+            and (not states or view.state.lower() in states)
+            and (not types or _TYPE in types)
         ],
     )

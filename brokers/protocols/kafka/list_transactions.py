@@ -12,7 +12,9 @@ from tierlog.errors import TierlogError
 
 async def handle(call: Call, request: Message) -> Message:
     try:
-        namespace = call.namespace(refusal=Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED)
+        namespace = call.namespace(
+            refusal=Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, of="transactional_ids"
+        )
         shards = await call.core.transactions.led_here()
         listed = [each for shard in shards for each in await shard.overview(namespace)]
     except Refusal as refusal:
@@ -31,7 +33,8 @@ async def handle(call: Call, request: Message) -> Message:
                 transaction_state=each.phase.value,
             )
             for each in listed
-            if (not states or each.phase in states)
+            if call.may(each.key.name, of="transactional_ids")
+            and (not states or each.phase in states)
             and (not producer_ids or each.producer.id in producer_ids)
             and (
                 request.duration_filter < 0

@@ -10,6 +10,8 @@ from tierlog.errors import Invalid, Unauthenticated
 from tierlog.runtime.network import Link
 
 _SCRAM_HASHES: dict[str, Hash] = {"SCRAM-SHA-256": "sha256", "SCRAM-SHA-512": "sha512"}
+SCRAM_MECHANISMS: dict[int, Hash] = {1: "sha256", 2: "sha512"}
+"""By their numbers in admin requests."""
 
 
 class SaslSignIn(SignIn):

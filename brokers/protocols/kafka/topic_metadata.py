@@ -78,7 +78,7 @@ def _describe(call: Call, topic: Topic, number: int, replicas: Replicas) -> tupl
 async def _find_all(call: Call, request: Message) -> dict[str, Topic | TierlogError]:
     topics = call.core.topics
     creates = request.allow_auto_topic_creation and topics.defaults.create_on_first_use
-    creates = creates and call.may("", Needs.ADMIN)
+    creates = creates and call.may(None, Needs.CREATE)
     missing = (Unavailable if creates else UnknownTopic)("the topic was not looked up")
     found: dict[str, Topic | TierlogError] = {}
     for asked in request.topics:
@@ -92,7 +92,7 @@ async def _find_all(call: Call, request: Message) -> dict[str, Topic | TierlogEr
         try:
             return await topics.find(call.namespace(name), name)
         except UnknownTopic:
-            if not creates:
+            if not (creates and call.may(name, Needs.CREATE)):
                 raise
         with contextlib.suppress(AlreadyExists):
             await topics.create_on_first_use(call.sign_in.caller, name)

@@ -11,8 +11,9 @@ from tests.brokers.protocols.kafka.wire import batch_of, connect
 
 TOPIC, GROUP, CLUSTER, TRANSACTION = 29, 30, 31, 53
 OPEN = {"ApiVersions", "SaslHandshake", "SaslAuthenticate"}
-KINDS = {"no grant", "rival", "produce", "consume", "both", "other topics", "admin"}
-ADMIN = {"admin"}
+KINDS = {"no grant", "rival", "produce", "consume", "both", "other topics", "admin", "root"}
+ROOT = {"root"}
+ADMIN = {"admin", *ROOT}
 BOTH = {"both", *ADMIN}
 PRODUCE, CONSUME = {"produce", *BOTH}, {"consume", *BOTH}
 ANY = PRODUCE | CONSUME
@@ -26,7 +27,21 @@ RULES = {
     "DescribeConfigs": (ANY, {TOPIC}),
     "DescribeCluster": (KINDS, set()),
     "ListPartitionReassignments": (KINDS, set()),
-    "FindCoordinator": (ANY | UNNAMED, {GROUP}),
+    "FindCoordinator": (CONSUME | UNNAMED, {GROUP}),
+    "DescribeLogDirs": (ANY | UNNAMED, {CLUSTER}),
+    "DescribeClientQuotas": (ANY | UNNAMED, {CLUSTER}),
+    **dict.fromkeys(
+        [
+            "CreateAcls",
+            "DescribeAcls",
+            "DeleteAcls",
+            "DescribeUserScramCredentials",
+            "AlterUserScramCredentials",
+            "AlterClientQuotas",
+            "UpdateFeatures",
+        ],
+        (ROOT, {CLUSTER}),
+    ),
     "OffsetCommit": (CONSUME, {GROUP, TOPIC}),
     "OffsetFetch": (CONSUME, {GROUP, TOPIC}),
     "AddPartitionsToTxn": (PRODUCE, {TRANSACTION, TOPIC}),
@@ -115,6 +130,7 @@ async def test_each_api_takes_its_own_callers_and_no_others(server):
         "both": await server.user("produce", "consume", topics="ord*"),
         "other topics": await server.user("produce", "consume", topics="order"),
         "admin": await server.user("admin"),
+        "root": await server.user("admin", scope="cluster"),
     }
     assert callers.keys() == KINDS
     for name, api in guarded():
