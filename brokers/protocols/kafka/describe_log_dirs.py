@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from kafka.protocol.admin import DescribeLogDirsResponse
 
 from brokers.protocols.kafka.call import Call, Message
-from brokers.protocols.kafka.codes import Code, Refusal, error_code
+from brokers.protocols.kafka.codes import Code, error_code
 from metadata.topics.topic import Topic
 from tierlog.errors import TierlogError
 from tierlog.monitoring.exporter import paced
@@ -32,12 +32,11 @@ async def handle(call: Call, request: Message) -> Message:
         }
         async for partition, size_bytes in partitions.sizes(iter(names)):
             by_topic[names[partition]].append((partition.number, size_bytes, 0, False))
-    except Refusal as refusal:
-        return DescribeLogDirsResponse(error_code=refusal.kafka_code, results=[])
     except TierlogError as error:
-        return DescribeLogDirsResponse(
-            results=[_Dir(error_code=error_code(error), log_dir=LOG_DIR)]
-        )
+        # Before version 3 only a directory has room for an error.
+        failed = _Dir(error_code=error_code(error), log_dir=LOG_DIR)
+        results = [failed] if call.version < 3 else []
+        return DescribeLogDirsResponse(error_code=failed.error_code, results=results)
     topics = [_Topic(name=name, partitions=sizes) for name, sizes in by_topic.items()]
     response = DescribeLogDirsResponse(results=[_Dir(log_dir=LOG_DIR, topics=topics)])
     return [await call.core.runtime.blocking(response.encode, call.version)]
