@@ -28,6 +28,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.xdist_group(group.replace(os.sep, ".")))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _own_state_folder(tmp_path_factory):
+    """`tierlog produce` keeps its checkpoints there, and else in the user's home."""
+    os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+
+
 @pytest.fixture(scope="session")
 def etcd_server(tmp_path_factory):
     """Shared. A test that breaks etcd starts an Etcd of its own."""

@@ -33,6 +33,11 @@ def test_load_files(standalone, client):
     Path("app.log").write_text("started\n")
     with Reader("docs/guides/load-files.md", standalone) as page:
         printed = page.run("tierlog topic create", ("tail -f", "cat"), ("2026-01", "2020-01"))
+        Path("export/city=Oslo").mkdir(parents=True)
+        Path("export/city=Oslo/part-0.json").write_text('{"driver":7,"started_at":1234567890}')
+        page.run("tierlog topic create trips")
+    (trip,) = client.read("trips")
+    assert (json.loads(trip.value)["city"], trip.timestamp) == ("Oslo", 1_234_567_890_000)
     assert json.loads(printed.splitlines()[-1])["key"] == "ada"
     assert values(client, "logs") == [b"started"]
 

@@ -118,10 +118,14 @@ class PartitionState(Struct, frozen=True, kw_only=True):
 
 
 class TopicDetail(TopicSummary, frozen=True, kw_only=True):
-    """`iceberg` is where the topic's table lies, once it has one."""
+    """`iceberg` is where the topic's table lies, once it has one.
+
+    What a producer with an id below `producer_floor` has sent may not be recognised in a retry.
+    """
 
     iceberg: str
     partition_states: list[PartitionState]
+    producer_floor: int = 0
 
 
 class Offload(Request, frozen=True, kw_only=True):

@@ -3,10 +3,10 @@
 import contextlib
 import re
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
 
-from tierlog_cli.input.records import BadValue
+from tierlog_cli.input.fields import BadValue
 
 _MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-"))
 _TRUTHS = {
@@ -17,9 +17,11 @@ _NUMBER = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,3})?")
 _GROUPED = re.compile(r"[-+]?[1-9][0-9]{0,2}([,.' \xa0\u202f])[0-9]{3}(\1[0-9]{3})*(?![0-9])")
 _TIME = re.compile(
     r"([0-9]{4})[-/]([0-9]{1,2})[-/]([0-9]{1,2})"
-    r"(?:[T ]([0-9]{1,2})(:[0-9]{2}(?::[0-9]{2})?)(?:[.,]([0-9]+))? ?(Z|UTC|[-+][0-9:]{2,5})?)?",
+    r"(?:[T ]([0-9]{1,2})(:[0-9]{2}(?::[0-9]{2})?)(?:[.,]([0-9]+))?"
+    r"(?: ?(Z|UTC|GMT|[-+][0-9:]{2,5})(?:\[[\w/+-]+\]| UTC)?)?)?",
     re.IGNORECASE,
 )
+_BASIC_TIME = re.compile("([0-9]{4})([0-9]{2})([0-9]{2})T" + "([0-9]{2})" * 3)
 
 
 def is_missing(text: str) -> bool:
@@ -41,6 +43,10 @@ class Spelling:
     date_format: str | None = None
     comma_is_likely: bool = False
     """Semicolons separate the columns, as they do where 1.234 is more than a thousand."""
+    zone: tzinfo | None = None
+    """That of times which name none. By default UTC."""
+    clock_change: str | None = None
+    """Which instant is meant by a time that a change of the clocks repeats or skips."""
 
     def number(self, text: str) -> Decimal:
         text = text.replace("\u2212", "-")
@@ -58,7 +64,7 @@ class Spelling:
         return Decimal(text)
 
     def time(self, text: str) -> tuple[datetime, str]:
-        """In whole seconds, and the digits after them. Without a zone it is UTC."""
+        """In whole seconds, and the digits after them. It may lack a zone."""
         try:
             moment, fraction = _formatted(text, self.date_format) or _year_first(text)
         except ValueError:
@@ -67,7 +73,27 @@ class Spelling:
             raise BadValue(
                 "is no date such as 2025-01-31: name its form, as in --date-format %d/%m/%Y"
             ) from None
-        return moment.replace(tzinfo=moment.tzinfo or UTC), fraction
+        return moment, fraction
+
+    def has_date_format(self, text: str) -> bool:
+        return _formatted(text, self.date_format) is not None
+
+    def placed(self, moment: datetime) -> datetime:
+        """With a zone."""
+        if moment.tzinfo or not self.zone:
+            return moment.replace(tzinfo=moment.tzinfo or UTC)
+        try:
+            earlier, later = sorted(
+                moment.replace(tzinfo=self.zone, fold=fold).astimezone(UTC) for fold in (0, 1)
+            )
+        except OverflowError:
+            raise BadValue("is not in the years 1 to 9999") from None
+        if earlier != later and not self.clock_change:
+            raise BadValue(
+                f"falls into a change of the clocks in {self.zone}, so it could be {earlier:%H:%M} "
+                f"or {later:%H:%M} UTC: give --clock-change earlier, or later"
+            )
+        return later if self.clock_change == "later" else earlier
 
 
 def _formatted(text: str, form: str | None) -> tuple[datetime, str] | None:
@@ -79,6 +105,8 @@ def _formatted(text: str, form: str | None) -> tuple[datetime, str] | None:
 
 
 def _year_first(text: str) -> tuple[datetime, str]:
+    if basic := _BASIC_TIME.match(text):
+        text = basic.expand(r"\1-\2-\3T\4:\5:\6") + text[basic.end() :]
     if (found := _TIME.fullmatch(text)) is None:
         raise ValueError(text)
     year, month, day, hour, rest, fraction, zone = found.groups("")

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 from tierlog_cli.input.cells import is_missing
 from tierlog_cli.input.csv_layout import is_value
-from tierlog_cli.input.records import folded
+from tierlog_cli.input.fields import folded
 
 _COLUMN_WORD = re.compile(
     r"[a-z]|(.*[ ._-])?((first|last|full|nick|sur|user|file|host)?name|id|key|value|code|type|kind"

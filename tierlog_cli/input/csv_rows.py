@@ -9,10 +9,12 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from tierlog_cli.input.cells import Spelling
+from tierlog_cli.input.csv_escapes import csv_lines
 from tierlog_cli.input.csv_header import is_named, stands_out
 from tierlog_cli.input.csv_layout import find_layout
+from tierlog_cli.input.fields import Fields, Note, listed
 from tierlog_cli.input.odd_rows import OddRows
-from tierlog_cli.input.records import Fields, Note, Row, listed
+from tierlog_cli.input.records import Row
 from tierlog_cli.input.text import LINE_CHARS_MAX, BadLine, Lines, Text, bare
 from tierlog_cli.output import counted
 
@@ -35,13 +37,15 @@ class CsvOptions:
     """The names, for a file that has no header."""
     odd_rows: str | None = None
     """What to do with a row that looks like no data: `keep` it or `skip` it. By default, stop."""
+    escape: str | None = None
+    """What comes before a quote in a quoted cell: a `backslash`, or as a rule another `quote`."""
 
 
 def read_csv(
     text: Text, options: CsvOptions, known_names: Collection[str], spelling: Spelling, note: Note
 ) -> Iterator[Row]:
     csv.field_size_limit(LINE_CHARS_MAX)
-    lines = Lines(text, any_ending=True)
+    lines = csv_lines(text, options.escape)
     header_line = 1 if options.columns else options.header_line
     sample, failure = _sample(lines, header_line or 1)
     layout = find_layout(list(map(bare, sample)), options.delimiter, header_line)
@@ -120,6 +124,8 @@ def _rows(
             line = first_line + reader.line_num
     except csv.Error as error:
         cause = "a quote is not closed" if "end of data" in str(error) else f"bad CSV: {error}"
+        if "expected after" in cause:
+            cause += '. If the file writes a quote as \\", give --escape backslash'
         raise BadLine(line, cause) from None
     if empty:
         note(f"Left out {counted(empty, 'row')} with only empty cells.")

@@ -1,18 +1,22 @@
 """Chooses the reader for a file."""
 
 import json
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import PurePath
 
 from tierlog.errors import Invalid
 from tierlog_cli.input.cells import Spelling
+from tierlog_cli.input.csv_escapes import UNKNOWN
 from tierlog_cli.input.csv_rows import CsvOptions, read_csv
+from tierlog_cli.input.fields import Fields, Note, listed
 from tierlog_cli.input.json_values import read_json, read_json_lines
 from tierlog_cli.input.plain_lines import read_lines
-from tierlog_cli.input.records import InputRecord, Note, Row, RowEncoder, row_records
+from tierlog_cli.input.records import InputRecord, RecordMaker, Row, RowEncoder
 from tierlog_cli.input.source import COMPRESSED_SUFFIXES, Pipe, Source
 from tierlog_cli.input.text import RAW, Text
+from tierlog_cli.input.timestamps import TimestampOptions, Timestamps
 
 UNITS = {"lines": "line", "jsonl": "line", "json": "item", "csv": "line", "parquet": "row"}
 """The formats, and what a message counts in each."""
@@ -20,6 +24,7 @@ _FORMATS_BY_SUFFIX = {
     ".csv": "csv", ".tsv": "csv", ".json": "json", ".jsonl": "jsonl", ".ndjson": "jsonl",
     ".parquet": "parquet",
 }  # fmt: skip
+_SPARK_PART = re.compile(r"part-[0-9]+-.*[-.]c[0-9]{3}\.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +34,7 @@ class Options:
     encoding: str | None = None
     csv: CsvOptions = field(default_factory=CsvOptions)
     spelling: Spelling = field(default_factory=Spelling)
+    timestamps: TimestampOptions = field(default_factory=TimestampOptions)
 
     def format_of(self, name: str) -> str | None:
         """None if neither an option nor the file's name tells it."""
@@ -36,18 +42,37 @@ class Options:
         path = path.with_suffix("") if path.suffix in COMPRESSED_SUFFIXES else path
         return self.format or _FORMATS_BY_SUFFIX.get(path.suffix)
 
+    def shaping_flags(self) -> dict[str, str]:
+        """Those given that decide what is made of a file's values."""
+        flags = {
+            "--key-field": self.key_field,
+            "--timestamp-field": self.timestamps.field,
+            "--timestamp-unit": self.timestamps.unit,
+            "--timezone": self.spelling.zone,
+            "--date-format": self.spelling.date_format,
+            "--decimal": self.spelling.decimal,
+        }
+        return {flag: str(value) for flag, value in flags.items() if value is not None}
+
     def check(self, kind: str) -> None:
-        if kind == "lines" and self.key_field is not None:
-            raise Invalid("--key-field needs --format json, jsonl, csv or parquet")
+        for flag, name in (("key", self.key_field), ("timestamp", self.timestamps.field)):
+            if kind == "lines" and name is not None:
+                raise Invalid(f"--{flag}-field needs --format json, jsonl, csv or parquet")
         if kind != "csv" and self.csv != CsvOptions():
-            raise Invalid("--delimiter, --header-line, --columns and --odd-rows need --format csv")
+            raise Invalid(
+                "--delimiter, --header-line, --columns, --odd-rows and --escape need --format csv"
+            )
         if kind != "lines" and self.encoding == RAW:
             raise Invalid(f"--encoding {RAW} needs --format lines")
 
 
 class InputFile:
-    def __init__(self, name: str, pipe: Pipe, options: Options) -> None:
+    def __init__(
+        self, name: str, pipe: Pipe, options: Options, folder_fields: Fields | None = None
+    ) -> None:
         self._options = options
+        self._name = PurePath(name).name
+        self._folder_fields = folder_fields or {}
         self._source = Source(pipe)
         named = options.format_of(name)
         # Raw bytes may begin with anything.
@@ -62,21 +87,32 @@ class InputFile:
 
     def records(self, schema: bytes | None, note: Note) -> Iterator[InputRecord]:
         """Rows take the types of the topic's `schema`. The other formats stay as written."""
-        options = self._options
+        options, spelling, more = (
+            self._options,
+            replace(self._options.spelling),
+            self._folder_fields,
+        )
+        if self.format == "csv":
+            more = {name: "" if each is None else str(each) for name, each in more.items()}
+        dated = options.timestamps.field is not None
+        timestamps = Timestamps(options.timestamps, spelling, note) if dated else None
+        maker = RecordMaker(options.key_field, timestamps, more)
         if self.format in ("csv", "parquet"):
-            spelling, encoder = replace(options.spelling), RowEncoder()
+            encoder = RowEncoder()
             if schema:
                 from tierlog_cli.input.typed_rows import typed_encoder  # It loads Arrow.
 
                 encoder = typed_encoder(schema, spelling, note)
-            return row_records(self._rows(encoder, spelling, note), options.key_field, encoder)
+            return maker.from_rows(self._rows(encoder, spelling, note), encoder)
         text = Text(self._source, options.encoding)
         if schema and not text.raw:
             self._remark_on_schema(schema, note)
         if self.format == "json":
-            return read_json(text, options.key_field, note)
+            return read_json(text, maker, note)
         if self.format == "jsonl":
-            return read_json_lines(text, options.key_field)
+            return read_json_lines(text, maker)
+        if more:
+            note(f"Lines have no fields, so they do not get {listed(more)} from their folder.")
         return read_lines(text, chosen=options.format is not None or text.raw)
 
     def _remark_on_schema(self, schema: bytes, note: Note) -> None:
@@ -89,8 +125,12 @@ class InputFile:
         options = self._options
         if self.format == "csv":
             text = Text(self._source, options.encoding)
-            known_names = [*encoder.field_names, *filter(None, [options.key_field])]
-            return read_csv(text, options.csv, known_names, spelling, note)
+            named = filter(None, [options.key_field, options.timestamps.field])
+            known_names = [*encoder.field_names, *named]
+            layout = options.csv
+            if layout.escape is None and _SPARK_PART.match(self._name):
+                layout = replace(layout, escape=UNKNOWN)
+            return read_csv(text, layout, known_names, spelling, note)
         from tierlog_cli.input.parquet_rows import read_parquet
 
         return read_parquet(self._source)

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-from tierlog_cli.input.records import BadValue, InputRecord, Note, as_key, find_field
+from tierlog_cli.input.fields import Note
+from tierlog_cli.input.records import InputRecord, RecordMaker
 from tierlog_cli.input.text import LINE_CHARS_MAX, BadLine, Lines, Text, bare
 
 _SPACE = re.compile(r"[ \t\r\n\ufeff\x1a]*")
@@ -14,16 +15,14 @@ _NUMBER_REST = re.compile(r"[0-9.eE+-]*")
 _TOKEN_CHARS_MAX = 16
 """An error this near the end of what has been read may only be a token that is cut in two."""
 
-_any_json = msgspec.json.Decoder(msgspec.Raw)
-_json_object = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _scan = json.JSONDecoder(parse_int=len).raw_decode
 
 
-def read_json_lines(text: Text, key_field: str | None) -> Iterator[InputRecord]:
+def read_json_lines(text: Text, maker: RecordMaker) -> Iterator[InputRecord]:
     for number, line in enumerate(Lines(text), 1):
         if value := bare(line).strip().encode():
             try:
-                yield _record(number, value, key_field)
+                yield maker.from_json(number, value)
             except (msgspec.DecodeError, RecursionError) as error:
                 cause = f"it is not one whole JSON value ({error})"
                 if value.startswith((b"[", b"{")):
@@ -31,7 +30,7 @@ def read_json_lines(text: Text, key_field: str | None) -> Iterator[InputRecord]:
                 raise BadLine(number, cause) from None
 
 
-def read_json(text: Text, key_field: str | None, note: Note) -> Iterator[InputRecord]:
+def read_json(text: Text, maker: RecordMaker, note: Note) -> Iterator[InputRecord]:
     """The items of one array, or else values that follow one another."""
     document = _Document(text)
     is_array = document.peek() == "["
@@ -40,26 +39,11 @@ def read_json(text: Text, key_field: str | None, note: Note) -> Iterator[InputRe
             value = source.encode()
             if "\n" in source or "\r" in source:
                 value = msgspec.json.format(value, indent=-1)
-            yield _record(document.item, value, key_field)
+            yield maker.from_json(document.item, value)
         except (msgspec.DecodeError, RecursionError) as error:
             raise document.error(f"it is not JSON ({error})") from None
     if not is_array and document.item == 2:
         note("The input is one JSON value and no array, so it is one record.")
-
-
-def _record(line: int, value: bytes, key_field: str | None) -> InputRecord:
-    _any_json.decode(value)
-    if key_field is None:
-        return InputRecord(line, None, value)
-    if not value.startswith(b"{"):
-        raise BadLine(line, f"it is not a JSON object, so it has no field {key_field!r}")
-    fields = _json_object.decode(value)
-    text = bytes(fields[find_field(fields, key_field, line)])
-    try:
-        key = as_key(msgspec.json.decode(text) if text[:1] in b'"[{n' else text, key_field)
-    except BadValue as error:
-        raise BadLine(line, str(error)) from None
-    return InputRecord(line, key, value)
 
 
 class _Document:

@@ -14,11 +14,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tierlog.errors import Invalid
-from tierlog_cli.input.records import Row, to_json
+from tierlog_cli.input.fields import to_json
+from tierlog_cli.input.records import Row
 from tierlog_cli.input.source import CHUNK_BYTES, Source
 from tierlog_cli.input.text import BadLine
 
 _BATCH_ROWS = 1024
+_SPARK_KEY = b"org.apache.spark.version"
 _EPOCH = datetime(1970, 1, 1)
 _DIGITS = {"s": 0, "ms": 3, "us": 6, "ns": 9}
 _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
@@ -37,7 +39,7 @@ def read_parquet(source: Source) -> Iterator[Row]:
                 coerce_int96_timestamp_unit="us",
                 page_checksum_verification=True,
             )
-            plain_type, convert = _plan(pa.struct(parquet.schema_arrow))
+            plain_type, convert = _plan(_row_type(parquet))
         except (OSError, pa.ArrowException) as error:
             raise Invalid(f"the input is no whole Parquet file: {error}") from None
         try:
@@ -49,6 +51,28 @@ def read_parquet(source: Source) -> Iterator[Row]:
                 source.pipe.bytes_read = int(done * os.fstat(source.pipe.descriptor).st_size)
         except (OSError, OverflowError, ValueError, pa.ArrowException) as error:
             raise BadLine(number, f"cannot read it: {error}") from None
+
+
+def _row_type(parquet: pq.ParquetFile) -> pa.StructType:
+    """Spark's INT96 times are instants, though that type cannot say so."""
+    fields = list(parquet.schema_arrow)
+    if _SPARK_KEY in (parquet.metadata.metadata or {}):
+        leaves = (column.physical_type == "INT96" for column in parquet.schema)
+        fields = [_with_instants(field, leaves) for field in fields]
+    return pa.struct(fields)
+
+
+def _with_instants(field: pa.Field, leaves: Iterator[bool]) -> pa.Field:
+    kind = field.type
+    if pa.types.is_struct(kind):
+        kind = pa.struct([_with_instants(each, leaves) for each in kind])
+    elif pa.types.is_map(kind):
+        kind = pa.map_(*(_with_instants(f, leaves) for f in (kind.key_field, kind.item_field)))
+    elif pa.types.is_list(kind):
+        kind = pa.list_(_with_instants(kind.value_field, leaves))
+    elif next(leaves):
+        kind = pa.timestamp("us", "UTC")
+    return field.with_type(kind)
 
 
 @contextlib.contextmanager

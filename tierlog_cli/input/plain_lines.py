@@ -18,4 +18,5 @@ def read_lines(text: Text, chosen: bool) -> Iterator[InputRecord]:
                     number, "this begins JSON of several lines: give --format json, or else lines"
                 )
             chosen = True
-            yield InputRecord(number, None, value.encode("latin-1" if text.raw else "utf-8"))
+            data = value.encode("latin-1" if text.raw else "utf-8")
+            yield InputRecord(number, None, data, None, data)

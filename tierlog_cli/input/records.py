@@ -1,35 +1,29 @@
-"""What the readers yield, and how a row becomes a record."""
+"""What the readers yield, and how a row or a JSON value becomes a record."""
 
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
 import msgspec
 
+from tierlog_cli.input.fields import BadValue, Fields, find_field, json_object, listed, to_json
 from tierlog_cli.input.text import BadLine
+from tierlog_cli.input.timestamps import Timestamps
 
-_NAMES_SHOWN_MAX = 20
-
-Note = Callable[[str], None]
-"""Tells the user of something that was left out or assumed."""
-Fields = dict[str, Any]
-
-to_json = msgspec.json.Encoder(decimal_format="number").encode
+_any_json = msgspec.json.Decoder(msgspec.Raw).decode
 
 
 class InputRecord(NamedTuple):
     line: int
     key: bytes | None
     value: bytes
+    timestamp_ms: int | None = None
+    origin: bytes = b""
+    """What the file says. Unlike the value, it does not depend on the topic's schema."""
 
 
 class Row(NamedTuple):
     line: int
     fields: Fields
-
-
-class BadValue(Exception):
-    """Whoever knows the line makes it a BadLine."""
 
 
 class RowEncoder:
@@ -45,24 +39,60 @@ class RowEncoder:
         return to_json(fields)
 
 
-def row_records(
-    rows: Iterable[Row], key_field: str | None, encoder: RowEncoder
-) -> Iterator[InputRecord]:
-    for row in rows:
+class RecordMaker:
+    def __init__(
+        self, key_field: str | None, timestamps: Timestamps | None, folder_fields: Fields
+    ) -> None:
+        """Every record gets those `folder_fields` that it lacks."""
+        self._key_field = key_field
+        self._timestamps = timestamps
+        self._folder_fields = folder_fields
+
+    def from_rows(self, rows: Iterable[Row], encoder: RowEncoder) -> Iterator[InputRecord]:
+        for row in rows:
+            origin = to_json([*row.fields.values()])
+            for column, value in self._folder_fields.items():
+                row.fields.setdefault(column, value)
+            try:
+                fields, key = encoder.convert(row), None
+                if (name := self._key_name(fields)) is not None and fields[name] is not None:
+                    key = _as_key(row.fields[name], name)
+                time_ms = self._timestamps.of(row.fields) if self._timestamps else None
+                record = InputRecord(row.line, key, encoder.encode(fields), time_ms, origin)
+            except BadValue as error:
+                raise BadLine(row.line, str(error)) from None
+            yield record
+
+    def from_json(self, line: int, value: bytes) -> InputRecord:
+        """Raises DecodeError if it is not JSON."""
+        _any_json(value)
+        origin = msgspec.json.format(value, indent=-1)
+        if self._key_field is None and not (self._timestamps or self._folder_fields):
+            return InputRecord(line, None, value, None, origin)
+        if not value.startswith(b"{"):
+            raise BadLine(line, "it is not a JSON object, so it has no fields")
+        fields, key = json_object(value), None
+        if more := {name: each for name, each in self._folder_fields.items() if name not in fields}:
+            value = value[:-1] + b"," * bool(fields) + to_json(more)[1:]
+            fields = json_object(value)
         try:
-            fields, key = encoder.convert(row), None
-            if key_field is not None:
-                key_field = find_field(row.fields, key_field, row.line)
-                key = (
-                    None if fields[key_field] is None else as_key(row.fields[key_field], key_field)
-                )
-            record = InputRecord(row.line, key, encoder.encode(fields))
+            if (name := self._key_name(fields)) is not None:
+                text = bytes(fields[name])
+                key = _as_key(msgspec.json.decode(text) if text[:1] in b'"[{n' else text, name)
+            time_ms = self._timestamps.of(fields) if self._timestamps else None
         except BadValue as error:
-            raise BadLine(row.line, str(error)) from None
-        yield record
+            raise BadLine(line, str(error)) from None
+        return InputRecord(line, key, value, time_ms, origin)
+
+    def _key_name(self, names: Collection[str]) -> str | None:
+        if self._key_field is None:
+            return None
+        if (name := find_field(names, self._key_field, "key")) is None:
+            raise BadValue(f"there is no key field {self._key_field!r} among: {listed(names)}")
+        return name
 
 
-def as_key(value: object, name: str) -> bytes | None:
+def _as_key(value: object, name: str) -> bytes | None:
     """A blank value is no key, or compaction would let unrelated rows replace one another."""
     if isinstance(value, dict | list):
         raise BadValue(f"the field {name!r} holds no text or number to use as the key")
@@ -71,24 +101,3 @@ def as_key(value: object, name: str) -> bytes | None:
     if isinstance(value, bytes):
         return value or None
     return None if value is None else to_json(value)
-
-
-def find_field(names: Collection[str], wanted: str, line: int) -> str:
-    if wanted in names:
-        return wanted
-    alike = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
-    if len(alike) > 1:
-        raise BadLine(line, f"the key field {wanted!r} could be {alike[0]!r} or {alike[1]!r}")
-    if not alike:
-        raise BadLine(line, f"there is no key field {wanted!r} among: {listed(names)}")
-    return alike[0]
-
-
-def folded(name: str) -> str:
-    """The same for `Unit Price`, `unit_price` and `unitPrice`."""
-    return re.sub(r"[\s_-]", "", name).casefold()
-
-
-def listed(names: Iterable[str]) -> str:
-    shown = [repr(name[:40]) for name in names]
-    return ", ".join(shown[:_NAMES_SHOWN_MAX]) + ", ..." * (len(shown) > _NAMES_SHOWN_MAX)

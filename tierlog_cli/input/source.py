@@ -1,5 +1,6 @@
 """The bytes of a file or a pipe, unpacked if they are compressed."""
 
+import contextlib
 import importlib
 import io
 import os
@@ -21,6 +22,7 @@ _SIGNATURES = {
     "bz2": rb"BZh[1-9](1AY&SY|\x17rE8P\x90)",
     "lzma": rb"\xfd7zXZ\x00",
 }
+_PARQUET = b"PAR1\x15"
 _REFUSED = {
     rb"PK\x03\x04": "a zip file or a workbook: unpack it, or save it as CSV",
     rb"\xd0\xcf\x11\xe0": "a workbook: save it as CSV",
@@ -71,7 +73,7 @@ class Source(io.RawIOBase):
 
     @property
     def is_parquet(self) -> bool:
-        return self.start.startswith(b"PAR1\x15")
+        return self.start.startswith(_PARQUET)
 
     def unpacked(self) -> "Source":
         """Itself, unless it is compressed. Raises if it is of a kind that has no reader here."""
@@ -105,6 +107,14 @@ class Source(io.RawIOBase):
             raise Unreadable(f"cannot read it: {cause}") from None
         self._ended = not chunk
         return chunk
+
+
+def is_parquet_file(name: str) -> bool:
+    """A pipe is left unread. So is a file that cannot be read, whose turn will tell why."""
+    if name != "-" and os.path.isfile(name):
+        with contextlib.suppress(OSError), open(name, "rb") as file:
+            return file.read(len(_PARQUET)) == _PARQUET
+    return False
 
 
 def _unpacking(codec: str, file: io.BufferedIOBase) -> Callable[[int], bytes]:

@@ -13,16 +13,8 @@ from tierlog.schemas.source import Source, find_imports
 from tierlog.schemas.topic import TopicSchema
 from tierlog_cli.input.cells import Spelling
 from tierlog_cli.input.csv_rows import UNNAMED
-from tierlog_cli.input.records import (
-    BadValue,
-    Fields,
-    Note,
-    Row,
-    RowEncoder,
-    folded,
-    listed,
-    to_json,
-)
+from tierlog_cli.input.fields import BadValue, Fields, Note, folded, listed, to_json
+from tierlog_cli.input.records import Row, RowEncoder
 from tierlog_cli.input.typed_values import TypedValues
 
 

@@ -12,7 +12,7 @@ import msgspec
 from tierlog.schemas.parsed import INT32, INT64
 from tierlog.schemas.shapes import Shape
 from tierlog_cli.input.cells import Spelling, is_missing, truth
-from tierlog_cli.input.records import BadValue, to_json
+from tierlog_cli.input.fields import BadValue, to_json
 
 TEXT_KINDS = ("string", "json", "binary")
 _INTEGERS = {"int": INT32, "long": INT64}
@@ -80,6 +80,8 @@ class TypedValues:
             if moment.time() != time() or fraction.strip("0"):
                 raise BadValue("has a time of day, which a date cannot hold")
             return moment.date()
+        if kind == "timestamp" or not self._native:
+            moment = self._spelling.placed(moment)
         if not self._native:
             iso = moment.isoformat().replace("+00:00", "Z")
             return f"{iso[:19]}.{fraction}{iso[19:]}" if fraction else iso

@@ -45,7 +45,12 @@ async def create_topic(call: Call) -> TopicSummary:
 async def describe_topic(call: Call) -> TopicDetail:
     topic, partitions = await call.current_topic(), call.core.partitions
     states, iceberg = await partitions.states(topic), partitions.table_url(topic)
-    return TopicDetail(**asdict(_summary(topic)), iceberg=iceberg, partition_states=states)
+    return TopicDetail(
+        **asdict(_summary(topic)),
+        iceberg=iceberg,
+        partition_states=states,
+        producer_floor=topic.producer_floor,
+    )
 
 
 @ROUTES.add("GET", TOPIC + "/summary", Needs.DESCRIBE, "Show a topic alone")

@@ -8,8 +8,8 @@ from tierlog import NO_EVENTS, Client, NotFound
 from tierlog.api.paths import topic_path
 from tierlog.client.connection import Connection
 from tierlog_cli.commands.consume import Reader, Start
-from tierlog_cli.commands.sender import Sender
 from tierlog_cli.input.records import InputRecord
+from tierlog_cli.load.sender import Sender
 
 LARGE = 600_000
 """Two such values fill a page."""

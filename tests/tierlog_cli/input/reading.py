@@ -9,6 +9,10 @@ from tierlog_cli.input.source import Pipe
 
 def records(data, name, key_field=None, *, kind=None, encoding=None, notes=None, **csv):
     options = Options(kind, key_field, encoding, CsvOptions(**csv), Spelling())
+    return records_with(options, data, name, notes)
+
+
+def records_with(options, data, name, notes=None):
     with tempfile.TemporaryFile() as file:
         file.write(data.encode() if isinstance(data, str) else data)
         file.seek(0)

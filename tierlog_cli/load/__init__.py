@@ -1,0 +1,1 @@
+"""Stores what `tierlog produce` has read, and goes on after an interruption."""
