@@ -7,7 +7,6 @@ from brokers.access.needs import Needs
 from brokers.core.long_poll import LongPoll, Share, Terms
 from brokers.core.slow_reads import SlowReads
 from brokers.log.context import LogContext
-from brokers.log.latest_time import find_latest
 from brokers.log.partition import Offsets, Partition
 from brokers.memory.pool import Reservation
 from brokers.ownership.catalog import Catalog
@@ -17,7 +16,6 @@ from metadata.topics.topic import UnknownTopic
 from tierlog.cold.layout import ColdPartition
 from tierlog.cold.manifest import Manifest
 from tierlog.errors import Forbidden, TierlogError
-from tierlog.records.batch import split
 
 
 class ReadSession:
@@ -83,21 +81,7 @@ class ReadSession:
     ) -> tuple[int, int] | None:
         """The offset and time of the first of the records with the largest time."""
         partition = await self._take(caller, name, number)
-        start, stable, end = await partition.confirmed_offsets()
-        limit, guesses_ms = stable if committed_only else end, []
-        if limit <= start:
-            return None
-        if not partition.is_hot(start) and (manifest := await self._manifest(partition)):
-            guesses_ms.append(max((it.max_timestamp_ms or 0 for it in manifest.files), default=0))
-        if partition.is_hot(limit - 1) and (read := partition.read_memory(limit - 1, 1, False)):
-            headers = (header for data in read.batches for header, _ in split(data))
-            guesses_ms.append(max((it.max_timestamp for it in headers), default=0))
-
-        async def first_from(timestamp_ms: int) -> tuple[int, int] | None:
-            found = await partition.find_time(timestamp_ms)
-            return found if found and found[0] < limit else None
-
-        return await find_latest(first_from, guesses_ms)
+        return await partition.find_latest(committed_only)
 
     async def hot_offset(self, caller: Caller, name: str, number: int) -> int:
         """The first that is still on the bookies."""

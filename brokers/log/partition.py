@@ -268,6 +268,11 @@ class Partition:
         await self.confirmed_offsets()
         return await self._as_owner(self._reading.find_time(timestamp_ms))
 
+    async def find_latest(self, committed_only: bool) -> tuple[int, int] | None:
+        """The offset and time of the first of the records with the largest time."""
+        _, stable, end = await self.confirmed_offsets()
+        return await self._as_owner(self._reading.find_latest(stable if committed_only else end))
+
     async def seal(self) -> int:
         """The offset up to which the log now lies in sealed segments."""
         self._check_writable()

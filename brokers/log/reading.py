@@ -10,6 +10,7 @@ from bookies.client.reader import find_entry, read_entries
 from brokers.log.aborts import Aborts
 from brokers.log.appender import Appender
 from brokers.log.context import LogContext
+from brokers.log.latest_time import find_latest
 from brokers.log.owned_record import OwnedRecord
 from brokers.log.tail import Tail
 from brokers.memory.decoding import inspect
@@ -109,6 +110,14 @@ class Reading:
 
     async def find_time(self, timestamp_ms: int) -> tuple[int, int] | None:
         return await self.despite_eviction(lambda: self._find_time(timestamp_ms))
+
+    async def find_latest(self, end_offset: int) -> tuple[int, int] | None:
+        async def first_from(timestamp_ms: int) -> tuple[int, int] | None:
+            found = await self.find_time(timestamp_ms)
+            return found if found and found[0] < end_offset else None
+
+        guesses_ms = await self.despite_eviction(lambda: self._likely_latest_ms(end_offset))
+        return await find_latest(first_from, guesses_ms)
 
     def hot_segment(self, offset: int) -> Segment:
         """`offset` is acknowledged."""
@@ -211,6 +220,17 @@ class Reading:
                         return found
                     offset = entry.end_offset
         return None
+
+    async def _likely_latest_ms(self, end_offset: int) -> list[int]:
+        """The largest time in the bucket, and that of the last batch."""
+        start, hot_offset, times_ms = self.record.start_offset, self.record.hot_offset, []
+        if start < hot_offset and (manifest := await self._context.cold.manifest(self.cold)):
+            times_ms.append(max((each.max_timestamp_ms or 0 for each in manifest.files), default=0))
+        if end_offset > max(start, hot_offset) and self.hot_segment(end_offset - 1).replicas:
+            entry, *_ = await self.hot_entries(end_offset - 1, 0)
+            headers = (header for header, _ in split(entry.batches))
+            times_ms.append(max((header.max_timestamp for header in headers), default=0))
+        return times_ms
 
     def _segments(self) -> list[Segment]:
         """The open one ends at what is acknowledged: no reader sees more."""

@@ -32,6 +32,7 @@ from cursor.by_tenant import ByTenant
 from metadata.topics.coordinator_logs import log_of
 from tierlog.api.writers import (
     PART_SECONDS,
+    SLOT_PREFIX,
     TASKS_MAX,
     AttemptId,
     FinishAttempt,
@@ -282,7 +283,7 @@ class Writers:
 @functools.lru_cache(4 * ATTEMPTS_MAX)
 def _slot(namespace: str, log: int, number: int) -> TransactionKey:
     """A transactional id that hashes onto the log, as all others there do."""
-    names = (f"tierlog-writers-{number}-{salt}" for salt in itertools.count())
+    names = (f"{SLOT_PREFIX}{number}-{salt}" for salt in itertools.count())
     return TransactionKey(namespace, next(n for n in names if log_of(namespace, n) == log))
 
 

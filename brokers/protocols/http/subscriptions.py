@@ -36,7 +36,9 @@ async def subscription_of(call: Call) -> tuple[Topic, Definition]:
 @ROUTES.add("GET", TOPIC + "/subscriptions", Needs.CONSUME, "List subscriptions")
 async def list_subscriptions(call: Call) -> SubscriptionList:
     definitions = await call.core.subscriptions.definitions.current((await call.topic()).id)
-    return SubscriptionList([_summary(definition) for definition in definitions])
+    return SubscriptionList(
+        [_summary(definition) for definition in definitions if call.may(definition.name, "groups")]
+    )
 
 
 @ROUTES.add(
@@ -76,6 +78,7 @@ async def list_acks(call: Call) -> TopicAcks:
                 subscription=_summary(each), partitions=await subscriptions.acks(topic, each)
             )
             for each in await subscriptions.definitions.current(topic.id)
+            if call.may(each.name, "groups")
         ]
     )
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from kafka.protocol.admin import DescribeClusterResponse
 
+from brokers.protocols.kafka import operations
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import Code
 from tierlog.runtime.network import split_address
@@ -16,9 +17,12 @@ async def handle(call: Call, request: Message) -> Message:
         return DescribeClusterResponse(
             error_code=Code.UNSUPPORTED_ENDPOINT_TYPE, error_message="tierlog has no controllers"
         )
-    return DescribeClusterResponse(
+    response = DescribeClusterResponse(
         **cluster_fields(call, DescribeClusterResponse.DescribeClusterBroker)
     )
+    if request.include_cluster_authorized_operations:
+        response.authorized_operations = operations.on_cluster(call)
+    return response
 
 
 def cluster_fields(call: Call, describe_broker: Message) -> dict[str, Any]:

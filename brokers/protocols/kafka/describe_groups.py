@@ -2,6 +2,7 @@
 
 from kafka.protocol.admin import DescribeGroupsResponse
 
+from brokers.protocols.kafka import operations
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import Code, error_message
 from brokers.protocols.kafka.coordinating import coordinator_code
@@ -14,9 +15,11 @@ _Group = DescribeGroupsResponse.DescribedGroup
 
 
 async def handle(call: Call, request: Message) -> Message:
-    return DescribeGroupsResponse(
-        groups=[await _describe(call, name) for name in dict.fromkeys(request.groups)]
-    )
+    groups = [await _describe(call, name) for name in dict.fromkeys(request.groups)]
+    for group in groups if request.include_authorized_operations else ():
+        if group.error_code == Code.NONE:
+            group.authorized_operations = operations.on_group(call, group.group_id)
+    return DescribeGroupsResponse(groups=groups)
 
 
 async def _describe(call: Call, name: str) -> Message:

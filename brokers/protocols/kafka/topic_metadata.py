@@ -6,6 +6,7 @@ import contextlib
 from kafka.protocol.metadata import MetadataResponse
 
 from brokers.access.needs import Needs
+from brokers.protocols.kafka import operations
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import CODES, Code, Codes, Refusal, error_code
 from brokers.protocols.kafka.describe_cluster import cluster_fields
@@ -57,9 +58,13 @@ async def handle(call: Call, request: Message) -> Message:
             if described % STEP_PARTITIONS == 0:
                 await asyncio.sleep(0)
         topics.append(_Topic(name=name, partitions=partitions))
+        if request.include_topic_authorized_operations:
+            topics[-1].authorized_operations = operations.on_topic(call, topic.name)
     response = MetadataResponse(
         topics=topics, **cluster_fields(call, MetadataResponse.MetadataResponseBroker)
     )
+    if request.include_cluster_authorized_operations:
+        response.authorized_operations = operations.on_cluster(call)
     if described + len(topics) < STEP_PARTITIONS:
         return response
     return [await call.core.runtime.blocking(response.encode, call.version)]
