@@ -7,7 +7,8 @@ from brokers.groups.service import GroupCoordinator
 from brokers.ownership.catalog import Catalog
 from brokers.ownership.routing import Logs
 from cursor.groups.changes import CommittedOffset, GroupKey, Slot
-from cursor.groups.members import CONSUMER, assigned_partitions
+from cursor.groups.embedded import assigned_partitions
+from cursor.groups.members import CONSUMER
 from cursor.groups.views import GroupView
 from tierlog.api.groups import GroupPosition, GroupReset
 from tierlog.errors import Invalid, TierlogError

@@ -1,9 +1,10 @@
 """The coordinator of consumer groups, and the way to a group's coordinator from any broker."""
 
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from types import NoneType
 from typing import Any, NamedTuple
 
+from brokers.groups.patterns import Patterns
 from brokers.groups.seeds import SEEDS
 from brokers.groups.shard import GroupShard
 from brokers.log.context import LogContext
@@ -13,6 +14,8 @@ from brokers.ownership.router import Router
 from brokers.state.coordinator import Coordinator
 from brokers.state.state_log import StateLog
 from cursor.groups.changes import CommittedOffset, GroupKey
+from cursor.groups.consumers import JOINS, Answer, Heartbeat, Match, check_heartbeat
+from cursor.groups.members import Caller
 from cursor.groups.views import GroupView, PositionsView
 from metadata.topics.coordinator_logs import GROUP_LOGS, LOGS, log_of
 from metadata.topics.partitions import PARTITIONS
@@ -31,9 +34,15 @@ class Reset(NamedTuple):
     positions: list[CommittedOffset]
 
 
+class MemberAsks(NamedTuple):
+    group: GroupKey
+    member: Caller
+
+
 LIST = Method("group.list", Listing, list[GroupView])
 DESCRIBE = Method("group.describe", GroupKey, GroupView)
 POSITIONS = Method("group.positions", GroupKey, PositionsView)
+MEMBER_POSITIONS = Method("group.member_positions", MemberAsks, PositionsView)
 RESET = Method("group.reset", Reset, NoneType)
 FOLLOW = Method("group.follow", Reset, NoneType)
 DELETE = Method("group.delete", GroupKey, NoneType)
@@ -51,9 +60,11 @@ class GroupCoordinator(Coordinator[GroupShard]):
     ) -> None:
         super().__init__(context, owners, router)
         self._topics = topics
+        self._patterns = Patterns(topics)
         router.serve(LIST, self._list)
         router.serve(DESCRIBE, self._describe)
         router.serve(POSITIONS, self._positions)
+        router.serve(MEMBER_POSITIONS, lambda asks: self._positions(*asks))
         router.serve(RESET, self._reset)
         router.serve(FOLLOW, self._follow)
         router.serve(DELETE, self._delete)
@@ -68,7 +79,22 @@ class GroupCoordinator(Coordinator[GroupShard]):
     def describe(self, key: GroupKey) -> Awaitable[GroupView]:
         return self._router.ask_owner(group_log(key), DESCRIBE, key)
 
-    def positions(self, key: GroupKey) -> Awaitable[PositionsView]:
+    async def reconcile(
+        self, key: GroupKey, beat: Heartbeat, may_read: Callable[[str], bool]
+    ) -> Answer:
+        """A member's pattern is matched at each heartbeat, under that member's own grants."""
+        check_heartbeat(beat)
+        shard = await self.of(key)
+        pattern = shard.pattern_of(key, beat.member_id) if beat.pattern is None else beat.pattern
+        if pattern and beat.epoch >= JOINS:
+            fitting = await self._patterns.fitting(key.namespace, pattern)
+            beat = beat._replace(match=Match(pattern, tuple(filter(may_read, fitting))))
+        return await shard.reconcile(key, beat)
+
+    def positions(self, key: GroupKey, member: Caller | None = None) -> Awaitable[PositionsView]:
+        """`member` needs format 2. A group of the consumer protocol checks its epoch."""
+        if member:
+            return self._router.ask_owner(group_log(key), MEMBER_POSITIONS, MemberAsks(key, member))
         return self._router.ask_owner(group_log(key), POSITIONS, key)
 
     async def reset(self, key: GroupKey, positions: list[CommittedOffset]) -> None:
@@ -89,7 +115,7 @@ class GroupCoordinator(Coordinator[GroupShard]):
         return [each for each in positions if (each.topic, each.topic_id) in live]
 
     async def _load(self, log: StateLog[Any]) -> GroupShard:
-        return await GroupShard.load(log, self._context.runtime, self._context.store)
+        return await GroupShard.load(log, self._context.runtime, self._context.store, self._topics)
 
     async def _list(self, listing: Listing) -> list[GroupView]:
         return await (await self.get(listing.log)).overview(listing.namespace)
@@ -97,8 +123,8 @@ class GroupCoordinator(Coordinator[GroupShard]):
     async def _describe(self, key: GroupKey) -> GroupView:
         return await (await self.of(key)).describe(key)
 
-    async def _positions(self, key: GroupKey) -> PositionsView:
-        committed, undecided = await (await self.of(key)).fetch(key)
+    async def _positions(self, key: GroupKey, member: Caller | None = None) -> PositionsView:
+        committed, undecided = await (await self.of(key)).fetch(key, member)
         return PositionsView(list(committed.values()), sorted(undecided))
 
     async def _reset(self, reset: Reset) -> None:

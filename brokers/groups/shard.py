@@ -5,13 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Self, TypeVar
 
 from brokers.groups.seeds import GROUP_FRAMES, SEEDS
+from brokers.ownership.catalog import Catalog
 from brokers.state.seeds import adopt_seed
 from brokers.state.state_log import StateLog
 from cursor.groups import errors
+from cursor.groups.assignors import Shape
 from cursor.groups.changes import Change, CommittedOffset, GroupKey, Profile, Slot
+from cursor.groups.consumers import JOINS, Answer, Heartbeat
 from cursor.groups.group import Group, Groups
 from cursor.groups.members import Caller, Joined, Now
-from cursor.groups.views import GroupView, view_group
+from cursor.groups.views import ConsumersView, GroupView, view_consumers, view_group
 from metadata.store import Store
 from tierlog.errors import Invalid, NotOwner, TierlogError
 from tierlog.runtime import Clock, Runtime
@@ -32,16 +35,22 @@ def read_clock(clock: Clock) -> Now:
 
 
 class GroupShard:
-    def __init__(self, log: StateLog[Change], runtime: Runtime) -> None:
+    def __init__(self, log: StateLog[Change], runtime: Runtime, topics: Catalog) -> None:
+        def find_shape(namespace: str, name: str) -> Shape | None:
+            topic = topics.get(namespace, name)
+            return Shape(name, topic.id, topic.partitions) if topic else None
+
         self.log = log
-        self.groups = Groups(log.add)
+        self.groups = Groups(log.add, find_shape)
         self._runtime = runtime
         self._due_ms: int | None = None
         self._expired_ms = self.now.steady_ms
 
     @classmethod
-    async def load(cls, log: StateLog[Change], runtime: Runtime, store: Store) -> Self:
-        shard = cls(log, runtime)
+    async def load(
+        cls, log: StateLog[Change], runtime: Runtime, store: Store, topics: Catalog
+    ) -> Self:
+        shard = cls(log, runtime, topics)
 
         def apply(change: Change) -> None:
             shard.groups.apply(change, shard.now)
@@ -59,39 +68,68 @@ class GroupShard:
         return read_clock(self._runtime.clock)
 
     async def join(
-        self, key: GroupKey, member_id: str, protocol_type: str, profile: Profile, invite: bool
+        self,
+        key: GroupKey,
+        member_id: str,
+        protocol_type: str,
+        profile: Profile,
+        invite: bool,
+        may_read: Callable[[str], bool] = lambda topic: True,
     ) -> Joined:
         """With `invite`, a new member is first told its id, and must join again with it."""
         async with self.log.answering():
             group = self.groups.of_member(key) if member_id else self.groups.ensure(key, self.now)
-            enter = group.rebalancer.join if member_id else group.rebalancer.enter
-            if not member_id:
+            if new := not member_id:
                 name = profile.instance_id or profile.client_id
                 member_id = f"{name[:_CLIENT_ID_CHARS_IN_MEMBER_ID]}-{self._runtime.new_id()}"
-                if invite and profile.instance_id is None:
+                if invite and profile.instance_id is None and not group.reconciler:
                     group.rebalancer.invite(member_id, protocol_type, profile, self.now)
                     self._schedule(group)
                     required = errors.MemberIdRequired("join again with the id in this reply")
                     required.member_id = member_id
                     raise required
             return await self._wait(
-                group, lambda reply: enter(member_id, protocol_type, profile, self.now, reply)
+                group,
+                lambda reply: group.join(
+                    member_id, protocol_type, profile, self.now, reply, new, may_read
+                ),
             )
 
     async def sync(self, key: GroupKey, caller: Caller, assignments: Mapping[str, bytes]) -> bytes:
         async with self.log.answering():
             group = self.groups.of_member(key)
             return await self._wait(
-                group, lambda reply: group.rebalancer.sync(caller, assignments, self.now, reply)
+                group, lambda reply: group.sync(caller, assignments, self.now, reply)
             )
 
     async def heartbeat(self, key: GroupKey, caller: Caller) -> None:
         await self.log.confirm()
         try:
-            self.groups.of_member(key).rebalancer.heartbeat(caller, self.now)
+            self.groups.of_member(key).heartbeat(caller, self.now)
+        except Invalid:
+            if (group := self.groups.by_key.get(key)) and group.reconciler:
+                self._schedule(group)  # The member now has a limited time to join again.
+            await self.log.flush()
+            raise
+
+    async def reconcile(self, key: GroupKey, beat: Heartbeat) -> Answer:
+        await self.log.confirm()
+        try:
+            joins = beat.epoch == JOINS
+            group = self.groups.ensure(key, self.now) if joins else self.groups.of_member(key)
+            answer = group.reconcile(beat, self.now)
         except Invalid:
             await self.log.flush()
             raise
+        if not answer.routine:
+            self._schedule(group)
+            await self.log.flush()
+        return answer
+
+    def pattern_of(self, key: GroupKey, member_id: str) -> str:
+        group = self.groups.by_key.get(key)
+        member = group.reconciler.members.get(member_id) if group and group.reconciler else None
+        return member.interest.pattern if member else ""
 
     async def leave(self, key: GroupKey, callers: Sequence[Caller]) -> list[Invalid | None]:
         outcomes: list[Invalid | None] = []
@@ -99,7 +137,7 @@ class GroupShard:
             for caller in callers:
                 try:
                     group = self.groups.of_member(key)
-                    group.rebalancer.leave(caller.member_id, caller.instance_id, self.now)
+                    group.leave(caller.member_id, caller.instance_id, self.now)
                     self._schedule(group)
                     outcomes.append(None)
                 except Invalid as error:
@@ -123,9 +161,11 @@ class GroupShard:
             group = self.groups.for_commit(key, caller, self.now)
             group.stage(caller, producer, positions, self.now)
 
-    async def fetch(self, key: GroupKey) -> Fetched:
+    async def fetch(self, key: GroupKey, member: Caller | None = None) -> Fetched:
         async with self.log.answering():
             if group := self.groups.by_key.get(key):
+                if member:
+                    group.check_reader(member)
                 return Fetched(dict(group.positions.committed), group.positions.undecided())
             return Fetched({}, set())
 
@@ -149,6 +189,10 @@ class GroupShard:
         async with self.log.answering():
             return view_group(self.groups.find(key), detailed=True)
 
+    async def describe_consumers(self, key: GroupKey) -> ConsumersView:
+        async with self.log.answering():
+            return view_consumers(self.groups.find(key))
+
     async def overview(self, namespace: str) -> list[GroupView]:
         await self.log.confirm()
         groups = self.groups.by_key.values()
@@ -158,9 +202,9 @@ class GroupShard:
         while not self.log.closed:
             now, deadlines_ms = self.now, []
             for group in self.groups.by_key.values():
-                if not group.rebalancer.vacant:
-                    group.rebalancer.tick(now)
-                    deadlines_ms.append(group.rebalancer.deadline_ms())
+                if not group.vacant:
+                    group.tick(now)
+                    deadlines_ms.append(group.deadline_ms())
             due_ms = self._due_ms = min(filter(None, deadlines_ms), default=None)
             await self.log.wake.wait(due_ms and max(1, due_ms - now.steady_ms) / 1000)
         for group in self.groups.by_key.values():
@@ -184,6 +228,6 @@ class GroupShard:
         return outcome
 
     def _schedule(self, group: Group) -> None:
-        due_ms = group.rebalancer.deadline_ms()
+        due_ms = group.deadline_ms()
         if due_ms is not None and (self._due_ms is None or due_ms < self._due_ms):
             self.log.wake.set()

@@ -118,7 +118,7 @@ class Lags:
                 name=group.key.name,
                 topic=position.topic,
                 records=max(0, end_offset - max(position.offset, start_offset)),
-                consumers=len(group.rebalancer.members),
+                consumers=group.member_count,
                 partitions=int(partition in spans),
             )
             merge(lags, part)

@@ -65,6 +65,54 @@ class Roster(msgspec.Struct, frozen=True, kw_only=True):
     protocol: str = ""
     seats: tuple[Seat, ...] = ()
     settled_ms: int = 0
+    provisional: bool | msgspec.UnsetType = msgspec.UNSET
+    """From format 2 on: the coordinator made this roster, and the members must rebalance."""
+
+
+class Interest(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a member wants to read, in a group whose coordinator assigns."""
+
+    topics: tuple[str, ...] = ()
+    pattern: str = ""
+    matched: tuple[str, ...] = ()
+    """The topics that fit the pattern, of those that the member may read."""
+    assignor: str = ""
+    rack_id: str | None = None
+
+    @property
+    def names(self) -> frozenset[str]:
+        return frozenset((*self.topics, *self.matched))
+
+
+class Holding(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    topic: str
+    topic_id: str
+    since_epoch: int
+    partitions: tuple[int, ...]
+
+
+class Tenure(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A member of a group whose coordinator assigns. Only a classic one's profile has protocols."""
+
+    member_id: str
+    profile: Profile
+    interest: Interest
+    epoch: int
+    previous_epoch: int
+    away: bool = False
+    """A static member has stopped, and its partitions wait for its return."""
+    assigned: tuple[Holding, ...] = ()
+    revoking: tuple[Holding, ...] = ()
+
+
+class Reconciled(msgspec.Struct, frozen=True, tag="reconciled"):
+    """From format 2 on: the group has the consumer protocol, until a `Settled` follows."""
+
+    group: GroupKey
+    epoch: int
+    changed_ms: int
+    members: tuple[Tenure, ...] = ()
+    gone: tuple[str, ...] = ()
 
 
 class Settled(msgspec.Struct, frozen=True, tag="settled"):
@@ -103,4 +151,4 @@ class Deleted(msgspec.Struct, frozen=True, tag="deleted"):
 
 
 PositionChange = Committed | Forgotten | Staged | Unstaged
-Change = Settled | Deleted | PositionChange
+Change = Settled | Reconciled | Deleted | PositionChange

@@ -52,3 +52,27 @@ class InvalidSessionTimeout(Invalid):
 
 class MetadataTooLarge(Invalid):
     code = "offset_metadata_too_large"
+
+
+class StaleMemberEpoch(IllegalGeneration):
+    code = "stale_member_epoch"
+
+
+class FencedMemberEpoch(Invalid):
+    code = "fenced_member_epoch"
+
+
+class UnreleasedInstance(Invalid):
+    code = "unreleased_instance"
+
+
+class UnsupportedAssignor(Invalid):
+    code = "unsupported_assignor"
+
+
+class InvalidPattern(Invalid):
+    code = "invalid_pattern"
+
+
+class WrongGroupType(Invalid):
+    code = "wrong_group_type"

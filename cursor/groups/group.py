@@ -1,13 +1,29 @@
 """Consumer groups: the rules that tie members to positions, and the set of groups in one log."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 
 from cursor.by_tenant import ByTenant
 from cursor.groups import errors
-from cursor.groups.changes import Change, CommittedOffset, Deleted, GroupKey, Roster, Settled, Slot
-from cursor.groups.members import CONSUMER, ID_CHARS_MAX, Caller, Now, subscribed_topics
+from cursor.groups.assignors import Shape
+from cursor.groups.changes import (
+    Change,
+    CommittedOffset,
+    Deleted,
+    GroupKey,
+    Profile,
+    Reconciled,
+    Roster,
+    Settled,
+    Slot,
+)
+from cursor.groups.consumers import JOINS, Answer, Heartbeat
+from cursor.groups.embedded import subscribed_topics
+from cursor.groups.members import CONSUMER, ID_CHARS_MAX, Caller, JoinReply, Now, SyncReply
+from cursor.groups.migration import ClassicMembers, downgraded, upgraded
 from cursor.groups.positions import Positions
 from cursor.groups.rebalance import Phase, Rebalancer
+from cursor.groups.reconcile import FindShape, Reconciler
 
 RETENTION_MS = 7 * 24 * 3600_000
 GROUPS_MAX = 50_000
@@ -15,22 +31,97 @@ GROUPS_MAX = 50_000
 
 
 class Group:
-    def __init__(self, key: GroupKey, now: Now, store: Callable[[Change], None]) -> None:
+    """While it has a reconciler, that has all the members, and the rebalancer has none."""
+
+    def __init__(
+        self, key: GroupKey, now: Now, store: Callable[[Change], None], find: FindShape
+    ) -> None:
         self.key = key
         self.positions = Positions(key, store)
         self._store = store
+        self._find = find
         self.seat(Roster(), now)
 
     def seat(self, roster: Roster, now: Now) -> None:
         self.rebalancer = Rebalancer(roster, now, lambda new: self._store(Settled(self.key, new)))
+        self.reconciler: Reconciler | None = None
+
+    def replay(self, change: Reconciled, now: Now) -> None:
+        if self.reconciler is None:
+            self.seat(Roster(protocol_type=CONSUMER), now)
+            self.reconciler = Reconciler(self.key, self._find, self._store)
+        self.reconciler.apply(change, now)
+
+    @property
+    def member_count(self) -> int:
+        return len((self.reconciler or self.rebalancer).members)
+
+    @property
+    def vacant(self) -> bool:
+        return self.rebalancer.vacant and not self.member_count
 
     @property
     def unused(self) -> bool:
-        return self.rebalancer.vacant and not (self.positions.committed or self.positions.stages)
+        return self.vacant and not (self.positions.committed or self.positions.stages)
+
+    def reconcile(self, beat: Heartbeat, now: Now) -> Answer:
+        """A heartbeat of the consumer protocol."""
+        answer = (self.reconciler or self._upgrade(beat, now)).heartbeat(beat, now)
+        self._downgrade_if_due(now)
+        return answer
+
+    def join(
+        self,
+        member_id: str,
+        protocol_type: str,
+        profile: Profile,
+        now: Now,
+        reply: JoinReply,
+        new: bool,
+        may_read: Callable[[str], bool],
+    ) -> None:
+        if self.reconciler and self.reconciler.members:
+            classic = ClassicMembers(self.reconciler)
+            reply(classic.join(member_id, protocol_type, profile, now, new, may_read))
+            self._downgrade_if_due(now)
+            return
+        self._downgrade_if_due(now, even_if_empty=new)
+        enter = self.rebalancer.enter if new else self.rebalancer.join
+        enter(member_id, protocol_type, profile, now, reply)
+
+    def sync(
+        self, caller: Caller, assignments: Mapping[str, bytes], now: Now, reply: SyncReply
+    ) -> None:
+        if self.reconciler:
+            reply(ClassicMembers(self.reconciler).sync(caller, now))
+        else:
+            self.rebalancer.sync(caller, assignments, now, reply)
+
+    def heartbeat(self, caller: Caller, now: Now) -> None:
+        self._classic_side().heartbeat(caller, now)
+
+    def leave(self, member_id: str, instance_id: str | None, now: Now) -> None:
+        self._classic_side().leave(member_id, instance_id, now)
+        self._downgrade_if_due(now)
+
+    def deadline_ms(self) -> int | None:
+        return (self.reconciler or self.rebalancer).deadline_ms()
+
+    def tick(self, now: Now) -> None:
+        (self.reconciler or self.rebalancer).tick(now)
+        self._downgrade_if_due(now)
+
+    def check_reader(self, caller: Caller) -> None:
+        """For a member that asks for positions. Only the consumer protocol checks that."""
+        if self.reconciler:
+            self.reconciler.authenticate(caller)
 
     def commit(self, caller: Caller, positions: Sequence[CommittedOffset], now: Now) -> None:
         """Somebody outside the group may commit only while it has no members."""
-        if caller.generation >= 0 or self.rebalancer.members:
+        checked = caller.generation >= 0 or self.member_count
+        if checked and self.reconciler:
+            positions = self.reconciler.vouch(caller, positions)
+        elif checked:
             self.rebalancer.authenticate(caller, now)
             if self.rebalancer.phase is Phase.ASSIGNING:
                 raise errors.RebalanceInProgress("the member has no assignment yet")
@@ -44,7 +135,10 @@ class Group:
         now: Now,
     ) -> None:
         """Older clients do not say which member they are, and are fenced by their epoch alone."""
-        if caller.generation >= 0 or (self.rebalancer.members and caller != Caller()):
+        checked = caller.generation >= 0 or (self.member_count and caller != Caller())
+        if checked and self.reconciler:
+            positions = self.reconciler.vouch(caller, positions)
+        elif checked:
             self.rebalancer.authenticate(caller, now)
         self.positions.stage(*producer, positions)
 
@@ -72,7 +166,9 @@ class Group:
         topics = self._topics_in_use()
         if topics is None:
             return
-        emptied_ms = 0 if self.rebalancer.members else self.rebalancer.roster.settled_ms
+        roster = self.rebalancer.roster
+        changed_ms = self.reconciler.changed_ms if self.reconciler else roster.settled_ms
+        emptied_ms = 0 if self.member_count else changed_ms
         undecided = self.positions.undecided()
         self.positions.forget(
             slot
@@ -83,14 +179,38 @@ class Group:
         )
 
     def check_idle(self) -> None:
-        if self.rebalancer.members:
+        if self.member_count:
             raise errors.GroupNotEmpty(f"group {self.key.name!r} has members: stop them first")
         if self.positions.stages:
             raise errors.GroupNotEmpty(f"group {self.key.name!r} is in an open transaction")
 
+    def _classic_side(self) -> ClassicMembers | Rebalancer:
+        return ClassicMembers(self.reconciler) if self.reconciler else self.rebalancer
+
+    def _upgrade(self, beat: Heartbeat, now: Now) -> Reconciler:
+        if beat.epoch != JOINS:
+            raise errors.UnknownMember("the group has no such member")
+        change = upgraded(self.key, self.rebalancer, self._find, now)
+        reconciler = Reconciler(self.key, self._find, self._store)
+        reconciler.apply(change, now)
+        reconciler.check(beat)  # One who is refused leaves the group as it was.
+        self.rebalancer.abandon(errors.RebalanceInProgress("the group changes its protocol"), now)
+        self.seat(Roster(protocol_type=CONSUMER), now)
+        self.reconciler = reconciler
+        self._store(change)
+        return reconciler
+
+    def _downgrade_if_due(self, now: Now, even_if_empty: bool = False) -> None:
+        due = self.reconciler if self.member_count or even_if_empty else None
+        if due and (roster := downgraded(due, now)):
+            self._store(Settled(self.key, roster))
+            self.seat(roster, now)
+
     def _topics_in_use(self) -> set[str] | None:
         """None if there is no telling."""
         topics: set[str] = set()
+        for consumer in self.reconciler.members.values() if self.reconciler else ():
+            topics.update(consumer.interest.names, (part.topic for part in consumer.held))
         for member in self.rebalancer.members.values():
             for _, metadata in member.profile.protocols:
                 subscribed = subscribed_topics(metadata)
@@ -101,8 +221,13 @@ class Group:
 
 
 class Groups:
-    def __init__(self, store: Callable[[Change], None]) -> None:
+    def __init__(
+        self,
+        store: Callable[[Change], None],
+        find: Callable[[str, str], Shape | None] = lambda namespace, topic: None,
+    ) -> None:
         self.by_key: ByTenant[GroupKey, Group] = ByTenant()
+        self._find = find
         self._store = store
 
     def find(self, key: GroupKey) -> Group:
@@ -123,7 +248,7 @@ class Groups:
                 raise errors.GroupFull(
                     f"a coordinator holds at most {GROUPS_MAX} groups of a tenant"
                 )
-            self.by_key[key] = Group(key, now, self._store)
+            self.by_key[key] = self._new(key, now)
         return self.by_key[key]
 
     def for_commit(self, key: GroupKey, caller: Caller, now: Now) -> Group:
@@ -149,16 +274,22 @@ class Groups:
             self.by_key.pop(key, None)
             return
         if key not in self.by_key:
-            self.by_key[key] = Group(key, now, self._store)
+            self.by_key[key] = self._new(key, now)
         if isinstance(change, Settled):
             self.by_key[key].seat(change.roster, now)
+        elif isinstance(change, Reconciled):
+            self.by_key[key].replay(change, now)
         else:
             self.by_key[key].positions.apply(change)
 
     def snapshot(self) -> Iterator[Change]:
         for key, group in self.by_key.items():
-            yield Settled(key, group.rebalancer.roster)
+            roster = group.rebalancer.roster
+            yield group.reconciler.snapshot() if group.reconciler else Settled(key, roster)
             yield from group.positions.snapshot()
+
+    def _new(self, key: GroupKey, now: Now) -> Group:
+        return Group(key, now, self._store, partial(self._find, key.namespace))
 
 
 def check_group_id(name: str) -> None:

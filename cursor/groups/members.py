@@ -1,6 +1,5 @@
 """A group's members: what they send, what they are told, and what they may claim."""
 
-import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -104,37 +103,3 @@ def check_profile(protocol_type: str, profile: Profile) -> None:
 
 def profile_bytes(profile: Profile) -> int:
     return sum(len(name) + len(data) for name, data in profile.protocols)
-
-
-def subscribed_topics(metadata: bytes) -> list[str] | None:
-    """The topics in a consumer's metadata, or None if it cannot be read."""
-    try:
-        _version, count = struct.unpack_from(">hi", metadata)
-        topics, at = [], 6
-        for _ in range(count):
-            topic, at = _read_text(metadata, at)
-            topics.append(topic)
-    except (struct.error, UnicodeDecodeError):
-        return None
-    return topics
-
-
-def assigned_partitions(assignment: bytes) -> dict[str, list[int]]:
-    """The partitions in a consumer's assignment, or none if it cannot be read."""
-    try:
-        _version, count = struct.unpack_from(">hi", assignment)
-        partitions, at = {}, 6
-        for _ in range(count):
-            topic, at = _read_text(assignment, at)
-            (length,) = struct.unpack_from(">I", assignment, at)
-            partitions[topic] = list(struct.unpack_from(f">{length}i", assignment, at + 4))
-            at += 4 + 4 * length
-    except (struct.error, UnicodeDecodeError):
-        return {}
-    return partitions
-
-
-def _read_text(data: bytes, at: int) -> tuple[str, int]:
-    (length,) = struct.unpack_from(">H", data, at)
-    (text,) = struct.unpack_from(f"{length}s", data, at + 2)
-    return text.decode(), at + 2 + length

@@ -60,6 +60,8 @@ class Rebalancer:
         """Member ids that were handed out but not used yet, and when each lapses."""
         self._gather_until_ms: int | None = None
         self._laggards_out_ms: int | None = None
+        if roster.provisional:
+            self._rebalance(now)
 
     @property
     def vacant(self) -> bool:
@@ -192,7 +194,7 @@ class Rebalancer:
         check_profile(protocol_type, profile)
         others = [each.profile for each in self.members.values() if each is not replaced]
         if self.members and (
-            protocol_type != self.protocol_type or not _shared_protocols([profile, *others])
+            protocol_type != self.protocol_type or not shared_protocols([profile, *others])
         ):
             raise errors.InconsistentProtocol("the member shares no protocol with the group")
         if not (replaced or invited) and len(others) + len(self._invited) >= MEMBERS_MAX:
@@ -278,7 +280,7 @@ class Rebalancer:
 
     def _vote(self) -> str:
         profiles = [member.profile for member in self.members.values()]
-        shared = _shared_protocols(profiles)
+        shared = shared_protocols(profiles)
         votes = Counter(
             next(name for name, _ in profile.protocols if name in shared) for profile in profiles
         )
@@ -302,5 +304,5 @@ class Rebalancer:
         self._store(self.roster)
 
 
-def _shared_protocols(profiles: list[Profile]) -> set[str]:
+def shared_protocols(profiles: list[Profile]) -> set[str]:
     return set.intersection(*({name for name, _ in profile.protocols} for profile in profiles))

@@ -10,6 +10,8 @@ class GroupSummary(Struct, frozen=True, kw_only=True):
     state: str
     protocol_type: str
     member_count: int
+    type: str = "classic"
+    """Or `consumer`, if the broker assigns the partitions."""
 
 
 class GroupList(Struct, frozen=True):
@@ -21,6 +23,8 @@ class GroupMember(Struct, frozen=True, kw_only=True):
     instance_id: str | None
     client_id: str
     host: str
+    type: str = "classic"
+    """Its `group.protocol`. A group of the type `consumer` can have members of both."""
 
 
 class GroupPosition(Struct, frozen=True, kw_only=True):

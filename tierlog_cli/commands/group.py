@@ -23,8 +23,8 @@ def list_groups(connection: Connection, as_json: bool) -> None:
     if as_json:
         print_json(groups)
     else:
-        rows = ((each.name, each.state, each.member_count) for each in groups)
-        print_table(("name", "state", "members"), rows)
+        rows = ((each.name, each.state, each.member_count, each.type) for each in groups)
+        print_table(("name", "state", "members", "type"), rows)
 
 
 @group.command()
@@ -37,8 +37,8 @@ def describe(connection: Connection, name: str, as_json: bool) -> None:
     if as_json:
         print_json(detail)
         return
-    summary = (detail.name, detail.state, detail.member_count, detail.protocol or None)
-    print_table(("name", "state", "members", "assignor"), [summary])
+    summary = (detail.name, detail.state, detail.member_count, detail.protocol or None, detail.type)
+    print_table(("name", "state", "members", "assignor", "type"), [summary])
     click.echo()
     print_table(
         ("topic", "partition", "offset", "end", "lag", "member"),

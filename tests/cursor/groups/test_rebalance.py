@@ -5,7 +5,8 @@ import pytest
 from msgspec.structs import replace
 
 from cursor.groups import errors, rebalance
-from cursor.groups.members import Caller, assigned_partitions, subscribed_topics
+from cursor.groups.embedded import assigned_partitions, subscribed_topics
+from cursor.groups.members import Caller
 from cursor.groups.rebalance import GATHER_MS, Phase
 from tests.cursor.groups.script import REBALANCE_MS, SESSION_MS, Script, profile, subscription
 from tierlog.errors import Invalid
