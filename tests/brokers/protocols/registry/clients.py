@@ -44,14 +44,20 @@ def offload(server, topic, **options):
     succeed(server, "POST", f"/v1/topics/{topic}/offload", options)
 
 
-def try_produce(server, topic, values, **settings):
+def send(server, topic, records, **settings):
     """Each record's error, or None."""
     producer, errors = Producer({"bootstrap.servers": server.kafka_address, **settings}), []
     producer.list_topics(topic, timeout=60)
-    for value in values:
-        producer.produce(topic, value, partition=0, on_delivery=lambda e, _: errors.append(e))
+    for value, headers in records:
+        producer.produce(
+            topic, value, partition=0, headers=headers, on_delivery=lambda e, _: errors.append(e)
+        )
     assert producer.flush(60) == 0
     return errors
+
+
+def try_produce(server, topic, values, **settings):
+    return send(server, topic, [(value, None) for value in values], **settings)
 
 
 def produce(server, topic, values):

@@ -5,7 +5,7 @@ import json
 import uuid
 
 import pytest
-from confluent_kafka import KafkaError, Producer
+from confluent_kafka import KafkaError
 from confluent_kafka.schema_registry import SchemaRegistryClient, header_schema_id_serializer
 from confluent_kafka.schema_registry.avro import AvroDeserializer, AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONDeserializer, JSONSerializer
@@ -18,6 +18,7 @@ from tests.brokers.protocols.registry.clients import (
     create,
     offload,
     refusal,
+    send,
     succeed,
     table_rows,
 )
@@ -33,18 +34,6 @@ PROTO = 'syntax = "proto3"; message Cancel { string why = 1; } message Order { i
 def serialized(topic, serializer, value):
     context = SerializationContext(topic, MessageField.VALUE, [("trace", b"1")])
     return serializer(value, context), context.headers
-
-
-def send(server, topic, records, **settings):
-    """Each record's error, or None."""
-    producer, errors = Producer({"bootstrap.servers": server.kafka_address, **settings}), []
-    producer.list_topics(topic, timeout=60)
-    for value, headers in records:
-        producer.produce(
-            topic, value, partition=0, headers=headers, on_delivery=lambda e, _: errors.append(e)
-        )
-    assert producer.flush(60) == 0
-    return errors
 
 
 def typed(server, topic):

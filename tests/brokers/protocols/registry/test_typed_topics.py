@@ -13,6 +13,7 @@ from tests.brokers.protocols.registry.clients import (
     create,
     offload,
     produce,
+    send,
     succeed,
     table_of,
     table_rows,
@@ -49,6 +50,16 @@ def test_an_added_field_and_a_widened_int_read_as_one_frame(server, spark, topic
         assert [tuple(row) for row in frame.collect()] == expected
         offload(server, topic, evict=True)
     assert [tuple(data.values()) for data in data_of(server, topic)] == expected
+
+
+@pytest.mark.long
+def test_spark_types_a_hot_record_that_names_its_schema_in_a_header(server, spark, topic):
+    create(server, topic)
+    schema = record(n="int")
+    value = avro_value(add_schema(server, topic, schema, "AVRO"), schema, {"n": 7})
+    send(server, topic, [(value, None), (value[5:], [("__value_schema_id", value[:5])])])
+    frame = spark_frame(spark, server, topic, tail=True).select("data.n")
+    assert [row.n for row in frame.collect()] == [7, 7]
 
 
 def test_a_record_that_does_not_convert_is_kept_with_its_reason(server, spark, topic):
