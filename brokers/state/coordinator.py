@@ -81,9 +81,13 @@ class Coordinator(ABC, Generic[S]):
     async def _take(self, topic: Topic, number: int) -> S:
         partition = await self._owners.take(topic, number)
         self._wanted.add(number)
-        return await self._load(
-            StateLog(partition, self._context.runtime.clock, self._context.tasks)
-        )
+        log: StateLog[Any] = StateLog(partition, self._context.runtime.clock, self._context.tasks)
+        try:
+            return await self._load(log)
+        except TierlogError as error:
+            # Work that the load has begun must not write behind the next load's replay.
+            log.close(str(error) or error.code)
+            raise
 
     async def _tend(self) -> None:
         """Time-outs and markers cannot wait for a client, so every used log is kept loaded."""
