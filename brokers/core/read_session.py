@@ -8,6 +8,7 @@ from brokers.core.long_poll import LongPoll, Share, Terms
 from brokers.core.slow_reads import SlowReads
 from brokers.log.context import LogContext
 from brokers.log.partition import Offsets, Partition
+from brokers.log.producers import ActiveProducer
 from brokers.memory.pool import Reservation
 from brokers.ownership.catalog import Catalog
 from brokers.ownership.owners import Owners
@@ -16,6 +17,8 @@ from metadata.topics.topic import UnknownTopic
 from tierlog.cold.layout import ColdPartition
 from tierlog.cold.manifest import Manifest
 from tierlog.errors import Forbidden, TierlogError
+
+__all__ = ["ActiveProducer", "ReadSession"]
 
 
 class ReadSession:
@@ -95,6 +98,13 @@ class ReadSession:
         start, _, end = await partition.confirmed_offsets()
         manifest = await self._manifest(partition)
         return range(start, min(max(start, manifest.end_offset), end) if manifest else start)
+
+    async def producers(
+        self, caller: Caller, name: str, number: int, idle_max: int
+    ) -> list[ActiveProducer]:
+        partition = await self._take(caller, name, number)
+        await partition.confirmed_offsets()
+        return partition.producers(idle_max)
 
     def close(self) -> None:
         self._slow.drop_all()

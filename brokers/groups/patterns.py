@@ -6,7 +6,7 @@ and the length of the name. Both are limited, and all patterns take turns in sho
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -48,18 +48,22 @@ class Patterns:
         if pattern.revision == revision:
             return pattern.fitting
         names = self._names_in(namespace)
-        untried, fitting = list(names - pattern.tried), [n for n in pattern.fitting if n in names]
-        size = pattern.compiled.programsize
+        fitting = [name for name in pattern.fitting if name in names]
+        fitting += await self.fitting_among(pattern.compiled, names - pattern.tried)
+        pattern.revision, pattern.tried, pattern.fitting = revision, names, tuple(sorted(fitting))
+        return pattern.fitting
+
+    async def fitting_among(self, compiled: Any, names: Iterable[str]) -> list[str]:
+        untried, fitting, size = list(names), [], compiled.programsize
         while untried:
             async with self._turn():
                 steps = 0
                 while untried and steps < _STEPS_PER_SLICE:
                     name = untried.pop()
                     steps += _STEPS_PER_NAME + size * len(name)
-                    if pattern.compiled.fullmatch(name):
+                    if compiled.fullmatch(name):
                         fitting.append(name)
-        pattern.revision, pattern.tried, pattern.fitting = revision, names, tuple(sorted(fitting))
-        return pattern.fitting
+        return fitting
 
     async def _find(self, namespace: str, text: str) -> _Pattern:
         if (pattern := self._known.pop((namespace, text), None)) is None:

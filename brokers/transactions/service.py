@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from brokers.groups.patterns import Patterns, compile_pattern
 from brokers.groups.service import GroupCoordinator, group_log
 from brokers.log.calls import APPEND_IN_TRANSACTION, Write
 from brokers.log.context import LogContext
@@ -16,7 +17,7 @@ from brokers.state.seeds import adopt_seed
 from brokers.state.state_log import StateLog
 from brokers.transactions import calls
 from brokers.transactions.calls import Addition, Enrolment, FullRuling, Marker, Ruling, WriterCall
-from brokers.transactions.machine import Producer, Target, TransactionKey
+from brokers.transactions.machine import Producer, Target, Transaction, TransactionKey
 from brokers.transactions.markers import Markers
 from brokers.transactions.participants import GroupParticipant, Participant, PartitionParticipant
 from brokers.transactions.producer_ids import ProducerIds
@@ -53,6 +54,7 @@ class TransactionCoordinator(Coordinator[TransactionShard]):
         self.producer_ids = ProducerIds(context.store, context.runtime.clock)
         self.markers = Markers(router, context.format, context.tasks)
         self._timeouts = Timeouts(context.store, timeout_ms_max)
+        self._patterns = Patterns(topics)
         self._topics = topics
         self._groups = groups
         router.serve(calls.VERIFY, self._verify)
@@ -103,6 +105,18 @@ class TransactionCoordinator(Coordinator[TransactionShard]):
         shard = await self._groups.of(key)
         await self.markers.admit(GroupParticipant(shard, key), producer, joins)
         await shard.stage(key, caller, producer, positions)
+
+    async def overview(
+        self, namespace: str, is_wanted: Callable[[Transaction], bool], pattern: str
+    ) -> list[Transaction]:
+        """Of the logs that this broker leads. A `pattern` must fit the whole transactional id."""
+        compiled, listed = compile_pattern(pattern) if pattern else None, list[Transaction]()
+        for shard in await self.led_here():
+            found = {t.key.name: t for t in await shard.overview(namespace) if is_wanted(t)}
+            names = await self._patterns.fitting_among(compiled, found) if compiled else found
+            listed += (found[name] for name in names)
+            await asyncio.sleep(0)
+        return listed
 
     async def sweep(self) -> None:
         """End the open transactions that no coordinator will send a marker for.
