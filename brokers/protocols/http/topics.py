@@ -33,10 +33,11 @@ async def list_topics(call: Call) -> TopicPage:
     return TopicPage(list(map(_summary, shown)), more)
 
 
-@ROUTES.add("POST", "/v1/topics", Needs.ADMIN, "Create a topic", NewTopic)
+@ROUTES.add("POST", "/v1/topics", Needs.CREATE, "Create a topic", NewTopic)
 async def create_topic(call: Call) -> TopicSummary:
     new = await call.body(NewTopic)
     call.note.target = new.name
+    call.caller.require(call.needs, call.namespace, new.name)
     topic = await call.core.topics.create(call.namespace, new.name, new.partitions, new.config)
     return _summary(topic)
 
