@@ -42,6 +42,7 @@ from brokers.ownership.balancer import Balancer, fence_deleted
 from brokers.ownership.cache_eraser import CacheEraser
 from brokers.ownership.catalog import Catalog
 from brokers.ownership.failure_detector import FailureDetector
+from brokers.ownership.moves import Moves
 from brokers.ownership.owners import OFFER, Owners
 from brokers.ownership.registration import Registration
 from brokers.ownership.router import Router
@@ -235,6 +236,7 @@ class Broker:
             topics=Topics(runtime.clock, store, topics, self.audit, defaults),
             partitions=partitions,
             backfills=BackfillAdmin(context, owners, partitions, tenants),
+            moves=Moves(context, topics, owners),
             positions=Positions(runtime.clock, topics, logs, self.groups),
             erasures=self.erasures,
             mirrors=Mirrors(for_mirrors),
@@ -279,6 +281,7 @@ class Broker:
         self.rpc.handle(OFFER, self.owners.take_offered)
         await self.tenants.start()
         await self._balancer.start()
+        await self.core.moves.start()
         await self.host.start(self.router)
         await self._cache_eraser.start(self.rpc)
         self.rpc.handle(REACHES_METADATA, partial(reaches_metadata, store))

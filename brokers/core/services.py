@@ -22,6 +22,7 @@ from brokers.memory.budget import MemoryBudget
 from brokers.mirrors.admin import Mirrors
 from brokers.monitoring.meters import Meters
 from brokers.monitoring.monitor import Monitor
+from brokers.ownership.moves import Moves
 from brokers.schemas.service import Schemas
 from brokers.subscriptions.service import Subscriptions
 from brokers.transactions.service import TransactionCoordinator
@@ -50,6 +51,7 @@ class Core:
     cluster: Cluster
     topics: Topics
     partitions: Partitions
+    moves: Moves
     backfills: BackfillAdmin
     positions: Positions
     erasures: Erasures

@@ -142,9 +142,9 @@ class Catalog:
         await self.cache.reach(revision)
         return topic
 
-    async def delete(self, namespace: str, name: str) -> Topic:
+    async def delete(self, namespace: str, name: str, topic_id: str = "") -> Topic:
         now_ms = self._runtime.clock.now_ms()
-        topic, revision = await topics.delete_topic(self._store, namespace, name, now_ms)
+        topic, revision = await topics.delete_topic(self._store, namespace, name, now_ms, topic_id)
         await self.cache.reach(revision)
         if self._fence_deleted:
             await self._fence_deleted(topic)

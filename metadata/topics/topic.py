@@ -230,11 +230,15 @@ def check_unprotected(topic: Topic, action: str) -> None:
         )
 
 
-async def delete_topic(store: Store, namespace: str, name: str, now_ms: int) -> LoadedTopic:
+async def delete_topic(
+    store: Store, namespace: str, name: str, now_ms: int, topic_id: str = ""
+) -> LoadedTopic:
     """Free the name. The data stays until the offloader purges it."""
     key = topic_key(namespace, name)
     for _ in range(_ATTEMPTS_MAX):
         topic, revision = await load_topic(store, namespace, name)
+        if topic_id not in ("", topic.id):
+            raise UnknownTopic(f"topic {name!r} was deleted and made anew meanwhile")
         check_unprotected(topic, "deleted")
         deleted = Put(
             deleted_key(topic), formats.encode(DeletedTopic(topic=topic, deleted_ms=now_ms))

@@ -41,6 +41,7 @@ from brokers.protocols.kafka import (
     offset_commit,
     offset_delete,
     offset_fetch,
+    offset_for_leader_epoch,
     produce,
     sasl_authenticate,
     sasl_handshake,
@@ -53,11 +54,11 @@ from brokers.protocols.kafka.call import Api
 
 _OFFERED: list[Api] = [
     # Old librdkafka stops compressing unless Produce 0 is offered. Batches must be format 2 anyway.
-    Api(producer.ProduceRequest, 0, 8, produce.handle, Needs.PRODUCE),
-    Api(consumer.FetchRequest, 4, 11, fetch.handle, Needs.CONSUME),
-    Api(consumer.ListOffsetsRequest, 1, 5, list_offsets.handle, Needs.DESCRIBE),
-    # From version 9 on, clients check leader epochs. A log that is never truncated needs none.
-    Api(metadata.MetadataRequest, 0, 8, topic_metadata.handle, Needs.DESCRIBE),
+    Api(producer.ProduceRequest, 0, 13, produce.handle, Needs.PRODUCE),
+    Api(consumer.FetchRequest, 4, 18, fetch.handle, Needs.CONSUME),
+    Api(consumer.ListOffsetsRequest, 1, 11, list_offsets.handle, Needs.DESCRIBE),
+    Api(consumer.OffsetForLeaderEpochRequest, 2, 4, offset_for_leader_epoch.handle, Needs.DESCRIBE),
+    Api(metadata.MetadataRequest, 0, 13, topic_metadata.handle, Needs.DESCRIBE),
     Api(
         api_versions.ApiVersionsRequest,
         0,
@@ -67,8 +68,8 @@ _OFFERED: list[Api] = [
     ),
     Api(sasl.SaslHandshakeRequest, 0, 1, sasl_handshake.handle, Needs.NOTHING),
     Api(sasl.SaslAuthenticateRequest, 0, 2, sasl_authenticate.handle, Needs.NOTHING),
-    Api(admin.CreateTopicsRequest, 0, 6, create_topics.handle, Needs.CREATE),
-    Api(admin.DeleteTopicsRequest, 0, 5, delete_topics.handle, Needs.ADMIN),
+    Api(admin.CreateTopicsRequest, 0, 7, create_topics.handle, Needs.CREATE),
+    Api(admin.DeleteTopicsRequest, 0, 6, delete_topics.handle, Needs.ADMIN),
     Api(admin.CreatePartitionsRequest, 0, 3, create_partitions.handle, Needs.ADMIN),
     Api(admin.DeleteRecordsRequest, 0, 2, delete_records.handle, Needs.ADMIN),
     Api(admin.DescribeConfigsRequest, 0, 4, describe_configs.handle, Needs.DESCRIBE),

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from brokers.access.needs import Needs
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import CODES, Code, Codes, error_code
+from brokers.protocols.kafka.epochs import committed_epoch
 from brokers.protocols.kafka.topic_ids import id_in, topic_by_id
 from brokers.transactions import errors as transactions
 from brokers.transactions.machine import Producer
@@ -128,5 +129,5 @@ def _position(call: Call, topic: Topic | None, partition: Message) -> CommittedO
         partition.committed_offset,
         call.core.runtime.clock.now_ms(),
         metadata,
-        partition.committed_leader_epoch,
+        committed_epoch(call.core, topic, partition.committed_leader_epoch),
     )

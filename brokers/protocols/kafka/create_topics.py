@@ -7,6 +7,7 @@ from brokers.protocols.kafka.codes import error_fields
 from brokers.protocols.kafka.configs import config_values, topic_configs
 from brokers.protocols.kafka.each import each
 from brokers.protocols.kafka.replicas import assigned_factor, bad_assignment, check_factor
+from brokers.protocols.kafka.topic_ids import kafka_id
 from tierlog.errors import Invalid, TierlogError
 
 _DEFAULT = -1
@@ -23,6 +24,7 @@ async def handle(call: Call, request: Message) -> Message:
             )
         return _Result(
             name=asked.name,
+            topic_id=None if dry_run else kafka_id(topic),
             num_partitions=count,
             replication_factor=factor,
             configs=[

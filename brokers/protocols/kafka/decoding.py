@@ -8,6 +8,7 @@ import functools
 import struct
 import sys
 from collections.abc import Callable, Mapping
+from itertools import groupby
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -75,8 +76,8 @@ class _Cursor:
 
     def varint(self) -> int:
         number = 0
-        for shift in range(0, 35, 7):
-            byte = self.take(1)[0]
+        for shift in (0, 7, 14, 21, 28):
+            byte, self.at = self.data[self.at], self.at + 1
             number |= (byte & 0x7F) << shift
             if byte < 0x80:
                 return number
@@ -104,11 +105,13 @@ class _Cursor:
         return range(count)
 
     def uuid(self) -> UUID | None:
-        number = int.from_bytes(self.take(16))
-        return UUID(int=number) if number else None
+        return _uuid(bytes(self.take(16)))
 
     def tags(self, known: Mapping[int, tuple[str, "_Read"]], message: Message = None) -> None:
         """Sets the `known` fields of `message`, and skips the others."""
+        if not self.data[self.at]:
+            self.at += 1
+            return
         for _ in self.items(self.varint()):
             tag, size = self.varint(), self.varint()
             if tag not in known:
@@ -121,6 +124,13 @@ class _Cursor:
 
 
 _Read = Callable[[_Cursor], Any]
+_Step = Callable[[_Cursor, Message], None]
+"""Sets one or more fields."""
+
+
+@functools.lru_cache(maxsize=4096)
+def _uuid(data: bytes) -> UUID | None:
+    return UUID(bytes=data) if any(data) else None
 
 
 def decode_header(frame: memoryview) -> Header:
@@ -143,7 +153,7 @@ def decode_request(
         # As in Kafka, bytes after the last field are ignored: some clients send them.
         request = read(cursor)
         return Decoded(client_id, request, (ITEMS_MAX - cursor.items_left) * ITEM_BYTES)
-    except struct.error:
+    except (struct.error, IndexError):
         raise Malformed("a request is cut short") from None
     except UnicodeDecodeError:
         raise Malformed("a string is not UTF-8") from None
@@ -156,26 +166,47 @@ def _request_reader(kind: Message, version: int) -> tuple[bool, _Read]:
 
 
 def _struct_reader(kind: Message, version: int, flexible: bool) -> _Read:
-    fields, tagged = [], {}
-    for field in kind.fields.values():
-        if field.for_version_q(version):
-            reader = field.name, _field_reader(field, version, flexible)
-            if field.tagged_field_q(version):
-                tagged[field.tag] = reader
-            else:
-                fields.append(reader)
+    present = [field for field in kind.fields.values() if field.for_version_q(version)]
+    tagged = {
+        field.tag: (field.name, _field_reader(field, version, flexible))
+        for field in present
+        if field.tagged_field_q(version)
+    }
+    steps: list[_Step] = []
+    untagged = (field for field in present if field.tag not in tagged)
+    for are_numbers, run in groupby(untagged, lambda field: field.type_str in _NUMBERS):
+        if are_numbers:
+            steps.append(_numbers_step(list(run)))
+        else:
+            steps += (_field_step(f.name, _field_reader(f, version, flexible)) for f in run)
 
     def read(cursor: _Cursor) -> Message:
         # The constructor is slow. A field that is not set reads as its default.
         message = object.__new__(kind)
         message._version = version
-        for name, read_field in fields:
-            setattr(message, name, read_field(cursor))
+        for step in steps:
+            step(cursor, message)
         if flexible:
             cursor.tags(tagged, message)
         return message
 
     return read
+
+
+def _numbers_step(fields: list[Any]) -> _Step:
+    names = [field.name for field in fields]
+    layout = struct.Struct(">" + "".join(_NUMBERS[field.type_str] for field in fields))
+
+    def step(cursor: _Cursor, message: Message) -> None:
+        for name, number in zip(names, layout.unpack_from(cursor.data, cursor.at)):  # noqa: B905
+            setattr(message, name, number)
+        cursor.at += layout.size
+
+    return step
+
+
+def _field_step(name: str, read: _Read) -> _Step:
+    return lambda cursor, message: setattr(message, name, read(cursor))
 
 
 def _field_reader(field: Any, version: int, flexible: bool, in_list: bool = False) -> _Read:

@@ -4,10 +4,12 @@ import asyncio
 import math
 from functools import partial
 
+from brokers.core.publish_session import Write
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import Code, Refusal
-from brokers.protocols.kafka.produce_request import Produce
+from brokers.protocols.kafka.produce_request import BY_ID_FROM, Produce
 from brokers.protocols.kafka.produce_response import encode_response
+from brokers.protocols.kafka.topic_ids import unknown_id
 from tierlog.errors import OutcomeUnknown
 
 TIMEOUT_SECONDS_MIN = 1
@@ -20,13 +22,26 @@ def handle(call: Call, request: Produce) -> asyncio.Future[Message]:
     respond = partial(_respond, call, call.version, request, response)
     if request.acks in (-1, 0, 1):
         seconds = min(max(request.timeout_ms / 1000, TIMEOUT_SECONDS_MIN), TIMEOUT_SECONDS_MAX)
-        call.publishing.publish(call.sign_in.caller, request.writes, seconds, respond)
+        writes = _named(call, request.writes) if call.version >= BY_ID_FROM else request.writes
+        call.publishing.publish(call.sign_in.caller, writes, seconds, respond)
     else:
         refusal = Refusal(Code.INVALID_REQUIRED_ACKS, f"acks is 0, 1 or -1, not {request.acks}")
         for write in request.writes:
             write.error = refusal
         respond(0)
     return response
+
+
+def _named(call: Call, writes: list[Write]) -> list[Write]:
+    """Puts names in place of the topics' ids. Those with an unknown id are refused and left out."""
+    by_id, namespace, named = call.core.topics.by_id, call.sign_in.caller.namespace, []
+    for write in writes:
+        if (topic := by_id.get(write.topic)) and topic.namespace == namespace:
+            write.topic = topic.name
+            named.append(write)
+        else:
+            write.error = unknown_id(write.topic)
+    return named
 
 
 def _respond(

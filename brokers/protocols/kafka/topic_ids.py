@@ -21,8 +21,12 @@ def topic_by_id(call: Call, topic_id: UUID | None) -> Topic:
     """
     topic = call.core.topics.by_id.get(str(topic_id))
     if topic is None or topic.namespace != call.sign_in.caller.namespace:
-        raise Refusal(Code.UNKNOWN_TOPIC_ID, f"there is no topic with the id {topic_id}")
+        raise unknown_id(str(topic_id))
     return topic
+
+
+def unknown_id(topic_id: str) -> Refusal:
+    return Refusal(Code.UNKNOWN_TOPIC_ID, f"there is no topic with the id {topic_id}")
 
 
 def id_in(asked: Message) -> UUID | None:

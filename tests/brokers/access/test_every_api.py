@@ -23,6 +23,7 @@ RULES = {
     "Produce": (PRODUCE, {TOPIC}),
     "Fetch": (CONSUME, {TOPIC}),
     "ListOffsets": (ANY, {TOPIC}),
+    "OffsetForLeaderEpoch": (ANY, {TOPIC}),
     "Metadata": (ANY, {TOPIC}),
     "DescribeConfigs": (ANY, {TOPIC}),
     "DescribeCluster": (KINDS, set()),
@@ -101,6 +102,9 @@ def sample(kind, version, topic_id=None):
         for f in kind.fields.values()
         if f.for_version_q(version) and not f.tagged_field_q(version)
     ]
+    # A topic that could have both is given by its name.
+    if "name" in (f.name for f in fields):
+        fields = [f for f in fields if f.name != "topic_id"]
     return kind(**{f.name: VALUES[f.name] if f.name in VALUES else value(f) for f in fields})
 
 

@@ -161,7 +161,8 @@ async def test_look_up_by_time_spans_both_tiers(node, wire, monkeypatch):
     assert await found(7) == (Code.NONE, 3, 8)
     assert await found(-2) == (Code.NONE, 0, -1)
     assert await found(-1) == (Code.NONE, 4, -1)
-    assert await found(-3) == (Code.UNSUPPORTED_VERSION, -1, -1)
+    assert await found(-3) == (Code.NONE, 3, 8)
+    assert await found(-7) == (Code.UNSUPPORTED_VERSION, -1, -1)
 
 
 async def read_ahead_of_the_second_record(node, wire):

@@ -4,9 +4,11 @@ import pytest
 from kafka.protocol.metadata import MetadataRequest
 
 from brokers.protocols.kafka.codes import Code
+from brokers.protocols.kafka.epochs import leader_epoch
 from brokers.protocols.kafka.topic_metadata import LOOKUPS_MAX, STEP_PARTITIONS
 from tests.brokers.protocols.kafka.steering import Gate, create
 from tests.harness.waiting import soon
+from tierlog.names import DEFAULT_NAMESPACE
 
 
 async def described(wire, names, version=8, **fields):
@@ -15,14 +17,16 @@ async def described(wire, names, version=8, **fields):
 
 
 async def test_every_version_names_the_owner(node, wire):
-    for version in range(9):
+    epoch = leader_epoch(node.broker.core, node.broker.topics.get(DEFAULT_NAMESPACE, "t"))
+    for version in range(14):
         response = await wire.call(MetadataRequest(topics=None), version)
         [broker], [topic] = response.brokers, response.topics
         assert f"{broker.host}:{broker.port}" == node.kafka_address
         assert [
-            (p.partition_index, p.leader_id, p.leader_epoch, p.isr_nodes, p.offline_replicas)
+            (p.partition_index, p.leader_id, p.isr_nodes, p.offline_replicas)
             for p in topic.partitions
-        ] == [(number, broker.node_id, -1, [broker.node_id], []) for number in (0, 1)]
+        ] == [(number, broker.node_id, [broker.node_id], []) for number in (0, 1)]
+        assert all(p.leader_epoch >= (epoch if version >= 7 else -1) for p in topic.partitions)
     assert await described(wire, []) == {}
 
 

@@ -221,17 +221,22 @@ async def test_log_append_time_replaces_the_producers_in_both_tiers(node, wire):
     assert [record.timestamp for record in hot] == [time_ms, time_ms]
 
 
-@pytest.mark.parametrize("version", range(9))
+def as_sent(name, version):
+    size = len(name.encode())
+    return (size.to_bytes(2) if version < 9 else bytes([size + 1])) + name.encode()
+
+
+@pytest.mark.parametrize("version", range(13))
 def test_a_request_that_the_library_writes_is_read_whole_or_not_at_all(version):
     topics = [("é", [(3, GOOD), (0, None)]), ("empty", []), ("t", [(1, b"x")])]
     request = ProduceRequest(transactional_id="id", acks=-1, timeout_ms=7, topic_data=topics)
     frame = memoryview(frame_of(request, version))
     ours = decode_produce(frame, version)
     assert (ours.acks, ours.timeout_ms) == (-1, 7)
-    assert [(name, len(writes)) for name, writes in ours.topics] == [
-        ("é", 2),
-        ("empty", 0),
-        ("t", 1),
+    assert [(label, len(writes)) for label, writes in ours.topics] == [
+        (as_sent("é", version), 2),
+        (as_sent("empty", version), 0),
+        (as_sent("t", version), 1),
     ]
     found = [(write.topic, write.number, write.data) for write in ours.writes]
     assert found == [("é", 3, GOOD), ("é", 0, b""), ("t", 1, b"x")]
@@ -240,7 +245,7 @@ def test_a_request_that_the_library_writes_is_read_whole_or_not_at_all(version):
             decode_produce(frame[:size], version)
 
 
-@pytest.mark.parametrize("version", range(9))
+@pytest.mark.parametrize("version", range(14))
 def test_the_response_has_the_bytes_that_the_library_writes(version):
     topic = ProduceResponse.TopicProduceResponse
     theirs = [
@@ -253,4 +258,5 @@ def test_the_response_has_the_bytes_that_the_library_writes(version):
         responses=[topic(name="t", partition_responses=theirs)], throttle_time_ms=9
     )
     ours = [Write("t", 3, b"", 2**40, 7, 5), Write("t", 4, b"", error=DamagedBatch("é"))]
-    assert encode_response(version, [("t", ours)], 9) == response.encode(version=version)
+    label = as_sent("t", version) if version < 13 else bytes(16)
+    assert encode_response(version, [(label, ours)], 9) == response.encode(version=version)

@@ -100,6 +100,8 @@ def usual_version(request):
     last = min(APIS[request.API_KEY].last_version, request.max_version)
     if request.name == "OffsetFetchRequest" and not request.groups:
         return 7
+    if request.name == "MetadataRequest":
+        return 9
     if request.name == "DeleteTopicsRequest" and request.topic_names:
         return 5
     return min(last, LAST_BY_NAME.get(request.API_KEY, last))
