@@ -15,6 +15,7 @@ from tierlog.schemas.json_schema.bundle import Node
 from tierlog.schemas.json_schema.schema import JsonSchema
 from tierlog.schemas.json_schema.shape import declared_types
 from tierlog.schemas.shapes import WRAPPED, Shape
+from tierlog.schemas.text_cells import TextCell
 from tierlog.schemas.times import Time
 
 _UNDECLARED = Shape("struct")
@@ -122,7 +123,11 @@ def _scalar(column: pa.Array, shape: Shape) -> pa.Array:
             raise Misfit("JSON has neither NaN nor infinity")
     elif not (fitting.is_number(kind) or kind in (pa.bool_(), pa.null())):
         raise Misfit(f"JSON has no type for {kind}: make it a string first")
-    return column.cast(pa.string()).cast(pa.binary())
+    return (
+        _quoted(column)
+        if isinstance(shape, TextCell)
+        else column.cast(pa.string()).cast(pa.binary())
+    )
 
 
 def _verbatim(column: pa.Array) -> pa.Array:

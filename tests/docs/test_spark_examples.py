@@ -68,6 +68,9 @@ def test_schemas(standalone, client):
     write_orders(standalone, client)
     with Reader("docs/guides/schemas.md", standalone) as page:
         assert "1200" in page.run("tierlog schema add")
+        standalone.cli("topic", "create", "guessed")
+        client.produce("guessed", b'{"cents": 1}')
+        assert '"integer"' in page.run("tierlog schema infer", ("orders", "guessed"))
         page.names["schema_text"] = '"string"'
         page.run("from confluent_kafka")
         assert "orders-value" in page.names["registry"].get_subjects()

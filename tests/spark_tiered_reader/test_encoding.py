@@ -22,6 +22,7 @@ from tests.tierlog.schemas.samples import (
     record,
 )
 from tierlog.schemas.errors import RecordDoesNotFit
+from tierlog.schemas.text_cells import TITLES
 
 SEEDS = [*range(8), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(8, 200))]
 LONG_AGO = datetime(1931, 5, 6, 7, 8, 9, 123456, UTC)
@@ -55,6 +56,13 @@ def test_values_of_a_random_schema_get_the_bytes_that_its_own_library_gives_them
     typed = topic_with(lineage.kind, lineage.text)
     values = [None, *(lineage.write(1)[0] for _ in range(20))]
     assert written_again(typed, values) == values
+
+
+def test_the_columns_of_text_cells_become_text_again():
+    cells = {"long": "-7", "double": "1.5", "boolean": "true", "date": "2024-01-02"}
+    schema = json_object(**{kind: {"type": "string", "title": TITLES[kind]} for kind in cells})
+    (value,) = written_again(topic_with("JSON", schema), [json.dumps(cells).encode()])
+    assert json.loads(value.removeprefix(framed(1, b""))) == cells
 
 
 def test_avros_rarer_types():

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from tierlog.schemas.bulk import BulkDecoder
 from tierlog.schemas.conform import conform
 from tierlog.schemas.errors import Misfit, excerpt
-from tierlog.schemas.json_schema.bulk import BulkParser, can_parse
+from tierlog.schemas.json_schema.bulk import BulkParser, bulk_parser
 from tierlog.schemas.json_schema.schema import JsonSchema
 from tierlog.schemas.limits import CELLS_MAX
 from tierlog.schemas.naming import Naming
@@ -42,7 +42,7 @@ class Converter:
         self._records = RecordConverter(schema)
         self._naming = Naming(schema, self._records)
         data = schema.columns.data
-        self._bulk = BulkParser(data) if can_parse(data) else None
+        self._parsers: dict[int, BulkParser | None] = {}
         self._binary = BulkDecoder(schema, self._records)
         self._row_cells = count_fields(data) + _NAME_CELLS
         self._byte_cells = _widest_item(data)
@@ -121,7 +121,7 @@ class Converter:
     def _as_json(self, values: pa.Array) -> _Typed | None:
         """For JSON objects that all name the same schema, or all name none."""
         present = values.drop_null()
-        if self._bulk is None or not len(present):
+        if not len(present):
             return None
         if pc.max(pc.binary_length(present)).as_py() * self._byte_cells > CELLS_MAX:
             return None
@@ -131,14 +131,18 @@ class Converter:
             schema = self._records.schema(schema_id)
         except Misfit:
             return None
-        if not isinstance(schema, JsonSchema) or schema.wraps or schema.has_times:
+        if not isinstance(schema, JsonSchema) or schema.wraps:
+            return None
+        if schema_id not in self._parsers:
+            self._parsers[schema_id] = bulk_parser(self.schema.columns.data, schema.events[0].shape)
+        if (parser := self._parsers[schema_id]) is None:
             return None
         if start:
             headers = pc.binary_slice(present, 0, HEADER_BYTES)
             if not pc.all(pc.equal(headers, pa.scalar(first[:HEADER_BYTES]))).as_py():
                 return None
             present = pc.binary_replace_slice(present, 0, HEADER_BYTES, b"")
-        data = self._bulk.parse(present)
+        data = parser.parse(present)
         if data is None:
             return None
         typed = [data, pa.repeat(pa.scalar(schema.title, pa.string()), len(data))]

@@ -10,6 +10,7 @@ from tierlog.schemas.limits import CELL_BYTES, Cells
 from tierlog.schemas.parsed import INT32, INT64, lenient, member_path
 from tierlog.schemas.plans import ITSELF, Cast, Move, Plan
 from tierlog.schemas.shapes import FLOATING, Shape, count_fields
+from tierlog.schemas.text_cells import TextCell, cell_parser
 
 Fit = Callable[[Any, Cells], Any]
 """Takes a value that is not null."""
@@ -28,6 +29,8 @@ def caster(cast: Cast) -> Fit:
     own, kind = cast.own, cast.kind
     if kind in ("string", "binary"):
         return _as_text if kind == "string" else lambda text, _: text.encode()
+    if isinstance(own, TextCell):
+        return _parsing(cell_parser(kind))
     if isinstance(own, times.Time) and not own.unit:
         return _parsing(times.parse_date if kind == "date" else times.parse_timestamp)
     multiplier, divisor = scaling(cast)
@@ -56,8 +59,8 @@ def _as_text(data: bytes, _: Cells) -> str:
         raise OutOfRange("the bytes are not UTF-8") from None
 
 
-def _parsing(parse: Callable[[str], int]) -> Fit:
-    def parse_text(text: str, _: Cells) -> int:
+def _parsing(parse: Callable[[str], object]) -> Fit:
+    def parse_text(text: str, _: Cells) -> object:
         try:
             return parse(text)
         except BadField as error:

@@ -11,6 +11,7 @@ from tierlog.schemas.merge import Merger, Path, by_source, find_column, finer_so
 from tierlog.schemas.parsed import NO_DEFAULT, Event, Member
 from tierlog.schemas.parsing import Schema
 from tierlog.schemas.shapes import FLOATING, LONG, WHOLE, Field, Kind, Shape
+from tierlog.schemas.text_cells import TextCell
 from tierlog.schemas.times import UNIT_NANOS, Time, as_later_meant, time_in, with_items
 
 ITSELF = ""
@@ -150,6 +151,8 @@ class Planner:
 
 def cast_for(own: Shape, column: Shape, unit: str) -> Cast | None:
     """None if the value goes into the column as it is."""
+    if isinstance(own, TextCell) and own.fills(column):
+        return Cast(own, column.kind)
     if isinstance(own, Time) and (column.kind == own.real or unit not in ("", own.unit)):
         return Cast(own, column.kind, unit)
     if {own.kind, column.kind} == _TEXT_KINDS:

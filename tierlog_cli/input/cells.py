@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
 from decimal import Decimal
 
+from tierlog.schemas.spelling import MISSING
 from tierlog_cli.input.fields import BadValue
 
-_MISSING = frozenset(("", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "\\n", "-"))
 _TRUTHS = {
     **dict.fromkeys(("true", "t", "yes", "y", "1", "1.0"), True),
     **dict.fromkeys(("false", "f", "no", "n", "0", "0.0"), False),
@@ -25,8 +25,7 @@ _BASIC_TIME = re.compile("([0-9]{4})([0-9]{2})([0-9]{2})T" + "([0-9]{2})" * 3)
 
 
 def is_missing(text: str) -> bool:
-    """As pandas, R, spreadsheets and databases write it."""
-    return text.strip().casefold() in _MISSING
+    return text.strip().casefold() in MISSING
 
 
 def truth(text: str) -> bool:

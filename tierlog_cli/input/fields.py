@@ -25,6 +25,7 @@ def find_field(names: Collection[str], wanted: str, role: str) -> str | None:
     if wanted in names:
         return wanted
     alike = [name for name in names if name.strip().casefold() == wanted.strip().casefold()]
+    alike = alike or [name for name in names if folded(name) == folded(wanted)]
     if len(alike) > 1:
         raise BadValue(f"the {role} field {wanted!r} could be {alike[0]!r} or {alike[1]!r}")
     return alike[0] if alike else None

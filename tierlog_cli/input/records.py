@@ -57,7 +57,7 @@ class RecordMaker:
                 fields, key = encoder.convert(row), None
                 if (name := self._key_name(fields)) is not None and fields[name] is not None:
                     key = _as_key(row.fields[name], name)
-                time_ms = self._timestamps.of(row.fields) if self._timestamps else None
+                time_ms = self._timestamps.of(row.fields, is_row=True) if self._timestamps else None
                 record = InputRecord(row.line, key, encoder.encode(fields), time_ms, origin)
             except BadValue as error:
                 raise BadLine(row.line, str(error)) from None

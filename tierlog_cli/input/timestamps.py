@@ -37,6 +37,10 @@ class _Undated(BadValue):
     pass
 
 
+class _NoField(_Undated):
+    pass
+
+
 class Timestamps:
     """Those of one file, whose numbers all have one unit."""
 
@@ -49,7 +53,7 @@ class Timestamps:
         self._noted: set[str] = set()
         self._likely = range(_LIKELY_FROM_SECONDS, int(time.time()) + _LIKELY_AHEAD_SECONDS)
 
-    def of(self, fields: Mapping[str, Any]) -> int | None:
+    def of(self, fields: Mapping[str, Any], is_row: bool = False) -> int | None:
         """In milliseconds. None leaves it to the broker. A value may still be raw JSON."""
         try:
             value = self._find(fields, self._name)
@@ -59,6 +63,8 @@ class Timestamps:
                 shown = "null" if value is None else repr(str(value)[:40])
                 raise type(error)(f"{shown} in the field {self._name!r} {error}") from None
         except _Undated as error:
+            if is_row and isinstance(error, _NoField):  # Then no row has it.
+                raise
             if not self._options.allow_undated:
                 raise BadValue(f"{error}. --allow-undated dates such records now") from None
             self._note_once("undated", f"Some records are dated now. For the first, {error}.")
@@ -75,7 +81,9 @@ class Timestamps:
             if isinstance(inner, msgspec.Raw) and bytes(inner).startswith(b"{"):
                 inner = json_object(inner)
             return self._find(inner, rest) if isinstance(inner, dict) else None
-        raise _Undated(f"there is no timestamp field {path!r} among: {listed(fields)}")
+        raise (_NoField if path == self._name else _Undated)(
+            f"there is no timestamp field {path!r} among: {listed(fields)}"
+        )
 
     def _milliseconds(self, value: object) -> int:
         if isinstance(value, bool) or not isinstance(value, str | int | float | Decimal | None):

@@ -10,7 +10,8 @@ from typing import Any
 import msgspec
 
 from tierlog.schemas.parsed import INT32, INT64
-from tierlog.schemas.shapes import Shape
+from tierlog.schemas.shapes import Kind, Shape
+from tierlog.schemas.text_cells import TextCell
 from tierlog_cli.input.cells import Spelling, is_missing, truth
 from tierlog_cli.input.fields import BadValue, to_json
 
@@ -32,6 +33,8 @@ class TypedValues:
 
     def convert(self, value: Any, shape: Shape) -> Any:
         kind = shape.kind
+        if isinstance(shape, TextCell) and shape.real:
+            return self._cell(value, shape.real)
         if isinstance(value, str):  # The commonest cells, by the shortest way.
             if kind == "string":
                 return value
@@ -63,6 +66,11 @@ class TypedValues:
         spelling = self._spelling if isinstance(value, str) else Spelling()
         return self._number(spelling.number(text), kind)
 
+    def _cell(self, value: object, kind: Kind) -> str:
+        """It stays text, in a spelling that its column can read."""
+        typed = self.convert(value, Shape(kind))
+        return "" if typed is None else to_json(typed).decode().strip('"')
+
     def _number(self, number: Decimal, kind: str) -> Decimal | float | int:
         if allowed := _INTEGERS.get(kind):
             if number != number.to_integral_value():
@@ -80,7 +88,7 @@ class TypedValues:
             if moment.time() != time() or fraction.strip("0"):
                 raise BadValue("has a time of day, which a date cannot hold")
             return moment.date()
-        if kind == "timestamp" or not self._native:
+        if kind == "timestamp":
             moment = self._spelling.placed(moment)
         if not self._native:
             iso = moment.isoformat().replace("+00:00", "Z")

@@ -124,6 +124,13 @@ def test_what_is_no_time_stops_the_load_even_so(value):
         times([value], undated=True)
 
 
+def test_a_column_may_be_spelt_in_another_way_but_must_be_there():
+    data = f"n,Started At\n1,{MS}\n"
+    assert times(data, "in.csv", "started_at") == [MS]
+    with pytest.raises(BadLine, match=r"no timestamp field 'start' among: 'n', 'Started At'$"):
+        times(data, "in.csv", "start", undated=True)
+
+
 def test_a_dot_leads_into_an_object_unless_a_name_has_it():
     lines = f'{{"a": {{"$date": {MS}}}}}\n{{"a.$date": {MS + 1}, "a": {{"$date": 1}}}}'
     assert times(lines, field="a.$date") == [MS, MS + 1]

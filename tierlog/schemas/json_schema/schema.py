@@ -12,7 +12,6 @@ from tierlog.schemas.json_schema.validator import Validator
 from tierlog.schemas.limits import load_schema_json
 from tierlog.schemas.parsed import Event
 from tierlog.schemas.source import Imports, Source
-from tierlog.schemas.times import has_times
 
 
 class JsonSchema:
@@ -25,7 +24,6 @@ class JsonSchema:
         shape = Shapes(self.targets).of_target(0) or shapes.JSON
         self.wraps = shape.kind != "struct"
         """Its values are not records, so they go into one field."""
-        self.has_times = has_times(shape)
         self.title = document.get("title") if isinstance(document, dict) else None
         if not isinstance(self.title, str):
             self.title = None

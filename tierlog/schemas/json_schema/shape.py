@@ -10,6 +10,7 @@ from tierlog.schemas import shapes
 from tierlog.schemas.json_schema.bundle import Node
 from tierlog.schemas.limits import Steps
 from tierlog.schemas.shapes import JSON, Shape
+from tierlog.schemas.text_cells import named_cell
 from tierlog.schemas.times import named_time
 
 _FORMATS = {"date-time": shapes.TIMESTAMP, "date": shapes.DATE}
@@ -80,7 +81,7 @@ class Shapes:
     def _typed(self, name: str, node: dict[str, Any], depth: int) -> Shape | None:
         if name == "string":
             plain = _FORMATS.get(node.get("format", ""), shapes.STRING)
-            return named_time(node.get("title"), plain)
+            return named_cell(node.get("title")) or named_time(node.get("title"), plain)
         if name == "integer":
             # Connect's converter puts the name of a type into its title.
             return named_time(node.get("title"), shapes.LONG)
