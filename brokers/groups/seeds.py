@@ -11,6 +11,7 @@ from cursor.groups.changes import (
     Change,
     Committed,
     CommittedOffset,
+    Configured,
     GroupKey,
     Roster,
     Settled,
@@ -36,7 +37,7 @@ async def seed_positions(
     committing: Container[tuple[int, GroupKey]] = (),
     is_whole: Callable[[str, int, int], bool] = lambda *_: True,
 ) -> int:
-    """Keep the committed positions of the copied logs, and return how many groups have any.
+    """Keep the copied logs' settings and positions, and return how many groups have positions.
 
     `clamps` has each restored partition, and moves an offset in its lost tail back to its end.
     `committing` has each producer whose commit was decided, with its groups.
@@ -61,11 +62,15 @@ async def seed_positions(
             roster = Roster(protocol_type=group.rebalancer.protocol_type, settled_ms=now_ms)
             restored.apply(Settled(key, roster), now)
             restored.find(key).positions.commit(positions)
+    with_positions = len(restored.by_key)
+    for key, group in copied.by_key.items():
+        if group.settings:
+            restored.apply(Configured(key, group.settings), now)
     for change in restored.snapshot():
         changes[log_of(*change.group)].append(change)
     for number, seed in enumerate(changes):
         await plant_seed(store, f"{SEEDS}{number}/", seed)
-    return len(restored.by_key)
+    return with_positions
 
 
 def _with_lost_stages(changes: Iterable[Change]) -> Iterator[Change]:

@@ -181,6 +181,16 @@ class GroupShard:
         async with self.log.answering():
             return self.groups.find(key).forget(slots)
 
+    async def settings(self, key: GroupKey) -> dict[str, str]:
+        async with self.log.answering():
+            return self.groups.settings(key)
+
+    async def configure(
+        self, key: GroupKey, changes: Mapping[str, str | None], dry_run: bool
+    ) -> None:
+        async with self.log.answering():
+            self.groups.configure(key, changes, dry_run, self.now)
+
     async def delete(self, key: GroupKey) -> None:
         async with self.log.answering():
             self.groups.delete(key)

@@ -146,9 +146,16 @@ class Unstaged(msgspec.Struct, frozen=True, tag="unstaged"):
     producer_id: int
 
 
+class Configured(msgspec.Struct, frozen=True, tag="configured"):
+    """From format 2 on: all of a group's own settings."""
+
+    group: GroupKey
+    settings: dict[str, str]
+
+
 class Deleted(msgspec.Struct, frozen=True, tag="deleted"):
     group: GroupKey
 
 
 PositionChange = Committed | Forgotten | Staged | Unstaged
-Change = Settled | Reconciled | Deleted | PositionChange
+Change = Settled | Reconciled | Configured | Deleted | PositionChange

@@ -8,10 +8,9 @@ from cursor.groups import errors
 from cursor.groups.assignors import ASSIGNORS, Part
 from cursor.groups.changes import Holding, Interest, Profile, Tenure
 from cursor.groups.members import ID_CHARS_MAX, Now, profile_bytes
+from cursor.groups.settings import Timing
 from tierlog.errors import Invalid
 
-SESSION_TIMEOUT_MS = 45_000
-HEARTBEAT_MS = 3_000
 WAITING_HEARTBEAT_MS = 500
 """For a member that waits for partitions which another has yet to release."""
 JOINS, LEAVES, STEPS_AWAY = 0, -1, -2
@@ -134,7 +133,7 @@ def check_heartbeat(beat: Heartbeat) -> None:
         )
 
 
-def updated(member: Consumer | None, beat: Heartbeat) -> tuple[Profile, Interest]:
+def updated(member: Consumer | None, beat: Heartbeat, times: Timing) -> tuple[Profile, Interest]:
     """What a member has said about itself, up to and with this heartbeat."""
     old, instance_id, timeout_ms = Interest(), beat.instance_id, beat.rebalance_timeout_ms
     if member and beat.epoch != JOINS:
@@ -144,7 +143,7 @@ def updated(member: Consumer | None, beat: Heartbeat) -> tuple[Profile, Interest
         instance_id=instance_id,
         client_id=beat.client_id,
         client_host=beat.client_host,
-        session_timeout_ms=SESSION_TIMEOUT_MS,
+        session_timeout_ms=times.session_timeout_ms,
         rebalance_timeout_ms=timeout_ms or 0,
         protocols=(),
     )

@@ -76,3 +76,7 @@ class InvalidPattern(Invalid):
 
 class WrongGroupType(Invalid):
     code = "wrong_group_type"
+
+
+class InvalidGroupSetting(Invalid):
+    code = "invalid_group_setting"

@@ -9,6 +9,7 @@ from cursor.groups.assignors import Shape
 from cursor.groups.changes import (
     Change,
     CommittedOffset,
+    Configured,
     Deleted,
     GroupKey,
     Profile,
@@ -24,6 +25,7 @@ from cursor.groups.migration import ClassicMembers, downgraded, upgraded
 from cursor.groups.positions import Positions
 from cursor.groups.rebalance import Phase, Rebalancer
 from cursor.groups.reconcile import FindShape, Reconciler
+from cursor.groups.settings import changed, timing
 
 RETENTION_MS = 7 * 24 * 3600_000
 GROUPS_MAX = 50_000
@@ -40,6 +42,7 @@ class Group:
         self.positions = Positions(key, store)
         self._store = store
         self._find = find
+        self.settings: dict[str, str] = {}
         self.seat(Roster(), now)
 
     def seat(self, roster: Roster, now: Now) -> None:
@@ -62,11 +65,14 @@ class Group:
 
     @property
     def unused(self) -> bool:
-        return self.vacant and not (self.positions.committed or self.positions.stages)
+        return self.vacant and not (
+            self.positions.committed or self.positions.stages or self.settings
+        )
 
     def reconcile(self, beat: Heartbeat, now: Now) -> Answer:
         """A heartbeat of the consumer protocol."""
-        answer = (self.reconciler or self._upgrade(beat, now)).heartbeat(beat, now)
+        reconciler = self.reconciler or self._upgrade(beat, now)
+        answer = reconciler.heartbeat(beat, timing(self.settings), now)
         self._downgrade_if_due(now)
         return answer
 
@@ -193,7 +199,7 @@ class Group:
         change = upgraded(self.key, self.rebalancer, self._find, now)
         reconciler = Reconciler(self.key, self._find, self._store)
         reconciler.apply(change, now)
-        reconciler.check(beat)  # One who is refused leaves the group as it was.
+        reconciler.check(beat, timing(self.settings))  # A refusal leaves the group as it was.
         self.rebalancer.abandon(errors.RebalanceInProgress("the group changes its protocol"), now)
         self.seat(Roster(protocol_type=CONSUMER), now)
         self.reconciler = reconciler
@@ -256,6 +262,19 @@ class Groups:
             raise errors.IllegalGeneration("the group no longer exists")
         return self.ensure(key, now)
 
+    def settings(self, key: GroupKey) -> dict[str, str]:
+        check_group_id(key.name)
+        return self.by_key[key].settings if key in self.by_key else {}
+
+    def configure(
+        self, key: GroupKey, changes: Mapping[str, str | None], dry_run: bool, now: Now
+    ) -> None:
+        """A group may get its settings before its first member, and they keep it from expiring."""
+        old = self.settings(key)
+        if (new := changed(old, changes)) != old and not dry_run:
+            self.ensure(key, now).settings = new
+            self._store(Configured(key, new))
+
     def delete(self, key: GroupKey) -> None:
         self.find(key).check_idle()
         del self.by_key[key]
@@ -279,6 +298,8 @@ class Groups:
             self.by_key[key].seat(change.roster, now)
         elif isinstance(change, Reconciled):
             self.by_key[key].replay(change, now)
+        elif isinstance(change, Configured):
+            self.by_key[key].settings = change.settings
         else:
             self.by_key[key].positions.apply(change)
 
@@ -286,6 +307,8 @@ class Groups:
         for key, group in self.by_key.items():
             roster = group.rebalancer.roster
             yield group.reconciler.snapshot() if group.reconciler else Settled(key, roster)
+            if group.settings:
+                yield Configured(key, group.settings)
             yield from group.positions.snapshot()
 
     def _new(self, key: GroupKey, now: Now) -> Group:

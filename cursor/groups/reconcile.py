@@ -19,7 +19,6 @@ from cursor.groups import errors
 from cursor.groups.assignors import ASSIGNORS, Claim, Part, Shape
 from cursor.groups.changes import CommittedOffset, GroupKey, Interest, Profile, Reconciled
 from cursor.groups.consumers import (
-    HEARTBEAT_MS,
     JOINS,
     LEAVES,
     STEPS_AWAY,
@@ -32,10 +31,11 @@ from cursor.groups.consumers import (
 )
 from cursor.groups.members import Caller, Now
 from cursor.groups.rebalance import MEMBERS_MAX, METADATA_BYTES_MAX
+from cursor.groups.settings import Timing
 
-GROUP_PARTITIONS_MAX = 50_000
+GROUP_PARTITIONS_MAX = 20_000
 """In all the topics that one group reads."""
-_WORK_PER_PAUSE_MS = 20
+_WORK_PER_PAUSE_MS = 10
 """A large group waits between two assignments, so that they take a small share of the time."""
 
 FindShape = Callable[[str], Shape | None]
@@ -76,22 +76,22 @@ class Reconciler:
         votes = Counter(member.interest.assignor for member in self.members.values())
         return max(ASSIGNORS, key=lambda name: votes[name])
 
-    def check(self, beat: Heartbeat) -> Consumer | None:
+    def check(self, beat: Heartbeat, times: Timing) -> Consumer | None:
         """Refuses a heartbeat, or gives the member that it continues. Nothing changes."""
         member = self._predecessor(beat) if beat.epoch == JOINS else self._sender(beat)
         if beat.epoch >= JOINS:
-            self.check_fit(member, *updated(member, beat))
+            self.check_fit(member, *updated(member, beat, times))
         return member
 
-    def heartbeat(self, beat: Heartbeat, now: Now) -> Answer:
-        known = self.check(beat)
+    def heartbeat(self, beat: Heartbeat, times: Timing, now: Now) -> Answer:
+        known = self.check(beat, times)
         if known and beat.epoch in (LEAVES, STEPS_AWAY):
             self._depart(known, for_good=beat.epoch == LEAVES, now=now)
             return Answer(beat.member_id, beat.epoch)
         owned = beat.owned
         owns = None if owned is None else lambda part: (part.topic_id, part.number) in owned
         before = known.assigned if known else None
-        member, news = self.admit(known, beat.member_id, *updated(known, beat), now)
+        member, news = self.admit(known, beat.member_id, *updated(known, beat, times), now)
         news |= self.reconcile(member, owns, beat.epoch, now)
         # A client repeats all that it has said when it may have missed a reply.
         repeats = beat.rebalance_timeout_ms is not None and owned is not None
@@ -100,7 +100,7 @@ class Reconciler:
         return Answer(
             member.id,
             member.epoch,
-            WAITING_HEARTBEAT_MS if waits else HEARTBEAT_MS,
+            WAITING_HEARTBEAT_MS if waits else times.heartbeat_ms,
             sorted(member.assigned) if tell else None,
             routine=not (news or tell),
         )

@@ -2,8 +2,10 @@ from brokers.groups.seeds import SEEDS, seed_positions
 from brokers.state.frames import encode_frames
 from brokers.state.seeds import seeded_logs
 from cursor.groups.changes import Committed, CommittedOffset, Roster, Seat, Settled, Staged
+from cursor.groups.members import Caller
 from tests.brokers.coordinators.bench import GROUP
-from tests.cursor.groups.script import profile
+from tests.cursor.groups.flock import Flock
+from tests.cursor.groups.script import KEY, profile
 from tierlog.records.plain import Record, encode_batch
 
 
@@ -31,3 +33,17 @@ async def test_committed_positions_come_back_clamped_and_only_once(bench):
     await bench.commit(5)
     shard.log.partition.close("")
     assert (await bench.committed(0), await bench.committed(1)) == (5, 10)
+
+
+async def test_a_group_of_the_consumer_protocol_comes_back_with_positions_and_settings(bench):
+    f, own = Flock(), {"consumer.session.timeout.ms": "90000"}
+    f.create(bench.topic.name, 2, bench.topic.id)
+    f.arrive("a", topics=(bench.topic.name,))
+    f.group.commit(Caller("a", 1), bench.at(4), f.now)
+    f.groups.configure(KEY, own, False, f.now)
+    copy = encode_batch(Record(value=frame) for frame in encode_frames(f.stored)).data
+    clamps = dict.fromkeys(bench.topic.partition_ids(), lambda offset: offset)
+    assert await seed_positions(bench.broker.store, [copy], clamps, 0) == 1
+    view = await bench.broker.groups.describe(KEY)
+    assert (view.state, view.protocol_type) == ("Empty", "consumer")
+    assert (view.positions[0].offset, await bench.broker.groups.settings(KEY)) == (4, own)

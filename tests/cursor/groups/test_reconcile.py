@@ -2,13 +2,15 @@ import pytest
 
 from cursor.groups import errors, reconcile
 from cursor.groups.changes import Slot
-from cursor.groups.consumers import HEARTBEAT_MS, LEAVES, SESSION_TIMEOUT_MS, STEPS_AWAY, Match
+from cursor.groups.consumers import LEAVES, STEPS_AWAY, Match
 from cursor.groups.group import RETENTION_MS
 from cursor.groups.members import Caller
 from cursor.groups.views import view_group
 from tests.cursor.groups.flock import Flock
 from tests.cursor.groups.script import KEY
 from tierlog.errors import Invalid
+
+SESSION_TIMEOUT_MS, HEARTBEAT_MS = 45_000, 3000
 
 
 @pytest.fixture
@@ -56,6 +58,35 @@ def test_a_silent_member_is_removed(f):
     assert f.beat("b") == []
     f.pass_time(10)
     assert f.beat("b") == [0, 1, 2, 3]
+
+
+def test_a_groups_own_timing_is_stored_and_holds_from_the_next_heartbeat(f):
+    own = {"consumer.session.timeout.ms": "7000", "consumer.heartbeat.interval.ms": "600"}
+    f.groups.configure(KEY, own, False, f.now)
+    f.groups.configure(KEY, dict.fromkeys(own), True, f.now)
+    f.fail_over()
+    assert (f.send("a", 1).interval_ms, f.group.deadline_ms()) == (600, f.ms + 7000)
+    f.pass_time(7000)
+    f.groups.expire(f.now)
+    f.fail_over(list(f.groups.snapshot()))
+    assert (f.group.member_count, f.group.settings) == (0, own)
+    f.groups.configure(KEY, dict.fromkeys(own), False, f.now)
+    f.groups.expire(f.now)
+    assert not f.groups.by_key
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "cause"),
+    [
+        ("session.timeout.ms", "7000", "no setting"),
+        ("consumer.session.timeout.ms", "5999", "from 6000"),
+        ("consumer.session.timeout.ms", "7e3", "whole number"),
+        ("consumer.heartbeat.interval.ms", "45000", "less than"),
+    ],
+)
+def test_a_wrong_setting_is_refused(f, name, value, cause):
+    with pytest.raises(errors.InvalidGroupSetting, match=cause):
+        f.groups.configure(KEY, {name: value}, False, f.now)
 
 
 def test_a_member_that_does_not_let_go_in_time_is_removed(f):

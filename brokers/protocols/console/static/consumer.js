@@ -23,6 +23,7 @@ export function groupPage({ namespace, name = "" }) {
       Client: (each) => visible(each.client_id),
       Instance: (each) => visible(each.instance_id ?? "–"),
       Host: (each) => each.host,
+      Protocol: (each) => each.type,
     };
     return [
       h(
@@ -30,7 +31,7 @@ export function groupPage({ namespace, name = "" }) {
         {},
         tile("Lag", count(sum(group.positions, (each) => each.lag ?? 0)), "records"),
         tile("State", group.state, visible(group.protocol)),
-        tile("Members", count(group.member_count)),
+        tile("Members", count(group.member_count), `${group.type} protocol`),
       ),
       listing("Positions", positions, group.positions, "It has committed nothing."),
       listing("Members", members, group.members, "It has no members."),
