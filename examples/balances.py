@@ -37,7 +37,6 @@ def keep_current(
     changed = balances_of(records).select(
         sql.col("account").alias("key"), sql.to_json(sql.struct("cents")).alias("value")
     )
-    # Each record is an account's whole balance, so one that is written twice does no harm.
     return tiered.write(
         changed,
         "balances",

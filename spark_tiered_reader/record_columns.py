@@ -20,7 +20,8 @@ def record_columns(
 ) -> DataFrame:
     """`key`, `value`, `headers`, `partition` and `timestamp`, and after them those to `keep`.
 
-    The first two are binary, and `partition` is a long. A column that `records` lacks is null.
+    The first two are binary, and `partition` is a long. A column that `records` lacks is null,
+    but for `headers`, which is empty.
     """
     given = {field.name.lower(): field.dataType for field in records.schema}
     if "value" not in given:
@@ -28,7 +29,7 @@ def record_columns(
     columns = [
         _key(given.get("key")).cast("binary").alias("key"),
         _value(given["value"]).alias("value"),
-        _headers(given.get("headers")).cast(spark_type(HEADERS)).alias("headers"),
+        _headers(given.get("headers")).alias("headers"),
         _partition(given.get("partition")).cast("long").alias("partition"),
         _timestamp(given.get("timestamp")).cast(types.TimestampType()).alias("timestamp"),
         *keep,
@@ -95,7 +96,9 @@ def _headers(kind: types.DataType | None) -> Column:
         and isinstance(header["key"].dataType, types.StringType)
         and isinstance(header["value"].dataType, _BYTES)
     )
-    return _taken("headers", kind, fits, "array<struct<key:string,value:binary>>")
+    headers = _taken("headers", kind, fits, "array<struct<key:string,value:binary>>")
+    # To hand a run of null arrays to Python, Spark takes time that grows with its square.
+    return sql.coalesce(headers.cast(spark_type(HEADERS)), sql.array().cast(spark_type(HEADERS)))
 
 
 def _partition(kind: types.DataType | None) -> Column:

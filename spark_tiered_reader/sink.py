@@ -1,16 +1,17 @@
 """A DataFrame into a topic."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-import pyarrow as pa
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 from pyspark.sql.streaming.query import StreamingQuery
 
 from spark_tiered_reader.broker import BrokerTopic
 from spark_tiered_reader.record_columns import is_whole, record_columns
+from spark_tiered_reader.writing.checkpoint import batch_name, query_id
+from spark_tiered_reader.writing.driver import Driver
 from tierlog.errors import Invalid
 from tierlog.names import DEFAULT_NAMESPACE
 
@@ -23,16 +24,18 @@ def write(
     checkpoint: str | os.PathLike[str] | None = None,
     output_mode: str = "append",
     trigger: Mapping[str, Any] | None = None,
+    exactly_once: bool = True,
     namespace: str = DEFAULT_NAMESPACE,
     token: str | None = None,
     ca_file: str | None = None,
 ) -> StreamingQuery | None:
-    """Write `records` to `topic`, each at least once: a task that Spark runs again writes again.
+    """Write `records` to `topic`, each exactly once for readers of committed records.
 
-    They need the column `value`, and may have `key`, `headers`, `partition` and `timestamp`.
-    Rows that have an `offset` are written in its order. A batch is durable on return. A stream
-    needs a `checkpoint`, and is returned as a started query; `trigger` holds the arguments of
-    `DataStreamWriter.trigger`.
+    They need the column `value`, and may have `key`, `headers`, `partition` and `timestamp`. A
+    struct `value` is encoded by the topic's schema. Rows that have an `offset` are written in its
+    order. A batch is durable on return. A stream needs a `checkpoint`, and is returned as a
+    started query; `trigger` holds the arguments of `DataStreamWriter.trigger`. Without
+    `exactly_once` there are no transactions, and a task that Spark runs again writes again.
     """
     if records.isStreaming and checkpoint is None:
         raise Invalid("a stream needs checkpoint=, or a restart would write it all again")
@@ -42,30 +45,33 @@ def write(
     broker.target()  # A wrong name or address fails here, and not in every task.
     has_offsets = any(f.name.lower() == "offset" and is_whole(f.dataType) for f in records.schema)
     rows = record_columns(records, broker, [sql.col("offset").alias("offset")] * has_offsets)
+    driver = Driver(broker, exactly_once)
+
+    def write_batch(batch: DataFrame, stream: tuple[str, str] | None) -> None:
+        # Asked once, so that all tasks place a key alike even if partitions are added meanwhile.
+        target = broker.target()
+        driver.write(
+            _in_log_order(batch, target.partitions) if has_offsets else batch, target, stream
+        )
+
     if checkpoint is None:
-        _write_batch(rows, broker)
+        write_batch(rows, None)
         return None
+    folder = os.fspath(checkpoint)
+
+    def write_micro_batch(batch: DataFrame, number: int) -> None:
+        spark = batch.sparkSession
+        names = (
+            (query_id(spark, folder), batch_name(spark, folder, number)) if exactly_once else None
+        )
+        write_batch(batch, names)
+
     writer = (
-        rows.writeStream.foreachBatch(lambda batch, _: _write_batch(batch, broker))
+        rows.writeStream.foreachBatch(write_micro_batch)
         .outputMode(output_mode)
-        .option("checkpointLocation", os.fspath(checkpoint))
+        .option("checkpointLocation", folder)
     )
     return (writer.trigger(**trigger) if trigger else writer).start()
-
-
-def _write_batch(rows: DataFrame, broker: BrokerTopic) -> None:
-    # Asked once, so that all tasks place a key alike even if partitions are added meanwhile.
-    target = broker.target()
-
-    def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
-        from spark_tiered_reader.producer import produce  # It loads the record kernel.
-
-        produce(broker, target, batches)
-        yield from ()
-
-    if "offset" in rows.columns:
-        rows = _in_log_order(rows, target.partitions)
-    rows.mapInArrow(run, "nothing int").collect()
 
 
 def _in_log_order(rows: DataFrame, partitions: int) -> DataFrame:

@@ -41,7 +41,7 @@ class SparkBucket:
         """For Spark, which takes every path for a glob."""
         root = self._bucket.root
         url = f"s3a{root.removeprefix('s3')}/{key}" if is_s3(root) else f"file:{root}/{key}"
-        return _GLOB_CHARACTER.sub(r"\\\g<0>", url)
+        return escape_globs(url)
 
     def get(self, keys: Sequence[str]) -> dict[str, bytes]:
         """The small objects among `keys` that exist. Without the first, none may be returned."""
@@ -98,6 +98,10 @@ class SparkBucket:
             "slower. For the native scan, start Spark with spark_tiered_reader.session(store), or "
             "add --packages org.apache.hadoop:hadoop-aws:<your Spark's Hadoop version>."
         )
+
+
+def escape_globs(path: str) -> str:
+    return _GLOB_CHARACTER.sub(r"\\\g<0>", path)
 
 
 def _is_hidden(key: str) -> bool:

@@ -6,8 +6,10 @@ import uuid
 from confluent_kafka import Producer
 
 import spark_tiered_reader as tiered
+from spark_tiered_reader.broker import BrokerTopic
 from tierlog.api.paths import topic_path
 from tierlog.client.connection import Connection
+from tierlog.names import DEFAULT_NAMESPACE
 
 
 class LiveTopic:
@@ -59,6 +61,17 @@ class LiveTopic:
             )
         assert producer.flush(60) == 0
         assert not any(errors), errors
+
+    def committed(self):
+        """The values as sorted numbers, as a broker serves them now."""
+        broker = BrokerTopic.of(self.url, DEFAULT_NAMESPACE, self.name, None, None)
+        topic_id, offsets = broker.tail()
+        return sorted(
+            int(value)
+            for number, ends in enumerate(offsets)
+            for rows in broker.rows(topic_id, number, range(*ends), False)
+            for value in rows["value"].to_pylist()
+        )
 
     def read(self, spark, tail=True, **options):
         tail = self.url if tail else None

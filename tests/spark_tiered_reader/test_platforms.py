@@ -48,6 +48,19 @@ day = [stale.selectExpr("sum(data.x)").first()[0], tiered.coverage(stale).end_of
 print("result", json.dumps([spark.version, len(cold.inputFiles()), *rows, latest, day]))
 spark.stop()
 """
+REPEAT_A_BATCH = """
+import pathlib, sys
+import spark_tiered_reader as tiered
+
+url, folder = sys.argv[1], pathlib.Path(sys.argv[2])
+(folder / "input").mkdir()
+(folder / "input" / "rows.txt").write_text("1\\n2")
+rows, state = tiered.session().readStream.text(str(folder / "input")), folder / "state [1]"
+for _ in range(2):
+    tiered.write(rows, "once", url=url, checkpoint=state, trigger={"once": True}).awaitTermination()
+    for commit in (state / "commits").iterdir():
+        commit.unlink()
+"""
 
 
 @pytest.fixture
@@ -102,7 +115,8 @@ def check_orders(node, folder, execute):
     assert both == [[0, None], *cold, [3, None]]
     assert latest == [[3]]
     assert day == [12.0, {"0": 2}]
-    assert copy.request("GET", "/v1/topics/copy/offsets")["partitions"][0]["stable"] == 4
+    copied = copy.request("GET", "/v1/topics/copy/partitions/0/records")["records"]
+    assert [each["offset"] for each in copied] == [0, 1, 2, 3]
     return version, files, output.count(FALLBACK_NOTE)
 
 
@@ -156,7 +170,9 @@ def test_a_spark_connect_client_needs_no_access_to_s3(s3_node, tmp_path):
         _, files, notes = check_orders(
             s3_node, tmp_path, lambda *job: run([sys.executable, *job], tmp_path, **client)
         )
-    assert (files, notes) == (2, 0)
+        once = LiveTopic(s3_node, name="once")
+        run([sys.executable, "-c", REPEAT_A_BATCH, once.url, tmp_path], tmp_path, **client)
+    assert (files, notes, once.committed()) == (2, 0, [1, 2])
 
 
 @pytest.mark.long

@@ -8,7 +8,7 @@ from pyspark.sql import functions as sql
 
 import spark_tiered_reader as tiered
 from spark_tiered_reader.broker import BrokerTopic
-from spark_tiered_reader.producer import produce
+from spark_tiered_reader.writing.at_least_once import produce
 from tests.spark_tiered_reader.live import LiveTopic, numbers
 from tests.spark_tiered_reader.stores import StoredTopic
 from tierlog.client.connection import Connection
@@ -72,7 +72,7 @@ def test_keys_go_where_java_clients_put_them_in_order_and_in_batches_that_fit(sp
 
 
 @pytest.mark.long
-def test_a_retried_task_loses_nothing_and_repeats_only_its_own_rows(spark, server):
+def test_without_exactly_once_a_retried_task_repeats_only_its_own_rows(spark, server):
     topic = LiveTopic(server)
     url, name = topic.url, topic.name
 
@@ -90,7 +90,8 @@ def test_a_retried_task_loses_nothing_and_repeats_only_its_own_rows(spark, serve
             raise RuntimeError("the executor is lost")
 
     rows = spark.range(0, 60_000, 1, 2).select(sql.col("id").cast("string").alias("value"))
-    tiered.write(rows.mapInArrow(fail_once_some_are_written, rows.schema), name, url=url)
+    rows = rows.mapInArrow(fail_once_some_are_written, rows.schema)
+    tiered.write(rows, name, url=url, exactly_once=False)
     counts = Counter(numbers(topic.read(spark).where("value != '-1'")))
     assert sorted(counts) == list(range(60_000))
     assert counts[0] == 2 == max(counts.values())

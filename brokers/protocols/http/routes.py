@@ -25,6 +25,7 @@ from brokers.protocols.http import (
     tenants,
     topics,
     users,
+    writers,
 )
 from brokers.protocols.http.openapi import openapi_document
 from brokers.protocols.http.route import JSON, Call, Route
@@ -46,6 +47,7 @@ ROUTES = [
     *consumers.ROUTES,
     *consumer_socket.ROUTES,
     *arrow.ROUTES,
+    *writers.ROUTES,
     *arrival.ROUTES,
     *schemas.ROUTES,
 ]

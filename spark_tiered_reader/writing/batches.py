@@ -1,43 +1,51 @@
-"""What an executor runs to write: rows become Kafka batches, and go out one at a time."""
+"""A task's rows as Kafka batches for the topic's partitions."""
 
 import itertools
 import random
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from msgspec.structs import replace
 
-from spark_tiered_reader.broker import RETRY_SECONDS, BrokerTopic, Target
-from tierlog.api.messages import Producer
-from tierlog.api.partitioner import partition_for
+from spark_tiered_reader.broker import BrokerTopic, Target
 from tierlog.client.connection import REPLY_SECONDS
-from tierlog.client.sequencing import Sequencer
 from tierlog.client.session import Session
 from tierlog.errors import Invalid
 from tierlog.records.arrow import arrow_to_batches
 from tierlog.records.batch import read_header, write_header
+from tierlog.records.key_partitions import partition_column
 from tierlog.records.row import TIME
 from tierlog.runtime.network import Buffer
 
 _BINARY = {"Content-Type": "application/octet-stream"}
-_IDLE_PRODUCERS_MAX = 64
-_idle: dict[str, Sequencer] = {}
-"""By topic id. A partition remembers only so many producers, and a stream would otherwise push
-the others out with a new one for every task."""
 
 
-def produce(broker: BrokerTopic, target: Target, rows: Iterable[pa.RecordBatch]) -> None:
-    sequencer = _idle.pop(target.topic_id, None) or Sequencer()
-    turns = itertools.count(random.randrange(target.partitions))
-    for chunk in rows:
-        for number, part in _by_partition(chunk, target.partitions, next(turns)):
-            records = _as_records(part)
-            for batch in arrow_to_batches(records, 0, records.num_rows, target.batch_bytes):
-                _send(broker, target, sequencer, number, batch)
-    if len(_idle) < _IDLE_PRODUCERS_MAX:
-        _idle[target.topic_id] = sequencer
+class Batches:
+    def __init__(self, broker: BrokerTopic, target: Target) -> None:
+        self._path = broker.path
+        self._target = target
+        self._turns = itertools.count(random.randrange(target.partitions))
+
+    def of(self, chunk: pa.RecordBatch) -> dict[int, list[Buffer]]:
+        """By partition."""
+        parts = _by_partition(chunk, self._target.partitions, next(self._turns))
+        return {
+            number: list(
+                arrow_to_batches(_as_records(part), 0, len(part), self._target.batch_bytes)
+            )
+            for number, part in parts
+        }
+
+    async def post(self, session: Session, number: int, batch: Buffer, **header: int) -> None:
+        """One try, with these fields in the batch's header."""
+        path, data = f"{self._path}/partitions/{number}/batches", bytearray(batch)
+        write_header(data, replace(read_header(data), base_offset=0, **header))
+        query = {"topic_id": self._target.topic_id}
+        await session.request(
+            "POST", path, query, bytes(data), headers=_BINARY, seconds=REPLY_SECONDS
+        )
 
 
 def _by_partition(
@@ -46,9 +54,9 @@ def _by_partition(
     """The given partition, else the key's as Java clients choose it, else the next in turn."""
     chosen = rows["partition"]
     if chosen.null_count:
-        keys = rows["key"].dictionary_encode()
-        homes = [partition_for(key, partitions) for key in keys.dictionary.to_pylist()]
-        by_key = pa.array(homes, pa.int64()).take(keys.indices)
+        keys = rows["key"].cast(pa.binary())
+        homes = partition_column(keys, partitions).cast(pa.int64())
+        by_key = pc.if_else(keys.is_valid(), homes, pa.scalar(None, pa.int64()))
         chosen = pc.coalesce(chosen, by_key, pa.scalar(turn % partitions, pa.int64()))
     # The sort is stable, so each partition gets its rows in the task's order.
     order = pc.sort_indices(chosen)
@@ -82,22 +90,3 @@ def _as_records(rows: pa.RecordBatch) -> pa.RecordBatch:
             "headers": headers,
         }
     )
-
-
-def _send(
-    broker: BrokerTopic, target: Target, sequencer: Sequencer, number: int, batch: Buffer
-) -> None:
-    path, query = f"{broker.path}/partitions/{number}/batches", {"topic_id": target.topic_id}
-    data = bytearray(batch)
-    header = replace(read_header(data), base_offset=0, producer_epoch=0)
-
-    async def send(session: Session) -> None:
-        async def post(by: Producer) -> None:
-            write_header(data, replace(header, producer_id=by.id, base_sequence=by.sequence))
-            await session.request(
-                "POST", path, query, bytes(data), headers=_BINARY, seconds=REPLY_SECONDS
-            )
-
-        await sequencer.send(session, number, header.record_count, post)
-
-    broker.connection.run(send, RETRY_SECONDS)

@@ -1,0 +1,1 @@
+"""How the rows of `write` reach the brokers."""
