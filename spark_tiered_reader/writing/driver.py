@@ -17,6 +17,7 @@ from spark_tiered_reader.broker import BrokerTopic, Target
 from spark_tiered_reader.writing.steps import DIGEST, Steps
 from tierlog.api.writers import (
     LEASE_SECONDS,
+    PART_BYTES,
     PART_SECONDS,
     TASKS_MAX,
     BeginBatch,
@@ -28,7 +29,6 @@ from tierlog.api.writers import (
 )
 from tierlog.errors import Invalid, NotFound, TierlogError
 
-PART_BYTES = 1 << 30
 RENEW_SECONDS = LEASE_SECONDS / 10
 _log = logging.getLogger("spark_tiered_reader")
 

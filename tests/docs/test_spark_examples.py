@@ -53,6 +53,9 @@ def test_spark(standalone, client, spark):
         assert page.names["day"].count() == 1
         assert json.loads(page.names["saved"])["start_offsets"] == {"0": 1}
         page.run("stream =")
+    names = page.names
+    with Reader("docs/guides/spark-write.md", standalone) as page:
+        page.names |= names
         counts = page.names["stream"].groupBy("key").count()
         page.names["totals"] = counts.selectExpr("key", "string(count) AS value")
         page.run("tiered.write", ("s3a://bucket", str(Path.cwd())))
@@ -61,6 +64,8 @@ def test_spark(standalone, client, spark):
             assert eventually(lambda: [record.value for record in client.read("totals")]) == [b"1"]
         finally:
             page.names["query"].stop()
+        page.run("doubled =")
+        assert json.loads(list(client.read("orders"))[-1].value[5:])["cents"] == 2400
 
 
 @pytest.mark.long

@@ -12,8 +12,9 @@ TASKS_MAX = 256
 SLOT_PREFIX = "tierlog-writers-"
 """Of the transactional ids that all writers of a namespace share."""
 LEASE_SECONDS = 90
+PART_BYTES = 1 << 30
 PART_SECONDS = 600
-"""A transaction of this age is committed ahead of its batch, well before it would time out."""
+"""A transaction of this size or age is committed ahead of its batch, well before it times out."""
 
 Name = Annotated[str, Meta(min_length=1, max_length=64)]
 Task = Annotated[int, Meta(ge=0, lt=TASKS_MAX)]
