@@ -28,6 +28,7 @@ BENCHMARKS: list[str] = [
     "append",
     "spark",
     "backfill",
+    "mirror",
     "subscriptions",
     "quick",
     "peers",

@@ -97,11 +97,7 @@ class Erasures:
         awaited = (
             [] if failed or running else await self.replicas.awaited(job.namespace, erasure_id)
         )
-        for replica in awaited:
-            problem = (
-                f"it waits for mirror {replica.name!r} in another cluster. If that is gone for "
-                f"good, run `tierlog mirror release {replica.id}`"
-            )
+        problem = awaited[0].delay if awaited else problem
         is_running = bool(running or awaited) and not failed
         return api.Erasure(
             id=erasure_id,

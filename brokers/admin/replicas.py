@@ -11,7 +11,15 @@ from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
 from metadata.jobs.erasures import ERASING
-from metadata.store import Delete, Put, Store, delete_prefix, list_items, list_records
+from metadata.store import (
+    OPERATIONS_MAX,
+    Delete,
+    Put,
+    Store,
+    delete_prefix,
+    list_items,
+    list_records,
+)
 from metadata.topics.topic import Topic
 from tierlog import formats
 from tierlog.api import replicas as api
@@ -32,6 +40,13 @@ class Replica(formats.Stored, frozen=True, kw_only=True):
     public_key: bytes
     topic_ids: tuple[str, ...]
 
+    @property
+    def delay(self) -> str:
+        return (
+            f"an erasure waits for mirror {self.name!r} in another cluster. If that is gone for "
+            f"good, run `tierlog mirror release {self.id}`"
+        )
+
 
 class Handed(formats.Stored, frozen=True, kw_only=True):
     format: int = 2
@@ -51,6 +66,19 @@ def open_key(private_key: bytes, sealed_key: bytes) -> bytes:
         return _SUITE.decrypt(sealed_key, X25519PrivateKey.from_private_bytes(private_key))
     except (InvalidTag, ValueError):
         raise Corrupt("its key was not encrypted for this mirror") from None
+
+
+async def awaited_replicas(store: Store) -> list[str]:
+    """For `status`: those that hold up an erasure which has ended here."""
+    running = {item.key.removeprefix(ERASING) for item in await list_items(store, ERASING)}
+    handed = (
+        item.key.removeprefix(HANDED).rpartition("/") for item in await list_items(store, HANDED)
+    )
+    names = sorted({name for name, _, erasure_id in handed if erasure_id not in running})
+    found = (
+        await store.get_many([REPLICAS + name for name in names[:OPERATIONS_MAX]]) if names else []
+    )
+    return [formats.decode(item.value, Replica, item.key).delay for item in found if item]
 
 
 class Replicas:

@@ -7,6 +7,7 @@ from functools import partial
 import msgspec
 
 from bookies.client.repair import is_whole
+from brokers.admin.replicas import awaited_replicas
 from metadata.cluster.identity import Cluster, load_cluster
 from metadata.cluster.nodes import BookieRecord, Nodes
 from metadata.damage import metadata_problems
@@ -120,6 +121,7 @@ async def cluster_status(store: Store) -> Status:
             *damage,
             *_problems(nodes, counts),
             *_format_problems(cluster, nodes),
+            *await awaited_replicas(store),
             *(f"mirror {each.name!r}: {problem}" for each in mirrors for problem in each.problems),
         ],
     )

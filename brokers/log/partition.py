@@ -138,9 +138,11 @@ class Partition:
         With `may_share`, a plain batch may have one entry with those that follow it at once.
         """
         self._check_writable()
-        if self.topic.mirror:
-            raise Mirrored.of(self.topic)
-        header, settings, now_ms = batch.header, self._roller.settings, self._clock.now_ms()
+        topic, header, settings = self.topic, batch.header, self._roller.settings
+        if topic.mirror:
+            raise Mirrored.of(topic)
+        if (now_ms := self._clock.now_ms()) < topic.promoted_ms:
+            now_ms = topic.promoted_ms  # An earlier arrival would mark the records as mirrored.
         is_remembered = request_id or header.producer_id >= 0
         if is_remembered and (first_try := self._first_try(header, request_id)):
             self._appender.tell(outcome, first_try)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 import re
+from collections.abc import Iterable
 
 from msgspec.structs import asdict, replace
 
@@ -73,6 +74,7 @@ class Mirrors:
             put(await mirrors.load_mirror(self._store, new.name))
         topics = await self._try_source(mirror)
         await avoid_foreign_producer_ids(self._store)
+        await self._parts.schemas.registrar.leave_low_ids(namespace)
         stored, _ = await update_record(self._store, MIRRORS + new.name, Mirror, put)
         return replace(mirrors.summarize(stored, None), topics=topics)
 
@@ -149,6 +151,8 @@ class Mirrors:
             check_namespace(new.source_namespace)
         if new.registry is not None:
             http_urls(new.registry)
+        if ":" in new.access.registry_username:
+            raise Invalid("a registry's user name has no colon")
         if not (new.access.token.isascii() and new.access.token.isprintable()):
             raise Invalid("a token is printable ASCII, without line breaks")
         if "key.index" in new.config:
@@ -165,17 +169,25 @@ class Mirrors:
         try:
             async with following(self._parts, mirror) as opened:
                 wanted = await survey(self._parts, mirror, opened.source)
+                self._check_names(mirror, wanted.topics)
+                clashes = await opened.schemas.clashes(wanted)
+        except AlreadyExists:
+            raise
         except TierlogError as error:
             # The source's refusal must not read as one of the caller's own credentials.
             raise Invalid(f"the source cannot be used: {error}") from None
-        for name in wanted.topics:
+        for name, why in clashes.items():
+            raise Invalid(f"topic {name!r} needs another namespace, since {why}")
+        return len(wanted.topics)
+
+    def _check_names(self, mirror: Mirror, names: Iterable[str]) -> None:
+        for name in names:
             own = self._parts.topics.get(mirror.namespace, name)
             if own and own.mirror != mirror.name:
                 raise AlreadyExists(
                     f"topic {name!r} exists here already: delete it, leave it out of --topics, or "
                     "mirror into another namespace"
                 )
-        return len(wanted.topics)
 
     async def _behind(self, mirror: Mirror) -> str:
         try:
@@ -194,13 +206,17 @@ class Mirrors:
                 wanted = await survey(self._parts, mirror, opened.source)
                 ends = await opened.source.offsets(wanted.topics.values())
                 await opened.positions(progress)
-                return promotion.lacking(progress, ends)
+                absent = {*wanted.topics, *wanted.problems} - {each.topic for each in progress}
+                return promotion.lacking(progress, ends) + [
+                    MirroredPartition(topic=name, partition=0, problem="the topic was not copied")
+                    for name in sorted(absent)
+                ]
         reported_ms = report.current_ms if report and report.mirror_id == mirror.id else None
         return [replace(each, current_ms=each.current_ms or reported_ms) for each in progress]
 
     async def _as_closed(self, mirror: Mirror, seen: MirroredPartition) -> MirroredPartition:
-        topic = await self._parts.topics.find(mirror.namespace, seen.topic)
-        track = await load_track(self._store, topic.partition(seen.partition))
+        topic = self._parts.topics.get(mirror.namespace, seen.topic)
+        track = topic and await load_track(self._store, topic.partition(seen.partition))
         return replace(seen, end_offset=track.final_offset) if track else seen
 
     async def _promote_deleted(self, namespace: str, name: str, now: bool) -> Promotion:

@@ -98,23 +98,24 @@ class Copier:
         unnamed = Unavailable("the source has not described the topic")
         for follower in followers:
             noted = self._parts.tracks.values.get(str(follower.partition.id))
-            if noted and follower.is_stopped and not noted.stopped:
-                await self._resume(follower)
+            if noted and follower.is_stopped != bool(noted.stopped):
+                await self._reload_track(follower)
             await follower.see(found.get(follower.partition.topic.name, unnamed))
 
-    async def _resume(self, follower: Follower) -> None:
-        """The view may also be from before the stop."""
+    async def _reload_track(self, follower: Follower) -> None:
+        """The view may also be from before the follower's own stop."""
         track = await load_track(self._context.store, follower.partition.id)
-        if track and not track.stopped:
-            follower.resume(track)
+        if track and follower.is_stopped != bool(track.stopped):
+            follower.heed(track)
 
     def _share_out(self) -> None:
         self._lanes = {}
         for follower in self._followers.values():
             if follower.source_topic is None:
                 continue
-            lane = self._source.lane_of(follower.source_topic.name, follower.partition.id.number)
-            if lane is None:
+            place = follower.source_topic.name, follower.partition.id.number
+            follower.led_in(self._source.epoch_of(*place))
+            if (lane := self._source.lane_of(*place)) is None:
                 follower.fail(Unavailable("the partition has no leader at the source"))
             else:
                 self._lanes.setdefault(lane, []).append(follower)

@@ -12,7 +12,7 @@ from metadata.topics.topic import Topic
 from tierlog.api.erasures import erasure_path
 from tierlog.api.mirrors import MirroredPartition
 from tierlog.api.replicas import HandedErasure, Replica, ReplicaState
-from tierlog.errors import NotFound, TierlogError
+from tierlog.errors import NotFound, TierlogError, Unavailable
 
 
 class ErasureFollower:
@@ -65,7 +65,10 @@ class ErasureFollower:
         return problems
 
     async def withdraw(self) -> None:
+        """Not while an erasure waits, which would then pass for done."""
         with contextlib.suppress(NotFound):
+            if (await self._source.get(self._path, ReplicaState)).erasures:
+                raise Unavailable("it has erasures that were not made here")
             await self._source.request("DELETE", self._path)
 
     def _erasable(self) -> list[Topic]:

@@ -41,6 +41,7 @@ class Follower:
         self._clock = context.runtime.clock
         self._offset = 0
         """The next to fetch. It lies before the partition's end until the overlap is compared."""
+        self._epoch = -1
         self._retry_at = 0.0
         self._doubted_at: float | None = None
         self._source_end: int | None = None
@@ -53,7 +54,7 @@ class Follower:
     def want(self) -> Want | None:
         if self.source_topic is None or self.is_stopped or self._retry_at > self._clock.monotonic():
             return None
-        return Want(self.source_topic, self.partition.id.number, self._offset)
+        return Want(self.source_topic, self.partition.id.number, self._offset, self._epoch)
 
     @property
     def is_stopped(self) -> bool:
@@ -74,7 +75,7 @@ class Follower:
         """What the source says of the topic's name."""
         origins, self.source_topic = self.partition.topic.origins, None
         if isinstance(found, NotFound) and self._is_excused:
-            self._reached(self._clock.now_ms(), self.partition.offsets.end)
+            self._current_ms, self.problem = self._clock.now_ms(), ""
         elif isinstance(found, NotFound):
             await self._doubt("the source has deleted the topic")
         elif isinstance(found, TierlogError):
@@ -86,7 +87,13 @@ class Follower:
         else:
             self.source_topic = found
 
-    def resume(self, track: Track) -> None:
+    def led_in(self, epoch: int) -> None:
+        if epoch != self._epoch:
+            self._epoch = epoch
+            self._go_back()
+
+    def heed(self, track: Track) -> None:
+        """Somebody else has stopped or resumed the partition."""
         self.track, self.problem, self._doubted_at = track, "", None
         self._go_back()
 
@@ -201,8 +208,8 @@ class Follower:
         end = min(self.partition.offsets.end, self._offset)
         if self._goal and end >= self._goal[0]:
             self._current_ms, self._goal = self._goal[1], None
-        if end >= source_end or (self._is_excused and self.source_topic is None):
-            self._current_ms, self._goal, self.problem = asked_ms, None, ""
+        if end >= source_end:
+            self._current_ms, self._goal = asked_ms, None
         elif self._goal is None:
             self._goal = source_end, asked_ms
 

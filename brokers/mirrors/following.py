@@ -9,6 +9,7 @@ from brokers.mirrors.erasures import ErasureFollower
 from brokers.mirrors.kafka_source import KafkaSource
 from brokers.mirrors.parts import Parts
 from brokers.mirrors.positions import Reach, follow_groups, follow_subscriptions
+from brokers.mirrors.schema_follower import SchemaFollower
 from brokers.mirrors.source import Source
 from brokers.mirrors.tierlog_source import TierlogSource
 from brokers.mirrors.topics import Wanted, follow_topics, is_same, survey
@@ -28,14 +29,17 @@ class Following:
         else:
             self.source = TierlogSource(mirror, tls, runtime.clock)
             self.erasures = ErasureFollower(parts, mirror, self.source)
+        self.schemas = SchemaFollower(parts, mirror, tls)
         self._parts = parts
         self._mirror = mirror
 
     async def aclose(self) -> None:
         await self.source.close()
+        await self.schemas.close()
 
-    async def topics(self) -> Wanted:
+    async def topics(self, all_schemas: bool = False) -> Wanted:
         wanted = await survey(self._parts, self._mirror, self.source)
+        await self.schemas.follow(wanted, all_schemas)
         if self.erasures:
             await self.erasures.enlist(wanted)
         await follow_topics(self._parts, self._mirror, wanted)

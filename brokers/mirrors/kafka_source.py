@@ -115,6 +115,10 @@ class KafkaSource:
         leader = self._leaders.get((name, number))
         return leader and (leader.address, 1 + (number + len(name)) % LANES_PER_BROKER)
 
+    def epoch_of(self, name: str, number: int) -> int:
+        leader = self._leaders.get((name, number))
+        return leader.epoch if leader else -1
+
     async def fetch(
         self, lane: Hashable, wants: Sequence[Want], memory: Reservation
     ) -> Mapping[Want, Page | TierlogError]:
@@ -126,7 +130,7 @@ class KafkaSource:
             min_bytes=1,
             max_bytes=FETCH_BYTES,
             isolation_level=1,
-            topics=[self._fetch_topic(own) for own in _by_topic(wants)],
+            topics=[_fetch_topic(own) for own in _by_topic(wants)],
         )
         if reply.error_code:
             raise kafka_error(reply.error_code)
@@ -177,22 +181,6 @@ class KafkaSource:
         for key in [key for key in self._connections if key[0] not in known]:
             self._connections.pop(key).close()
         return list(reply.topics)
-
-    def _fetch_topic(self, wants: Sequence[Want]) -> Message:
-        """The epoch makes a fetch fail after an election, which may have cut the log."""
-        kind, topic = consumer.FetchRequest.FetchTopic, wants[0].topic
-        partitions = [
-            kind.FetchPartition(
-                partition=want.number,
-                current_leader_epoch=leader.epoch,
-                fetch_offset=want.offset,
-                partition_max_bytes=PARTITION_BYTES,
-            )
-            for want in wants
-            if (leader := self._leaders.get((topic.name, want.number)))
-        ]
-        topic_id = UUID(topic.ids[0]) if topic.ids else None
-        return kind(topic=topic.name, topic_id=topic_id, partitions=partitions)
 
     async def _offsets(self, connection: KafkaConnection, slots: list[Slot]) -> dict[Slot, Offsets]:
         kind = consumer.ListOffsetsRequest.ListOffsetsTopic
@@ -248,6 +236,21 @@ def _by_topic(wants: Iterable[Want]) -> Iterable[list[Want]]:
     for want in wants:
         grouped[want.topic.name].append(want)
     return grouped.values()
+
+
+def _fetch_topic(wants: Sequence[Want]) -> Message:
+    kind, topic = consumer.FetchRequest.FetchTopic, wants[0].topic
+    partitions = [
+        kind.FetchPartition(
+            partition=want.number,
+            current_leader_epoch=want.epoch,
+            fetch_offset=want.offset,
+            partition_max_bytes=PARTITION_BYTES,
+        )
+        for want in wants
+    ]
+    topic_id = UUID(topic.ids[0]) if topic.ids else None
+    return kind(topic=topic.name, topic_id=topic_id, partitions=partitions)
 
 
 def _page(want: Want, fetched: Message) -> Page | TierlogError:

@@ -35,7 +35,10 @@ def partition_problems(progress: Sequence[MirroredPartition]) -> list[str]:
 
 
 def topic_problems(problems: Mapping[str, str]) -> list[str]:
-    return [f"topic {name!r}: {problem}" for name, problem in sorted(problems.items())]
+    alike: dict[str, list[str]] = {}
+    for name, problem in sorted(problems.items()):
+        alike.setdefault(problem, []).append(name)
+    return [f"topic {names[0]!r}{_others(names)}: {problem}" for problem, names in alike.items()]
 
 
 def shortened(problems: Sequence[str]) -> tuple[str, ...]:
@@ -45,6 +48,9 @@ def shortened(problems: Sequence[str]) -> tuple[str, ...]:
 
 def _tell(alike: Sequence[MirroredPartition]) -> str:
     first = alike[0]
-    others = f" and {len(alike) - 1} more" if len(alike) > 1 else ""
-    stopped = " stopped" if first.stopped else ""
-    return f"partition {first.partition} of {first.topic!r}{others}{stopped}: {first.problem}"
+    state = _others(alike) + " stopped" * first.stopped
+    return f"partition {first.partition} of {first.topic!r}{state}: {first.problem}"
+
+
+def _others(alike: Sequence[object]) -> str:
+    return f" and {len(alike) - 1} more" if len(alike) > 1 else ""

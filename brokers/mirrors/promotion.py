@@ -75,7 +75,7 @@ def lacking(progress: Sequence[MirroredPartition], ends: Ends) -> list[MirroredP
 
 
 async def _look(parts: Parts, mirror: Mirror, following: Following) -> tuple[Ends, str]:
-    wanted = await following.topics()
+    wanted = await following.topics(all_schemas=True)
     ends = await following.source.offsets(wanted.topics.values())
     progress = await gather_progress(parts, mirror)
     problems = [*topic_problems(wanted.problems), *partition_problems(progress)]
@@ -110,18 +110,19 @@ async def open_topics(parts: Parts, namespace: str, name: str, in_doubt: bool) -
         def opened(old: Topic) -> Topic:
             if (old.id, old.partitions) != (topic.id, topic.partitions) and old.mirror:
                 raise Unavailable(f"topic {topic.name!r} has just changed; try again")
-            return old.promoted(parts.context.runtime.clock.now_ms())
+            return old.promoted(promoted_ms)
 
         await parts.topics.update(namespace, topic.name, opened)
 
     closings = [Closing(topic, n, in_doubt) for topic in topics for n in range(topic.partitions)]
-    await each_of(closings, close, gather)
+    # Later than every copy's arrival, whichever broker's clock is ahead.
+    promoted_ms = max(await each_of(closings, close, gather), default=0) + 1
     await each_of(topics, open_topic, gather)
     await parts.calls.ask_all(SHOWS_OPEN, (namespace, name), _SETTLE_SECONDS)
 
 
 async def close_partition(parts: Parts, closing: Closing) -> int:
-    """Step 2, on the owner. Returns where the source's offsets end."""
+    """Step 2, on the owner. Returns its time."""
     partition = await parts.owners.take(closing.topic, closing.number)
     partition.takes_copies = False
     await partition.revoke_permits()
@@ -135,7 +136,7 @@ async def close_partition(parts: Parts, closing: Closing) -> int:
     if closing.in_doubt and partition.next_offset < final_offset + OFFSET_GAP:
         await partition.copy(gap(partition.next_offset, final_offset + OFFSET_GAP).batches)
         await partition.seal()  # Readers pass over a gap faster once it is offloaded.
-    return final_offset
+    return parts.context.runtime.clock.now_ms()
 
 
 async def shows_open(parts: Parts, mirror: tuple[str, str]) -> None:

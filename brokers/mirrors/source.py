@@ -23,6 +23,7 @@ class Want(NamedTuple):
     topic: SourceTopic
     number: int
     offset: int
+    epoch: int
 
 
 class Page(NamedTuple):
@@ -60,6 +61,9 @@ class Source(Protocol):
 
     def lane_of(self, name: str, number: int) -> Hashable | None:
         """Partitions of one lane can share a `fetch`. None while one has no leader."""
+
+    def epoch_of(self, name: str, number: int) -> int:
+        """It changes with each election, which may have cut the log. A fetch then fails."""
 
     async def fetch(
         self, lane: Hashable, wants: Sequence[Want], memory: Reservation

@@ -62,7 +62,7 @@ class TierlogSource:
 
     async def describe(self, names: Collection[str]) -> dict[str, SourceTopic | TierlogError]:
         return {
-            name: SourceTopic(name, (found.id,), found.partitions)
+            name: SourceTopic(name, (found.id, *found.origins), found.partitions)
             if isinstance(found, TopicSummary)
             else found
             for name, found in (await self._summaries(names)).items()
@@ -92,6 +92,10 @@ class TierlogSource:
 
     def lane_of(self, name: str, number: int) -> Hashable:
         return (stable_hash(name) + number // PAGES_AT_ONCE) % LANES
+
+    def epoch_of(self, name: str, number: int) -> int:
+        """A takeover never cuts a log. A restore may, but breaks the fetches first."""
+        return -1
 
     async def fetch(
         self, lane: Hashable, wants: Sequence[Want], memory: Reservation

@@ -90,5 +90,6 @@ async def _cold(store: Store, topic: Topic, deleted_ms: int | None) -> ColdTopic
         inherited=topic.inherited,
         mirror=topic.mirror or UNSET,
         promoted_ms=topic.promoted_ms or UNSET,
+        origins=topic.origins or UNSET,
         backfills=(await load_backfills(store, topic.id)).record.receipts or UNSET,
     )

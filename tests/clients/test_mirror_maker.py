@@ -6,21 +6,9 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 from tests.clients.apache import ApacheKafka
 from tests.clients.common import SECONDS, admin, described, new_topic, read_messages, settings
-from tests.clients.jvm import QUICK_START
-from tests.harness.jars import classpath
-from tests.harness.processes import Process, program
+from tests.clients.mirror_maker import mirror_maker
 
 pytestmark = pytest.mark.long
-PROPERTIES = """
-clusters=old,new
-old.bootstrap.servers={source}
-new.bootstrap.servers={target}
-old->new.enabled=true
-new->old.emit.heartbeats.enabled=false
-replication.policy.class=org.apache.kafka.connect.mirror.IdentityReplicationPolicy
-offset-syncs.topic.location=target
-sync.topic.configs.interval.seconds=1
-"""
 CONFIG = {
     "cleanup.policy": "compact",
     "max.compaction.lag.ms": "604800000",
@@ -29,14 +17,6 @@ CONFIG = {
     "local.retention.ms": "-2",
     "errors.deadletterqueue.group.enable": "true",
 }
-
-
-def mirror_maker(folder, source, target):
-    properties = folder / "mirror.properties"
-    properties.write_text(PROPERTIES.format(source=source, target=target))
-    main = "org.apache.kafka.connect.mirror.MirrorMaker"
-    command = [program("java"), *QUICK_START, "-cp", classpath("mirror"), main, properties]
-    return Process([*command, "--clusters", "new"], folder / "mirror.log")
 
 
 def contents(address, topic):

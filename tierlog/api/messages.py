@@ -73,11 +73,16 @@ class TopicChange(Request, frozen=True, kw_only=True):
 
 
 class TopicSummary(Struct, frozen=True, kw_only=True):
+    """`mirror` names the mirror that is its only writer. `origins` has the ids of the topics in
+    other clusters whose offsets it has kept."""
+
     name: str
     id: str
     partitions: int
     config: dict[str, str]
     created_ms: int
+    mirror: str = ""
+    origins: tuple[str, ...] = ()
 
 
 class TopicPage(Struct, frozen=True):

@@ -4,9 +4,11 @@ from msgspec import Struct
 
 
 class StableRange(Struct, frozen=True):
+    """A broker of format 1 leaves out `end`."""
+
     start: int
     stable: int
-    end: int
+    end: int = -1
 
 
 class TopicOffsets(Struct, frozen=True):

@@ -25,6 +25,8 @@ class ColdTopic(msgspec.Struct, frozen=True, kw_only=True):
     mirror: str | msgspec.UnsetType = msgspec.UNSET
     promoted_ms: int | msgspec.UnsetType = msgspec.UNSET
     """The two say which records were mirrored, and so have another registry's schema ids."""
+    origins: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
+    """The ids of the topics in other clusters whose offsets it has kept."""
 
     @property
     def backfill_serial(self) -> int:

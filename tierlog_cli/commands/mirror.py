@@ -135,7 +135,7 @@ def promote(connection: Connection, name: str, now: bool) -> None:
         if at.waits_for != shown:
             click.echo(f"Waiting: {printable(shown := at.waits_for)}", err=True)
         time.sleep(min(max((time.monotonic() - began) / 10, _POLL_SECONDS_MIN), _POLL_SECONDS_MAX))
-    click.echo(f"Promoted {name}: its topics take writes")
+    click.echo(f"Promoted {name}: its topics take writes. Delete it once all consumers have moved.")
     if at.doubtful:
         click.echo("\nThese may be missing what the source had from END on:")
         _print_partitions(at.doubtful)

@@ -110,6 +110,7 @@ def _topic(namespace: str, name: str, cold: ColdTopic) -> Topic:
         inherited=cold.inherited,
         mirror=cold.mirror or "",
         promoted_ms=cold.promoted_ms or 0,
+        origins=cold.origins or (),
     )
 
 
