@@ -142,6 +142,7 @@ def load_cold(
 ) -> TopicView | None:
     """Two rounds of reads, since each may be a Spark job."""
     names, progress = names_key(namespace, name), progress_key(namespace)
+    problem = "keeps changing; try again"
     for _ in range(_ATTEMPTS_MAX):
         first = Round(objects, [names, progress])
         if (topic := first.topic(names, name)) is None:
@@ -164,7 +165,9 @@ def load_cold(
         check_manifests(vouched, topic, manifests, objects.url)
         marks = (each.backfill for each in manifests.values() if each and each.backfill)
         if any(not mark.hidden and mark.serial > topic.backfill_serial for mark in marks):
-            continue  # It was published during the round, so some manifest may be from before it.
+            # It was published during the round, so some manifest may be from before it.
+            problem = "has a names record older than its manifests: run `tierlog store rebuild`"
+            continue
         views = {p.number: _view(topic, p, found, vouched) for p, found in manifests.items()}
         needed = max((f.schema_version for view in views.values() for f in view.files), default=0)
         schema = second.schema(typed)
@@ -173,7 +176,7 @@ def load_cold(
         if needed > (schema.version if schema else 0):
             raise Corrupt(f"{objects.url(typed)} is missing, or older than the topic's files")
         return TopicView(topic.id, views, schema, Pages(objects, namespace, topic.id))
-    raise Unavailable(f"topic {name!r} keeps changing; try again")
+    raise Unavailable(f"topic {name!r} {problem}")
 
 
 def _view(

@@ -123,15 +123,15 @@ class BackfillAdmin:
                 return shown
             if latest.stage in ("checked", "holding"):
                 await self._decide(topic, latest)
-            elif not await self._pause(began):
+            if not await self._pause(began):
                 self._check_attended()
                 return shown
 
     async def _decide(self, topic: Topic, backfill: Backfill) -> None:
-        store = self._store
+        store, (topic, same_topic) = self._store, await self._current(topic)
         if backfill.stage == "checked":
             # Before the hold, so that a producer which is at work is not disturbed.
-            if problem := await self._find_obstacle(await self._current_topic(topic), backfill):
+            if problem := self._obstacle(topic, backfill, await self._ends(topic)):
                 await abort_backfill(store, topic.id, backfill.id, problem)
             else:
                 await advance_backfill(store, topic.id, backfill, "holding")
@@ -143,7 +143,6 @@ class BackfillAdmin:
             raise Unavailable("another broker is deciding the same backfill") from error
         # Every owner is fenced, and no broker can become one, so these ends are final.
         records = [each.record for each in await load_partitions(store, topic.partition_ids())]
-        topic, same_topic = await self._current(topic)
         loaded = await load_backfills(store, topic.id)
         latest = loaded.record.latest
         if latest is None or (latest.id, latest.stage) != (backfill.id, "holding"):
@@ -193,9 +192,6 @@ class BackfillAdmin:
             raise UnknownTopic(f"topic {topic.name!r} was deleted and made anew meanwhile")
         return current, Unchanged(topic_key(topic.namespace, topic.name), revision)
 
-    async def _current_topic(self, topic: Topic) -> Topic:
-        return (await self._current(topic))[0]
-
     async def _has_records(self, topic: Topic, states: Sequence[PartitionState]) -> bool:
         """A restore may have raised the offsets of a partition that has none."""
         for each in states:
@@ -212,9 +208,6 @@ class BackfillAdmin:
 
     async def _find_writes(self, topic: Topic, backfill: Backfill) -> str:
         return _moved(topic, backfill, await self._ends(topic))
-
-    async def _find_obstacle(self, topic: Topic, backfill: Backfill) -> str:
-        return self._obstacle(topic, backfill, await self._ends(topic))
 
     def _obstacle(self, topic: Topic, backfill: Backfill, ends: Sequence[int]) -> str:
         try:

@@ -261,6 +261,8 @@ class _Rebuild:
         # The offsets of a backfill that was never published have gone to other records.
         backfills = (await load_backfills(self._context.store, self._topic.id)).record
         published = {None, *(receipt.id for receipt in backfills.receipts)}
+        if backfills.latest and backfills.latest.stage == "committed":
+            published.add(backfills.latest.id)
         names = [name for name in names if backfill_of(name) in published]
         return list(
             filter(None, [await describe(self._context, self._partition, n) for n in names])

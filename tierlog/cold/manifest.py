@@ -188,6 +188,7 @@ class Manifest(formats.Stored, frozen=True, kw_only=True):
     changes_from: Annotated[int, formats.Since(2)] = 0
     """`changes` has those of this version and all later ones. With 0, none are kept."""
     backfill: Annotated[Backfilled | None, formats.Since(2)] = None
+    """The last one. While it is `hidden`, leave out the files from its `first_offset` on."""
 
     @property
     def is_hiding(self) -> bool:

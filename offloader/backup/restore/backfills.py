@@ -9,7 +9,7 @@ from offloader.files.editor import Editor
 from offloader.files.sweep_plans import plan_sweep
 from tierlog import formats
 from tierlog.cold.backfills import staging_prefix
-from tierlog.cold.catalog import NamesRecord
+from tierlog.cold.catalog import ColdTopic, NamesRecord
 from tierlog.cold.documents import fetch_document
 from tierlog.cold.layout import names_key
 from tierlog.cold.manifest import Manifest
@@ -19,17 +19,19 @@ from tierlog.runtime.tasks import in_parallel
 
 async def restore_receipts(context: Context) -> None:
     """Before any names record is written anew, since that takes them from the metadata."""
-    objects = context.objects
+    objects, found = context.objects, list[ColdTopic]()
 
-    async def restore(namespace: str, name: str) -> None:
-        found = await fetch_document(objects, names_key(namespace, name), NamesRecord)
-        for topic in (found.document.topic, *found.document.deleted) if found else ():
-            if topic and topic.backfills:
-                record = formats.encode(Backfills(receipts=topic.backfills))
-                await context.store.transact([], [Put(BACKFILLS + topic.id, record)])
+    async def read(namespace: str, name: str) -> None:
+        if named := await fetch_document(objects, names_key(namespace, name), NamesRecord):
+            topics = (named.document.topic, *named.document.deleted)
+            found.extend(topic for topic in topics if topic and topic.backfills)
 
     for namespace in await list_namespaces(objects):
-        await in_parallel(restore(namespace, name) for name in await list_names(objects, namespace))
+        await in_parallel(read(namespace, name) for name in await list_names(objects, namespace))
+    # One that was brought back under another name may be listed twice. The later goes last.
+    for topic in sorted(found, key=lambda each: each.backfill_serial):
+        record = formats.encode(Backfills(receipts=topic.backfills or ()))
+        await context.store.transact([], [Put(BACKFILLS + topic.id, record)])
 
 
 async def settle_backfill(editor: Editor) -> None:
