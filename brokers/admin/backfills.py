@@ -32,6 +32,7 @@ from tierlog.api import backfills as api
 from tierlog.api.errors import Throttled
 from tierlog.api.messages import Offload, PartitionState
 from tierlog.errors import AlreadyExists, Fenced, Invalid, NotFound, Unavailable
+from tierlog.records.kernel.decode import TIMESTAMP_MS_MAX
 from tierlog.runtime.tasks import in_parallel
 
 SILENT_SECONDS = 5 * api.HEARTBEAT_SECONDS
@@ -39,7 +40,6 @@ SILENT_SECONDS = 5 * api.HEARTBEAT_SECONDS
 _WAIT_SECONDS_MAX = 2 * SILENT_SECONDS
 _POLL_SECONDS_MIN, _POLL_SECONDS_MAX = 0.01, 0.25
 _WRITERS_CHECK_MS = 30_000
-_TIME_MS_MAX = (2**63 - 1) // 1000
 
 
 class BackfillAdmin:
@@ -61,11 +61,13 @@ class BackfillAdmin:
         old = await self._wait_for_turn(topic, new.id)
         if (latest := old.record.latest) and latest.id == new.id:
             return _with_plan(topic, old.record, latest)
-        self._check_takes_records(topic)
+        if topic.mirror:
+            raise Mirrored.of(topic)
         states = await self._partitions.states(topic)
         has_records = await self._has_records(topic, states)
         if has_records and (repeated := _check_addition(topic, old.record, new)):
             return repeated
+        self._check_quota(topic)
         # The files must follow all that is there, and the store must name the topic.
         await self._partitions.offload(
             topic, Offload(evict=True, timeout_seconds=_WAIT_SECONDS_MAX)
@@ -180,9 +182,7 @@ class BackfillAdmin:
         if not self._context.pool.nodes.offloaders:
             raise Unavailable("no offloader is running: start `tierlog offloader`")
 
-    def _check_takes_records(self, topic: Topic) -> None:
-        if topic.mirror:
-            raise Mirrored.of(topic)
+    def _check_quota(self, topic: Topic) -> None:
         with contextlib.suppress(Throttled):  # The rates are for what passes through the brokers.
             self._tenants.check_write(topic.namespace)
 
@@ -210,8 +210,10 @@ class BackfillAdmin:
         return _moved(topic, backfill, await self._ends(topic))
 
     def _obstacle(self, topic: Topic, backfill: Backfill, ends: Sequence[int]) -> str:
+        if topic.mirror:
+            return str(Mirrored.of(topic))
         try:
-            self._check_takes_records(topic)
+            self._check_quota(topic)
         except Invalid as refusal:
             return str(refusal)
         return _moved(topic, backfill, ends)
@@ -280,7 +282,7 @@ def _rules(settings: TopicSettings, now_ms: int) -> api.RecordRules:
         log_append_time=settings.timestamp_type == "LogAppendTime",
         record_bytes_max=settings.max_message_bytes,
         earliest_ms=max(now_ms - min(settings.timestamp_before_max_ms, either_ms), 0),
-        latest_ms=min(now_ms + min(settings.timestamp_after_max_ms, either_ms), _TIME_MS_MAX),
+        latest_ms=min(now_ms + min(settings.timestamp_after_max_ms, either_ms), TIMESTAMP_MS_MAX),
         retention_ms=settings.retention_ms
         if expires and settings.retention_ms != UNLIMITED
         else None,

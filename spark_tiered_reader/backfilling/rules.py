@@ -5,7 +5,7 @@ import pyarrow.compute as pc
 
 from tierlog.api.backfills import RecordRules
 from tierlog.errors import Invalid
-from tierlog.records.kernel.decode import HEADERS_MAX
+from tierlog.records.kernel.decode import HEADERS_MAX, TIMESTAMP_MS_MAX
 from tierlog.schemas.bulk import BulkDecoder
 from tierlog.schemas.errors import Misfit, RecordDoesNotFit
 from tierlog.schemas.records import RecordConverter
@@ -52,8 +52,8 @@ class Rules:
         for time_us in pc.min_max(times.cast(pa.int64())).as_py().values():
             if time_us is None:
                 return
-            if time_us < 0:
-                raise Invalid("a record's timestamp cannot lie before 1970")
+            if not 0 <= time_us // 1000 <= TIMESTAMP_MS_MAX:
+                raise Invalid("a record's timestamp cannot lie before 1970, or after 9999")
             if not self._rules.earliest_ms <= time_us // 1000 <= self._rules.latest_ms:
                 raise Invalid(
                     f"the topic's message.timestamp settings do not allow {time_us // 1000} ms"

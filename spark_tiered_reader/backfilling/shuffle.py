@@ -1,5 +1,6 @@
 """The Spark plan that brings each slice's rows to one task, in order."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -72,10 +73,18 @@ def hashed_rows(records: DataFrame, topic: BrokerTopic, order: Sequence[str]) ->
         elif isinstance(kind, types.DateType):
             records = records.withColumn("timestamp", first.cast("timestamp_ntz"))
     keep = [sql.col(name).alias(f"{_ORDER}{number}") for number, name in enumerate(order)]
-    rows = record_columns(records, topic, keep)
+    rows = record_columns(records, topic, [*keep, _value_hash(records).alias(HASH)])
     # Spark's hash passes over a null, so it would take a key alone for the same value alone.
     nulls = (sql.col(name).isNull() for name in RECORD_COLUMNS)
-    return rows.withColumn(HASH, sql.xxhash64(*rows.columns, *nulls))
+    return rows.withColumn(HASH, sql.xxhash64(*(n for n in rows.columns if n != "value"), *nulls))
+
+
+def _value_hash(records: DataFrame) -> Column:
+    """Of the value as it is given, since a struct's bytes change with the topic's schema."""
+    kind = next((f.dataType for f in records.schema if f.name.lower() == "value"), None)
+    if isinstance(kind, types.StructType) and re.search("map<|variant", kind.simpleString()):
+        return sql.xxhash64(sql.to_json("value"))  # Spark hashes neither.
+    return sql.xxhash64("value")
 
 
 def fingerprint_of(rows: DataFrame) -> str:

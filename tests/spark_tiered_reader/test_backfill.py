@@ -73,6 +73,7 @@ def test_every_reader_gets_the_rows_in_order_and_a_second_call_adds_none(
     rows = events(spark, 1000).withColumn("value", sql.expr("named_struct('id', bigint(value))"))
     assert load(rows, topic) == tiered.Backfilled(records=1000, repeated=False)
     assert len(stored_files(topic)) == 6
+    topic.register(ORDER | {"description": "Values that are encoded now name this one."})
     assert load(rows.repartition(2), topic) == tiered.Backfilled(records=1000, repeated=True)
 
     assert_in_order(topic, 2, range(1000))
@@ -116,6 +117,7 @@ def test_keys_of_any_length_go_where_the_java_client_puts_them():
         ({"partition": -1}, "partition -1"),
         ({"partition": (home(b"k", 3) + 1) % 3}, "another partition than its key's"),
         ({"timestamp": -1}, "before 1970"),
+        ({"timestamp": 2**60}, "after 9999"),
         ({"timestamp": 6_000_000}, "message.timestamp settings do not allow 6000 ms"),
         ({"value": bytes(1000)}, "max.message.bytes is 1000"),
         ({"headers": [{"key": "h", "value": bytes(500)}] * 2}, "max.message.bytes is 1000"),
