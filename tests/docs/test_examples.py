@@ -8,7 +8,7 @@ from tests.docs.pages import PAGES, Reader, examples
 
 RUN_HERE = "erasure event-sourcing http kafka load-files monitoring python work-queues"
 RUN_ELSEWHERE = "README cluster first-steps iceberg recover schemas security spark tenants upgrade"
-RUN_ELSEWHERE += " move-from-kafka second-region"
+RUN_ELSEWHERE += " load-history move-from-kafka second-region"
 
 
 def test_no_page_has_examples_that_nothing_runs():

@@ -69,6 +69,21 @@ def test_spark(standalone, client, spark):
 
 
 @pytest.mark.long
+def test_load_history(standalone, client, spark, capsys):
+    client.create_topic("orders")
+    Path("order.json").write_text(json.dumps(ORDER))
+    standalone.cli("schema", "add", "orders", "order.json")
+    old = spark.sql("SELECT 7 customer, 'Oslo' city, 1200 cents, timestamp('2009-01-01') placed")
+    old.write.parquet(folder := str(Path("old-orders").absolute()))
+    with Reader("docs/guides/load-history.md", standalone) as page:
+        page.run("import spark_tiered_reader", ("old-orders", folder))
+    (record,) = client.read("orders")
+    assert (record.key, record.timestamp) == (b"7", 1_230_768_000_000)
+    assert b'"Oslo"' in record.value
+    assert capsys.readouterr().out == "1\n"
+
+
+@pytest.mark.long
 def test_schemas(standalone, client):
     write_orders(standalone, client)
     with Reader("docs/guides/schemas.md", standalone) as page:

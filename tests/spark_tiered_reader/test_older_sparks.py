@@ -58,6 +58,17 @@ import spark_tiered_reader as tiered
 result["batch"] = tiered.read(spark, "orders", store=store).count()
 result["stream"] = follow(tiered.read_stream(spark, "orders", store=store))
 """
+BACKFILL = """
+import spark_tiered_reader as tiered
+from spark_tiered_reader.backfilling import shuffle
+
+shuffle.SLICE_ROWS_MIN, shuffle.SLICE_ROWS_MAX = 10, 50
+rows = spark.range(300).selectExpr("id % 7 key", "named_struct('n', 299 - id) value")
+places = {"store": store, "url": url, "order_by": "value.n", "append": True}
+result["repeated"] = [tiered.backfill(rows, "orders", **places).repeated for _ in range(2)]
+loaded = tiered.read(spark, "orders", store=store, start_offsets=5).orderBy("offset")
+result["loaded"] = [row.data.n for row in loaded.collect()]
+"""
 NO_TIERLOG = """
 import urllib.request
 
@@ -130,6 +141,14 @@ def test_streams_keep_their_limit_over_a_restart_and_sql_skips_files(version, or
         "first": [[0, 1], [2, 3], [4]],
         "resumed": [[5, 6], [7]],
         "sql": [5, 1],
+    }
+
+
+@pytest.mark.parametrize("version", ["3.5", "4.0"])
+def test_a_backfill_keeps_its_order_where_slices_share_a_task(version, orders, tmp_path):
+    assert run(version, BACKFILL, orders.url, orders.store, tmp_path, [ROOT]) == {
+        "repeated": [False, True],
+        "loaded": [*range(300)],
     }
 
 
