@@ -31,7 +31,7 @@ class Admission:
     logs: Logs
     tenants: Tenants
     schemas: Schemas
-    append_in_transaction: Callable[[Partition, Batch], asyncio.Future[Appended]]
+    append_in_transaction: Callable[[Partition, Batch, str | None], asyncio.Future[Appended]]
 
     async def check(self, topic: Topic, batch: Batch, memory: Reservation | None = None) -> None:
         """What refuses a batch without its partition. A compressed one inflates into `memory`."""

@@ -39,6 +39,7 @@ class _Request(msgspec.Struct, eq=False):
     is_single: bool
     """Only after such a request does the same partition's next batch follow closely."""
     left: int
+    joins: str | None
     pause_seconds: float = 0
 
     def count_done(self) -> None:
@@ -99,16 +100,24 @@ class PublishSession:
         return self._lanes.full
 
     def publish(
-        self, caller: Caller, writes: Sequence[Write], seconds: float, done: Callable[[float], None]
+        self,
+        caller: Caller,
+        writes: Sequence[Write],
+        seconds: float,
+        done: Callable[[float], None],
+        joins: str | None = None,
     ) -> None:
         """Calls `done` once, when all have an outcome or `seconds` have passed, perhaps at once.
 
-        It gets the seconds for which the connection is paused.
+        It gets the seconds for which the connection is paused. `joins` is a transactional id, if
+        the writes add their partitions to its transaction.
         """
         namespace, tenants, now = caller.namespace, self._admission.tenants, self.loop.time()
         deadline, accepted_bytes = now + seconds, 0
         count = len(writes)
-        request = _Request(namespace, now, deadline, self._deadlines, done, count == 1, count + 1)
+        request = _Request(
+            namespace, now, deadline, self._deadlines, done, count == 1, count + 1, joins
+        )
         self._deadlines.add(request, deadline)
         for write in writes:
             write.request = request
@@ -195,7 +204,7 @@ class PublishSession:
         write.start_offset = partition.owned_record.record.start_offset
         write.is_first = batch.header.base_sequence == 0
         if batch.header.transactional:
-            appended = self._admission.append_in_transaction(partition, batch)
+            appended = self._admission.append_in_transaction(partition, batch, request.joins)
             appended.add_done_callback(partial(pass_on, write))
         else:
             partition.write(batch, write, b"", self._number, request.is_single)

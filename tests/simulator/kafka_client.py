@@ -191,7 +191,7 @@ class KafkaClient:
         answers = [self.world.loop.create_future() for _ in requests]
         connection.waiting += answers
         for request in requests:
-            connection.link.send([frame_of(request, usual_version(request))])
+            connection.link.send([frame_of(request, _version_of(request))])
         if (await asyncio.wait(answers, timeout=seconds))[1]:
             if not self._late_copies:
                 connection.link.other.inbox.clear()
@@ -199,11 +199,15 @@ class KafkaClient:
             connection.link.close()
         return [
             RESPONSES[request.API_KEY].decode(
-                answer.result(), version=usual_version(request), header=True
+                answer.result(), version=_version_of(request), header=True
             )
             for request, answer in zip(requests, answers, strict=True)
             if answer.done() and answer.result()
         ]
+
+
+def _version_of(request):
+    return usual_version(request) if request.API_VERSION is None else request.API_VERSION
 
 
 def first(reply):

@@ -29,6 +29,7 @@ from brokers.log.receipts import Receipts
 from brokers.log.roller import Roller
 from brokers.ownership.store_check import StoreCheck
 from brokers.subscriptions.dead_letters import DeadLetterMover
+from brokers.transactions.machine import Transactions
 from cursor.groups.group import Group
 from cursor.subscriptions.dispatch import Dispatcher
 from cursor.subscriptions.orders import ByKey
@@ -49,6 +50,7 @@ from offloader.catalog.publisher import Publisher
 from offloader.catalog.store_stamps import StoreStamps
 from offloader.deletion import sweep
 from offloader.erasure.eraser import Eraser
+from offloader.files import transaction_spans
 from offloader.files.editor import Editor
 from offloader.files.group_logs import copy_log
 from offloader.files.offload_schedule import Mover
@@ -56,6 +58,7 @@ from offloader.files.summary import record_commit
 from tests.events import test_together as together
 from tests.simulator import test_bookies as bookie_cases
 from tests.simulator import test_erasure as erased
+from tests.simulator import test_long_transactions as long_transactions
 from tests.simulator import test_receipts as receipts
 from tests.simulator import test_restore as restores
 from tests.simulator import test_reused_files as reused
@@ -541,6 +544,32 @@ MUTANTS = {
         "not is_lost(old.last_offset)",
         "True",
         story=restores.test_an_erasure_is_finished_though_the_record_that_names_its_key_is_lost.story,
+    ),
+    "last-epoch-is-fenced": Mutant(
+        "transactions",
+        Transactions._authenticate,
+        "transaction.producer.epoch != producer.epoch",
+        "transaction.producer.epoch - producer.epoch not in (0, 1)",
+    ),
+    "empty-abort-raises-the-epoch": Mutant(
+        "transactions",
+        Transactions.decide_and_renew,
+        "self._next_producer(key, unused_id)",
+        "self._next_producer(key, unused_id) if old.targets else producer",
+    ),
+    "new-id-after-a-restore": Mutant(
+        "restore",
+        Transactions.needs_id,
+        "old.restored",
+        "False",
+        story=long_transactions.test_a_producer_starts_again_though_its_epochs_are_lost.story,
+    ),
+    "notes-outlast-the-time-out": Mutant(
+        "restore",
+        transaction_spans._outdated,
+        "progress.overtime_ms",
+        "0",
+        story=long_transactions.test_the_notes_on_a_long_transaction_last_until_it_is_whole.story,
     ),
     "salvage-aborts-in-a-sealed-segment": Mutant(
         "transactions",

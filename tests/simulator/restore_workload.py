@@ -17,7 +17,7 @@ from tests.simulator.group_workload import GROUP_LOG, Member
 from tests.simulator.kafka_client import KafkaClient, expecting, serve_kafka
 from tests.simulator.kafka_workload import FAULT_SECONDS, KafkaWorkload
 from tests.simulator.stores import Etcd, EtcdClient
-from tests.simulator.transaction_workload import FENCED, OUTPUTS, Writer
+from tests.simulator.transaction_workload import FENCED, OUTPUTS, NewWriter, Writer
 from tests.simulator.world import check
 from tierlog.cold.objects import ObjectStore
 from tierlog.errors import OutcomeUnknown, Unavailable
@@ -157,7 +157,7 @@ class RestoreWorkload(KafkaWorkload):
     async def _transact(self, slot):
         member = Member(self.world)
         while True:
-            writer = Writer(member.client, "ab"[slot])
+            writer = self.random.choice((Writer, NewWriter))(member.client, "ab"[slot])
             with expecting(*FENCED, Code.INVALID_TXN_STATE):
                 await writer.start()
                 while await self.pause(0.3):

@@ -24,6 +24,7 @@ from brokers.protocols.kafka import (
     describe_configs,
     describe_groups,
     describe_log_dirs,
+    describe_producers,
     describe_transactions,
     describe_user_scram_credentials,
     end_txn,
@@ -122,13 +123,15 @@ _OFFERED: list[Api] = [
     Api(admin.DescribeGroupsRequest, 0, 6, describe_groups.handle, Needs.DESCRIBE),
     Api(admin.ListGroupsRequest, 0, 5, list_groups.handle, Needs.DESCRIBE),
     Api(delete_groups.DeleteGroupsRequest, 0, 3, delete_groups.handle, Needs.ADMIN),
-    Api(producer.InitProducerIdRequest, 0, 4, init_producer_id.handle, Needs.PRODUCE),
-    Api(producer.AddPartitionsToTxnRequest, 0, 3, add_partitions_to_txn.handle, Needs.PRODUCE),
-    Api(producer.AddOffsetsToTxnRequest, 0, 3, add_offsets_to_txn.handle, Needs.PRODUCE),
-    Api(producer.EndTxnRequest, 0, 3, end_txn.handle, Needs.PRODUCE),
-    Api(producer.TxnOffsetCommitRequest, 0, 3, txn_offset_commit.handle, Needs.CONSUME),
-    Api(admin.ListTransactionsRequest, 0, 1, list_transactions.handle, Needs.DESCRIBE),
+    # Version 6 is for two-phase commit, and Kafka 4.4 does not offer it either.
+    Api(producer.InitProducerIdRequest, 0, 5, init_producer_id.handle, Needs.PRODUCE),
+    Api(producer.AddPartitionsToTxnRequest, 0, 5, add_partitions_to_txn.handle, Needs.PRODUCE),
+    Api(producer.AddOffsetsToTxnRequest, 0, 4, add_offsets_to_txn.handle, Needs.PRODUCE),
+    Api(producer.EndTxnRequest, 0, 5, end_txn.handle, Needs.PRODUCE),
+    Api(txn_offset_commit.TxnOffsetCommitRequest, 0, 6, txn_offset_commit.handle, Needs.CONSUME),
+    Api(admin.ListTransactionsRequest, 0, 2, list_transactions.handle, Needs.DESCRIBE),
     Api(admin.DescribeTransactionsRequest, 0, 0, describe_transactions.handle, Needs.DESCRIBE),
+    Api(admin.DescribeProducersRequest, 0, 0, describe_producers.handle, Needs.DESCRIBE),
 ]
 
 APIS: dict[int, Api] = {api.request.API_KEY: api for api in _OFFERED}

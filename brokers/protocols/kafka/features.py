@@ -11,7 +11,9 @@ class Feature(NamedTuple):
     """The level is finalized once the cluster has this format. Until then the feature is off."""
 
 
-FEATURES: list[Feature] = []
+FEATURES: list[Feature] = [
+    Feature("transaction.version", level=2, from_format=2),
+]
 
 
 def finalized(cluster_format: int) -> dict[str, int]:

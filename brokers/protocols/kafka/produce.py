@@ -4,6 +4,7 @@ import asyncio
 import math
 from functools import partial
 
+from brokers.access.needs import Needs
 from brokers.core.publish_session import Write
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import Code, Refusal
@@ -20,15 +21,21 @@ def handle(call: Call, request: Produce) -> asyncio.Future[Message]:
     """The connection starts the next Produce at once."""
     response: asyncio.Future[Message] = call.publishing.loop.create_future()
     respond = partial(_respond, call, call.version, request, response)
-    if request.acks in (-1, 0, 1):
+    try:
+        if request.acks not in (-1, 0, 1):
+            raise Refusal(Code.INVALID_REQUIRED_ACKS, f"acks is 0, 1 or -1, not {request.acks}")
+        if request.joins:
+            call.transaction(request.joins, Needs.PRODUCE)
+    except Refusal as refusal:
+        for write in request.writes:
+            write.error = refusal.with_traceback(None)
+        respond(0)
+    else:
         seconds = min(max(request.timeout_ms / 1000, TIMEOUT_SECONDS_MIN), TIMEOUT_SECONDS_MAX)
         writes = _named(call, request.writes) if call.version >= BY_ID_FROM else request.writes
-        call.publishing.publish(call.sign_in.caller, writes, seconds, respond)
-    else:
-        refusal = Refusal(Code.INVALID_REQUIRED_ACKS, f"acks is 0, 1 or -1, not {request.acks}")
-        for write in request.writes:
-            write.error = refusal
-        respond(0)
+        call.publishing.publish(
+            call.sign_in.caller, writes, seconds, respond, request.joins or None
+        )
     return response
 
 

@@ -17,6 +17,8 @@ from brokers.protocols.kafka.decoding import (
 
 BATCHES_MAX = 10_000
 FLEXIBLE_FROM = 9
+JOINS_FROM = 12
+"""From this version on, a write adds its partition to its transaction."""
 BY_ID_FROM = 13
 _TAGS_MAX = 4
 """In one place. No version has any, so these would be a client's own."""
@@ -40,6 +42,8 @@ class Produce(msgspec.Struct, frozen=True):
     """Those of all topics. Their batches are views of the frame. One may name its topic by id."""
     size_bytes: int
     """About what its items take, with the work on each."""
+    joins: str | None = None
+    """The transactional id, in a version whose writes join the transaction by themselves."""
 
 
 def decode_produce(frame: memoryview, version: int) -> Produce:
@@ -82,7 +86,7 @@ def _decode_flexible(frame: memoryview, version: int, at: int) -> Produce:
     writes: list[Write] = []
     label: bytes | memoryview
     at = _after_tags(frame, at) if frame[at] else at + 1
-    at = _compact_string(frame, at)[1] if frame[at] else at + 1  # The transactional id.
+    transactional_id, at = _compact_string(frame, at) if frame[at] else (None, at + 1)
     acks, timeout_ms = _flexible_terms(frame, at)
     topic_count, at = (1, at + 7) if frame[at + 6] == 2 else _size(frame, at + 6)
     if not 0 <= topic_count <= ITEMS_MAX:
@@ -108,7 +112,9 @@ def _decode_flexible(frame: memoryview, version: int, at: int) -> Produce:
         at = _after_tags(frame, at) if frame[at] else at + 1
     if frame[at]:
         _after_tags(frame, at)
-    return Produce(acks, timeout_ms, topics, writes, (topic_count + len(writes)) * ITEM_BYTES)
+    size_bytes = (topic_count + len(writes)) * ITEM_BYTES
+    joins = transactional_id if version >= JOINS_FROM else None
+    return Produce(acks, timeout_ms, topics, writes, size_bytes, joins)
 
 
 @functools.lru_cache(maxsize=4096)

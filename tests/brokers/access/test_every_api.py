@@ -20,7 +20,8 @@ ANY = PRODUCE | CONSUME
 UNNAMED = {"other topics"}
 """Admitted where the request names no topic."""
 RULES = {
-    "Produce": (PRODUCE, {TOPIC}),
+    "Produce": (PRODUCE, {TOPIC, TRANSACTION}),
+    "DescribeProducers": (ANY, {TOPIC}),
     "Fetch": (CONSUME, {TOPIC}),
     "ListOffsets": (ANY, {TOPIC}),
     "OffsetForLeaderEpoch": (ANY, {TOPIC}),

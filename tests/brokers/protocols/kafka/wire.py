@@ -102,6 +102,10 @@ def usual_version(request):
         return 7
     if request.name == "MetadataRequest":
         return 9
+    if request.name == "AddPartitionsToTxnRequest" and not request.transactions:
+        return 3
+    if request.name == "EndTxnRequest":
+        return 4  # The last that leaves the producer its epoch.
     if request.name == "DeleteTopicsRequest" and request.topic_names:
         return 5
     return min(last, LAST_BY_NAME.get(request.API_KEY, last))
