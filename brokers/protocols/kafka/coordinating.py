@@ -49,10 +49,11 @@ def coordinator_code(error: TierlogError, knows_fenced: bool = False) -> int:
 
 
 def check_not_stale(call: Call, producer: Producer, group: str | None = None) -> None:
-    """One who may not produce must not get a producer's connection closed."""
+    """Another user must not get a producer's connection closed."""
     caller = call.sign_in.caller
     if caller.may(Needs.PRODUCE, caller.namespace):
-        call.stale_requests.check(call.connection_number, caller.namespace, producer, group)
+        login = f"{caller.name}@{caller.namespace}"
+        call.stale_requests.check(call.connection_number, login, producer, group)
 
 
 async def find_topic(call: Call, name: str) -> Topic | None:

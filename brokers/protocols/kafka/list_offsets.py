@@ -62,9 +62,11 @@ async def _find(
         return await reading.find_latest(*place, committed_only) or (_NONE, _NONE)
     if timestamp == _FIRST_HOT:
         return await reading.hot_offset(*place), _NONE
-    if timestamp in (_LAST_COLD, _NEXT_TO_OFFLOAD):
+    if timestamp == _LAST_COLD:
         cold = await reading.offloaded(*place)
-        return (cold.stop - (timestamp == _LAST_COLD) if cold else _NONE), _NONE
+        return (cold[-1] if cold else _NONE), _NONE
+    if timestamp == _NEXT_TO_OFFLOAD:
+        return (await reading.offloaded(*place)).stop, _NONE
     start, stable, end = await reading.offsets(*place)
     return (start if timestamp == _START else stable if committed_only else end), _NONE
 

@@ -18,13 +18,13 @@ class StaleRequests:
         self._newest: OrderedDict[int, int] = OrderedDict()
 
     def check(
-        self, connection: int, namespace: str, producer: Producer, group: str | None = None
+        self, connection: int, login: str, producer: Producer, group: str | None = None
     ) -> None:
         """Connections are numbered as they are accepted. A group's coordinator gets its own one.
 
         The error must close the connection. A producer that still uses it then opens a newer one.
         """
-        key = hash((namespace, producer, group))
+        key = hash((login, producer, group))
         if connection < self._newest.get(key, connection):
             raise Invalid(f"producer {producer.id} has moved on to a newer connection")
         self._newest[key] = connection

@@ -23,10 +23,20 @@ OPEN = {
 }
 OWNERS = {"admin", "root"}
 ADMITTED = {
-    "sign-in": {"no grant", "rival", "produce", "consume", "other topics", "monitor", *OWNERS},
-    "any": {"produce", "consume", "other topics", "monitor", *OWNERS},
+    "sign-in": {
+        "no grant",
+        "rival",
+        "produce",
+        "consume",
+        "other topics",
+        "create",
+        "monitor",
+        *OWNERS,
+    },
+    "any": {"create", "produce", "consume", "other topics", "monitor", *OWNERS},
     "produce": {"produce", "other topics", *OWNERS},
     "consume": {"consume", "other topics", *OWNERS},
+    "create": {"create", *OWNERS},
     "admin": OWNERS,
     "monitor": {"monitor", "root"},
     "cluster admin": {"root"},
@@ -74,6 +84,7 @@ async def test_each_route_takes_its_own_callers_and_no_others(server):
         "produce": await server.user("produce"),
         "consume": await server.user("consume"),
         "other topics": await server.user("produce", "consume", topics="other-*"),
+        "create": await server.user("create"),
         "monitor": await server.user("monitor", scope="cluster"),
         "admin": await server.user("admin"),
         "root": await server.user("admin", scope="cluster"),
@@ -102,7 +113,9 @@ async def test_each_admin_route_is_audited_whether_done_or_refused(server):
     changes = [
         (method, path)
         for method, path in routes(server)
-        if method != "GET" and f"{method} {path}" not in OPEN and "admin" in promised(method, path)
+        if method != "GET"
+        and f"{method} {path}" not in OPEN
+        and re.search("admin|create", promised(method, path))
     ]
     for method, path in changes:
         for login in (root, weak):
