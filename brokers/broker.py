@@ -25,6 +25,7 @@ from brokers.core.consumer import Consumer
 from brokers.core.publisher import Publisher
 from brokers.core.reader import Reader
 from brokers.core.services import Core
+from brokers.core.share_consumer import ShareConsumers
 from brokers.core.tables import Tables
 from brokers.groups.service import GroupCoordinator
 from brokers.listeners.connections import Listening
@@ -54,6 +55,7 @@ from brokers.subscriptions.definitions import Definitions
 from brokers.subscriptions.host import Host
 from brokers.subscriptions.receiving import Receiver
 from brokers.subscriptions.service import Subscriptions
+from brokers.subscriptions.share_groups import ShareCoordinator
 from brokers.tenants.service import Tenants
 from brokers.transactions.service import TransactionCoordinator
 from metadata.cluster.clock import READ_CLOCK, ClusterClock
@@ -214,6 +216,8 @@ class Broker:
             access=self.access,
             subscriptions=self.subscriptions,
             consumer=partial(Consumer, router, receiver, topics, definitions, tenants, self.format),
+            share_groups=ShareCoordinator(context, router, topics, self.groups, self.subscriptions),
+            share_consumers=ShareConsumers(context, topics, tenants, self.host),
             listening=Listening(
                 runtime=runtime,
                 tasks=self.tasks,

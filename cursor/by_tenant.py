@@ -3,12 +3,12 @@
 from collections import Counter, UserDict
 from typing import TypeVar
 
-K = TypeVar("K", bound=tuple[str, str])
+K = TypeVar("K", bound=tuple[str, ...])
 V = TypeVar("V")
 
 
 class ByTenant(UserDict[K, V]):
-    """A key is a namespace and a name."""
+    """A key begins with a namespace."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -31,5 +31,5 @@ class ByTenant(UserDict[K, V]):
             del self._counts[tenant]
 
 
-def tenant_in(key: tuple[str, str]) -> str:
+def tenant_in(key: tuple[str, ...]) -> str:
     return key[0].partition("/")[0]

@@ -15,6 +15,7 @@ from brokers.admin.users import Users
 from brokers.core.consumer import NewConsumer
 from brokers.core.publisher import Publisher
 from brokers.core.reader import Reader
+from brokers.core.share_consumer import ShareConsumers
 from brokers.core.tables import Tables
 from brokers.groups.service import GroupCoordinator
 from brokers.listeners.connections import Listening
@@ -25,6 +26,7 @@ from brokers.monitoring.monitor import Monitor
 from brokers.ownership.moves import Moves
 from brokers.schemas.service import Schemas
 from brokers.subscriptions.service import Subscriptions
+from brokers.subscriptions.share_groups import ShareCoordinator
 from brokers.transactions.service import TransactionCoordinator
 from tierlog.runtime import Runtime
 
@@ -41,6 +43,8 @@ class Core:
     schemas: Schemas
     subscriptions: Subscriptions
     consumer: NewConsumer
+    share_groups: ShareCoordinator
+    share_consumers: ShareConsumers
     publisher: Publisher
     reader: Reader
     tables: Tables

@@ -15,6 +15,7 @@ from cursor.groups.changes import (
     GroupKey,
     Roster,
     Settled,
+    Shared,
     Slot,
     Staged,
     Unstaged,
@@ -66,6 +67,8 @@ async def seed_positions(
     for key, group in copied.by_key.items():
         if group.settings:
             restored.apply(Configured(key, group.settings), now)
+        if group.share:
+            restored.apply(Shared(key, group.share.epoch + 1, topics=group.share.topics), now)
     for change in restored.snapshot():
         changes[log_of(*change.group)].append(change)
     for number, seed in enumerate(changes):

@@ -14,6 +14,8 @@ from cursor.groups.changes import Change, CommittedOffset, GroupKey, Profile, Sl
 from cursor.groups.consumers import JOINS, Answer, Heartbeat
 from cursor.groups.group import Group, Groups
 from cursor.groups.members import Caller, Joined, Now
+from cursor.groups.settings import share_timing
+from cursor.groups.shares import ShareAnswer, ShareBeat
 from cursor.groups.views import ConsumersView, GroupView, view_consumers, view_group
 from metadata.store import Store
 from tierlog.errors import Invalid, NotOwner, TierlogError
@@ -126,6 +128,16 @@ class GroupShard:
             await self.log.flush()
         return answer
 
+    def share_heartbeat(
+        self, key: GroupKey, beat: ShareBeat, ready: Sequence[Shape]
+    ) -> ShareAnswer:
+        """Unless the answer is routine, it must wait for a flush."""
+        share, group = self.groups.find_share(key), self.groups.find(key)
+        answer = share.heartbeat(beat, ready, share_timing(group.settings), self.now)
+        if not answer.routine:
+            self._schedule(group)
+        return answer
+
     def pattern_of(self, key: GroupKey, member_id: str) -> str:
         group = self.groups.by_key.get(key)
         member = group.reconciler.members.get(member_id) if group and group.reconciler else None
@@ -175,7 +187,8 @@ class GroupShard:
 
     async def follow(self, key: GroupKey, positions: Sequence[CommittedOffset]) -> None:
         async with self.log.answering():
-            self.groups.ensure(key, self.now).follow(positions)
+            if not ((group := self.groups.by_key.get(key)) and group.share):
+                self.groups.ensure(key, self.now).follow(positions)
 
     async def forget(self, key: GroupKey, slots: Sequence[Slot]) -> list[Slot]:
         async with self.log.answering():

@@ -84,6 +84,8 @@ class DeadLetterMover:
         doomed = self.feed.dispatcher.doomed
         if (offset := self.feed.dispatcher.bad_time_offset) is not None:
             self._remark_on_time(offset)
+        if doomed and not self.feed.dispatcher.settings.dead_letter_topic:
+            self.feed.dispatcher.ack(doomed.copy())  # Only a share group's subscription has none.
         if not doomed:
             self.problem = self._remark
         if self._busy or not doomed or self._context.runtime.clock.monotonic() < self._retry_at:
@@ -171,7 +173,8 @@ class DeadLetterMover:
     def _remark_on_time(self, offset: int) -> None:
         """It quotes no header, since no erasure would reach it."""
         definition, logged = self.feed.dispatcher.cursor.definition, bool(self._remark)
-        fate = "is a dead letter" if definition.settings.max_deliveries else "is not delayed"
+        buries = definition.settings.max_deliveries and definition.settings.dead_letter_topic
+        fate = "is a dead letter" if buries else "is not delayed"
         self._remark = f"offset {offset} {fate}: its {_BAD_TIME}"
         if not logged:
             log.warning("in subscription %r, %s", definition.name, self._remark)

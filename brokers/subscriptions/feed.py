@@ -7,7 +7,7 @@ from pyroaring import BitMap64
 
 from brokers.log.partition import Partition
 from brokers.subscriptions.calls import Delivery
-from brokers.subscriptions.pages import Pages
+from brokers.subscriptions.pages import DecodedPage, Pages
 from cursor.groups.members import Now
 from cursor.subscriptions.dispatch import Dispatcher
 from tierlog.records.plain import Record, record_bytes
@@ -26,7 +26,11 @@ class Feed:
     """Nothing here waits. `wake` is called when it is worth asking again."""
 
     def __init__(
-        self, dispatcher: Dispatcher, partition: Partition, pages: Pages, wake: Callable[[], None]
+        self,
+        dispatcher: Dispatcher,
+        partition: Partition,
+        pages: Pages[DecodedPage],
+        wake: Callable[[], None],
     ) -> None:
         self.dispatcher = dispatcher
         self.partition = partition
@@ -92,7 +96,7 @@ class Feed:
 
     def read_ahead(self, now: Now) -> bool:
         """One step. Returns whether there is more to read."""
-        if not self._has_unread():
+        if not self.has_unread():
             return False
         dispatcher = self.dispatcher
         if page := self._pages.get(dispatcher.read_offset):
@@ -101,14 +105,14 @@ class Feed:
             end_offset = page.records[end].offset if end < len(page.records) else page.end_offset
             dispatcher.admit(page.records[first:end], end_offset, now)
             self.wake()
-        return self._has_unread()
+        return self.has_unread()
 
     def skip_deleted(self) -> None:
         """Retention does not wait for subscriptions."""
         if self.dispatcher.cursor.acks.floor < (start := self.partition.offsets.start):
             self.dispatcher.ack(BitMap64(), start)
 
-    def _has_unread(self) -> bool:
+    def has_unread(self) -> bool:
         dispatcher = self.dispatcher
         return dispatcher.room > 0 and dispatcher.read_offset < self.partition.offsets.stable
 

@@ -5,7 +5,7 @@ import bisect
 from collections.abc import Callable
 from functools import partial
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from brokers.log.committed import committed_batches, read_bytes
 from brokers.log.partition import Partition, Read
@@ -44,7 +44,19 @@ class DecodedPage(NamedTuple):
         return found[0] if found and found[0].offset == offset else None
 
 
-class Pages:
+class Page(Protocol):
+    @property
+    def first_offset(self) -> int: ...
+    @property
+    def end_offset(self) -> int: ...
+    @property
+    def size_bytes(self) -> int: ...
+
+
+P = TypeVar("P", bound=Page)
+
+
+class Pages(Generic[P]):
     """`loaded` is called when a read has ended. No caller waits for one, so a partition whose
     bucket is slow holds up no other."""
 
@@ -55,18 +67,20 @@ class Pages:
         tasks: Tasks,
         budget: MemoryBudget,
         loaded: Callable[[], None],
+        make: Callable[[Read, int], P],
     ) -> None:
         self._partition = partition
         self._runtime = runtime
         self._tasks = tasks
         self._budget = budget
         self._loaded = loaded
-        self._pages: list[tuple[float, DecodedPage, Reservation]] = []
+        self._make = make
+        self._pages: list[tuple[float, P, Reservation]] = []
         self._reading: dict[int, asyncio.Future[None]] = {}
         self._failures: dict[int, TierlogError] = {}
         self._closed = False
 
-    def get(self, offset: int) -> DecodedPage | None:
+    def get(self, offset: int) -> P | None:
         """None while it is being read. The offset lies below the stable end."""
         for _, page, _ in reversed(self._pages):
             if page.first_offset <= offset < page.end_offset:
@@ -97,9 +111,9 @@ class Pages:
             if not read.batches:
                 raise Unavailable(f"partition {self._partition.id.number} ends before {offset}")
             if _is_small(read):
-                page = _decode(read, offset)
+                page = self._make(read, offset)
             else:
-                page = await decode(self._runtime.blocking, memory, _decode, read, offset)
+                page = await decode(self._runtime.blocking, memory, self._make, read, offset)
             if not self._closed:
                 kept.absorb(memory)
                 kept.resize(page.size_bytes)
@@ -127,7 +141,7 @@ def _is_small(read: Read) -> bool:
     )
 
 
-def _decode(read: Read, offset: int) -> DecodedPage:
+def decode_page(read: Read, offset: int) -> DecodedPage:
     """Compressed batches can inflate a long way, so the page may end before the read does."""
     records: list[Record] = []
     end_offset, size_bytes = offset, 0

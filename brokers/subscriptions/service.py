@@ -1,6 +1,6 @@
 """Creating, showing, moving and deleting subscriptions, on any broker."""
 
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import partial
 
 from msgspec.structs import replace
@@ -47,7 +47,7 @@ class Subscriptions:
         settings = settle(found.settings if found else None, wanted, topic.name, name)
         if found and settings == found.settings:
             return found
-        if settings.max_deliveries:
+        if settings.max_deliveries and settings.dead_letter_topic:
             # The broker will write there in the caller's stead.
             caller.require(Needs.PRODUCE, topic.namespace, settings.dead_letter_topic)
             await dead_letter_topic(self._topics, topic, settings.dead_letter_topic)
@@ -58,6 +58,28 @@ class Subscriptions:
             return self._defined(name, new, starts, old)
 
         definition = await self.definitions.put(topic, name, change)
+        await self._tell_owners(topic, definition)
+        return definition
+
+    async def define(
+        self,
+        topic: Topic,
+        name: str,
+        settings: Callable[[Definition | None], Settings],
+        start: str | int,
+    ) -> Definition:
+        """For a share group. A new one has its `start` at "earliest", "latest" or a time."""
+        found, starts = await self.definitions.load(topic, name), tuple[int, ...]()
+        if found and settings(found) == found.settings:
+            return found
+        if not found and start == "latest":
+            starts = await self._ends(topic)
+        elif not found and isinstance(start, int):
+            at_time = partial(self._logs.offset_at, topic, timestamp_ms=start)
+            starts = tuple(await each_of(range(topic.partitions), at_time, gather))
+        definition = await self.definitions.put(
+            topic, name, lambda old: self._defined(name, settings(old), starts, old)
+        )
         await self._tell_owners(topic, definition)
         return definition
 

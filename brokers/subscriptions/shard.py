@@ -10,11 +10,12 @@ from brokers.log.context import LogContext
 from brokers.log.partition import Partition
 from brokers.state.seeds import adopt_seed
 from brokers.state.state_log import StateLog
+from brokers.subscriptions.batch_pages import index_batches
 from brokers.subscriptions.calls import Place, Standing
 from brokers.subscriptions.dead_letters import DeadLetterMover
 from brokers.subscriptions.definitions import Definitions
 from brokers.subscriptions.feed import Feed
-from brokers.subscriptions.pages import Pages
+from brokers.subscriptions.pages import Pages, decode_page
 from brokers.subscriptions.seeds import CURSOR_FRAMES
 from cursor.groups.members import Now
 from cursor.subscriptions.acks import Cursor, apply
@@ -51,7 +52,9 @@ class Shard:
         self._context = context
         self._new_mover = new_mover
         self._definitions = definitions
-        self._pages = Pages(partition, context.runtime, context.tasks, context.budget, self.notify)
+        reading = (partition, context.runtime, context.tasks, context.budget, self.notify)
+        self._pages = Pages(*reading, decode_page)
+        self.batch_pages = Pages(*reading, index_batches)
         self._movers: dict[str, DeadLetterMover] = {}
         self._syncing = asyncio.Lock()
         self._checking = asyncio.Lock()
@@ -196,6 +199,7 @@ class Shard:
         for feed in self.feeds.values():
             feed.retired = True
         self._pages.close()
+        self.batch_pages.close()
         self.partition.unwatch(self.notify)
         self.notify()
         async with self._tidying:
@@ -243,6 +247,7 @@ class Shard:
             if self.closed:
                 return
             self._pages.expire()
+            self.batch_pages.expire()
             with contextlib.suppress(NotOwner):
                 await self._keep_log()
                 await self._delete_acknowledged()

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import msgspec
 
+from cursor.groups.assignors import Shape
+
 
 class GroupKey(NamedTuple):
     namespace: str
@@ -115,6 +117,30 @@ class Reconciled(msgspec.Struct, frozen=True, tag="reconciled"):
     gone: tuple[str, ...] = ()
 
 
+class Sharer(msgspec.Struct, frozen=True, kw_only=True):
+    """A member of a share group."""
+
+    member_id: str
+    epoch: int
+    previous_epoch: int
+    client_id: str
+    client_host: str
+    rack_id: str | None
+    topics: tuple[str, ...]
+    assigned: tuple[Shape, ...]
+
+
+class Shared(msgspec.Struct, frozen=True, tag="shared", omit_defaults=True):
+    """From format 2 on: it is a share group, until it is deleted."""
+
+    group: GroupKey
+    epoch: int
+    members: tuple[Sharer, ...] = ()
+    gone: tuple[str, ...] = ()
+    topics: dict[str, str] | None = None
+    """The names, by id, of all the topics in which it has a subscription, if they change."""
+
+
 class Settled(msgspec.Struct, frozen=True, tag="settled"):
     group: GroupKey
     roster: Roster
@@ -158,4 +184,4 @@ class Deleted(msgspec.Struct, frozen=True, tag="deleted"):
 
 
 PositionChange = Committed | Forgotten | Staged | Unstaged
-Change = Settled | Reconciled | Configured | Deleted | PositionChange
+Change = Settled | Reconciled | Shared | Configured | Deleted | PositionChange

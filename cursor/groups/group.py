@@ -16,6 +16,7 @@ from cursor.groups.changes import (
     Reconciled,
     Roster,
     Settled,
+    Shared,
     Slot,
 )
 from cursor.groups.consumers import JOINS, Answer, Heartbeat
@@ -25,7 +26,8 @@ from cursor.groups.migration import ClassicMembers, downgraded, upgraded
 from cursor.groups.positions import Positions
 from cursor.groups.rebalance import Phase, Rebalancer
 from cursor.groups.reconcile import FindShape, Reconciler
-from cursor.groups.settings import changed, timing
+from cursor.groups.settings import changed, share_timing, timing
+from cursor.groups.shares import ShareGroup, check_share_group_id
 
 RETENTION_MS = 7 * 24 * 3600_000
 GROUPS_MAX = 50_000
@@ -33,7 +35,10 @@ GROUPS_MAX = 50_000
 
 
 class Group:
-    """While it has a reconciler, that has all the members, and the rebalancer has none."""
+    """While it has a reconciler, that has all the members, and the rebalancer has none.
+
+    A share group has neither of their members, and no positions.
+    """
 
     def __init__(
         self, key: GroupKey, now: Now, store: Callable[[Change], None], find: FindShape
@@ -43,6 +48,7 @@ class Group:
         self._store = store
         self._find = find
         self.settings: dict[str, str] = {}
+        self.share: ShareGroup | None = None
         self.seat(Roster(), now)
 
     def seat(self, roster: Roster, now: Now) -> None:
@@ -57,7 +63,7 @@ class Group:
 
     @property
     def member_count(self) -> int:
-        return len((self.reconciler or self.rebalancer).members)
+        return len((self.share or self.reconciler or self.rebalancer).members)
 
     @property
     def vacant(self) -> bool:
@@ -66,8 +72,21 @@ class Group:
     @property
     def unused(self) -> bool:
         return self.vacant and not (
-            self.positions.committed or self.positions.stages or self.settings
+            self.positions.committed or self.positions.stages or self.settings or self.share
         )
+
+    def replay_share(self, change: Shared, now: Now) -> ShareGroup:
+        if self.share is None:
+            self.seat(Roster(), now)
+            self.share = ShareGroup(self.key, self._store)
+        self.share.apply(change, now)
+        return self.share
+
+    def become_share_group(self, now: Now) -> ShareGroup:
+        if not self.vacant or self.positions.committed or self.positions.stages:
+            raise errors.WrongGroupType(f"group {self.key.name!r} is not a share group")
+        self._store(change := Shared(self.key, 1))
+        return self.replay_share(change, now)
 
     def reconcile(self, beat: Heartbeat, now: Now) -> Answer:
         """A heartbeat of the consumer protocol."""
@@ -111,9 +130,13 @@ class Group:
         self._downgrade_if_due(now)
 
     def deadline_ms(self) -> int | None:
+        if self.share:
+            return self.share.deadline_ms(share_timing(self.settings))
         return (self.reconciler or self.rebalancer).deadline_ms()
 
     def tick(self, now: Now) -> None:
+        if self.share:
+            self.share.tick(share_timing(self.settings), now)
         (self.reconciler or self.rebalancer).tick(now)
         self._downgrade_if_due(now)
 
@@ -243,11 +266,26 @@ class Groups:
 
     def of_member(self, key: GroupKey) -> Group:
         check_group_id(key.name)
-        if group := self.by_key.get(key):
+        if (group := self.by_key.get(key)) and not group.share:
             return group
         raise errors.UnknownMember("the group has no such member")
 
+    def find_share(self, key: GroupKey) -> ShareGroup:
+        if (group := self.by_key.get(key)) and group.share:
+            return group.share
+        raise errors.UnknownGroup(f"there is no share group {key.name[:ID_CHARS_MAX]!r}")
+
+    def ensure_share(self, key: GroupKey, now: Now) -> ShareGroup:
+        check_share_group_id(key.name)
+        group = self._ensure_any(key, now)
+        return group.share or group.become_share_group(now)
+
     def ensure(self, key: GroupKey, now: Now) -> Group:
+        if (group := self._ensure_any(key, now)).share:
+            raise errors.WrongGroupType(f"group {key.name!r} is a share group")
+        return group
+
+    def _ensure_any(self, key: GroupKey, now: Now) -> Group:
         if key not in self.by_key:
             check_group_id(key.name)
             if self.by_key.count_beside(key) >= GROUPS_MAX:
@@ -272,7 +310,7 @@ class Groups:
         """A group may get its settings before its first member, and they keep it from expiring."""
         old = self.settings(key)
         if (new := changed(old, changes)) != old and not dry_run:
-            self.ensure(key, now).settings = new
+            self._ensure_any(key, now).settings = new
             self._store(Configured(key, new))
 
     def delete(self, key: GroupKey) -> None:
@@ -298,6 +336,8 @@ class Groups:
             self.by_key[key].seat(change.roster, now)
         elif isinstance(change, Reconciled):
             self.by_key[key].replay(change, now)
+        elif isinstance(change, Shared):
+            self.by_key[key].replay_share(change, now)
         elif isinstance(change, Configured):
             self.by_key[key].settings = change.settings
         else:
@@ -309,7 +349,7 @@ class Groups:
             yield group.reconciler.snapshot() if group.reconciler else Settled(key, roster)
             if group.settings:
                 yield Configured(key, group.settings)
-            yield from group.positions.snapshot()
+            yield from group.share.snapshot() if group.share else group.positions.snapshot()
 
     def _new(self, key: GroupKey, now: Now) -> Group:
         return Group(key, now, self._store, partial(self._find, key.namespace))

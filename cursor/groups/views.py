@@ -12,6 +12,7 @@ from cursor.groups.group import Group
 from cursor.groups.members import CONSUMER
 from cursor.groups.rebalance import Phase
 from cursor.groups.reconcile import Reconciler
+from cursor.groups.shares import SHARE, ShareGroup
 
 CLASSIC = "classic"
 Partitions = dict[tuple[str, str], list[int]]
@@ -37,7 +38,7 @@ class GroupView(msgspec.Struct, frozen=True):
     members: list[MemberView] = []
     positions: list[CommittedOffset] = []
     type: str = CLASSIC
-    """Or `consumer`, if the coordinator assigns."""
+    """Or `consumer`, if the coordinator assigns, or `share`."""
 
 
 class ConsumerView(NamedTuple):
@@ -65,6 +66,8 @@ class PositionsView(msgspec.Struct, frozen=True):
 
 def view_group(group: Group, detailed: bool = False) -> GroupView:
     """During a rebalance, the protocol and the assignments are about to change, and left out."""
+    if group.share:
+        return _view_shared(group.share, detailed)
     if group.reconciler:
         return _view_reconciled(group, group.reconciler, detailed)
     rebalancer = group.rebalancer
@@ -94,7 +97,7 @@ def view_group(group: Group, detailed: bool = False) -> GroupView:
 
 def view_consumers(group: Group) -> ConsumersView:
     if not (reconciler := group.reconciler):
-        raise WrongGroupType(f"group {group.key.name!r} has the classic protocol")
+        raise WrongGroupType(f"group {group.key.name!r} does not have the consumer protocol")
     members = [
         ConsumerView(m.id, m.epoch, m.profile, m.interest, by_topic(m.assigned), by_topic(m.target))
         for m in reconciler.members.values()
@@ -112,6 +115,16 @@ def _view_reconciled(group: Group, reconciler: Reconciler, detailed: bool) -> Gr
         [_view_consumer(member) for member in reconciler.members.values()] if detailed else [],
         list(group.positions.committed.values()) if detailed else [],
         type=CONSUMER,
+    )
+
+
+def _view_shared(group: ShareGroup, detailed: bool) -> GroupView:
+    members = [
+        MemberView(each.member_id, None, each.client_id, each.client_host, b"", b"", SHARE)
+        for each in (group.members.values() if detailed else ())
+    ]
+    return GroupView(
+        group.key.name, group.state, SHARE, "", len(group.members), members, type=SHARE
     )
 
 

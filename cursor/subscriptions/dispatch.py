@@ -22,6 +22,8 @@ from cursor.subscriptions.timers import Alarms, Leases
 from tierlog.records.headers import Headers
 
 CONSUMERS_MAX = 1000
+REJECTED = 1 << 31
+"""The count of failures that stands for a rejection. It is past any limit."""
 _CLOSED_KEPT_MAX = 1000
 _SKIP_KEPT_MAX = 1 << 20
 """A wider run of offsets without a message is read again after a takeover, and not stored."""
@@ -42,6 +44,8 @@ class Consumer:
     epoch: int = 0
     prefetches: bool = False
     """In this epoch."""
+    in_session: bool = False
+    """It need give no sign of life, since the end of its share session removes it."""
     held: BitMap64 = field(default_factory=BitMap64)
     untried: BitMap64 = field(default_factory=BitMap64)
     """Those held that were prefetched, and that its program has not got yet. They cannot fail."""
@@ -105,6 +109,10 @@ class Dispatcher:
         self._regroup()
         return True
 
+    def attach_session(self, name: str, now: Now) -> None:
+        self.attach(name, now)
+        self.consumers[name].in_session = True
+
     def detach(self, name: str, now: Now, failed: bool = False) -> None:
         """What it holds counts as a failure only if it has `failed`.
 
@@ -113,6 +121,10 @@ class Dispatcher:
         self._closed[name] = None
         if len(self._closed) > _CLOSED_KEPT_MAX:
             del self._closed[next(iter(self._closed))]
+        self.remove(name, now, failed)
+
+    def remove(self, name: str, now: Now, failed: bool) -> None:
+        """Like `detach`, for one that may come back under its name."""
         if consumer := self.consumers.get(name):
             if not failed:
                 self._send_again(consumer, consumer.held.copy())
@@ -144,7 +156,8 @@ class Dispatcher:
 
     def admit(self, records: Iterable[Readable], end_offset: int, now: Now) -> None:
         """All the records from `read_offset` to `end_offset`."""
-        acks, failures, limit = self.cursor.acks, self.cursor.failures, self.settings.max_deliveries
+        acks, failures, limit = self.cursor.acks, self.cursor.failures, self._failures_max
+        buries = bool(self.settings.max_deliveries and self.settings.dead_letter_topic)
         for record in records:
             offset = record.offset
             if offset in acks or not self._filter.takes(record.headers):
@@ -152,7 +165,7 @@ class Dispatcher:
             due_ms = deliver_at_ms(record.headers, now.wall_ms) if record.headers else 0
             if due_ms is None:
                 self.bad_time_offset = offset
-            doomed = limit > 0 and (due_ms is None or failures.of(offset) >= limit)
+            doomed = (buries and due_ms is None) or failures.of(offset) >= limit
             delay_ms = due_ms - now.wall_ms if due_ms else 0
             self.pending.add(offset)
             self.order.admit(offset, record.key, wait=doomed or delay_ms > 0)
@@ -160,11 +173,17 @@ class Dispatcher:
                 self.doomed.add(offset)
             elif delay_ms > 0:
                 self._alarms.set((offset,), now.steady_ms + delay_ms)
-        skipped = BitMap64()
-        if end_offset - self.read_offset <= _SKIP_KEPT_MAX:
-            skipped.add_range(self.read_offset, end_offset)
-        self.read_offset = end_offset
-        self._settle(skipped - self.pending, 0)
+        self._read_up_to(end_offset)
+
+    def admit_all(self, offsets: BitMap64, end_offset: int) -> None:
+        """Like `admit`, in a shared subscription, for records that it takes without delay."""
+        offsets = offsets - self.cursor.acks.beyond
+        self.pending |= offsets
+        for times, some in self.cursor.failures.split(offsets):
+            self.order.take_back(some, wait=times >= self._failures_max)
+            if times >= self._failures_max:
+                self.doomed |= some
+        self._read_up_to(end_offset)
 
     def deliver(self, name: str, offsets: BitMap64, now: Now) -> None:
         """They are a prefix of what `order.choose` has just given."""
@@ -178,13 +197,23 @@ class Dispatcher:
             consumer.untried |= offsets
         self._leases.start(offsets, now.steady_ms, self.settings.ack_timeout_ms)
 
+    def give_back(self, name: str, offsets: BitMap64) -> None:
+        """Those that the consumer holds were never sent, and come again uncounted."""
+        if consumer := self.consumers.get(name):
+            self._send_again(consumer, consumer.held & offsets)
+
+    def renew(self, offsets: BitMap64, now: Now) -> None:
+        """They are held. The time to acknowledge them starts anew."""
+        if offsets:
+            self._leases.end(offsets)
+            self._leases.start(offsets, now.steady_ms, self.settings.ack_timeout_ms)
+
     def mark_tried(self, name: str, epoch: int, offsets: BitMap64, now: Now) -> None:
         """The time to acknowledge them starts anew. An earlier epoch means earlier deliveries."""
         consumer = self.consumers.get(name)
         if consumer and consumer.epoch == epoch and (tried := consumer.untried & offsets):
             consumer.untried -= tried
-            self._leases.end(tried)
-            self._leases.start(tried, now.steady_ms, self.settings.ack_timeout_ms)
+            self.renew(tried, now)
 
     def ack(self, offsets: BitMap64, floor: int = 0) -> None:
         """These and all below `floor`, whoever holds them, and even if they were not read yet."""
@@ -226,21 +255,24 @@ class Dispatcher:
         self._leases.end(failed)
         for before, some in self.cursor.failures.split(failed):
             times = before + 1
-            self.cursor.failures.set(some, times)
-            for packed in pack(some):
-                self._emit(Failed(self.cursor.id, times, packed))
-            doomed = 0 < self.settings.max_deliveries <= times
             delay_ms = self.settings.wait_ms(times) if wait_ms is None else wait_ms
-            self.order.take_back(some, wait=doomed or delay_ms > 0)
-            if doomed:
-                self.doomed |= some
-            elif delay_ms:
-                self._alarms.set(some, now.steady_ms + delay_ms)
+            self._fail(some, times, now, delay_ms)
+
+    def reject(self, name: str, offsets: BitMap64, now: Now) -> None:
+        """Those that the consumer holds never come again, as if they had failed too often."""
+        if (consumer := self.consumers.get(name)) and (rejected := consumer.held & offsets):
+            consumer.let_go(rejected)
+            self._leases.end(rejected)
+            self._fail(rejected, REJECTED, now, 0)
 
     def tick(self, now: Now) -> bool:
         """Returns whether anything happened."""
         oldest_ms = now.steady_ms - self.settings.consumer_timeout_ms
-        lost = [name for name, consumer in self.consumers.items() if consumer.seen_ms < oldest_ms]
+        lost = [
+            name
+            for name, consumer in self.consumers.items()
+            if consumer.seen_ms < oldest_ms and not consumer.in_session
+        ]
         for name in lost:
             self._remove_consumer(name, now, wait_ms=None)
         if expired := self._leases.expired(now.steady_ms):
@@ -268,6 +300,28 @@ class Dispatcher:
             self._unsaved, self._saved_floor = BitMap64(), floor
             for packed in [*pack(unsaved)] or [b""]:
                 self._emit(Acked(self.cursor.id, floor, packed))
+
+    @property
+    def _failures_max(self) -> int:
+        return self.settings.max_deliveries or REJECTED
+
+    def _fail(self, offsets: BitMap64, times: int, now: Now, delay_ms: int) -> None:
+        self.cursor.failures.set(offsets, times)
+        for packed in pack(offsets):
+            self._emit(Failed(self.cursor.id, times, packed))
+        doomed = times >= self._failures_max
+        self.order.take_back(offsets, wait=doomed or delay_ms > 0)
+        if doomed:
+            self.doomed |= offsets
+        elif delay_ms:
+            self._alarms.set(offsets, now.steady_ms + delay_ms)
+
+    def _read_up_to(self, end_offset: int) -> None:
+        skipped = BitMap64()
+        if end_offset - self.read_offset <= _SKIP_KEPT_MAX:
+            skipped.add_range(self.read_offset, end_offset)
+        self.read_offset = end_offset
+        self._settle(skipped - self.pending, 0)
 
     def _settle(self, offsets: BitMap64, floor: int) -> None:
         cursor = self.cursor

@@ -21,3 +21,19 @@ class ConsumerClosed(Invalid):
 
 class StaleEpoch(Invalid):
     code = "stale_epoch"
+
+
+class NotAcquired(Invalid):
+    code = "not_acquired"
+
+
+class NoShareSession(Invalid):
+    code = "no_share_session"
+
+
+class WrongSessionEpoch(Invalid):
+    code = "wrong_session_epoch"
+
+
+class ShareSessionsFull(Invalid):
+    code = "share_sessions_full"

@@ -50,7 +50,8 @@ async def describe_group(call: Call) -> api.GroupDetail:
 
 @ROUTES.add("DELETE", "/v1/group", Needs.ADMIN, "Delete a group", query=GroupQuery)
 async def delete_group(call: Call) -> None:
-    await call.core.groups.delete(_key(call))
+    if not await call.core.share_groups.delete(key := _key(call)):
+        await call.core.groups.delete(key)
 
 
 @ROUTES.add(

@@ -11,6 +11,7 @@ from brokers.access.needs import Needs
 from brokers.core.publish_session import PublishSession
 from brokers.core.read_session import ReadSession
 from brokers.core.services import Core
+from brokers.core.share_consumer import ShareLink
 from brokers.protocols.kafka.codes import Code, Denial
 from brokers.protocols.kafka.sign_in import SaslSignIn
 from brokers.protocols.kafka.stale_requests import StaleRequests
@@ -38,6 +39,7 @@ class Call:
     mute: Callable[[float], None]
     publishing: PublishSession
     reading: ReadSession
+    sharing: ShareLink
     stale_requests: StaleRequests
     connection_number: int
     version: int = 0

@@ -99,6 +99,7 @@ class Connection(Pipeline):
     def ended(self) -> None:
         self._call.publishing.close()
         self._call.reading.close()
+        self._call.core.share_consumers.unlink(self._call.sharing)
 
     def _produce(self, header: Header, frame: memoryview) -> Started:
         """Writing it is what frees its frame, so it waits for no memory."""

@@ -41,7 +41,10 @@ async def _delete(call: Call, name: str) -> TierlogError | None:
     try:
         async with call.administering("delete_group", name, refusal) as namespace:
             key = GroupKey(namespace, name)
-            await (await call.core.groups.of(key)).delete(key)
+            shard = await call.core.groups.of(key)
+            # Or a share group that is used again would skip records, for want of its start.
+            if not await call.core.share_groups.delete(key, keep_settings=True):
+                await shard.delete(key)
     except TierlogError as error:
         return error
     return None

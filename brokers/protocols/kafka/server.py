@@ -31,6 +31,7 @@ class KafkaServer(FramedServer):
             pipeline.mute,
             self._core.publisher.session(pipeline.mute),
             self._core.reader.session(pipeline.reply),
+            self._core.share_consumers.link(pipeline.reply, lambda: not pipeline.open),
             self._stale_requests,
             next(self._numbers),
         )

@@ -320,7 +320,7 @@ def test_a_time_may_be_written_as_any_language_prints_it(text, time_ms):
     "text", [b"soon", b"NaN", b"\xff", b"9" * 5000, b"1e99", b"2027-01-15T09:00", b"1800000060.5"]
 )
 def test_a_message_with_an_unreadable_time_is_not_delivered(text):
-    desk = Desk("a", max_deliveries=5)
+    desk = Desk("a", max_deliveries=5, dead_letter_topic="dead")
     desk.add("x", [("deliver-at-ms", text)])
     desk.add("y")
     assert (desk.take("a"), list(desk.it.doomed)) == ([1], [0])

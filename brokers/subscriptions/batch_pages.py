@@ -1,0 +1,76 @@
+"""A partition's committed batches, kept as they are, for consumers that decode them themselves."""
+
+import re
+from typing import NamedTuple
+
+from pyroaring import BitMap64
+
+from brokers.log.committed import committed_batches
+from brokers.log.partition import Read
+from cursor.subscriptions.offset_sets import between
+from cursor.subscriptions.routing import DELIVER_AT
+from tierlog.records.batch import BatchHeader
+from tierlog.records.compression import inflate
+from tierlog.records.subsets import record_offsets, some_records
+from tierlog.runtime.network import Buffer
+
+INFLATED_BYTES_MAX = 16 << 20
+"""A page ends with the batch that passes this."""
+_WHOLE_BYTES_MAX = 4096
+_BATCH_OVERHEAD_BYTES = 400
+_DELAY = re.compile(re.escape(DELIVER_AT.encode()))
+
+
+class BatchPage(NamedTuple):
+    """An offset in its range that has no record will never have one."""
+
+    first_offset: int
+    end_offset: int
+    batches: list[tuple[BatchHeader, memoryview]]
+    offsets: BitMap64
+    """Of all the records in its batches, the first of which may begin before the page."""
+    may_delay: bool
+    """Whether a record might have the header that delays it."""
+    size_bytes: int
+
+    def carrying(self, wanted: BitMap64, bytes_max: int) -> tuple[list[Buffer], BitMap64]:
+        """Batches up to the one that passes `bytes_max`, and the wanted offsets in them."""
+        found: list[Buffer] = []
+        end = 0
+        for header, batch in self.batches:
+            if bytes_max <= 0 or header.base_offset > wanted.max():
+                break
+            end = header.base_offset + header.span
+            if wanted.range_cardinality(header.base_offset, end):
+                found.append(self._trimmed(header, batch, wanted))
+                bytes_max -= len(found[-1])
+        return found, between(wanted, 0, end)
+
+    def _trimmed(self, header: BatchHeader, batch: memoryview, wanted: BitMap64) -> Buffer:
+        """Or a worker that takes one record at a time would get the whole batch for each."""
+        if header.codec or header.size <= _WHOLE_BYTES_MAX:
+            return batch
+        own = between(wanted, header.base_offset, header.base_offset + header.span)
+        skipped = self.offsets.range_cardinality(header.base_offset, own.min())
+        count = self.offsets.range_cardinality(own.min(), own.max() + 1)
+        return batch if count == header.record_count else some_records(batch, skipped, count)
+
+
+def index_batches(read: Read, offset: int) -> BatchPage:
+    batches, offsets, may_delay = [], BitMap64(), False
+    end_offset, inflated_bytes = offset, 0
+    for header, batch in committed_batches(read):
+        end_offset = header.base_offset + header.span
+        if not batch or header.control or not header.record_count:
+            continue
+        records = inflate(header, batch)
+        batches.append((header, batch))
+        may_delay = may_delay or bool(_DELAY.search(records))
+        if header.record_count == header.span:
+            offsets.add_range(header.base_offset, end_offset)
+        else:
+            offsets.update(record_offsets(header, records))
+        if (inflated_bytes := inflated_bytes + len(records)) >= INFLATED_BYTES_MAX:
+            break
+    size_bytes = sum(map(len, read.batches)) + _BATCH_OVERHEAD_BYTES * len(batches)
+    return BatchPage(offset, end_offset, batches, offsets, may_delay, size_bytes)

@@ -1,0 +1,28 @@
+"""Sets of offsets, handled by the run and not by the offset."""
+
+import bisect
+from collections.abc import Iterator
+
+from pyroaring import BitMap64
+
+
+def between(offsets: BitMap64, first: int, end: int) -> BitMap64:
+    some = offsets.copy()
+    some.remove_range(0, first)
+    if some and some.max() >= end:
+        some.remove_range(end, some.max() + 1)
+    return some
+
+
+def lowest(offsets: BitMap64, count: int) -> BitMap64:
+    return offsets if len(offsets) <= count else between(offsets, 0, offsets[count])
+
+
+def runs(offsets: BitMap64) -> Iterator[range]:
+    places, at = range(len(offsets)), 0
+    while at < len(places):
+        first = offsets[at]
+        # Within a run, an offset and its place in the set differ by the same amount.
+        end = bisect.bisect_right(places, first - at, at, key=lambda place: offsets[place] - place)
+        yield range(first, first + end - at)
+        at = end
