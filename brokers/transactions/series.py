@@ -50,5 +50,5 @@ class IdleSeries(Generic[K]):
         return next(iter(max(long, key=len, default=())), None)
 
 
-def _stem(key: tuple[str, str]) -> _Stem:
+def _stem(key: tuple[str, ...]) -> _Stem:
     return key[0], key[1].rstrip(string.digits)
