@@ -54,10 +54,12 @@ async def test_each_request_that_names_one_needs_a_grant_on_it(server, resource)
     owner, other = [await team(server, **{resource: each}) for each in ("ord*", "order")]
     async with server.kafka(owner) as owners, server.kafka(other) as others:
         for name, api in guarded():
-            # A batch that is in no transaction makes nothing of the id, and admins have them all.
-            if name == "Produce" or "both" not in RULES[name][0]:
+            if "both" not in RULES[name][0]:  # It is for admins, who have them all.
                 continue
-            for version in range(api.first_version, api.last_version + 1):
+            # An earlier Produce makes nothing of the id: it cannot join a transaction.
+            for version in range(
+                12 if name == "Produce" else api.first_version, api.last_version + 1
+            ):
                 if names_one(api.request, version, fields):
                     tried.add(name)
                     request = sample(api.request, version, topic_id)

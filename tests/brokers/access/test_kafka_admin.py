@@ -3,11 +3,15 @@
 import math
 
 from kafka.protocol import admin
+from msgspec.structs import replace
 
 from brokers.protocols.kafka import features
 from brokers.protocols.kafka.codes import Code
+from metadata.cluster.identity import CLUSTER_KEY, load_cluster
+from metadata.store import Put
 from tests.brokers.access.secured import ADMIN, OURS, THEIRS, secured
 from tests.brokers.protocols.kafka.wire import batch_of, connect
+from tierlog import formats
 
 RATE = "producer_byte_rate"
 
@@ -128,3 +132,29 @@ async def test_without_auth_no_acl_pretends_to_hold(tmp_path):
     ):
         request = admin.CreateAclsRequest(creations=[(2, "t", 3, "User:a", "*", 3, 3)])
         assert (await wire.call(request)).results[0].error_code == Code.SECURITY_DISABLED
+
+
+async def test_the_offsets_of_the_tiers(server):
+    await server.topic("t")
+    async with server.kafka(ADMIN.into(OURS)) as wire:
+
+        async def after(**offload):
+            """The first hot offset, the last cold one, and the first that is not cold."""
+            assert (await wire.produce("t", batch_of(b"a", b"b"))).error_code == Code.NONE
+            if offload:
+                await server.do("POST", f"/v1/topics/t/offload?namespace={OURS}", offload)
+            return [(await wire.offset_at("t", special)).offset for special in (-4, -5, -6)]
+
+        assert await after() == [0, -1, 0]
+        assert await after(evict=True) == [4, 3, 4]
+        assert await after(evict=False) == await after() == [4, 5, 6]
+
+
+async def test_format_1_takes_no_salt_of_a_clients(server):
+    store = server.node.store
+    old = replace(await load_cluster(store), format=1)
+    await store.transact([], [Put(CLUSTER_KEY, formats.encode(old))])
+    upsertions = [(name, 1, 4096, b"salt", bytes(32)) for name in ("admin", "new")]
+    async with server.kafka(ADMIN) as root:
+        reply = await root.call(admin.AlterUserScramCredentialsRequest(upsertions=upsertions))
+    assert ["tierlog upgrade" in each.error_message for each in reply.results] == [True, True]
