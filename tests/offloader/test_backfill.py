@@ -28,7 +28,7 @@ from tests.offloader.backup.test_restore import new_rig, reopen, restore  # noqa
 from tests.offloader.backup.test_verify import verify
 from tests.offloader.erasure.test_erasure import ADA, BOB, erase
 from tests.offloader.rig import DAY_MS, HOUR_MS, becomes
-from tests.offloader.typed_rig import start_typed_offloader
+from tests.offloader.typed_rig import register, start_typed_offloader
 from tierlog.api.backfills import BackfillAborted, NewBackfill
 from tierlog.cold.backfills import Staging
 from tierlog.cold.layout import names_key
@@ -334,6 +334,47 @@ async def test_its_files_are_indexed_compacted_erased_and_expired_like_any(rig):
     assert await log.values() == [b"b11"]
     await rig.pass_time(6 * DAY_MS)
     await becomes(log.offsets, (24, 24))
+
+
+async def test_a_slice_goes_on_in_a_new_file_when_one_is_full(rig, monkeypatch):
+    monkeypatch.setattr("spark_tiered_reader.backfilling.writer.FILE_BYTES", 1)
+    log = await rig.create()
+    driver = await Driver(log).begin()
+    rows = ([{"value": value, "hash": 0, "task": 0}] for value in (b"a", b"b", b"c"))
+    driver.written += write_slices(
+        driver.job, (pa.RecordBatch.from_pylist(r, TASK_ROWS) for r in rows)
+    )
+    assert len(log.stored_files()) == 3
+    assert (await driver.commit()).records == 3
+    assert await log.values() == [b"a", b"b", b"c"]
+
+
+async def test_a_schema_that_comes_during_the_load_types_its_rows(rig):
+    await start_typed_offloader(rig)
+    log = await rig.create()
+    driver = await Driver(log).begin()
+    driver.write(0, b'{"n": 7}')
+    await register(log, "JSON", {"type": "object", "properties": {"n": {"type": "integer"}}})
+    assert (await driver.commit()).state == "done"
+    await soon(lambda: log.manifest.files[0].schema_version)
+    assert log.rows("data") == [{"n": 7}]
+
+
+async def test_a_schema_that_its_values_named_before_it_came_types_them(rig):
+    def record(name):
+        return {"type": "record", "name": name, "fields": [{"name": "n", "type": "int"}]}
+
+    await start_typed_offloader(rig)
+    log = await rig.create(value_schema_subjects="later")
+    later_id = await register(log, "AVRO", record("First")) + 1
+    driver = await Driver(log).begin()
+    schema = (await rig.broker.schemas.topics.resolve(log.topic)).schema
+    driver.job = driver.job._replace(schema=schema)
+    driver.write(0, b"\0" + later_id.to_bytes(4) + b"\x0e")
+    assert (await driver.commit()).state == "done"
+    assert log.rows("data") == [None]
+    assert await register(log, "AVRO", record("Second"), "later") == later_id
+    await becomes(lambda: log.rows("data"), [{"n": 7}])
 
 
 async def test_a_rebuild_takes_the_files_of_a_published_backfill_and_no_others(rig):
