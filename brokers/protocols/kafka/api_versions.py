@@ -58,7 +58,8 @@ async def handle(call: Call, request: Message, apis: Mapping[int, Api]) -> Messa
     # Before version 4, clients fail on a feature that can be off.
     supported = [(each.name, 0, each.level) for each in FEATURES if call.version >= 4]
     levels = finalized(cluster.format.current)
-    offered = _versions(apis[key] for key in sorted(apis))
+    off = {key for each in FEATURES if each.name not in levels for key in each.api_keys}
+    offered = _versions(apis[key] for key in sorted(apis.keys() - off))
     if cluster.format.current < 2:
         # The client's metadata may come from a broker of the release that knows no topic ids.
         offered = [(key, low, min(top, LAST_BY_NAME.get(key, top))) for key, low, top in offered]

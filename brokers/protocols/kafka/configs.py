@@ -10,6 +10,8 @@ from brokers.admin.topics import Changes
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import error_fields
 from brokers.protocols.kafka.each import each, failure
+from brokers.protocols.kafka.group_configs import GROUP_RESOURCE, alter_group, own_settings
+from cursor.groups.settings import GROUP_SETTINGS
 from metadata.topics.settings import DEFAULTS, InvalidSetting
 from metadata.topics.topic import Topic
 from tierlog.errors import Invalid
@@ -24,6 +26,7 @@ class Source(IntEnum):
     """For what a topic inherits, which tools must not take for its own."""
     BROKER_START = 4
     DEFAULT = 5
+    GROUP = 8
 
 
 class Config(NamedTuple):
@@ -41,6 +44,16 @@ def topic_configs(call: Call, topic: Topic) -> list[Config]:
     defaults = DEFAULTS | {"min.insync.replicas": str(call.core.topics.defaults.copies // 2 + 1)}
     values = defaults | topic.config
     return [Config(name, value, source(name)) for name, value in sorted(values.items())]
+
+
+async def group_configs(call: Call, group: str) -> list[Config]:
+    own = await own_settings(call, group)
+    return [
+        Config(
+            name, own.get(name, str(each.default)), Source.GROUP if name in own else Source.DEFAULT
+        )
+        for name, each in GROUP_SETTINGS.items()
+    ]
 
 
 def config_values(configs: list[Message]) -> dict[str, str]:
@@ -72,15 +85,19 @@ async def alter(
     call: Call,
     request: Message,
     changes: Callable[[list[Message], Topic], Changes],
+    group_changes: Callable[[list[Message]], Changes],
     response: Message,
 ) -> Message:
-    """Apply `changes` to each topic of the request, and answer with the class `response`."""
+    """Apply the changes to each topic or group of the request, and answer with the class `response`."""
 
     async def alter_one(resource: Message) -> None:
-        if resource.resource_type != TOPIC_RESOURCE:
-            raise Invalid("only topics can be altered: a broker takes its settings when it starts")
+        if resource.resource_type not in (TOPIC_RESOURCE, GROUP_RESOURCE):
+            raise Invalid("only topics and groups can be altered: brokers take flags")
         name, dry_run = resource.resource_name, request.validate_only
         detail = settings_detail((config.name, config.value) for config in resource.configs)
+        if resource.resource_type == GROUP_RESOURCE:
+            await alter_group(call, name, dict(group_changes(resource.configs)), dry_run, detail)
+            return
         async with call.administering("alter_topic", name, dry_run=dry_run, detail=detail) as where:
             await call.core.topics.alter(
                 where, name, partial(changes, resource.configs), dry_run=dry_run

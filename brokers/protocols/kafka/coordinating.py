@@ -32,6 +32,12 @@ COORDINATOR_CODES: Codes = {
     groups.RebalanceInProgress: Code.REBALANCE_IN_PROGRESS,
     groups.InconsistentProtocol: Code.INCONSISTENT_GROUP_PROTOCOL,
     groups.InvalidSessionTimeout: Code.INVALID_SESSION_TIMEOUT,
+    groups.StaleMemberEpoch: Code.STALE_MEMBER_EPOCH,
+    groups.FencedMemberEpoch: 110,  # FENCED_MEMBER_EPOCH
+    groups.UnreleasedInstance: 111,  # UNRELEASED_INSTANCE_ID
+    groups.UnsupportedAssignor: 112,  # UNSUPPORTED_ASSIGNOR
+    groups.InvalidPattern: Code.INVALID_REGULAR_EXPRESSION,
+    groups.WrongGroupType: Code.GROUP_ID_NOT_FOUND,
     groups.MetadataTooLarge: Code.OFFSET_METADATA_TOO_LARGE,
     transactions.ProducerFenced: Code.INVALID_PRODUCER_EPOCH,
     transactions.UnknownTransaction: Code.INVALID_PRODUCER_ID_MAPPING,

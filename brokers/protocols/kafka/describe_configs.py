@@ -1,4 +1,4 @@
-"""DescribeConfigs, for topics and for the broker's defaults."""
+"""DescribeConfigs, for topics, groups and the broker's defaults."""
 
 from kafka.protocol.admin import DescribeConfigsResponse
 
@@ -9,10 +9,12 @@ from brokers.protocols.kafka.configs import (
     TOPIC_RESOURCE,
     Config,
     Source,
+    group_configs,
     identity,
     topic_configs,
 )
 from brokers.protocols.kafka.each import each, failure
+from brokers.protocols.kafka.group_configs import GROUP_RESOURCE
 from metadata.topics.settings import SETTINGS
 from tierlog.errors import Invalid
 
@@ -57,8 +59,10 @@ async def _configs(call: Call, resource_type: int, name: str) -> list[Config]:
     if resource_type == TOPIC_RESOURCE:
         # From the store, so that a change made through another broker is seen at once.
         return topic_configs(call, await call.core.topics.current(call.namespace(name), name))
+    if resource_type == GROUP_RESOURCE:
+        return await group_configs(call, name)
     if resource_type != BROKER_RESOURCE:
-        raise Invalid("only topics and brokers have settings")
+        raise Invalid("only topics, groups and brokers have settings")
     call.namespace(refusal=Code.CLUSTER_AUTHORIZATION_FAILED)
     if not name:
         return []  # Settings made for all brokers at run time.

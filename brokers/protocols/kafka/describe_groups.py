@@ -7,10 +7,17 @@ from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import Code, error_message
 from brokers.protocols.kafka.coordinating import coordinator_code
 from cursor.groups.errors import UnknownGroup
+from cursor.groups.rebalance import Phase
+from cursor.groups.reconcile import State
 from tierlog.errors import TierlogError
 
 _NOT_FOUND_FROM = 6
 """Earlier versions describe an unknown group as dead."""
+_CLASSIC_STATES: dict[str, str] = {
+    State.ASSIGNING: Phase.JOINING,
+    State.RECONCILING: Phase.ASSIGNING,
+}
+"""Tools that know only this request can show a group of the consumer protocol too."""
 _Group = DescribeGroupsResponse.DescribedGroup
 
 
@@ -42,7 +49,7 @@ async def _describe(call: Call, name: str) -> Message:
     return _Group(
         error_code=Code.NONE,
         group_id=name,
-        group_state=view.state,
+        group_state=_CLASSIC_STATES.get(view.state, view.state),
         protocol_type=view.protocol_type,
         protocol_data=view.protocol,
         members=[

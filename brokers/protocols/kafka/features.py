@@ -9,9 +9,13 @@ class Feature(NamedTuple):
     """The highest that this broker supports."""
     from_format: int
     """The level is finalized once the cluster has this format. Until then the feature is off."""
+    api_keys: tuple[int, ...] = ()
+    """Requests that are not listed while it is off."""
 
 
+GROUP_VERSION = Feature("group.version", level=1, from_format=2, api_keys=(68, 69))
 FEATURES: list[Feature] = [
+    GROUP_VERSION,
     Feature("transaction.version", level=2, from_format=2),
 ]
 

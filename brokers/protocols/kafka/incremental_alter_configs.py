@@ -18,12 +18,19 @@ _LISTS = (
 
 
 async def handle(call: Call, request: Message) -> Message:
-    return await alter(call, request, _changes, IncrementalAlterConfigsResponse)
+    return await alter(call, request, _changes, _group_changes, IncrementalAlterConfigsResponse)
 
 
 def _changes(configs: list[Message], topic: Topic) -> Changes:
     check_distinct(configs)
     return {config.name: _new_value(config, topic) for config in configs}
+
+
+def _group_changes(configs: list[Message]) -> Changes:
+    check_distinct(configs)
+    if any(config.config_operation not in (_SET, _DELETE) for config in configs):
+        raise InvalidSetting("a group's settings can only be set or deleted")
+    return {c.name: value_of(c) if c.config_operation == _SET else None for c in configs}
 
 
 def _new_value(config: Message, topic: Topic) -> str | None:

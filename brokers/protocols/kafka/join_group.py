@@ -32,7 +32,9 @@ async def handle(call: Call, request: Message) -> Message:
     try:
         key = call.group(request.group_id)
         shard = await call.core.groups.of(key)
-        joined = await shard.join(key, request.member_id, request.protocol_type, profile, invite)
+        joined = await shard.join(
+            key, request.member_id, request.protocol_type, profile, invite, call.may
+        )
     except TierlogError as error:
         return JoinGroupResponse(
             error_code=coordinator_code(error),

@@ -6,8 +6,6 @@ from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import Code, Refusal
 from tierlog.errors import TierlogError
 
-_TYPE = "classic"
-
 
 async def handle(call: Call, request: Message) -> Message:
     try:
@@ -27,11 +25,11 @@ async def handle(call: Call, request: Message) -> Message:
                 group_id=view.name,
                 protocol_type=view.protocol_type,
                 group_state=view.state,
-                group_type=_TYPE,
+                group_type=view.type,
             )
             for view in views
             if call.may(view.name, of="groups")
             and (not states or view.state.lower() in states)
-            and (not types or _TYPE in types)
+            and (not types or view.type in types)
         ],
     )

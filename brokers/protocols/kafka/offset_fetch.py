@@ -15,11 +15,14 @@ from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import Code, Refusal
 from brokers.protocols.kafka.coordinating import coordinator_code
 from brokers.protocols.kafka.each import each
+from brokers.protocols.kafka.features import GROUP_VERSION
 from brokers.protocols.kafka.topic_ids import id_in, name_in
 from cursor.groups.changes import CommittedOffset, Slot
+from cursor.groups.members import Caller
 from tierlog.errors import TierlogError
 
 _BATCHED_FROM = 8
+_MEMBER_FROM = 9
 _BY_ID_FROM = 10
 
 # The types of the versions before the batched one have the same fields.
@@ -86,13 +89,20 @@ async def _positions(
 ) -> tuple[dict[Slot, CommittedOffset], set[Slot]]:
     """The committed ones, and those that wait for a transaction."""
     key = call.group(group.group_id)
-    view = await call.core.groups.positions(key)
+    view = await call.core.groups.positions(key, _member(call, group))
     committed = {position.slot: position for position in view.committed if call.may(position.topic)}
     slots = committed if wanted is None else wanted
     live = await call.core.groups.in_live_topics(
         key.namespace, [committed[slot] for slot in slots if slot in committed]
     )
     return {position.slot: position for position in live}, set(view.undecided)
+
+
+def _member(call: Call, group: Message) -> Caller | None:
+    """Only members of the consumer protocol say who they are."""
+    if call.version < _MEMBER_FROM or call.core.cluster.format.current < GROUP_VERSION.from_format:
+        return None
+    return Caller(group.member_id or "", group.member_epoch) if group.member_epoch >= 0 else None
 
 
 def _as_asked(call: Call, position: CommittedOffset) -> _Asked:

@@ -44,6 +44,8 @@ RULES = {
         ],
         (ROOT, {CLUSTER}),
     ),
+    "ConsumerGroupHeartbeat": (CONSUME, {GROUP, TOPIC}),
+    "ConsumerGroupDescribe": (CONSUME | UNNAMED, {GROUP}),
     "OffsetCommit": (CONSUME, {GROUP, TOPIC}),
     "OffsetFetch": (CONSUME, {GROUP, TOPIC}),
     "AddPartitionsToTxn": (PRODUCE, {TRANSACTION, TOPIC}),

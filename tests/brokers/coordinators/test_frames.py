@@ -55,6 +55,34 @@ GROUP_FRAME = (
     b'{"type":"unstaged","group":["a/b","g"],"producer_id":9},'
     b'{"type":"deleted","group":["a/b","g"]}]}'
 )
+TENURE = changes.Tenure(
+    member_id="m",
+    profile=PROFILE,
+    interest=changes.Interest(
+        topics=("t",), pattern="u.*", matched=("u",), assignor="range", rack_id="r"
+    ),
+    epoch=2,
+    previous_epoch=1,
+    away=True,
+    assigned=(changes.Holding("t", "id", 1, (0, 1)),),
+    revoking=(changes.Holding("t", "id", 2, (3,)),),
+)
+CONSUMER_CHANGES = [
+    changes.Reconciled(GROUP, 3, 4, (TENURE,), ("n",)),
+    changes.Configured(GROUP, {"name": "value"}),
+    changes.Settled(GROUP, changes.Roster(provisional=True)),
+]
+CONSUMER_FRAME = (
+    b'{"format":1,"changes":[{"type":"reconciled","group":["a/b","g"],"epoch":3,"changed_ms":4,'
+    b'"members":[{"member_id":"m","profile":{"instance_id":"i","client_id":"c","client_host":"h",'
+    b'"session_timeout_ms":5,"rebalance_timeout_ms":6,"protocols":[["range","AA=="]]},'
+    b'"interest":{"topics":["t"],"pattern":"u.*","matched":["u"],"assignor":"range","rack_id":"r"},'
+    b'"epoch":2,"previous_epoch":1,"away":true,"assigned":[["t","id",1,[0,1]]],'
+    b'"revoking":[["t","id",2,[3]]]}],"gone":["n"]},'
+    b'{"type":"configured","group":["a/b","g"],"settings":{"name":"value"}},'
+    b'{"type":"settled","group":["a/b","g"],"roster":{"generation":0,"protocol_type":"",'
+    b'"protocol":"","seats":[],"settled_ms":0,"provisional":true}}]}'
+)
 KEY = TransactionKey("a/b", "w")
 TRANSACTION_CHANGES = [
     Transaction(
@@ -81,9 +109,10 @@ TRANSACTION_FRAME = (
     ("reader", "stored", "frame"),
     [
         (GROUP_FRAMES, GROUP_CHANGES, GROUP_FRAME),
+        (GROUP_FRAMES, CONSUMER_CHANGES, CONSUMER_FRAME),
         (TRANSACTION_FRAMES, TRANSACTION_CHANGES, TRANSACTION_FRAME),
     ],
-    ids=["groups", "transactions"],
+    ids=["groups", "consumer groups", "transactions"],
 )
 def test_golden_bytes(reader, stored, frame):
     assert list(encode_frames(stored)) == [frame]

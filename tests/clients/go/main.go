@@ -1,6 +1,7 @@
 // The Go clients that the tests run.
 //
 //	clients kafka-go|franz-go|sarama ADDRESS TOPIC
+//	clients franz-go-member ADDRESS TOPIC
 //	clients apply ADDRESS TOPIC_AS_JSON
 package main
 
@@ -12,10 +13,11 @@ import (
 
 func main() {
 	commands := map[string]func(address, topic string){
-		"kafka-go": readWithKafkaGo,
-		"franz-go": readWithFranzGo,
-		"sarama":   readWithSarama,
-		"apply":    apply,
+		"kafka-go":        readWithKafkaGo,
+		"franz-go":        readWithFranzGo,
+		"sarama":          readWithSarama,
+		"franz-go-member": joinWithFranzGo,
+		"apply":           apply,
 	}
 	commands[os.Args[1]](os.Args[2], os.Args[3])
 }
