@@ -32,6 +32,8 @@ class _Attempt:
     partitions: set[int]
     sequences: Counter[int] = field(default_factory=Counter)
     size_bytes: int = 0
+    ends_in_chunk: bool = False
+    """It may hold rows that are not counted, and so must not be committed."""
 
 
 class TaskWriter:
@@ -72,8 +74,9 @@ class TaskWriter:
         while chunk := self._after_stored(chunk):
             batches = self._batches.of(chunk)
             if attempt := self._attempt or self._open(tuple(batches)):
+                attempt.ends_in_chunk = True
                 self._send(attempt, batches)
-                self._passed = _advanced(self._passed, chunk)
+                self._passed, attempt.ends_in_chunk = _advanced(self._passed, chunk), False
                 if attempt.size_bytes >= self._part_bytes:
                     self._finish(commit=True)
                 return
@@ -138,7 +141,7 @@ class TaskWriter:
 
     def _commit_late(self, which: AttemptId) -> None:
         with self._lock:
-            if self._attempt and self._attempt.id == which:
+            if self._attempt and self._attempt.id == which and not self._attempt.ends_in_chunk:
                 try:
                     self._finish(commit=True)
                 except TierlogError as error:

@@ -118,6 +118,28 @@ def test_a_task_that_waits_for_rows_commits_those_that_it_has(job):
     assert job.commit(job.run(slowly(), part_seconds=0.05)) == [1, 2]
 
 
+def test_a_part_that_is_due_when_a_chunk_fails_halfway_is_not_committed(job, monkeypatch):
+    take, send = TaskWriter._take, TaskWriter._send
+
+    def send_and_fail(self, *args):
+        send(self, *args)
+        raise RuntimeError("the last reply is lost")
+
+    def let_the_timer_come_first(self, chunk):
+        try:
+            take(self, chunk)
+        finally:
+            self._lock.release()
+            self._timer.join(60)
+            self._lock.acquire()
+
+    with monkeypatch.context() as patch, pytest.raises(RuntimeError):
+        patch.setattr(TaskWriter, "_send", send_and_fail)
+        patch.setattr(TaskWriter, "_take", let_the_timer_come_first)
+        job.run([[1]], part_seconds=0)
+    assert job.commit(job.run([[1]])) == [1]
+
+
 def test_a_partition_that_the_topic_lacks_is_refused(job):
     step = {"type": "open", "task": 0, "after": {}, "partitions": [2]}
     body = {"writer": "writer", "turn": {"run": job.turn.run, "number": 0}, "step": step}
