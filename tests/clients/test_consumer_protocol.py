@@ -70,7 +70,9 @@ def test_members_share_and_hand_over_only_what_must_move(group, client):
 @long
 @pytest.mark.parametrize("cooperative", [False, True])
 @pytest.mark.parametrize(("old", "new"), [("java", "librdkafka"), ("librdkafka", "java")])
+@pytest.mark.parametrize("server", ["tierlog"], indirect=True)
 def test_a_live_group_moves_to_the_consumer_protocol_and_back(group, old, new, cooperative):
+    """Kafka repeats records on the way back, and refuses librdkafka's cooperative members."""
     classic = [f"partition.assignment.strategy={COOPERATIVE[old]}"] if cooperative else []
     first, second = group.add(old, *classic), group.add(old, *classic)
     group.step(3, 3)

@@ -88,7 +88,7 @@ async def alter(
     group_changes: Callable[[list[Message]], Changes],
     response: Message,
 ) -> Message:
-    """Apply the changes to each topic or group of the request, and answer with the class `response`."""
+    """Apply the changes to each topic or group, and answer with the class `response`."""
 
     async def alter_one(resource: Message) -> None:
         if resource.resource_type not in (TOPIC_RESOURCE, GROUP_RESOURCE):

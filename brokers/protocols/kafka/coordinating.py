@@ -33,9 +33,9 @@ COORDINATOR_CODES: Codes = {
     groups.InconsistentProtocol: Code.INCONSISTENT_GROUP_PROTOCOL,
     groups.InvalidSessionTimeout: Code.INVALID_SESSION_TIMEOUT,
     groups.StaleMemberEpoch: Code.STALE_MEMBER_EPOCH,
-    groups.FencedMemberEpoch: 110,  # FENCED_MEMBER_EPOCH
-    groups.UnreleasedInstance: 111,  # UNRELEASED_INSTANCE_ID
-    groups.UnsupportedAssignor: 112,  # UNSUPPORTED_ASSIGNOR
+    groups.FencedMemberEpoch: Code.FENCED_MEMBER_EPOCH,
+    groups.UnreleasedInstance: Code.UNRELEASED_INSTANCE_ID,
+    groups.UnsupportedAssignor: Code.UNSUPPORTED_ASSIGNOR,
     groups.InvalidPattern: Code.INVALID_REGULAR_EXPRESSION,
     groups.WrongGroupType: Code.GROUP_ID_NOT_FOUND,
     groups.MetadataTooLarge: Code.OFFSET_METADATA_TOO_LARGE,

@@ -71,10 +71,10 @@ async def test_each_refusal_has_its_own_code(wire):
     assert (await describe(wire)).error_code == Code.GROUP_ID_NOT_FOUND
     await wire.call(join(instance_id="i"))
     for request, code in [
-        (beat(9), 110),
-        (join("n", instance_id="i"), 111),
+        (beat(9), Code.FENCED_MEMBER_EPOCH),
+        (join("n", instance_id="i"), Code.UNRELEASED_INSTANCE_ID),
         (beat(1, "n", instance_id="i"), Code.FENCED_INSTANCE_ID),
-        (join("n", server_assignor="mine"), 112),
+        (join("n", server_assignor="mine"), Code.UNSUPPORTED_ASSIGNOR),
         (beat(-3), Code.INVALID_REQUEST),
     ]:
         assert (await wire.call(request)).error_code == code
