@@ -52,6 +52,7 @@ class Job:
             f"io.tmp.dirs={self._folder}",
             f"execution.checkpointing.dir={self._folder.as_uri()}/{stall}",
             "execution.checkpointing.interval=500ms",
+            "execution.checkpointing.min-pause=3s",  # So that the job stalls before the next one.
             "execution.checkpointing.externalized-checkpoint-retention=RETAIN_ON_CANCELLATION",
             "restart-strategy.type=none",
             *self._recovery,
@@ -88,7 +89,7 @@ def test_every_record_is_stored_once(java, naming, tmp_path):
         cluster.start()
         second = job.kill_at("AFTER_COMMIT", SUBTASKS)
         with job.run("NEVER") as last:
-            assert last.wait(300) == 0, last.log[-4000:]
+            assert last.wait(300) == 0, re.findall("Caused by.*", last.log)
 
         for log in (second, last.log):
             assert log.count("Attempting to resume transaction") >= SUBTASKS

@@ -69,7 +69,7 @@ public class Numbers {
 
         @Override
         public void snapshotState(FunctionSnapshotContext context) {
-            if (++checkpoints == 4) {
+            if (++checkpoints == 3) {
                 stallingCheckpoint = context.getCheckpointId();
             }
         }
