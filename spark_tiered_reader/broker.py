@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from spark_tiered_reader.ca_file import CaFile
 from tierlog.api.messages import TopicSummary
+from tierlog.api.offsets import TopicOffsets
 from tierlog.api.paths import topic_path
 from tierlog.client.connection import Connection
 from tierlog.errors import Invalid, NotFound, OffsetOutOfRange, Unavailable
@@ -25,22 +26,13 @@ class Tail(NamedTuple):
     topic_id: str
     offsets: list[tuple[int, int]]
     """Of each partition in order: its first offset and its last stable one."""
+    origins: tuple[str, ...] = ()
 
 
 class Target(NamedTuple):
     topic_id: str
     partitions: int
     batch_bytes: int
-
-
-class _PartitionOffsets(msgspec.Struct):
-    start: int
-    stable: int
-
-
-class _TopicOffsets(msgspec.Struct):
-    topic_id: str
-    partitions: list[_PartitionOffsets]
 
 
 class _Arrival(msgspec.Struct):
@@ -63,8 +55,9 @@ class BrokerTopic:
         return broker
 
     def tail(self) -> Tail:
-        reply = msgspec.json.decode(self._get("/offsets"), type=_TopicOffsets)
-        return Tail(reply.topic_id, [(part.start, part.stable) for part in reply.partitions])
+        reply = msgspec.json.decode(self._get("/offsets"), type=TopicOffsets)
+        offsets = [(part.start, part.stable) for part in reply.partitions]
+        return Tail(reply.topic_id, offsets, reply.origins)
 
     def schema(self) -> TopicSchema | None:
         try:

@@ -97,6 +97,21 @@ def test_a_wrong_token_is_refused_and_signing_out_forgets_the_right_one(site, pa
     assert page.evaluate("sessionStorage.length + localStorage.length") == 0
 
 
+def test_a_mirror_shows_its_lag_and_its_problems(site, page):
+    source, copy = site.new_namespace(), site.new_namespace()
+    topic = site.new_topic(namespace=source, records=[{"value": "x"}])
+    new = {"name": "west", "source": site.url, "source_namespace": source, "topics": ".*"}
+    _, token = site.new_token(source, action="consume", scope=source)
+    site.api("POST", f"/v1/mirrors?namespace={copy}", new | {"access": {"token": token}})
+    site.visit(page)
+    cells = page.get_by_role("region", name="Mirrors").locator("td")
+    dated = re.compile(r"\d{4}-")
+    expect(cells).to_have_text(["west", site.url, copy, "copying", "1", "0", dated])
+    site.api("DELETE", f"/v1/topics/{topic}?namespace={source}")
+    expect(page.get_by_role("alert").first).to_contain_text("the source has deleted the topic")
+    site.api("DELETE", "/v1/mirrors/west")
+
+
 def test_topics_are_paged_and_searched(site, page):
     namespace = site.new_namespace()
     names = [site.new_topic(f"t{number:02}", namespace) for number in range(53)]
