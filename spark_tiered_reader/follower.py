@@ -47,8 +47,8 @@ class Follower:
 
     def advance(self, position: StreamOffsets, offsets_max: int | None) -> StreamOffsets:
         """The end of the batch that starts at `position`. If there is no news, `position`."""
-        self._check_topic(position.topic_id)
         view = self._view = self._look(position.offsets)
+        self._check_topic(position.topic_id, view.origins)
         files = view.find(lambda n, each: each.end_offset > _position(view, position, n), True)
         firsts, backlogs = {}, {}
         for number, partition in view.partitions.items():
@@ -64,13 +64,13 @@ class Follower:
         if offsets == position.offsets and not position.initial:
             return position
         origin = position.offsets if position.initial else None
-        return StreamOffsets(topic_id=position.topic_id, offsets=offsets, origin=origin)
+        return StreamOffsets(topic_id=view.topic_id, offsets=offsets, origin=origin)
 
     def pieces(self, start: StreamOffsets, end: StreamOffsets) -> list[plan.Piece]:
-        self._check_topic(end.topic_id)
         starts = end.origin if start.initial and end.origin is not None else start.offsets
         # After a restart Spark asks again for the last batch, without asking for its end.
         view, self._view = self._view or self._look(starts), None
+        self._check_topic(end.topic_id, view.origins)
         ranges = {}
         for number, stop in end.offsets.items():
             if (first := starts.get(number, 0)) >= stop:
@@ -140,8 +140,8 @@ class Follower:
         self._cold_is_read = True
         return self._cold
 
-    def _check_topic(self, topic_id: str) -> None:
-        if topic_id != self._fetcher.topic_id:
+    def _check_topic(self, topic_id: str, origins: Sequence[str] = ()) -> None:
+        if topic_id not in (self._fetcher.topic_id, *origins):
             raise NotFound(
                 f"this stream's offsets are not those of the present topic {self._fetcher.topic!r}"
                 ": it was deleted and made anew, or the checkpoint is another topic's. "

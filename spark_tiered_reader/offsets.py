@@ -54,7 +54,7 @@ def check_same_topic(
     named = {o.topic_id for o in mappings if isinstance(o, TopicOffsets) and o.topic == topic}
     if topic_id is not None:
         named.add(topic_id)
-    if others := named - {view.topic_id}:
+    if others := named - {view.topic_id, *view.origins}:
         raise NotFound(
             f"topic {topic!r} was deleted and made anew: its id is {view.topic_id}, and the "
             f"offsets are those of {min(others)}. Start again without them."

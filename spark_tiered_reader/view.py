@@ -75,6 +75,8 @@ class TopicView:
     partitions: dict[int, PartitionView]
     schema: TopicSchema | None
     pages: Pages | None = field(default=None, compare=False)
+    origins: tuple[str, ...] = ()
+    """The ids of the topics that it mirrors, whose offsets are its own."""
 
     def find(
         self, wanted: Callable[[int, Listed], bool], only_first: bool = False
@@ -134,7 +136,7 @@ def with_tail(cold: TopicView | None, tail: Tail, numbers: Collection[int] | Non
             view = known.get(number, PartitionView())
             start = max(start, view.start)
             partitions[number] = replace(view, start=start, end=max(start, stable, view.end))
-    return TopicView(tail.topic_id, partitions, None, cold.pages if cold else None)
+    return TopicView(tail.topic_id, partitions, None, cold.pages if cold else None, tail.origins)
 
 
 def load_cold(
@@ -175,7 +177,8 @@ def load_cold(
             schema = Round(objects, [typed]).schema(typed)
         if needed > (schema.version if schema else 0):
             raise Corrupt(f"{objects.url(typed)} is missing, or older than the topic's files")
-        return TopicView(topic.id, views, schema, Pages(objects, namespace, topic.id))
+        pages = Pages(objects, namespace, topic.id)
+        return TopicView(topic.id, views, schema, pages, topic.origins or ())
     raise Unavailable(f"topic {name!r} {problem}")
 
 

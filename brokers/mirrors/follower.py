@@ -42,6 +42,7 @@ class Follower:
         self._offset = 0
         """The next to fetch. It lies before the partition's end until the overlap is compared."""
         self._epoch = -1
+        self._is_probing = False
         self._retry_at = 0.0
         self._doubted_at: float | None = None
         self._source_end: int | None = None
@@ -121,12 +122,11 @@ class Follower:
         if self.storing and not self.storing.done():
             raise Unavailable("the bookies have not acknowledged the last records yet")
         first_offset = (self.track or await self._begin(start)).first_offset
+        own_end = self.partition.next_offset
         if self.partition.offsets.start < first_offset:
             await self._start_at(first_offset)
-        elif source_end < (own_end := self.partition.next_offset) and not self._is_excused:
-            await self._doubt(
-                f"the source was truncated: it ends at {source_end}, and had reached {own_end}"
-            )
+        elif self._is_probing or (source_end < own_end and not self._is_excused):
+            await self._probe(page)
             return
         elif self._offset < start:
             await self._move_to_start(page.offsets)
@@ -136,6 +136,21 @@ class Follower:
         elif source_end < own_end:
             self._retry_at = self._clock.monotonic() + RETRY_SECONDS
         self.problem, self._doubted_at = "", None
+
+    async def _probe(self, page: Page) -> None:
+        """A new leader may show too early an end for a long time, and yet have the records.
+
+        It refuses a fetch at our end only if it has not.
+        """
+        ends = f"it ends at {page.offsets.end}, and had reached {self.partition.next_offset}"
+        if page.is_outside and page.offsets.end < self.partition.next_offset:
+            await self._doubt(f"the source was truncated: {ends}")
+        elif self._is_probing:
+            self._doubted_at = None
+            self.fail(Unavailable(f"the source's leader is catching up: {ends}"))
+        else:
+            self._offset, self._is_probing = self.partition.next_offset, True
+            self.problem = self.problem or f"the source may be truncated: {ends}"
 
     async def _begin(self, first_offset: int) -> Track:
         new = Track(mirror=self.partition.topic.mirror, first_offset=first_offset)
@@ -202,6 +217,7 @@ class Follower:
         accepted = track.stop_offset if track else 0
         earliest = max(own_end - OVERLAP, self.partition.offsets.start, accepted)
         self._offset, self._goal = min(own_end, earliest), None
+        self._is_probing = False
 
     def _reached(self, asked_ms: int, source_end: int) -> None:
         """Under steady writes it never has the latest end, but passes an earlier one."""

@@ -37,11 +37,14 @@ MEANINGFUL = (
 """These follow even where a topic has them from its brokers' settings."""
 
 _METADATA = Api(metadata.MetadataRequest, metadata.MetadataResponse, 4, 12)
-_FETCH = Api(consumer.FetchRequest, consumer.FetchResponse, 5, 13)
+_FETCH_BY_NAME = Api(consumer.FetchRequest, consumer.FetchResponse, 5, 12)
+_FETCH = _FETCH_BY_NAME._replace(newest=13)
 _LIST_OFFSETS = Api(consumer.ListOffsetsRequest, consumer.ListOffsetsResponse, 2, 7)
 _CONFIGS = Api(admin.DescribeConfigsRequest, admin.DescribeConfigsResponse, 0, 4)
 _LIST_GROUPS = Api(admin.ListGroupsRequest, admin.ListGroupsResponse, 0, 4)
 _OFFSET_FETCH = Api(consumer.OffsetFetchRequest, consumer.OffsetFetchResponse, 2, 7)
+_COMMITTING = ("consumer", "streams", "")
+"""The kinds of group that have positions."""
 _OUT_OF_RANGE = 1
 _EARLIEST, _LATEST = -2, -1
 _TOPIC_RESOURCE = 2
@@ -124,7 +127,7 @@ class KafkaSource:
     ) -> Mapping[Want, Page | TierlogError]:
         connection = self._at(*cast(tuple[Address, int], lane))
         reply = await connection.call(
-            _FETCH,
+            _FETCH if all(want.topic.ids for want in wants) else _FETCH_BY_NAME,
             memory,
             max_wait_ms=WAIT_MS,
             min_bytes=1,
@@ -147,7 +150,9 @@ class KafkaSource:
                     pages[want] = _page(want, each)
         if outside:
             found = await self._offsets(connection, [(w.topic.name, w.number) for w in outside])
-            pages |= {want: Page(found[want.topic.name, want.number]) for want in outside}
+            pages |= {
+                want: Page(found[want.topic.name, want.number], is_outside=True) for want in outside
+            }
         return pages
 
     async def close(self) -> None:
@@ -221,7 +226,7 @@ class KafkaSource:
                 if not at.error_code and at.committed_offset >= 0
             ]
 
-        groups = [each.group_id for each in listed.groups if each.protocol_type in ("consumer", "")]
+        groups = [each.group_id for each in listed.groups if each.protocol_type in _COMMITTING]
         return dict(zip(groups, await each_of(groups, offsets_of, outcomes), strict=True))
 
 

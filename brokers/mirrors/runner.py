@@ -3,6 +3,7 @@ name hashes to also keeps the rest in step, and reports."""
 
 import asyncio
 import contextlib
+import logging
 from collections.abc import Awaitable, Callable
 from functools import partial
 
@@ -18,14 +19,16 @@ from metadata.jobs.mirrors import MIRRORS, REPORTS, Mirror, Report
 from metadata.store import CreatedAt, Put
 from tierlog import formats
 from tierlog.api.mirrors import MirroredPartition
-from tierlog.errors import TierlogError
+from tierlog.errors import BrokenInvariant, TierlogError
 from tierlog.runtime.tasks import Tasks
 
 FOLLOW_SECONDS = 1.0
 """The least pause between two looks at the source's topics, or at its positions."""
+RESTART_SECONDS = 5.0
 _PAUSE_FACTOR = 4
 """A look that is slow is followed by a pause of so many times its length."""
 _QUIET_REPORT_MS = 5000
+log = logging.getLogger(__name__)
 
 
 class Runner:
@@ -39,6 +42,7 @@ class Runner:
         self._progress: list[MirroredPartition] = []
         self._problems: dict[str, list[str]] = {}
         """By the step that met them."""
+        self._failure, self._failed_at = "", 0.0
 
     @property
     def leads(self) -> bool:
@@ -47,7 +51,23 @@ class Runner:
         return choose(self.mirror.name, staying or brokers) == str(self._parts.calls.id)
 
     async def run(self) -> None:
-        """Until it is cancelled."""
+        """Until it is cancelled. Whatever a source sends, it must not stop every broker."""
+        while True:
+            try:
+                await self._run_once()
+            except BrokenInvariant:
+                raise
+            except Exception as error:
+                log.exception("mirror %r has failed, and starts again", self.mirror.name)
+                self.copier = None
+                self._failure = f"it has failed with {type(error).__name__}: see the brokers' logs"
+                self._failed_at = self._clock.monotonic()
+            if self.mirror.state == "copying":
+                with contextlib.suppress(TierlogError):
+                    await self._write_report()
+            await asyncio.sleep(RESTART_SECONDS)
+
+    async def _run_once(self) -> None:
         tasks = Tasks()
         async with contextlib.AsyncExitStack() as stack:
             try:
@@ -123,6 +143,8 @@ class Runner:
     def _new_report(self) -> Report:
         progress, old, now_ms = self._progress, self.report, self._clock.now_ms()
         steps = [problem for problems in self._problems.values() for problem in problems]
+        if self._failure and self._clock.monotonic() < self._failed_at + 4 * RESTART_SECONDS:
+            steps.append(self._failure)
         own = [each for each in progress if each.stopped or each.problem not in steps]
         is_surveyed = self._problems.get("topics") == []
         # A partition that has just moved knows nothing yet, and what was true of it stays so.

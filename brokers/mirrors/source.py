@@ -33,6 +33,8 @@ class Page(NamedTuple):
     """It blocks, and raises InvalidBatch. None if there is nothing at the offset."""
     first_end: int = 0
     """Where the first of the source's batches ends, should it have to be skipped."""
+    is_outside: bool = False
+    """The source's log surely does not reach the offset."""
 
 
 class GroupOffset(NamedTuple):

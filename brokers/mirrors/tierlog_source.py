@@ -112,7 +112,7 @@ class TierlogSource:
             ):
                 behind[want] = own[want.number]
             elif want.number < len(own):
-                pages[want] = Page(own[want.number])
+                pages[want] = Page(own[want.number], is_outside=want.offset > own[want.number].end)
         busy = {want.topic for want in behind}
         for topic in topics:
             self._put_off(lane, topic, topic in busy)

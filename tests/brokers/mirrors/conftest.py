@@ -1,0 +1,1 @@
+from tests.offloader.conftest import bare_rig, rig, store_url  # noqa: F401
