@@ -5,7 +5,7 @@ from kafka.protocol.admin import AlterConfigsResponse
 from brokers.admin.topics import Changes
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.configs import alter, config_values
-from cursor.groups.settings import GROUP_SETTINGS
+from cursor.groups.settings import GROUP_DEFAULTS
 from metadata.topics.topic import Topic
 
 _PROTECTION = "deletion.protection"
@@ -24,4 +24,4 @@ def _changes(configs: list[Message], topic: Topic) -> Changes:
 
 
 def _group_changes(configs: list[Message]) -> Changes:
-    return {**dict.fromkeys(GROUP_SETTINGS), **config_values(configs)}
+    return {**dict.fromkeys(GROUP_DEFAULTS), **config_values(configs)}

@@ -2,9 +2,10 @@
 
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import error_fields
+from brokers.protocols.kafka.coordinating import COORDINATOR_CODES
 from brokers.protocols.kafka.declaring import declare
 from brokers.protocols.kafka.each import each, failure
-from brokers.protocols.kafka.sharing import GROUP_CODES, share_group
+from brokers.protocols.kafka.sharing import share_group
 from brokers.protocols.kafka.topic_ids import kafka_id
 from brokers.subscriptions.share_groups import IdleGroup
 from tierlog.errors import Invalid, TierlogError
@@ -47,10 +48,12 @@ _Topic = AlterShareGroupOffsetsResponse.Topic
 async def handle(call: Call, request: Message) -> Message:
     try:
         key = share_group(call, request.group_id)
+        for asked in request.topics:
+            call.namespace(asked.topic_name)
         async with call.core.share_groups.while_idle(key, create=True) as group:
             responses = [await _move(call, group, asked) for asked in request.topics]
     except TierlogError as error:
-        return AlterShareGroupOffsetsResponse(**error_fields(error, GROUP_CODES))
+        return AlterShareGroupOffsetsResponse(**error_fields(error, COORDINATOR_CODES))
     return AlterShareGroupOffsetsResponse(responses=responses)
 
 
@@ -73,7 +76,8 @@ async def _move(call: Call, group: IdleGroup, asked: Message) -> Message:
         topic_id=topic_id,
         partitions=[
             _Topic.Partition(
-                partition_index=place.partition_index, **error_fields(failure(outcome), GROUP_CODES)
+                partition_index=place.partition_index,
+                **error_fields(failure(outcome), COORDINATOR_CODES),
             )
             for place, outcome in zip(asked.partitions, outcomes, strict=True)
         ],

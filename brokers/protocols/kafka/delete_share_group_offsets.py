@@ -2,8 +2,9 @@
 
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import Code, error_fields
+from brokers.protocols.kafka.coordinating import COORDINATOR_CODES
 from brokers.protocols.kafka.declaring import declare
-from brokers.protocols.kafka.sharing import GROUP_CODES, check_offered
+from brokers.protocols.kafka.sharing import check_offered
 from brokers.protocols.kafka.topic_ids import kafka_id
 from brokers.subscriptions.share_groups import IdleGroup
 from cursor.groups.changes import GroupKey
@@ -49,7 +50,7 @@ async def handle(call: Call, request: Message) -> Message:
             async with call.core.share_groups.while_idle(GroupKey(namespace, name)) as group:
                 responses = [await _drop(call, group, namespace, topic) for topic in topics]
     except TierlogError as error:
-        return DeleteShareGroupOffsetsResponse(**error_fields(error, GROUP_CODES))
+        return DeleteShareGroupOffsetsResponse(**error_fields(error, COORDINATOR_CODES))
     return DeleteShareGroupOffsetsResponse(responses=responses)
 
 
@@ -57,5 +58,5 @@ async def _drop(call: Call, group: IdleGroup, namespace: str, name: str) -> Mess
     try:
         await group.drop(topic := await call.core.topics.find(namespace, name))
     except TierlogError as error:
-        return _Topic(topic_name=name, **error_fields(error, GROUP_CODES))
+        return _Topic(topic_name=name, **error_fields(error, COORDINATOR_CODES))
     return _Topic(topic_name=name, topic_id=kafka_id(topic))

@@ -4,9 +4,9 @@ import contextlib
 
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import Refusal, error_fields
-from brokers.protocols.kafka.coordinating import find_topic
+from brokers.protocols.kafka.coordinating import COORDINATOR_CODES, find_topic
 from brokers.protocols.kafka.declaring import declare
-from brokers.protocols.kafka.sharing import GROUP_CODES, share_group
+from brokers.protocols.kafka.sharing import share_group
 from brokers.protocols.kafka.topic_ids import kafka_id
 from brokers.subscriptions.calls import Standing
 from cursor.groups.errors import UnknownGroup
@@ -68,7 +68,7 @@ async def _group(call: Call, name: str, asked: list[Message] | None) -> Message:
                 wanted = {t.name: list(range(t.partitions)) for t in topics if call.may(t.name)}
         return _Group(group_id=name, topics=[await _topic(call, name, *t) for t in wanted.items()])
     except TierlogError as error:
-        return _Group(group_id=name, **error_fields(error, GROUP_CODES))
+        return _Group(group_id=name, **error_fields(error, COORDINATOR_CODES))
 
 
 async def _topic(call: Call, group: str, name: str, numbers: list[int]) -> Message:
@@ -93,5 +93,5 @@ def _partition(number: int, found: Standing | TierlogError | None) -> Message:
         return partition(
             partition_index=number, start_offset=found.floor, leader_epoch=-1, lag=found.backlog
         )
-    fields = error_fields(found, GROUP_CODES)
+    fields = error_fields(found, COORDINATOR_CODES)
     return partition(partition_index=number, start_offset=-1, leader_epoch=-1, **fields)

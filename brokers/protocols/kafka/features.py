@@ -14,8 +14,10 @@ class Feature(NamedTuple):
 
 
 GROUP_VERSION = Feature("group.version", level=1, from_format=2, api_keys=(68, 69))
+SHARE_VERSION = Feature("share.version", 1, from_format=2, api_keys=(76, 77, 78, 79, 90, 91, 92))
 FEATURES: list[Feature] = [
     GROUP_VERSION,
+    SHARE_VERSION,
     Feature("transaction.version", level=2, from_format=2),
 ]
 

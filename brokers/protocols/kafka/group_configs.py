@@ -22,7 +22,7 @@ async def alter_group(
             needed = f"a group's settings need a cluster of format {GROUP_VERSION.from_format}"
             raise Refusal(Code.INVALID_CONFIG, needed)
         try:
-            await call.core.groups.configure(call.group(name), changes, dry_run)
+            await call.core.share_groups.configure(call.group(name), changes, dry_run)
         except (InvalidGroupId, InvalidGroupSetting) as error:
             raise Refusal(Code.INVALID_CONFIG, str(error)) from None
 

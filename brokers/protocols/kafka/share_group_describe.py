@@ -5,8 +5,9 @@ from uuid import UUID
 from brokers.protocols.kafka import operations
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import Code, Denial, error_fields
+from brokers.protocols.kafka.coordinating import COORDINATOR_CODES
 from brokers.protocols.kafka.declaring import declare
-from brokers.protocols.kafka.sharing import GROUP_CODES, share_group
+from brokers.protocols.kafka.sharing import share_group
 from cursor.groups.changes import Sharer
 from tierlog.errors import TierlogError
 
@@ -67,7 +68,7 @@ async def _describe(call: Call, name: str, with_operations: bool) -> Message:
             # The usual refusal would name the topic.
             raise Denial(Code.TOPIC_AUTHORIZATION_FAILED, "the group reads a forbidden topic")
     except TierlogError as error:
-        return _Group(group_id=name, **error_fields(error, GROUP_CODES))
+        return _Group(group_id=name, **error_fields(error, COORDINATOR_CODES))
     group = _Group(
         group_id=name,
         group_state=view.state,

@@ -4,8 +4,9 @@ from uuid import UUID
 
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import error_fields
+from brokers.protocols.kafka.coordinating import COORDINATOR_CODES
 from brokers.protocols.kafka.declaring import declare
-from brokers.protocols.kafka.sharing import GROUP_CODES, share_group
+from brokers.protocols.kafka.sharing import share_group
 from cursor.groups.members import ID_CHARS_MAX
 from cursor.groups.shares import ShareBeat
 from tierlog.errors import TierlogError
@@ -60,7 +61,7 @@ async def handle(call: Call, request: Message) -> Message:
             call.namespace(topic)
         answer = await call.core.share_groups.heartbeat(key, beat, call.may)
     except TierlogError as error:
-        return ShareGroupHeartbeatResponse(**error_fields(error, GROUP_CODES))
+        return ShareGroupHeartbeatResponse(**error_fields(error, COORDINATOR_CODES))
     assigned = [
         _Assignment.TopicPartitions(topic_id=UUID(each.id), partitions=list(range(each.partitions)))
         for each in answer.assignment or ()

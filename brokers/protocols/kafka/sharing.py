@@ -5,10 +5,8 @@ from uuid import UUID
 
 from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import READ_CODES, Code, Codes, Refusal
-from brokers.protocols.kafka.coordinating import COORDINATOR_CODES
 from brokers.protocols.kafka.topic_ids import topic_by_id
 from brokers.subscriptions.share_groups import FROM_FORMAT
-from cursor.groups import errors as groups
 from cursor.groups.changes import GroupKey
 from cursor.groups.members import ID_CHARS_MAX
 from cursor.groups.settings import GROUP_SETTINGS
@@ -19,11 +17,6 @@ from cursor.subscriptions.share_sessions import ShareSession
 from tierlog.errors import Invalid, TierlogError
 from tierlog.names import PartitionId
 
-GROUP_CODES: Codes = {
-    **COORDINATOR_CODES,
-    groups.WrongGroupType: Code.GROUP_ID_NOT_FOUND,
-    groups.FencedMemberEpoch: Code.FENCED_MEMBER_EPOCH,
-}
 SESSION_CODES: Codes = {
     **READ_CODES,
     errors.NoShareSession: Code.SHARE_SESSION_NOT_FOUND,

@@ -46,6 +46,13 @@ RULES = {
     ),
     "ConsumerGroupHeartbeat": (CONSUME, {GROUP, TOPIC}),
     "ConsumerGroupDescribe": (CONSUME | UNNAMED, {GROUP}),
+    "ShareGroupHeartbeat": (CONSUME, {GROUP, TOPIC}),
+    "ShareGroupDescribe": (CONSUME, {GROUP, TOPIC}),
+    "ShareFetch": (CONSUME, {GROUP, TOPIC}),
+    "ShareAcknowledge": (CONSUME | UNNAMED, {GROUP}),
+    "DescribeShareGroupOffsets": (CONSUME, {GROUP, TOPIC}),
+    "AlterShareGroupOffsets": (CONSUME, {GROUP, TOPIC}),
+    "DeleteShareGroupOffsets": (ADMIN, {GROUP}),
     "OffsetCommit": (CONSUME, {GROUP, TOPIC}),
     "OffsetFetch": (CONSUME, {GROUP, TOPIC}),
     "AddPartitionsToTxn": (PRODUCE, {TRANSACTION, TOPIC}),
@@ -84,6 +91,8 @@ VALUES = {
     "endpoint_type": 1,
     "validate_only": False,
     "num_partitions": 1,
+    "acknowledgement_batches": [],
+    "forgotten_topics_data": [],
 }
 SCALARS = {"string": "orders", "bytes": b"", "bool": False}
 
