@@ -95,7 +95,8 @@ class GroupCoordinator(Coordinator[GroupShard]):
         """A member's pattern is matched at each heartbeat, under that member's own grants."""
         check_heartbeat(beat)
         shard = await self.of(key)
-        pattern = shard.pattern_of(key, beat.member_id) if beat.pattern is None else beat.pattern
+        member = shard.consumer(key, beat.member_id)
+        pattern = member.interest.pattern if member and beat.pattern is None else beat.pattern
         if pattern and beat.epoch >= JOINS:
             fitting = await self._patterns.fitting(key.namespace, pattern)
             beat = beat._replace(match=Match(pattern, tuple(filter(may_read, fitting))))

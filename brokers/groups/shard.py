@@ -11,7 +11,7 @@ from brokers.state.state_log import StateLog
 from cursor.groups import errors
 from cursor.groups.assignors import Shape
 from cursor.groups.changes import Change, CommittedOffset, GroupKey, Profile, Slot
-from cursor.groups.consumers import JOINS, Answer, Heartbeat
+from cursor.groups.consumers import JOINS, Answer, Consumer, Heartbeat
 from cursor.groups.group import Group, Groups
 from cursor.groups.members import Caller, Joined, Now
 from cursor.groups.settings import share_timing
@@ -138,10 +138,9 @@ class GroupShard:
             self._schedule(group)
         return answer
 
-    def pattern_of(self, key: GroupKey, member_id: str) -> str:
+    def consumer(self, key: GroupKey, member_id: str) -> Consumer | None:
         group = self.groups.by_key.get(key)
-        member = group.reconciler.members.get(member_id) if group and group.reconciler else None
-        return member.interest.pattern if member else ""
+        return group.reconciler.members.get(member_id) if group and group.reconciler else None
 
     async def leave(self, key: GroupKey, callers: Sequence[Caller]) -> list[Invalid | None]:
         outcomes: list[Invalid | None] = []

@@ -106,8 +106,13 @@ def test_a_static_member_restarts_unnoticed(group, client):
 
 
 @long
-@pytest.mark.parametrize("client", ["java", "librdkafka"])
+@pytest.mark.parametrize(
+    ("server", "client"),
+    [("tierlog", "java"), ("tierlog", "librdkafka"), ("apache", "librdkafka")],
+    indirect=["server"],
+)
 def test_a_pattern_follows_topics_that_come_grow_go_and_return(group, client):
+    """On Kafka, Java keeps retrying its last commit in the deleted topic."""
     member = group.add(client, CONSUMER, topic=f"^{group.name}(-[0-9]+)?")
     group.step(6)
     operator, name = admin(group.address), f"{group.name}-1"
@@ -177,7 +182,11 @@ def test_kafkas_script_sets_a_groups_session_timeout(group):
     def script(*flags):
         named = ("--entity-type", "groups", "--entity-name", group.name)
         return run_java(
-            "kafka.admin.ConfigCommand", "--bootstrap-server", group.address, *named, *flags
+            "org.apache.kafka.tools.ConfigCommand",
+            "--bootstrap-server",
+            group.address,
+            *named,
+            *flags,
         )
 
     script("--alter", "--add-config", "consumer.session.timeout.ms=50000")

@@ -23,6 +23,10 @@ REJOIN = (Code.REBALANCE_IN_PROGRESS, Code.ILLEGAL_GENERATION, Code.UNKNOWN_MEMB
 
 
 class Member:
+    protocol_type, metadata = "counter", b""
+    encode, decode = bytes, list
+    """Between partition numbers and an assignment."""
+
     def __init__(self, world, instance_id=None):
         self.client = KafkaClient(world)
         self.id, self.generation, self.instance_id = "", -1, instance_id
@@ -73,8 +77,8 @@ class Member:
         request = join(
             session_timeout_ms=SESSION_MS,
             rebalance_timeout_ms=SESSION_MS // 2,
-            protocol_type="counter",
-            protocols=[join.JoinGroupRequestProtocol(name="deal", metadata=b"")],
+            protocol_type=self.protocol_type,
+            protocols=[join.JoinGroupRequestProtocol(name="deal", metadata=self.metadata)],
             **self.identity,
         )
         joined = await self.client.ask(GROUP, request, seconds=8)
@@ -82,12 +86,13 @@ class Member:
         peers = self.client.world.random.sample(joined.members, len(joined.members))
         assignments = [
             sync.SyncGroupRequestAssignment(
-                member_id=peer.member_id, assignment=bytes(range(index, PARTITIONS, len(peers)))
+                member_id=peer.member_id,
+                assignment=self.encode(range(index, PARTITIONS, len(peers))),
             )
             for index, peer in enumerate(peers)
         ]
         request = sync(generation_id=self.generation, assignments=assignments, **self.identity)
-        return list((await self.client.ask(GROUP, request)).assignment)
+        return self.decode((await self.client.ask(GROUP, request)).assignment)
 
 
 def offsets(kind, number, offset):

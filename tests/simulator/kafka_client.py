@@ -10,11 +10,12 @@ from kafka.protocol import consumer, metadata
 from brokers.protocols.kafka.codes import Code
 from brokers.protocols.kafka.server import KafkaServer
 from tests.brokers.protocols.kafka.wire import (
-    RESPONSES,
+    decode_response,
     fetch_request,
     frame_of,
     produce_request,
     produced,
+    response_kind,
     shares,
     usual_version,
 )
@@ -198,16 +199,20 @@ class KafkaClient:
             connection.lost = True
             connection.link.close()
         return [
-            RESPONSES[request.API_KEY].decode(
-                answer.result(), version=_version_of(request), header=True
-            )
+            _decode(request, answer.result())
             for request, answer in zip(requests, answers, strict=True)
             if answer.done() and answer.result()
         ]
 
 
 def _version_of(request):
-    return usual_version(request) if request.API_VERSION is None else request.API_VERSION
+    chosen = getattr(request, "API_VERSION", None)
+    return usual_version(request) if chosen is None else chosen
+
+
+def _decode(request, frame):
+    version = _version_of(request)
+    return decode_response(response_kind(request.API_KEY, version), frame, version)
 
 
 def first(reply):

@@ -31,6 +31,7 @@ from brokers.ownership.store_check import StoreCheck
 from brokers.subscriptions.dead_letters import DeadLetterMover
 from brokers.transactions.machine import Transactions
 from cursor.groups.group import Group
+from cursor.groups.reconcile import Reconciler
 from cursor.subscriptions.dispatch import Dispatcher
 from cursor.subscriptions.orders import ByKey
 from metadata.cluster import halt
@@ -380,6 +381,12 @@ MUTANTS = {
     ),
     "member-commits": Mutant(
         "groups", Group.commit, "self.rebalancer.authenticate(caller, now)", "pass"
+    ),
+    "revoke-before-grant": Mutant(
+        "consumer-groups", Reconciler.grantable, "self._is_free(part)", "True"
+    ),
+    "consumer-commits": Mutant(
+        "consumer-groups", Group.commit, "self.reconciler.vouch(caller, positions)", "positions"
     ),
     "durable-commit": Mutant(
         "groups",

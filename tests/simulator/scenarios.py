@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from metadata.upgrade import raise_format
 from tests.simulator.cold_workload import cold
+from tests.simulator.consumer_group_workload import ConsumerGroupWorkload
 from tests.simulator.dead_letter_workload import dead_letters
 from tests.simulator.erasure_workload import erasure
 from tests.simulator.event_workload import EventWorkload
@@ -61,6 +62,7 @@ SCENARIOS = {
     "producers": ProducerWorkload.scenario,
     "restore": RestoreWorkload.scenario,
     "groups": GroupWorkload.scenario,
+    "consumer-groups": ConsumerGroupWorkload.scenario,
     "subscriptions": SubscriptionWorkload.scenario,
     "transactions": TransactionWorkload.scenario,
 }

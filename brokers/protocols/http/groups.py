@@ -41,6 +41,7 @@ async def describe_group(call: Call) -> api.GroupDetail:
                 instance_id=each.instance_id,
                 client_id=each.client_id,
                 host=each.client_host,
+                type=each.type,
             )
             for each in view.members
         ],

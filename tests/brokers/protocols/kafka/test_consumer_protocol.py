@@ -109,6 +109,25 @@ async def test_offsets_are_committed_and_fetched_at_the_members_epoch(wire):
     assert await fetch("m", epoch) == await fetch(None, -1) == 5
 
 
+async def test_a_last_commit_in_a_deleted_topic_gets_the_code_that_java_does_not_retry(node, wire):
+    joined = await wire.call(join())
+    await node.broker.topics.delete(DEFAULT_NAMESPACE, "t")
+
+    async def commit():
+        kind = consumer.OffsetCommitRequest
+        topic = kind.OffsetCommitRequestTopic
+        place = topic.OffsetCommitRequestPartition(partition_index=0, committed_offset=5)
+        topics = [
+            topic(topic_id=joined.assignment.topic_partitions[0].topic_id, partitions=[place])
+        ]
+        request = kind(group_id="g", member_id="m", generation_id_or_member_epoch=1, topics=topics)
+        return (await wire.call(request, 10)).topics[0].partitions[0].error_code
+
+    assert await commit() == Code.UNKNOWN_TOPIC_ID
+    assert (await wire.call(beat(1))).assignment.topic_partitions == []
+    assert await commit() == Code.UNKNOWN_TOPIC_OR_PARTITION
+
+
 async def test_older_tools_see_the_group_and_a_listing_filters_by_type(wire):
     await wire.call(join())
     await wire.call(join("n"))
