@@ -22,11 +22,27 @@ class Postgres(Process):
             shutil.chown(self._data, "nobody")
             folder.chmod(0o711)
             self._as_user = ["setpriv", "--reuid=nobody", "--regid=nogroup", "--clear-groups"]
-        server = [_program("postgres"), "-D", self._data, "-h", "127.0.0.1", "-p", self.port]
+        server = [
+            postgres_program("postgres"),
+            "-D",
+            self._data,
+            "-h",
+            "127.0.0.1",
+            "-p",
+            self.port,
+        ]
         super().__init__([*self._as_user, *server, "-k", ""], folder / "postgres.log")
 
     def start(self):
-        create = [_program("initdb"), "-D", self._data, "-U", "bench", "--auth=trust", "--no-sync"]
+        create = [
+            postgres_program("initdb"),
+            "-D",
+            self._data,
+            "-U",
+            "bench",
+            "--auth=trust",
+            "--no-sync",
+        ]
         subprocess.run([*self._as_user, *create], check=True, stdout=subprocess.DEVNULL, cwd="/")
         super().start()
         self.wait_until(lambda: "ready to accept connections" in self.log)
@@ -39,7 +55,7 @@ class Postgres(Process):
             self.wait()
 
 
-def _program(name):
+def postgres_program(name):
     """Debian keeps the servers' programs off the PATH."""
     folders = [*Path("/usr/lib/postgresql").glob("*/bin"), *TOOLS.glob("postgres/**/bin")]
     path = shutil.which(name, path=os.pathsep.join(map(str, folders))) or shutil.which(name)
