@@ -21,8 +21,8 @@ MAKEFLAGS += --jobs=2 --no-print-directory
 # Maven's local repository takes one writer at a time.
 MAKE_IN_TURN := MAKEFLAGS= $(MAKE) --silent
 
-.PHONY: demo cluster test test-long test-infra lint format bench docs simulate wheelhouse install dev \
-	tools clients minio etcd-release released lock
+.PHONY: demo cluster test test-long test-clients test-infra lint format bench docs simulate \
+	wheelhouse install dev tools clients minio etcd-release released lock
 
 demo: .venv/$(if $(shell java -version >/dev/null 2>&1 && echo found),spark,base).installed
 	$(BIN)/tierlog demo $(ARGS)
@@ -36,6 +36,10 @@ test: lint tools
 
 test-long: dev tools clients minio etcd-release released
 	$(BIN)/pytest -m long $(ARGS)
+
+test-clients: dev tools
+	@scripts/install-tools.sh go
+	$(BIN)/python -m tests.client_suites $(ARGS)
 
 test-infra: dev wheelhouse etcd-release
 	@scripts/install-tools.sh terraform promtool mkfs.ext4
@@ -77,9 +81,10 @@ tools:
 
 # After the others, which also install programs and jars.
 clients: dev tools etcd-release
-	@scripts/install-tools.sh go node
+	@scripts/install-tools.sh go node postgres
 	@scripts/build-clients.sh
-	@$(MAKE_IN_TURN) .tools/jars/mirror.fetched .tools/jars/iceberg.fetched .tools/jars/flink.fetched
+	@$(MAKE_IN_TURN) .tools/jars/mirror.fetched .tools/jars/iceberg.fetched .tools/jars/flink.fetched \
+		.tools/jars/connect.fetched
 	@for version in 3.5 4.0 4.1; do scripts/install-spark.sh $$version || exit; done
 
 minio:
