@@ -76,31 +76,36 @@ def root(cluster):
     return tools_of(cluster, f"admin@{HOME}", cluster.security.token, "PLAIN")
 
 
-def test_the_manuals_commands_print_what_they_print_on_apache_kafka(root, tmp_path):
+@pytest.fixture(scope="module")
+def apache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("apache")
+    (folder / "none").touch()
+    with ApacheKafka(folder, AUTHORIZER) as kafka:
+        yield Tools(kafka.wait_ready().kafka_address, folder / "none")
+
+
+def script():
+    """The manual's commands, and then some that show what they did."""
     manual = (ROOT / "docs/guides/security.md").read_text().replace("\\\n", "")
     lines = re.findall(r"^kafka-(\w+)\.sh \$admin (.*)", manual, re.MULTILINE)
-    script = [
-        f"{tool} {args}".replace("'", "").replace("PASSWORD", PASSWORD) for tool, args in lines
-    ]
-    assert len(script) >= 4
-    script += [
-        "acls --list --topic red-news --resource-pattern-type match",
+    assert len(lines) >= 4
+    return [
+        *(f"{tool} {args}".replace("'", "").replace("PASSWORD", PASSWORD) for tool, args in lines),
         "acls --remove --force --allow-principal User:red --operation Read --group red- "
         "--resource-pattern-type prefixed",
         "acls --list --principal User:red",
+        "acls --list --principal User:red --topic red-news --resource-pattern-type match",
     ]
 
+
+@pytest.mark.parametrize("line", script())
+def test_each_command_in_turn_prints_what_it_prints_on_apache_kafka(root, apache, line):
     def printed(tools):
         """Either server lists in an order of its own."""
-        return [sorted(filter(None, map(str.strip, tools(it).splitlines()))) for it in script]
+        return sorted(filter(None, map(str.strip, tools(line).splitlines())))
 
-    (tmp_path / "none").touch()
-    with ThreadPoolExecutor() as threads, ApacheKafka(tmp_path, AUTHORIZER) as kafka:
-        running = threads.submit(printed, root)
-        theirs = printed(Tools(kafka.wait_ready().kafka_address, tmp_path / "none"))
-        ours = running.result()
-    # Only tierlog has admins among its ACLs, and they reach every topic.
-    assert set(theirs.pop(-3)) < set(ours.pop(-3))
+    with ThreadPoolExecutor() as threads:
+        ours, theirs = threads.map(printed, (root, apache))
     assert ours == theirs
 
 
