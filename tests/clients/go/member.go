@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os/signal"
+	"strings"
 	"syscall"
 	"time"
 
@@ -16,7 +17,7 @@ func joinWithFranzGo(address, topic string) {
 	stopping, release := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer release()
 	client := must(kgo.NewClient(
-		kgo.SeedBrokers(address),
+		kgo.SeedBrokers(strings.Split(address, ",")...),
 		kgo.ConsumeTopics(topic),
 		kgo.ConsumerGroup(topic),
 		kgo.ServerSideBalancer(),
