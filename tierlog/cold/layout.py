@@ -8,7 +8,7 @@ cluster                                Which cluster owns the store
 @erasures/<uuid>/<partition>/<id>      An erasure that is under way, for a restore
 @logs/<log>/<partition>                A copy of consumers' positions, for a restore
 @probes/<id>                           There while an offloader asks the brokers for it
-<namespace>/progress                   Up to what time the namespace is complete
+<namespace>/progress                   Up to what time it is complete, and the longest transaction
 <namespace>/names/<topic>              The topic's UUID, partition count and settings
 <namespace>/schemas/                   The registry's subjects, and each schema
 <namespace>/<uuid>/<partition>/        manifest.json, its pages, and the Parquet files
