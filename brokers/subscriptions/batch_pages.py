@@ -14,7 +14,7 @@ from tierlog.records.compression import inflate
 from tierlog.records.subsets import record_offsets, some_records
 from tierlog.runtime.network import Buffer
 
-INFLATED_BYTES_MAX = 16 << 20
+INDEXED_BYTES_MAX = 16 << 20
 """A page ends with the batch that passes this."""
 _WHOLE_BYTES_MAX = 4096
 _BATCH_OVERHEAD_BYTES = 400
@@ -70,7 +70,7 @@ def index_batches(read: Read, offset: int) -> BatchPage:
             offsets.add_range(header.base_offset, end_offset)
         else:
             offsets.update(record_offsets(header, records))
-        if (inflated_bytes := inflated_bytes + len(records)) >= INFLATED_BYTES_MAX:
+        if (inflated_bytes := inflated_bytes + len(records)) >= INDEXED_BYTES_MAX:
             break
     size_bytes = sum(map(len, read.batches)) + _BATCH_OVERHEAD_BYTES * len(batches)
     return BatchPage(offset, end_offset, batches, offsets, may_delay, size_bytes)

@@ -23,6 +23,7 @@ from brokers.ownership.catalog import Catalog
 from brokers.ownership.routing import Logs
 from brokers.subscriptions.feed import Feed
 from brokers.subscriptions.pages import PAGE_BYTES
+from cursor.subscriptions.dispatch import REJECTED
 from cursor.subscriptions.routing import DELIVER_AT, deliver_at_ms
 from metadata.jobs.erasures import load_pending
 from metadata.topics.dead_letters import ORIGIN_HEADER, note_holder
@@ -85,7 +86,7 @@ class DeadLetterMover:
         if (offset := self.feed.dispatcher.bad_time_offset) is not None:
             self._remark_on_time(offset)
         if doomed and not self.feed.dispatcher.settings.dead_letter_topic:
-            self.feed.dispatcher.ack(doomed.copy())  # Only a share group's subscription has none.
+            self._give_up(doomed.copy())
         if not doomed:
             self.problem = self._remark
         if self._busy or not doomed or self._context.runtime.clock.monotonic() < self._retry_at:
@@ -169,6 +170,16 @@ class DeadLetterMover:
         replaced = {DELIVER_AT, *origin} - {ORIGIN_HEADER}
         kept = [each for each in record.headers if each[0] not in replaced and each not in added]
         return record._replace(headers=kept + added)
+
+    def _give_up(self, offsets: BitMap64) -> None:
+        """Only a share group's subscription has a limit and no dead-letter topic."""
+        cursor, logged = self.feed.dispatcher.cursor, bool(self._remark)
+        counted = cursor.failures.split(offsets)
+        if failed := [some.max() for times, some in counted if times < REJECTED]:
+            self._remark = f"offset {max(failed)} failed too often, and no dead-letter topic is set"
+            if not logged:
+                log.warning("in subscription %r, %s", cursor.definition.name, self._remark)
+        self.feed.dispatcher.ack(offsets)
 
     def _remark_on_time(self, offset: int) -> None:
         """It quotes no header, since no erasure would reach it."""

@@ -27,7 +27,9 @@ def settle(old: Settings | None, wanted: Subscribe, topic: str, name: str) -> Se
             )
     if any(len(pattern.encode()) > ROUTING_KEY_BYTES_MAX for pattern in new.routing_keys):
         raise Invalid(f"a routing key may have {ROUTING_KEY_BYTES_MAX} bytes at most")
-    if wanted.max_deliveries and not new.dead_letter_topic:
+    # A share group's subscription has a limit without dead letters, until a request names either.
+    named = given.keys() & {"max_deliveries", "dead_letter_topic"}
+    if named and new.max_deliveries and not new.dead_letter_topic:
         new = replace(new, dead_letter_topic=f"{topic}-{name}-DLQ")
         if len(new.dead_letter_topic) > NAME_CHARS_MAX:
             raise Invalid("the names are too long to make one of them: give dead_letter_topic")

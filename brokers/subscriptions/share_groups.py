@@ -94,7 +94,7 @@ class ShareCoordinator:
                 raise
             ready = self._ready(group, topics)
             # It must not seem dead while it waits for the turn.
-            if len(ready) == len(topics) or key in self._turns:
+            if len(ready) == len(topics) or self._turn_of(key).locked():
                 if not (answer := shard.share_heartbeat(key, beat, ready)).routine:
                     await shard.log.flush()
                 return answer
@@ -134,9 +134,12 @@ class ShareCoordinator:
         ask = partial(self._router.ask_owner, group_log(key), repeatable=False)
         return self.offered and await ask(DELETE, Dissolve(key, keep_settings))
 
+    def _turn_of(self, key: GroupKey) -> asyncio.Lock:
+        return self._turns.setdefault(key, asyncio.Lock())
+
     @contextlib.asynccontextmanager
     async def _turn(self, key: GroupKey) -> AsyncIterator[GroupShard]:
-        async with self._turns.setdefault(key, asyncio.Lock()):
+        async with self._turn_of(key):
             shard = await self._groups.of(key)
             async with shard.log.answering():
                 yield shard

@@ -19,10 +19,10 @@ from tierlog.errors import Invalid
 from tierlog.names import InvalidName, check_name
 
 SHARE = "share"
-MEMBERS_MAX = 1000
-TOPICS_MAX = 500
+SHARERS_MAX = 1000
+SHARE_TOPICS_MAX = 500
 """Of a group, and of each of its members."""
-NAMES_MAX = 20_000
+SHARE_NAMES_MAX = 20_000
 """The topics of all of a group's members, added up."""
 
 
@@ -64,8 +64,8 @@ class ShareGroup:
         return "Stable" if self.members else "Empty"
 
     def set_topics(self, topics: dict[str, str], now: Now) -> None:
-        if len(topics) > TOPICS_MAX:
-            raise errors.GroupFull(f"a share group reads at most {TOPICS_MAX} topics")
+        if len(topics) > SHARE_TOPICS_MAX:
+            raise errors.GroupFull(f"a share group reads at most {SHARE_TOPICS_MAX} topics")
         self._change(Shared(self.key, self.epoch, topics=topics), now)
 
     def topics_of(self, beat: ShareBeat) -> tuple[str, ...]:
@@ -79,14 +79,16 @@ class ShareGroup:
                 return ()
             if beat.epoch not in (member.epoch, member.previous_epoch):
                 raise errors.FencedMemberEpoch(f"the member's epoch is {member.epoch}: join again")
-        elif member is None and len(self.members) >= MEMBERS_MAX:
-            raise errors.GroupFull(f"a share group has at most {MEMBERS_MAX} members")
+        elif member is None and len(self.members) >= SHARERS_MAX:
+            raise errors.GroupFull(f"a share group has at most {SHARERS_MAX} members")
         if member and beat.topics is None:
             return member.topics
         topics = tuple(sorted(set(beat.topics or ())))
         others = sum(len(each.topics) for each in self.members.values() if each is not member)
-        if len(topics) + others > NAMES_MAX:
-            raise errors.GroupFull(f"a group's members name at most {NAMES_MAX} topics in all")
+        if len(topics) + others > SHARE_NAMES_MAX:
+            raise errors.GroupFull(
+                f"a group's members name at most {SHARE_NAMES_MAX} topics in all"
+            )
         return topics
 
     def heartbeat(
@@ -155,8 +157,8 @@ def check_beat(beat: ShareBeat) -> None:
     names = (beat.member_id, beat.rack_id or "", *(beat.topics or ()))
     if not beat.member_id or any(len(name) > ID_CHARS_MAX for name in names):
         raise Invalid(f"a member id, a rack and a topic have 1 to {ID_CHARS_MAX} characters")
-    if len(beat.topics or ()) > TOPICS_MAX:
-        raise Invalid(f"a member reads at most {TOPICS_MAX} topics")
+    if len(beat.topics or ()) > SHARE_TOPICS_MAX:
+        raise Invalid(f"a member reads at most {SHARE_TOPICS_MAX} topics")
     if beat.epoch < LEAVES:
         raise Invalid(f"{beat.epoch} is no member epoch")
     if beat.epoch == JOINS and not beat.topics:

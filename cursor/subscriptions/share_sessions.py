@@ -13,7 +13,7 @@ OPENS, CLOSES = 0, -1
 SESSIONS_MAX = 10_000
 """Of one tenant on one broker."""
 SESSIONS_PER_CONNECTION_MAX = 16
-PARTITIONS_MAX = 10_000
+SESSION_PARTITIONS_MAX = 10_000
 _EPOCH_MAX = 2**31 - 1
 
 
@@ -39,8 +39,8 @@ class ShareSession:
         fetched = self.fetched | dict.fromkeys(added)
         for partition in forgotten:
             fetched.pop(partition, None)
-        if len(fetched) > PARTITIONS_MAX:
-            raise Invalid(f"a share session has at most {PARTITIONS_MAX} partitions")
+        if len(fetched) > SESSION_PARTITIONS_MAX:
+            raise Invalid(f"a share session has at most {SESSION_PARTITIONS_MAX} partitions")
         self.fetched = fetched
 
     def served(self, partition: PartitionId) -> None:

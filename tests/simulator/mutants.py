@@ -447,6 +447,10 @@ MUTANTS = {
     "untried-cannot-fail": Mutant(
         "subscriptions", Dispatcher.nack, "consumer.untried & offsets", "BitMap64()"
     ),
+    "a-rejection-is-final": Mutant("share-groups", Dispatcher.reject, "REJECTED", "1"),
+    "acknowledged-is-not-read-again": Mutant(
+        "share-groups", Dispatcher.admit_all, "offsets - self.cursor.acks.beyond", "offsets"
+    ),
     "dead-letter-is-stored": Mutant(
         "subscriptions",
         DeadLetterMover._write,

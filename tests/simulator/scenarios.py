@@ -16,6 +16,7 @@ from tests.simulator.log_workload import LogWorkload
 from tests.simulator.producer_workload import ProducerWorkload
 from tests.simulator.restore_workload import RestoreWorkload
 from tests.simulator.revocation_workload import revocation
+from tests.simulator.share_group_workload import ShareGroupWorkload
 from tests.simulator.stores import at_once
 from tests.simulator.subscription_workload import SubscriptionWorkload
 from tests.simulator.transaction_workload import TransactionWorkload
@@ -64,5 +65,6 @@ SCENARIOS = {
     "groups": GroupWorkload.scenario,
     "consumer-groups": ConsumerGroupWorkload.scenario,
     "subscriptions": SubscriptionWorkload.scenario,
+    "share-groups": ShareGroupWorkload.scenario,
     "transactions": TransactionWorkload.scenario,
 }

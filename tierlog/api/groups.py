@@ -11,7 +11,7 @@ class GroupSummary(Struct, frozen=True, kw_only=True):
     protocol_type: str
     member_count: int
     type: str = "classic"
-    """Or `consumer`, if the broker assigns the partitions."""
+    """Or `consumer`, if the broker assigns the partitions, or `share`."""
 
 
 class GroupList(Struct, frozen=True):

@@ -11,7 +11,7 @@ from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import error_fields
 from brokers.protocols.kafka.each import each, failure
 from brokers.protocols.kafka.group_configs import GROUP_RESOURCE, alter_group, own_settings
-from cursor.groups.settings import GROUP_SETTINGS
+from cursor.groups.settings import GROUP_DEFAULTS
 from metadata.topics.settings import DEFAULTS, InvalidSetting
 from metadata.topics.topic import Topic
 from tierlog.errors import Invalid
@@ -49,10 +49,8 @@ def topic_configs(call: Call, topic: Topic) -> list[Config]:
 async def group_configs(call: Call, group: str) -> list[Config]:
     own = await own_settings(call, group)
     return [
-        Config(
-            name, own.get(name, str(each.default)), Source.GROUP if name in own else Source.DEFAULT
-        )
-        for name, each in GROUP_SETTINGS.items()
+        Config(name, own.get(name, default), Source.GROUP if name in own else Source.DEFAULT)
+        for name, default in GROUP_DEFAULTS.items()
     ]
 
 

@@ -6,7 +6,7 @@ from brokers.protocols.kafka.call import Call, Message
 from brokers.protocols.kafka.codes import Code
 from brokers.protocols.kafka.coordinating import coordinator_code
 from cursor.groups.changes import Profile
-from cursor.groups.errors import MemberIdRequired
+from cursor.groups.errors import MemberIdRequired, WrongGroupType
 from cursor.groups.members import ID_CHARS_MAX
 from tierlog.errors import TierlogError
 
@@ -36,8 +36,11 @@ async def handle(call: Call, request: Message) -> Message:
             key, request.member_id, request.protocol_type, profile, invite, call.may
         )
     except TierlogError as error:
+        is_other_kind = isinstance(error, WrongGroupType)
         return JoinGroupResponse(
-            error_code=coordinator_code(error),
+            error_code=Code.INCONSISTENT_GROUP_PROTOCOL
+            if is_other_kind
+            else coordinator_code(error),
             generation_id=-1,
             protocol_name=None if call.version >= _NULL_PROTOCOL_FROM else "",
             leader="",

@@ -67,7 +67,7 @@ ShareFetchResponse = declare(
     {sharing.NODE_ENDPOINTS}
     """,
 )
-RECORDS_MAX = 20_000
+ACQUIRED_MAX = 20_000
 """So that a request has room to acknowledge each in its own way."""
 _Topic = ShareFetchResponse.ShareFetchableTopicResponse
 
@@ -121,7 +121,7 @@ def _update(call: Call, session: ShareSession, request: Message) -> dict[Partiti
 
 
 async def _fetch(call: Call, session: ShareSession, request: Message) -> Fetched:
-    room = Room(min(request.max_records, RECORDS_MAX), min(request.max_bytes, REPLY_BYTES_MAX))
+    room = Room(min(request.max_records, ACQUIRED_MAX), min(request.max_bytes, REPLY_BYTES_MAX))
     seconds = min(request.max_wait_ms / 1000, WAIT_SECONDS_MAX)
     caller = call.sign_in.caller
     try:

@@ -83,6 +83,22 @@ CONSUMER_FRAME = (
     b'{"type":"settled","group":["a/b","g"],"roster":{"generation":0,"protocol_type":"",'
     b'"protocol":"","seats":[],"settled_ms":0,"provisional":true}}]}'
 )
+SHARER = changes.Sharer(
+    member_id="m",
+    epoch=2,
+    previous_epoch=1,
+    client_id="c",
+    client_host="h",
+    rack_id=None,
+    topics=("t",),
+    assigned=(changes.Shape("t", "id", 3),),
+)
+SHARE_CHANGES = [changes.Shared(GROUP, 2, (SHARER,), ("n",), {"id": "t"})]
+SHARE_FRAME = (
+    b'{"format":1,"changes":[{"type":"shared","group":["a/b","g"],"epoch":2,"members":[{'
+    b'"member_id":"m","epoch":2,"previous_epoch":1,"client_id":"c","client_host":"h",'
+    b'"rack_id":null,"topics":["t"],"assigned":[["t","id",3]]}],"gone":["n"],"topics":{"id":"t"}}]}'
+)
 KEY = TransactionKey("a/b", "w")
 TRANSACTION_CHANGES = [
     Transaction(
@@ -110,9 +126,10 @@ TRANSACTION_FRAME = (
     [
         (GROUP_FRAMES, GROUP_CHANGES, GROUP_FRAME),
         (GROUP_FRAMES, CONSUMER_CHANGES, CONSUMER_FRAME),
+        (GROUP_FRAMES, SHARE_CHANGES, SHARE_FRAME),
         (TRANSACTION_FRAMES, TRANSACTION_CHANGES, TRANSACTION_FRAME),
     ],
-    ids=["groups", "consumer groups", "transactions"],
+    ids=["groups", "consumer groups", "share groups", "transactions"],
 )
 def test_golden_bytes(reader, stored, frame):
     assert list(encode_frames(stored)) == [frame]

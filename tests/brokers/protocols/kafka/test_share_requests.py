@@ -1,5 +1,6 @@
 """The requests of share groups, where no real client shows the answer."""
 
+from kafka.protocol.consumer import JoinGroupRequest
 from msgspec.structs import replace
 
 from brokers.protocols.kafka.api_versions import ApiVersionsRequest
@@ -47,6 +48,15 @@ async def test_a_session_is_checked_and_may_be_used_from_a_second_connection(nod
     assert repeated.error_code == Code.INVALID_SHARE_SESSION_EPOCH
     [beyond] = partitions_in(await wire.call(fetch_request(topic, 2, 2, max_wait_ms=0)))
     assert beyond.error_code == Code.UNKNOWN_TOPIC_OR_PARTITION
+
+
+async def test_a_classic_consumer_is_told_that_the_group_is_of_another_kind(wire):
+    await wire.call(join())
+    times = {"session_timeout_ms": 10_000, "rebalance_timeout_ms": 10_000}
+    request = JoinGroupRequest(
+        group_id=GROUP, member_id="", protocol_type="consumer", protocols=[("range", b"")], **times
+    )
+    assert (await wire.call(request, 4)).error_code == Code.INCONSISTENT_GROUP_PROTOCOL
 
 
 async def test_a_cluster_of_format_1_does_not_offer_them(node, wire):
