@@ -48,7 +48,7 @@ async def test_the_highest_time_out_is_a_setting_and_a_restore_keeps_its_note(wo
 
 
 async def commit_after_hours(world):
-    """Its rows in the first partition are sealed long before its end, and get a file of their own."""
+    """Its first rows are sealed long before its end, and get a file of their own."""
     log = await named_log(world, partitions=2, retention_ms=20 * HOUR_MS, local_retention_ms=0)
     await note_timeout(world.etcd.store, 5 * HOUR_MS)
     both = first, second = Transactions(log), Transactions(Log(world, log.topic, 1))
