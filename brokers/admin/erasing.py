@@ -45,9 +45,16 @@ class Erasures:
         self._find_holders = partial(find_holders, context.store, topics, definitions)
 
     async def erase_key(
-        self, topic: Topic, key: bytes, through_offset: int | None = None
+        self,
+        topic: Topic,
+        key: bytes,
+        through_offset: int | None = None,
+        origins: tuple[str, ...] = (),
     ) -> tuple[str, Erasure]:
-        """The job and its id. It covers every record of the key that was acknowledged before."""
+        """The job and its id. It covers every record of the key that was acknowledged before.
+
+        A mirror limits that to what its source has erased.
+        """
         last_offset = await self._logs.version(topic, key)
         if through_offset is not None and last_offset > through_offset:
             last_offset = await self._last_through(topic, key, through_offset)
@@ -61,16 +68,13 @@ class Erasures:
         )
         erasure = replace(
             await self._sealed_job(topic, erasure_id, last_offset),
+            origins=origins if last_offset >= 0 else (),
             letter_jobs=tuple(letter_jobs),
             not_covered=tuple([h.topic.name for h in holders if await self._misses(topic, h, key)]),
         )
         await self._begin(topic, key, erasure_id, erasure)
         try:
-            if self._context.format.current >= 2:
-                # A mirror may keep records of the key that have expired here.
-                through = last_offset if last_offset >= 0 else erasure.end_offset - 1
-                through = through if through_offset is None else through_offset
-                await self.replicas.hand_over(topic, key, erasure_id, through)
+            await self._hand_over(topic, key, erasure_id, erasure, origins, through_offset)
             for holder, job_id in zip(searchable, letter_jobs, strict=True):
                 await self._erase_letters(topic, holder, key, job_id)
             if self._context.format.current >= 2 and await self._find_holders(topic) != holders:
@@ -94,9 +98,8 @@ class Erasures:
         problem = next((each.problem for each in (*failed, *running) if each.problem), "")
         if running and not failed and not self._context.pool.nodes.offloaders:
             problem = "no offloader is running: start `tierlog offloader`"
-        awaited = (
-            [] if failed or running else await self.replicas.awaited(job.namespace, erasure_id)
-        )
+        ids = () if failed or running else (erasure_id, *job.letter_jobs)
+        awaited = [each for own in ids for each in await self.replicas.awaited(job.namespace, own)]
         problem = awaited[0].delay if awaited else problem
         is_running = bool(running or awaited) and not failed
         return api.Erasure(
@@ -141,6 +144,23 @@ class Erasures:
         if letters.among_others and letters.last_offset >= 0:
             job = replace(job, origins=names_of(source))
         await self._begin(holder.topic, key, job_id, job)
+        origins = job.origins if letters.last_offset >= 0 else names_of(source)
+        await self._hand_over(holder.topic, key, job_id, job, origins)
+
+    async def _hand_over(
+        self,
+        topic: Topic,
+        key: bytes,
+        job_id: str,
+        job: Erasure,
+        origins: tuple[str, ...],
+        through_offset: int | None = None,
+    ) -> None:
+        if through_offset is None:
+            # A mirror may keep records of the key that have expired here.
+            through_offset = job.last_offset if job.last_offset >= 0 else job.end_offset - 1
+        if self._context.format.current >= 2:
+            await self.replicas.hand_over(topic, key, job_id, through_offset, origins)
 
     async def _sealed_job(self, topic: Topic, job_id: str, last_offset: int) -> Erasure:
         """The seal comes after the look-up, so the key's last record is in a segment to evict."""

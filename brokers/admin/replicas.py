@@ -110,22 +110,30 @@ class Replicas:
             item.key.removeprefix(ERASING) for item in await list_items(self._store, ERASING)
         }
         unhanded = running - {item.key.removeprefix(prefix) for item in items}
+        ended = [item for item in items if item.key.removeprefix(prefix) not in running]
         return api.ReplicaState(
             topic_ids=replica.topic_ids,
-            erasures=[formats.decode(i.value, Handed, i.key).erasure for i in items[:_AT_ONCE_MAX]],
+            erasures=[formats.decode(i.value, Handed, i.key).erasure for i in ended[:_AT_ONCE_MAX]],
+            under_way=len(items),
             erasing=sorted({job.partition(".")[0] for job in unhanded} & set(replica.topic_ids)),
         )
 
     async def confirm(self, namespace: str, replica_id: str, erasure_id: str) -> None:
         await self._store.transact([], [Delete(_handed_key(namespace, replica_id, erasure_id))])
 
-    async def hand_over(self, topic: Topic, key: bytes, erasure_id: str, last_offset: int) -> None:
+    async def hand_over(
+        self, topic: Topic, key: bytes, erasure_id: str, last_offset: int, origins: tuple[str, ...]
+    ) -> None:
         puts = []
         for replica in await self._all(topic.namespace):
             if topic.id in replica.topic_ids:
                 sealed = _seal(replica.public_key, key)
                 erasure = api.HandedErasure(
-                    id=erasure_id, topic_id=topic.id, sealed_key=sealed, last_offset=last_offset
+                    id=erasure_id,
+                    topic_id=topic.id,
+                    sealed_key=sealed,
+                    last_offset=last_offset,
+                    origins=origins,
                 )
                 handed = formats.encode(Handed(erasure=erasure))
                 puts.append(Put(_handed_key(topic.namespace, replica.id, erasure_id), handed))

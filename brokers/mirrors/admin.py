@@ -19,6 +19,7 @@ from metadata.cluster.identity import avoid_foreign_producer_ids
 from metadata.jobs import mirrors
 from metadata.jobs.mirrors import MIRRORS, MIRRORS_MAX, REPORTS, Mirror, Report, UnknownMirror
 from metadata.store import Delete, list_items, update_record
+from metadata.store.watch_cache import stored
 from metadata.tenancy.admission import admit_topic
 from metadata.topics.mirror_tracks import TRACKS, Track, load_track, update_track
 from metadata.topics.partitions import OFFSET_GAP
@@ -75,8 +76,8 @@ class Mirrors:
         topics = await self._try_source(mirror)
         await avoid_foreign_producer_ids(self._store)
         await self._parts.schemas.registrar.leave_low_ids(namespace)
-        stored, _ = await update_record(self._store, MIRRORS + new.name, Mirror, put)
-        return replace(mirrors.summarize(stored, None), topics=topics)
+        created, _ = await update_record(self._store, MIRRORS + new.name, Mirror, put)
+        return replace(mirrors.summarize(created, None), topics=topics)
 
     async def all(self) -> list[MirrorSummary]:
         return await mirrors.list_summaries(self._store)
@@ -84,7 +85,7 @@ class Mirrors:
     async def describe(self, name: str) -> MirrorDetail:
         mirror = await mirrors.load_mirror(self._store, name)
         summary = mirrors.summarize(mirror, await self._report(name))
-        states = await gather_progress(self._parts, mirror)
+        states = await gather_progress(self._parts, mirror) or await self._as_closed(name, [])
         return MirrorDetail(**asdict(summary), registry=mirror.registry, partition_states=states)
 
     async def delete(self, name: str) -> None:
@@ -93,10 +94,8 @@ class Mirrors:
         if mirror.state == "promoting":
             await promotion.finish(self._parts, mirror)
         await self._store.transact([], [Delete(MIRRORS + name), Delete(REPORTS + name)])
-        for item in await list_items(self._store, TRACKS):
-            track = formats.decode(item.value, Track, item.key)
-            if track.mirror == name and track.final_offset is not None:
-                await self._store.transact([], [Delete(item.key)])
+        for partition, _ in await self._closed_tracks(name):
+            await self._store.transact([], [Delete(f"{TRACKS}{partition}")])
         await self._withdraw(mirror)
 
     async def resume(self, name: str, topic_name: str) -> int:
@@ -134,7 +133,7 @@ class Mirrors:
             mirror, _ = await mirrors.update_mirror(self._store, name, begun)
         await promotion.finish(self._parts, mirror)
         await self._withdraw(mirror)
-        doubtful = [await self._as_closed(mirror, each) for each in doubtful]
+        doubtful = await self._as_closed(name, doubtful) if mirror.in_doubt else []
         return Promotion(done=True, doubtful=doubtful, gap=OFFSET_GAP * mirror.in_doubt)
 
     async def _check(self, namespace: str, new: NewMirror) -> None:
@@ -206,18 +205,28 @@ class Mirrors:
                 wanted = await survey(self._parts, mirror, opened.source)
                 ends = await opened.source.offsets(wanted.topics.values())
                 await opened.positions(progress)
-                absent = {*wanted.topics, *wanted.problems} - {each.topic for each in progress}
-                return promotion.lacking(progress, ends) + [
-                    MirroredPartition(topic=name, partition=0, problem="the topic was not copied")
-                    for name in sorted(absent)
-                ]
+                return promotion.lacking(progress, ends, wanted.problems)
         reported_ms = report.current_ms if report and report.mirror_id == mirror.id else None
         return [replace(each, current_ms=each.current_ms or reported_ms) for each in progress]
 
-    async def _as_closed(self, mirror: Mirror, seen: MirroredPartition) -> MirroredPartition:
-        topic = self._parts.topics.get(mirror.namespace, seen.topic)
-        track = topic and await load_track(self._store, topic.partition(seen.partition))
-        return replace(seen, end_offset=track.final_offset) if track else seen
+    async def _as_closed(self, name: str, seen: list[MirroredPartition]) -> list[MirroredPartition]:
+        """With their final ends. If an earlier request saw which are doubtful, it gives all."""
+        closed = {
+            (topic.name, partition.number): track.final_offset
+            for partition, track in await self._closed_tracks(name)
+            if (topic := self._parts.topics.by_id.get(partition.topic_id))
+        }
+        every = [MirroredPartition(topic=topic, partition=n) for topic, n in sorted(closed)]
+        return [
+            replace(at, end_offset=closed.get((at.topic, at.partition))) for at in seen or every
+        ]
+
+    async def _closed_tracks(self, name: str) -> list[tuple[PartitionId, Track]]:
+        tracks = (
+            (PartitionId.parse(item.key.removeprefix(TRACKS)), stored(Track)(item))
+            for item in await list_items(self._store, TRACKS)
+        )
+        return [(at, t) for at, t in tracks if t.mirror == name and t.final_offset is not None]
 
     async def _promote_deleted(self, namespace: str, name: str, now: bool) -> Promotion:
         topics = [topic for topic in self._parts.topics.all(namespace) if topic.mirror == name]
@@ -226,11 +235,7 @@ class Mirrors:
         if not now:
             raise Invalid(f"mirror {name!r} was deleted, so only --now can open its topics")
         await promotion.open_topics(self._parts, namespace, name, in_doubt=True)
-        doubtful = [
-            MirroredPartition(topic=topic.name, partition=number)
-            for topic in topics
-            for number in range(topic.partitions)
-        ]
+        doubtful = await self._as_closed(name, [])
         return Promotion(done=True, doubtful=doubtful, gap=OFFSET_GAP)
 
     async def _withdraw(self, mirror: Mirror) -> None:

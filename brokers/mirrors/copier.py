@@ -21,6 +21,8 @@ STORE_SECONDS = 2.0
 TRICKLE_SECONDS = 0.02
 """The pause after a small fetch, so that a slow producer does not cost a request a record."""
 _TRICKLE_BYTES = 256 << 10
+_TRICKLE_WANTS = 100
+"""A request for more partitions costs more, and is followed by a longer pause."""
 
 
 class Copier:
@@ -153,7 +155,7 @@ class Copier:
                     memory.resize(size_bytes)
         self._parts.tenants.produced(namespace, size_bytes)
         if size_bytes < _TRICKLE_BYTES:
-            await asyncio.sleep(TRICKLE_SECONDS)
+            await asyncio.sleep(TRICKLE_SECONDS * max(1, len(wants) / _TRICKLE_WANTS))
 
     async def _wait_for_room(self) -> None:
         """Years of history come faster than they are offloaded, and must not fill the bookies."""

@@ -15,9 +15,9 @@ from brokers.log.partition import Appended, Offsets, Partition
 from brokers.memory.decoding import decode, inspect
 from brokers.memory.pool import Reservation
 from brokers.mirrors.batches import Copy, gap
-from brokers.mirrors.overlap import OVERLAP, Removals, first_difference
+from brokers.mirrors.overlap import OVERLAP, Removals, first_difference, removes
 from brokers.mirrors.source import Page, SourceTopic, Want
-from metadata.topics.mirror_tracks import Track, update_track
+from metadata.topics.mirror_tracks import Loss, Track, update_track
 from tierlog.api.mirrors import MirroredPartition
 from tierlog.errors import Fenced, NotFound, TierlogError, Unavailable
 from tierlog.records.errors import InvalidBatch
@@ -41,6 +41,8 @@ class Follower:
         self._clock = context.runtime.clock
         self._offset = 0
         """The next to fetch. It lies before the partition's end until the overlap is compared."""
+        self._breaks = 0
+        """How often it has gone back. A page that was loading meanwhile is dropped."""
         self._epoch = -1
         self._is_probing = False
         self._retry_at = 0.0
@@ -75,16 +77,16 @@ class Follower:
     async def see(self, found: SourceTopic | TierlogError) -> None:
         """What the source says of the topic's name."""
         origins, self.source_topic = self.partition.topic.origins, None
-        if isinstance(found, NotFound) and self._is_excused:
+        if isinstance(found, NotFound) and self._excuses("deleted"):
             self._current_ms, self.problem = self._clock.now_ms(), ""
         elif isinstance(found, NotFound):
-            await self._doubt("the source has deleted the topic")
+            await self._doubt("deleted", "the source has deleted the topic")
         elif isinstance(found, TierlogError):
             self.fail(found)
         elif origins and found.ids and found.ids[0] != origins[0]:
-            await self._stop("the source has deleted the topic, and made another of its name")
+            await self._stop("other", "the source has deleted the topic, and made it anew")
         elif self.partition.id.number >= found.partitions:
-            await self._doubt("the source's topic no longer has this partition")
+            await self._doubt("other", "the source's topic no longer has this partition")
         else:
             self.source_topic = found
 
@@ -111,11 +113,10 @@ class Follower:
         except TierlogError as error:
             self.fail(error)
 
-    @property
-    def _is_excused(self) -> bool:
-        """The operator has accepted the loss at which the partition stands."""
-        track = self.track
-        return bool(track and not track.stopped and track.stop_offset == self.partition.next_offset)
+    def _excuses(self, loss: Loss) -> bool:
+        """The operator has accepted such a loss where the partition stands."""
+        track, here = self.track, (loss, self.partition.next_offset)
+        return bool(track and not track.stopped and (track.loss, track.stop_offset) == here)
 
     async def _take(self, page: Page, memory: Reservation) -> None:
         start, self._source_end, source_end = page.offsets
@@ -125,17 +126,28 @@ class Follower:
         own_end = self.partition.next_offset
         if self.partition.offsets.start < first_offset:
             await self._start_at(first_offset)
-        elif self._is_probing or (source_end < own_end and not self._is_excused):
+        elif self._is_probing or (source_end < own_end and not self._excuses("truncated")):
             await self._probe(page)
             return
         elif self._offset < start:
             await self._move_to_start(page.offsets)
-        elif page.load and (copy := await self._load(page, memory)):
+        elif page.load:
             self.served_at = self._clock.monotonic()
-            await (self._compare(copy, memory) if self._offset < own_end else self._append(copy))
+            await self._take_records(page, memory)
         elif source_end < own_end:
             self._retry_at = self._clock.monotonic() + RETRY_SECONDS
+        elif self._offset >= page.offsets.stable:
+            self.served_at = self._clock.monotonic()
         self.problem, self._doubted_at = "", None
+
+    async def _take_records(self, page: Page, memory: Reservation) -> None:
+        offset, breaks = self._offset, self._breaks
+        copy = await self._load(page, memory)
+        if copy and offset < self.partition.next_offset:
+            end_offset = await self._compare(offset, copy, memory)
+            self._offset = end_offset if breaks == self._breaks else self._offset
+        elif copy and breaks == self._breaks:
+            await self._append(copy)
 
     async def _probe(self, page: Page) -> None:
         """A new leader may show too early an end for a long time, and yet have the records.
@@ -144,7 +156,7 @@ class Follower:
         """
         ends = f"it ends at {page.offsets.end}, and had reached {self.partition.next_offset}"
         if page.is_outside and page.offsets.end < self.partition.next_offset:
-            await self._doubt(f"the source was truncated: {ends}")
+            await self._doubt("truncated", f"the source was truncated: {ends}")
         elif self._is_probing:
             self._doubted_at = None
             self.fail(Unavailable(f"the source's leader is catching up: {ends}"))
@@ -169,23 +181,24 @@ class Follower:
     async def _move_to_start(self, source: Offsets) -> None:
         if (own_end := self.partition.next_offset) >= source.start:
             self._offset = source.start
-        elif self._is_excused:
+        elif self._excuses("expired"):
             await self._append(gap(own_end, source.start))
         else:
             lost = f"offsets {own_end} to {source.start - 1}"
-            await self._stop(f"the source has deleted {lost} before they were copied")
+            await self._stop("expired", f"the source has deleted {lost} before they were copied")
 
     async def _load(self, page: Page, memory: Reservation) -> Copy | None:
-        own_end = self.partition.next_offset
+        offset, own_end = self._offset, self.partition.next_offset
         try:
             return page.load and await decode(self._context.runtime.blocking, memory, page.load)
         except InvalidBatch as error:
-            if self._offset < own_end:
+            if offset < own_end:
                 self._offset = own_end
-            elif self._is_excused:
+            elif self._excuses("unfit"):
                 return gap(own_end, max(own_end + 1, page.first_end))
             else:
-                await self._stop(f"the source's batch at {own_end} cannot be stored: {error}")
+                reason = f"the source's batch at {own_end} cannot be stored: {error}"
+                await self._stop("unfit", reason)
             return None
 
     async def _append(self, copy: Copy) -> None:
@@ -196,28 +209,30 @@ class Follower:
             self.storing.add_done_callback(lambda done: done.cancelled() or done.exception())
             self._offset = copy.end_offset
 
-    async def _compare(self, copy: Copy, memory: Reservation) -> None:
-        partition, settings = self.partition, self.partition.topic.settings
+    async def _compare(self, first_offset: int, copy: Copy, memory: Reservation) -> int:
+        """Returns how far it has."""
+        partition, topic = self.partition, self.partition.topic
         end = min(copy.end_offset, partition.next_offset)
-        offsets = range(max(self._offset, partition.offsets.start), end)
+        offsets = range(max(first_offset, partition.offsets.start), end)
         own, reached = [], offsets.start
         while reached < end and (read := await partition.read(reached, 1)).batches:
             own += read.batches
             reached = read.end_offset
-        removes = settings.compacts or settings.indexes_keys
-        removals = Removals(removes and not partition.is_hot(offsets.start), removes)
+        is_cold = not partition.is_hot(offsets.start)
+        removals = Removals(is_cold and removes(topic.config), removes(topic.source_config))
         theirs = [batch.data for batch in copy.batches]
         work = partial(first_difference, own, theirs, offsets, removals)
         if (offset := await inspect(self._context.runtime.blocking, memory, work)) is not None:
-            await self._stop(f"the source was truncated: its offset {offset} is no longer the same")
-        self._offset = end
+            reason = f"the source was truncated: its offset {offset} is no longer the same"
+            await self._stop("truncated", reason)
+        return end
 
     def _go_back(self) -> None:
         own_end, track = self.partition.next_offset, self.track
         accepted = track.stop_offset if track else 0
         earliest = max(own_end - OVERLAP, self.partition.offsets.start, accepted)
         self._offset, self._goal = min(own_end, earliest), None
-        self._is_probing = False
+        self._is_probing, self._breaks = False, self._breaks + 1
 
     def _reached(self, asked_ms: int, source_end: int) -> None:
         """Under steady writes it never has the latest end, but passes an earlier one."""
@@ -229,14 +244,14 @@ class Follower:
         elif self._goal is None:
             self._goal = source_end, asked_ms
 
-    async def _doubt(self, reason: str) -> None:
+    async def _doubt(self, loss: Loss, reason: str) -> None:
         self.fail(Unavailable(reason))
         if self._doubted_at is None:
             self._doubted_at = self._clock.monotonic()
         elif self._clock.monotonic() - self._doubted_at >= DOUBT_SECONDS:
-            await self._stop(reason)
+            await self._stop(loss, reason)
 
-    async def _stop(self, reason: str) -> None:
+    async def _stop(self, loss: Loss, reason: str) -> None:
         if self.is_stopped:
             return
         topic, own_end = self.partition.topic, self.partition.next_offset
@@ -245,7 +260,7 @@ class Follower:
             self._context.store,
             self.partition.id,
             lambda old: replace(
-                old or Track(mirror=topic.mirror), stopped=reason, stop_offset=own_end
+                old or Track(mirror=topic.mirror), stopped=reason, stop_offset=own_end, loss=loss
             ),
         )
         where = f"partition {self.partition.id.number} of {topic.name!r}"

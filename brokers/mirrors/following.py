@@ -15,7 +15,7 @@ from brokers.mirrors.tierlog_source import TierlogSource
 from brokers.mirrors.topics import Wanted, follow_topics, is_same, survey
 from metadata.jobs.mirrors import Mirror
 from tierlog.api.mirrors import MirroredPartition
-from tierlog.errors import TierlogError
+from tierlog.errors import NotFound, TierlogError
 from tierlog.names import PartitionId
 
 
@@ -46,17 +46,22 @@ class Following:
         return wanted
 
     async def positions(self, progress: Sequence[MirroredPartition]) -> list[str]:
-        """Returns the problems. Positions in a topic that was made anew mean nothing here."""
+        """Returns the problems. Positions in a topic that was made anew mean nothing here.
+
+        It leaves out the partitions that have a problem in `progress`.
+        """
         reaches = self._reaches(progress)
         found = await self.source.describe(reaches) if reaches else {}
+        failures = (each for each in found.values() if isinstance(each, TierlogError))
+        problems = [str(each) for each in failures if not isinstance(each, NotFound)]
         reaches = {
             name: reaches[name]
             for name, each in found.items()
             if not isinstance(each, TierlogError) and is_same(reaches[name].topic, each)
         }
         if not reaches:
-            return []
-        problems = await follow_groups(self._parts, self.source, reaches)
+            return problems
+        problems += await follow_groups(self._parts, self.source, reaches)
         if isinstance(self.source, TierlogSource):
             problems += await follow_subscriptions(self._parts, self.source, reaches)
         return problems

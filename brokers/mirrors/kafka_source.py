@@ -45,6 +45,7 @@ _LIST_GROUPS = Api(admin.ListGroupsRequest, admin.ListGroupsResponse, 0, 4)
 _OFFSET_FETCH = Api(consumer.OffsetFetchRequest, consumer.OffsetFetchResponse, 2, 7)
 _COMMITTING = ("consumer", "streams", "")
 """The kinds of group that have positions."""
+_INLINE_WANTS_MAX = 200
 _OUT_OF_RANGE = 1
 _EARLIEST, _LATEST = -2, -1
 _TOPIC_RESOURCE = 2
@@ -68,6 +69,7 @@ class KafkaSource:
             tls=tls if mirror.access.tls else None,
             blocking=blocking,
         )
+        self._blocking = blocking
         self._connections: dict[tuple[Address, int], KafkaConnection] = {}
         self._brokers: dict[int, Address] = {}
         self._leaders: dict[Slot, _Leader] = {}
@@ -126,6 +128,8 @@ class KafkaSource:
         self, lane: Hashable, wants: Sequence[Want], memory: Reservation
     ) -> Mapping[Want, Page | TierlogError]:
         connection = self._at(*cast(tuple[Address, int], lane))
+        is_large = len(wants) > _INLINE_WANTS_MAX
+        topics = await self._blocking(_fetch_topics, wants) if is_large else _fetch_topics(wants)
         reply = await connection.call(
             _FETCH if all(want.topic.ids for want in wants) else _FETCH_BY_NAME,
             memory,
@@ -133,7 +137,7 @@ class KafkaSource:
             min_bytes=1,
             max_bytes=FETCH_BYTES,
             isolation_level=1,
-            topics=[_fetch_topic(own) for own in _by_topic(wants)],
+            topics=topics,
         )
         if reply.error_code:
             raise kafka_error(reply.error_code)
@@ -170,6 +174,8 @@ class KafkaSource:
         for address in dict.fromkeys([self._answering, *self._seeds, *self._brokers.values()]):
             try:
                 reply = await self._at(address).call(api, None, **fields)
+                if api is _METADATA and not reply.brokers:
+                    raise Unavailable("a broker of the source is starting, and knows no topic yet")
             except Unavailable as error:
                 failures.append(error)
             else:
@@ -236,11 +242,11 @@ def _is_chosen(config: Message) -> bool:
     return bool(config.config_source in (_FROM_TOPIC, -1) or config.name in MEANINGFUL)
 
 
-def _by_topic(wants: Iterable[Want]) -> Iterable[list[Want]]:
+def _fetch_topics(wants: Iterable[Want]) -> list[Message]:
     grouped = defaultdict(list)
     for want in wants:
         grouped[want.topic.name].append(want)
-    return grouped.values()
+    return list(map(_fetch_topic, grouped.values()))
 
 
 def _fetch_topic(wants: Sequence[Want]) -> Message:

@@ -4,7 +4,7 @@ After any break in its fetches a mirror reads its last few offsets again, and co
 needs no state, and works for every source, whatever became of its epochs.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from tierlog.records.plain import Record, iterate_records
@@ -19,6 +19,14 @@ class Removals(NamedTuple):
 
     here: bool
     at_source: bool
+
+
+def removes(config: Mapping[str, str]) -> bool:
+    return "compact" in config.get("cleanup.policy", "") or indexes_keys(config)
+
+
+def indexes_keys(config: Mapping[str, str]) -> bool:
+    return config.get("key.index", "").strip().lower() == "true"
 
 
 def first_difference(

@@ -9,7 +9,7 @@ Steps 2 and 3 may be repeated, and any broker finishes them after a crash.
 """
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from types import NoneType
 from typing import NamedTuple
 
@@ -48,33 +48,43 @@ SHOWS_OPEN = Method("mirror.shows_open", tuple[str, str], NoneType)
 Ends = dict[tuple[str, int], Offsets]
 
 
+class _Look(NamedTuple):
+    ends: Ends
+    progress: list[MirroredPartition]
+    problem: str
+
+
 async def what_is_behind(parts: Parts, mirror: Mirror, following: Following) -> str:
     """Empty once the mirror has all of a source that is quiet, with its consumers' positions."""
-    before, problem = await _look(parts, mirror, following)
-    if problem:
-        return problem
+    if (before := await _look(parts, mirror, following)).problem:
+        return before.problem
     await asyncio.sleep(QUIET_SECONDS)
-    if problems := await following.positions(await gather_progress(parts, mirror)):
-        return problems[0]
-    after, problem = await _look(parts, mirror, following)
-    written = [name for (name, n), at in after.items() if at.end != before.get((name, n), at).end]
-    if written or after.keys() != before.keys():
-        return f"the source still takes writes{f' to {written[0]!r}' if written else ''}"
-    return problem
+    after = await _look(parts, mirror, following)
+    if written := [name for (name, n), at in after.ends.items() if at.end != _end(before, name, n)]:
+        return f"the source still takes writes to {written[0]!r}"
+    return after.problem or next(iter(await following.positions(after.progress)), "")
 
 
-def lacking(progress: Sequence[MirroredPartition], ends: Ends) -> list[MirroredPartition]:
-    """Those that may lack records. One without an entry in `ends` was deleted at the source."""
+def _end(look: _Look, name: str, number: int) -> int | None:
+    return look.ends[name, number].end if (name, number) in look.ends else None
+
+
+def lacking(
+    progress: Sequence[MirroredPartition], ends: Ends, problems: Mapping[str, str]
+) -> list[MirroredPartition]:
+    """Those that may lack records. A topic with neither `ends` nor `problems` is gone there."""
+    own = {(each.topic, each.partition): each for each in progress}
     found = []
-    for each in progress:
-        at = ends.get((each.topic, each.partition))
-        each = replace(each, source_end_offset=at.end) if at else each
-        if each.problem or each.current_ms is None or (at and each.lag != 0):
+    for slot in sorted({*own, *ends, *((name, 0) for name in problems)}):
+        each = own.get(slot) or MirroredPartition(topic=slot[0], partition=slot[1])
+        each = replace(each, problem=each.problem or problems.get(slot[0], ""))
+        each = replace(each, source_end_offset=ends[slot].end) if slot in ends else each
+        if each.problem or each.current_ms is None or (slot in ends and each.lag != 0):
             found.append(each)
     return found
 
 
-async def _look(parts: Parts, mirror: Mirror, following: Following) -> tuple[Ends, str]:
+async def _look(parts: Parts, mirror: Mirror, following: Following) -> _Look:
     wanted = await following.topics(all_schemas=True)
     ends = await following.source.offsets(wanted.topics.values())
     progress = await gather_progress(parts, mirror)
@@ -84,12 +94,12 @@ async def _look(parts: Parts, mirror: Mirror, following: Following) -> tuple[End
         for (name, number), at in ends.items()
         if at.stable < at.end
     ]
-    if behind := lacking(progress, ends):
+    if behind := lacking(progress, ends, wanted.problems):
         offsets = sum(each.lag or 0 for each in behind)
         problems.append(f"{len(behind)} of its partitions are behind, by {offsets} offsets")
-    if following.erasures and following.erasures.pending:
-        problems.append(f"{len(following.erasures.pending)} of the source's erasures are under way")
-    return ends, next(iter(problems), "")
+    if following.erasures and following.erasures.under_way:
+        problems.append(f"{following.erasures.under_way} of the source's erasures are under way")
+    return _Look(ends, progress, next(iter(problems), ""))
 
 
 async def finish(parts: Parts, mirror: Mirror) -> None:

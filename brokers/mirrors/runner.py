@@ -106,7 +106,7 @@ class Runner:
 
     async def _follow_topics(self, source: Following) -> list[str]:
         problems = topic_problems((await source.topics()).problems)
-        if source.erasures and self._progress:
+        if source.erasures:
             problems += await source.erasures.follow(
                 await gather_progress(self._parts, self.mirror)
             )

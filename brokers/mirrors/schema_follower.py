@@ -62,7 +62,7 @@ class SchemaFollower:
 
 def _stopped(mirror: str, why: str, old: Track | None) -> Track:
     track = old or Track(mirror=mirror)
-    return replace(track, stopped=track.stopped or why)
+    return track if track.stopped else replace(track, stopped=why, loss="other")
 
 
 def _registry_of(mirror: Mirror) -> tuple[list[str], str]:

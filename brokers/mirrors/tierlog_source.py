@@ -29,7 +29,6 @@ from tierlog.api.messages import Failure, TopicPage, TopicSummary
 from tierlog.api.offsets import TopicOffsets
 from tierlog.api.paths import partition_path, topic_path
 from tierlog.errors import Forbidden, NotFound, TierlogError, Unauthenticated, Unavailable
-from tierlog.records.errors import InvalidBatch
 from tierlog.records.row import SCHEMA
 from tierlog.runtime import Clock
 from tierlog.runtime.tasks import each_of, gather, outcomes
@@ -243,5 +242,5 @@ def _load(data: bytes, offset: int) -> Copy:
         end_offset = int(rows.schema.metadata[b"next_offset"])
         rows = rows.select(SCHEMA.names).cast(SCHEMA)
     except (pa.ArrowException, OSError, KeyError, TypeError, ValueError) as error:
-        raise InvalidBatch(f"the source has sent no page of rows: {error}") from None
+        raise Unavailable(f"the source has sent no page of rows: {error}") from None
     return from_rows(rows, offset, end_offset)

@@ -1,12 +1,15 @@
 """What a mirror notes of one partition. How far it has come is simply the partition's end."""
 
 from collections.abc import Callable
+from typing import Literal
 
 from metadata.store import Store, update_record
 from tierlog import formats
 from tierlog.names import PartitionId
 
 TRACKS = "mirror-tracks/"
+
+Loss = Literal["expired", "truncated", "unfit", "deleted", "other"]
 
 
 class Track(formats.Stored, frozen=True, kw_only=True):
@@ -17,7 +20,9 @@ class Track(formats.Stored, frozen=True, kw_only=True):
     stopped: str = ""
     """Why it copies no more, until the operator accepts that."""
     stop_offset: int = -1
-    """The partition's end at the last stop. Once that is accepted, the same loss is passed over."""
+    """The partition's end at the last stop."""
+    loss: Loss = "other"
+    """Once the stop is accepted, a loss of this kind at that offset is passed over."""
     final_offset: int | None = None
     """Its end at the promotion. Later offsets are not the source's."""
 

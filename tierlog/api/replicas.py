@@ -23,19 +23,24 @@ class Replica(Request, frozen=True, kw_only=True):
 
 
 class HandedErasure(Struct, frozen=True, kw_only=True):
-    """The key's records up to `last_offset` are to be erased."""
+    """The key's records up to `last_offset` are to be erased. With `origins`, only the dead
+    letters among them that came from those topics."""
 
     id: str
     topic_id: str
     sealed_key: bytes
     last_offset: int
+    origins: tuple[str, ...] = ()
 
 
 class ReplicaState(Struct, frozen=True, kw_only=True):
-    """`erasing` has the ids of the topics with an erasure that began before the replica came."""
+    """`erasures` have ended at the source, so no later read brings their records. `under_way`
+    counts the others too. `erasing` has the ids of the topics with an erasure that began before
+    the replica came."""
 
     topic_ids: tuple[str, ...]
     erasures: list[HandedErasure]
+    under_way: int
     erasing: list[str]
 
 

@@ -11,6 +11,7 @@ from brokers.mirrors import runner
 from brokers.mirrors.batches import first_end, from_fetched
 from brokers.mirrors.follower import Follower
 from brokers.mirrors.kafka_source import KafkaSource
+from brokers.mirrors.promotion import lacking
 from brokers.mirrors.source import Page, SourceTopic
 from metadata.jobs.mirrors import MIRRORS, Mirror, list_summaries
 from metadata.store import Put
@@ -18,7 +19,7 @@ from metadata.topics.topic import Topic
 from tests.brokers.mirrors.test_batches import batch
 from tests.harness.waiting import soon
 from tierlog import formats
-from tierlog.api.mirrors import SourceAccess
+from tierlog.api.mirrors import MirroredPartition, SourceAccess
 
 SOURCE = SourceTopic("orders", (), 1)
 
@@ -96,3 +97,40 @@ async def test_an_answer_that_breaks_our_code_is_reported_and_stops_no_broker(ri
 
     await soon(reported)
     assert rig.broker.tasks._error is None
+
+
+async def test_accepting_one_kind_of_loss_does_not_accept_another(follower):
+    await answer(follower, [batch(range(40)), batch([40])[:-1] + b"!"], 41, times=2)
+    follower.heed(replace(follower.track, stopped=""))
+    with follower._context.budget.for_request("") as memory:
+        await follower.take(follower.want, Page(Offsets(5000, 6000, 6000)), 1, memory)
+    assert "deleted offsets 40 to 4999" in follower.progress().problem
+
+
+async def test_a_break_while_a_page_loads_drops_it_and_stops_nothing(follower):
+    def load():
+        loop.call_soon_threadsafe(follower.led_in, 7)
+        return from_fetched(memoryview(batch([40])), 40, [])
+
+    loop = asyncio.get_running_loop()
+    with follower._context.budget.for_request("") as memory:
+        await follower.take(follower.want, Page(Offsets(0, 41, 41), load), 1, memory)
+    assert not follower.is_stopped and follower.partition.next_offset == 40
+    await answer(follower, [batch(range(40)), batch([40])], 41, times=2)
+    assert follower.partition.offsets.end == 41
+
+
+async def test_an_archive_of_a_compacted_topic_expects_records_to_vanish_at_the_source(follower):
+    compacted = {"cleanup.policy": "compact"}
+    follower.partition.configure(replace(follower.partition.topic, source_config=compacted))
+    follower.led_in(7)
+    await answer(follower, [batch([0, 30, 39]), batch([40])], 41, times=2)
+    assert (follower.partition.offsets.end, follower.is_stopped) == (41, False)
+
+
+def test_a_partition_whose_end_at_the_source_is_unknown_counts_as_doubtful():
+    whole = {"partition": 0, "end_offset": 5, "source_end_offset": 5, "current_ms": 1}
+    progress = [MirroredPartition(topic=name, **whole) for name in ("fine", "gone", "hidden")]
+    ends = {("fine", 0): Offsets(0, 5, 5), ("fine", 1): Offsets(0, 2, 2)}
+    found = lacking(progress, ends, {"hidden": "its settings cannot be read"})
+    assert [(each.topic, each.partition) for each in found] == [("fine", 1), ("hidden", 0)]

@@ -147,6 +147,28 @@ def test_an_erasure_spares_what_the_key_got_afterwards(source, standalone, there
         assert [record.value for record in here.history(topic, b"ada")] == [b"after"]
 
 
+@pytest.mark.long
+def test_an_erasure_reaches_mirrored_dead_letters_and_waits_for_a_deleted_copy(
+    source, standalone, there, here
+):
+    topic = new_topic(there, key_index="true")
+    letters = f"{topic}-workers-DLQ"
+    there.produce(topic, b"poison", key=b"ada")
+    with there.subscribe(topic, "workers", start="earliest", max_deliveries=1) as workers:
+        workers.nack(workers.receive(SECONDS))
+        eventually(lambda: list(there.read(letters)))
+    with Mirror(standalone, source.http_url, letters) as mirror:
+        mirror.wait_for(letters, 1)
+        standalone.cli("topic", "delete", letters)
+        eventually(lambda: list(here.read(letters)), ignoring=tierlog.NotFound)
+        erasure = there.erase(topic, b"ada", timeout=0)
+        eventually(lambda: "purge it" in "".join(mirror.detail()["problems"]), SECONDS)
+        assert there.erasure(erasure.id).state == "running"
+        standalone.cli("topic", "purge", letters)
+        eventually(lambda: there.erasure(erasure.id).state == "done", SECONDS)
+        assert not list(here.read(letters))
+
+
 def test_retention_goes_by_the_age_of_mirrored_records_and_by_the_arrival_of_later_ones(
     source, standalone, there, here
 ):
@@ -188,6 +210,7 @@ def test_after_a_dead_source_the_loss_is_reported_and_no_offset_is_reused(
 
         report = mirror.run("promote", "--now").stdout
         assert "may be missing" in report and topic in report
+        assert topic in mirror.run("promote", "--now").stdout
         assert here.append(topic, b"ada", [b"paid"], expected_version=version) == 1 + OFFSET_GAP
         assert [row[1] for row in contents(standalone.kafka_address, topic)] == [0, 1 + OFFSET_GAP]
         assert source.security.token not in standalone.log + report + metrics
