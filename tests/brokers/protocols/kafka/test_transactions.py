@@ -1,11 +1,17 @@
 """Transaction version 2 where it is tierlog's own affair: the cluster's format, and limits."""
 
+import asyncio
+
+import pytest
 from kafka.protocol import admin, metadata, producer
 
 from brokers.protocols.kafka import describe_producers
 from brokers.protocols.kafka.codes import Code
+from brokers.transactions import machine
 from tests.brokers.protocols.kafka.test_configs import format_1  # noqa: F401
 from tests.brokers.protocols.kafka.wire import produce_request, produced
+from tests.clients.common import new_topic, produce, read
+from tests.clients.jvm import run_java
 from tests.harness.waiting import soon
 from tierlog.records.plain import Record, encode_batch
 
@@ -61,3 +67,15 @@ async def test_of_many_producers_the_open_ones_and_the_latest_are_described(wire
     reply = await wire.call(admin.DescribeProducersRequest(topics=[("t", [0, 1])]))
     listed = [each.producer_id for each in reply.topics[0].partitions[0].active_producers]
     assert listed == [producers[at]["producer_id"] for at in (0, 3, 2)]
+
+
+@pytest.mark.long
+async def test_java_goes_on_under_a_new_id_when_its_epochs_run_out(node, wire, monkeypatch):
+    monkeypatch.setattr(machine, "EPOCH_MAX", 2)
+    address = node.kafka_address
+    target = await asyncio.to_thread(new_topic, address)
+    await asyncio.to_thread(produce, address, "t", range(5))
+    await asyncio.to_thread(run_java, "Transact", address, "t", target, "w", "classic", 5)
+    assert await asyncio.to_thread(read, address, target) == list("01234")
+    reply = await wire.call(admin.DescribeProducersRequest(topics=[(target, [0])]))
+    assert len(reply.topics[0].partitions[0].active_producers) == 4
