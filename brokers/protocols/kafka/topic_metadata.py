@@ -105,7 +105,10 @@ async def _find_all(call: Call, request: Message) -> _Found:
             name = key if isinstance(key, str) else topic_by_id(call, key).name
             found[key] = topics.get(call.namespace(name), name) or missing
         except Refusal as refusal:
-            found[key] = refusal.with_traceback(None)
+            # Java sends an empty name beside an id. Its consumer fails on a topic without a name,
+            # and never asks again, while all its clients take a missing topic for an unknown one.
+            if asked.name != "" or refusal.kafka_code != Code.UNKNOWN_TOPIC_ID:
+                found[key] = refusal.with_traceback(None)
 
     async def look_up(name: str) -> Topic:
         check_name(name)

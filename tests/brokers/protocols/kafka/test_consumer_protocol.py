@@ -4,7 +4,7 @@ import asyncio
 from uuid import UUID
 
 import pytest
-from kafka.protocol import admin, consumer
+from kafka.protocol import admin, consumer, metadata
 from msgspec.structs import replace
 
 from brokers.groups import patterns
@@ -126,6 +126,13 @@ async def test_a_last_commit_in_a_deleted_topic_gets_the_code_that_java_does_not
     assert await commit() == Code.UNKNOWN_TOPIC_ID
     assert (await wire.call(beat(1))).assignment.topic_partitions == []
     assert await commit() == Code.UNKNOWN_TOPIC_OR_PARTITION
+
+
+@pytest.mark.parametrize(("name", "codes"), [("", []), (None, [Code.UNKNOWN_TOPIC_ID])])
+async def test_metadata_leaves_out_an_unknown_id_that_is_asked_for_as_java_does(wire, name, codes):
+    asked = metadata.MetadataRequest.MetadataRequestTopic(name=name, topic_id=UUID(int=7))
+    reply = await wire.call(metadata.MetadataRequest(topics=[asked]), 12)
+    assert [each.error_code for each in reply.topics] == codes
 
 
 async def test_older_tools_see_the_group_and_a_listing_filters_by_type(wire):
