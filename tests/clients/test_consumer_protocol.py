@@ -230,7 +230,6 @@ def test_operators_see_the_group_and_a_restore_brings_back_its_positions(tmp_pat
         [lag] = lost.get("/console/data/lag?namespace=public/default")["lags"]
         assert (lag["name"], lag["consumers"]) == (group.name, 1)
         lost.cli("topic", "offload", group.name)
-        lost.cli("backup")
         member.kill()
     with restore(lost, tmp_path / "restored") as restored:
         assert sum(committed(restored.kafka_address, group.name).values()) == 12
