@@ -164,7 +164,7 @@ def test_an_erasure_reaches_mirrored_dead_letters_and_waits_for_a_deleted_copy(
         erasure = there.erase(topic, b"ada", timeout=0)
         eventually(lambda: "purge it" in "".join(mirror.detail()["problems"]), SECONDS)
         assert there.erasure(erasure.id).state == "running"
-        standalone.cli("topic", "purge", letters)
+        standalone.cli("topic", "purge", letters, "--yes")
         eventually(lambda: there.erasure(erasure.id).state == "done", SECONDS)
         assert not list(here.read(letters))
 
