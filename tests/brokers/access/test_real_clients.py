@@ -78,7 +78,7 @@ def test_confluent_kafka(server, topic, mechanism):
 
 def test_confluent_kafka_names_each_refusal(server, topic):
     admin = AdminClient(settings(server, "PLAIN", server.token))
-    with pytest.raises(KafkaException, match=r"TOPIC_AUTHORIZATION_FAILED.*lacks the admin grant"):
+    with pytest.raises(KafkaException, match=r"TOPIC_AUTHORIZATION_FAILED.*lacks the create grant"):
         admin.create_topics([NewTopic("new")])["new"].result(30)
     fail_to_sign_in(settings(server, "SCRAM-SHA-512", WRONG))
     elsewhere = settings(server, "PLAIN") | {
@@ -123,7 +123,7 @@ def test_java_with_the_manuals_settings(server, topic, tmp_path):
     run(java("org.apache.kafka.tools.ConsoleProducer", *own), "v\n")
     reader = java("org.apache.kafka.tools.consumer.ConsoleConsumer", *own)
     assert run([*reader, "--from-beginning", "--max-messages", "1"]) == "v\n"
-    with pytest.raises(AssertionError, match=r"lacks the admin grant|[aA]uthorization failed"):
+    with pytest.raises(AssertionError, match=r"lacks the create grant|[aA]uthorization failed"):
         run(java("org.apache.kafka.tools.TopicCommand", *own, "--delete"))
 
 
@@ -152,7 +152,7 @@ def test_the_python_client_and_the_commands_go_to_the_users_home(server, topic):
         client.produce(topic, b"v")
         with client.subscribe(topic, "s", start="earliest") as subscription:
             subscription.ack(subscription.receive(timeout=30))
-        with pytest.raises(tierlog.Forbidden, match="admin grant on namespace acme/shop"):
+        with pytest.raises(tierlog.Forbidden, match="create grant on namespace acme/shop"):
             client.create_topic("new")
     with (
         tierlog.Client(server.http_url, **server.security.client(WRONG)) as client,
