@@ -123,7 +123,7 @@ def test_java_with_the_manuals_settings(server, topic, tmp_path):
     run(java("org.apache.kafka.tools.ConsoleProducer", *own), "v\n")
     reader = java("org.apache.kafka.tools.consumer.ConsoleConsumer", *own)
     assert run([*reader, "--from-beginning", "--max-messages", "1"]) == "v\n"
-    with pytest.raises(AssertionError, match=r"lacks the create grant|[aA]uthorization failed"):
+    with pytest.raises(AssertionError, match=r"lacks the admin grant|[aA]uthorization failed"):
         run(java("org.apache.kafka.tools.TopicCommand", *own, "--delete"))
 
 
