@@ -65,11 +65,11 @@ class LiveTopic:
     def committed(self):
         """The values as sorted numbers, as a broker serves them now."""
         broker = BrokerTopic.of(self.url, DEFAULT_NAMESPACE, self.name, None, None)
-        topic_id, offsets = broker.tail()
+        tail = broker.tail()
         return sorted(
             int(value)
-            for number, ends in enumerate(offsets)
-            for rows in broker.rows(topic_id, number, range(*ends), False)
+            for number, ends in enumerate(tail.offsets)
+            for rows in broker.rows(tail.topic_id, number, range(*ends), False)
             for value in rows["value"].to_pylist()
         )
 
