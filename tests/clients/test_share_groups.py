@@ -8,10 +8,11 @@ from confluent_kafka import AcknowledgeType, Producer, ShareConsumer
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource, ResourceType
 
 import tierlog
+from tests.brokers.mirrors.common import Mirror, write_transactions
 from tests.clients.common import SECONDS, admin, new_topic, produce, settings, transactional, unique
 from tests.clients.jvm import java, run_java
 from tests.clients.members import Member
-from tests.harness.cluster import Cluster
+from tests.harness.cluster import Cluster, Standalone
 from tests.harness.waiting import eventually
 
 long = pytest.mark.long
@@ -82,7 +83,21 @@ def test_the_group_is_a_subscription_with_a_lag(standalone):
     eventually(lambda: lag in standalone.text("/metrics"), SECONDS)
     with tierlog.Client(standalone.http_url) as client, client.subscribe(topic, group) as own:
         assert own.receive(timeout=SECONDS).value == b"later"
-    assert standalone.get(f"/v1/group?name={group}")["type"] == "share"
+    assert "share" in standalone.cli("group", "describe", group).stdout
+
+
+@long
+def test_a_mirrored_topic_is_worked_over_its_gaps_from_where_the_source_stood(standalone, tmp_path):
+    with Standalone(tmp_path) as source:
+        topic, group = new_topic(source.kafka_address), new_group(source.kafka_address)
+        produce(source.kafka_address, topic, ["accepted there"])
+        assert work_until_last(source.kafka_address, group, topic) == [("accepted there", 1)]
+        write_transactions(source.kafka_address, topic, [True, False, True])
+        with Mirror(standalone, source.http_url, topic) as mirror:
+            mirror.wait_for(topic, 14)
+            mirror.run("promote")
+            seen = work_until_last(standalone.kafka_address, group, topic)
+    assert seen == [("kept 0", 1)] * 3 + [("kept 2", 1)] * 3
 
 
 def java_worker(address, group, topic, log_path, *more):

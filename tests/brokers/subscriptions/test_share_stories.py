@@ -6,6 +6,7 @@ from uuid import UUID
 import pytest
 from kafka.protocol import admin
 
+from brokers.memory.pool import NoRoom, Reservation
 from brokers.protocols.kafka.alter_share_group_offsets import AlterShareGroupOffsetsRequest
 from brokers.protocols.kafka.codes import Code
 from brokers.protocols.kafka.delete_groups import DeleteGroupsRequest
@@ -126,6 +127,24 @@ async def test_a_fetch_whose_member_has_gone_takes_nothing(world):
     await write(world, topic, 1)
     await waiting
     assert counted(await (await ShareMember(world, topic).join()).receive()) == [(0, 1)]
+
+
+@story
+async def test_records_for_which_the_reply_has_no_room_come_again_uncounted(world):
+    topic, member = await first_member(world)
+    await write(world, topic, [Record(value=bytes(100_000))])
+    grow, refused = Reservation.grow, []
+
+    async def refusing_once(reservation, size_bytes, **options):
+        if 100_000 < size_bytes < 101_000 and not refused:
+            refused.append(world.loop.now)
+            raise NoRoom("a test")
+        await grow(reservation, size_bytes, **options)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Reservation, "grow", refusing_once)
+        assert counted(await member.receive()) == [(0, 1)]
+    assert world.loop.now - refused[0] < 1
 
 
 @story
