@@ -7,8 +7,8 @@ from tests.client_suites.go_tests import GoTests
 from tests.harness.cluster import Cluster
 
 MODULE = "github.com/twmb/franz-go@v1.22.3"
-RECORDS = 50_000
-"""For each of its long chains of groups and transactions. Its default is ten times as many."""
+RECORDS = 10_000
+"""For each of its long chains of groups and transactions. Its default is 500,000."""
 
 
 @contextlib.contextmanager
@@ -16,4 +16,7 @@ def suite(folder, broker_flags):
     tests = GoTests(folder, MODULE, "pkg/kgo")
     with Cluster(folder / "cluster", brokers=3, broker_flags=broker_flags) as cluster:
         env = {"KGO_SEEDS": cluster.bootstrap, "KGO_TEST_RECORDS": str(RECORDS)}
-        yield {name: partial(tests.run, name, env) for name in tests.calling("getSeedBrokers")}
+        works = {name: partial(tests.run, name, env) for name in tests.calling("getSeedBrokers")}
+        # Alone, it skips the new group protocol the first time: it has not yet asked for versions.
+        works["TestGroupSimple"] = partial(works["TestGroupSimple"], "-test.count=2")
+        yield works

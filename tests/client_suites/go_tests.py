@@ -41,12 +41,12 @@ class GoTests:
             callers |= more
         return [name for name in calls if name in callers and name.startswith("Test")]
 
-    def run(self, name, env):
+    def run(self, name, env, *more_flags):
         """The outcomes of its subtests, or else its own. It can start no other program."""
         flags = ["-test.v", f"-test.run=^{name}$", f"-test.timeout={SECONDS_MAX}s"]
         with (log := self._folder / f"{name}.log").open("wb") as out:
             done = subprocess.run(
-                [self._binary, *flags],
+                [self._binary, *flags, *more_flags],
                 cwd=self._folder,
                 env={**env, "PATH": ""},
                 stdin=subprocess.DEVNULL,
