@@ -18,14 +18,12 @@ SUITES = {
     "older-sarama": sarama.older_suite,
     "tools": kafka_tools.suite,
 }
-BROKER_FLAGS = ("--lease-seconds", 30)
-"""No broker is killed here, and the suites can keep a small machine very busy."""
 
 
 def run(name, folder, pattern):
     """Returns what the list does not foresee."""
     outcomes, not_run = {}, listed(name, "not_run")
-    with SUITES[name](folder, BROKER_FLAGS) as tests:
+    with SUITES[name](folder) as tests:
         found = [f"{test}: no such test, and is listed" for test in not_run if test not in tests]
         for test, work in tests.items():
             if test not in not_run and re.search(pattern, test):

@@ -7,6 +7,7 @@ import subprocess
 from functools import partial
 from typing import NamedTuple
 
+from tests.client_suites.patience import LONG_LEASES
 from tests.client_suites.verdict import FAIL, PASS
 from tests.clients.jvm import java
 from tests.harness.cluster import Cluster
@@ -126,8 +127,8 @@ STEPS = {
 
 
 @contextlib.contextmanager
-def suite(folder, broker_flags):
-    with Cluster(folder / "cluster", broker_flags=broker_flags, secure=True) as cluster:
+def suite(folder):
+    with Cluster(folder / "cluster", secure=True, **LONG_LEASES) as cluster:
         login = f'username="admin" password="{cluster.security.token}"'
         (folder / "client.properties").write_text(
             "security.protocol=SASL_SSL\nsasl.mechanism=PLAIN\nssl.truststore.type=PEM\n"

@@ -11,6 +11,7 @@ import urllib.request
 from functools import partial
 
 from tests.client_suites.go_tests import GoTests, go
+from tests.client_suites.patience import LONG_LEASE, LONG_LEASES
 from tests.harness.cluster import Cluster, Server
 from tests.harness.processes import Process, free_port, is_listening
 
@@ -29,37 +30,37 @@ PROXY_HOST, BROKER_HOST = "127.0.0.1", "127.0.0.2"
 
 
 @contextlib.contextmanager
-def suite(folder, broker_flags):
+def suite(folder):
     tests = GoTests(folder, MODULE, tags="functional")
     names = tests.calling("setupFunctionalTest", "checkKafkaVersion")
-    with _cluster(folder, broker_flags) as url:
+    with _cluster(folder) as url:
         env = {"TOXIPROXY_ADDR": url, "KAFKA_VERSION": "4.4.0"}
         yield {name: partial(tests.run, name, env) for name in names}
 
 
 @contextlib.contextmanager
-def older_suite(folder, broker_flags):
+def older_suite(folder):
     """This release sends the versions of the Kafka that it is told of, and does not ask first."""
     tests = GoTests(folder, OLDER_MODULE, tags="functional")
-    with _cluster(folder, broker_flags) as url:
+    with _cluster(folder) as url:
         env = {"TOXIPROXY_ADDR": url, "KAFKA_VERSION": "3.9.0"}
         yield {name: partial(tests.run, name, env) for name in OLDER_TESTS}
 
 
 @contextlib.contextmanager
-def _cluster(folder, broker_flags):
+def _cluster(folder):
     """Gives Toxiproxy's URL once it holds all the ports that the tests connect to."""
     go("install", TOXIPROXY, cwd=folder, GOBIN=str(folder))
     with socket.socket() as probe:
         probe.bind((BROKER_HOST, 0))  # On macOS it needs `ifconfig lo0 alias 127.0.0.2`.
-    port, cluster = free_port(), Cluster(folder / "cluster", brokers=0)
+    port, cluster = free_port(), Cluster(folder / "cluster", brokers=0, **LONG_LEASES)
     url = f"http://{PROXY_HOST}:{port}"
     command = [folder / "server", "-host", PROXY_HOST, "-port", port]
     with Process(command, folder / "toxiproxy.log") as toxiproxy:
         toxiproxy.wait_until(lambda: is_listening(port))
         for number, kafka_port in enumerate(PORTS, 1):
             ports = {"kafka": kafka_port, "rpc": free_port(), "http": free_port()}
-            flags = [*cluster.metadata_flags, "--store", cluster.store_url, *broker_flags]
+            flags = [*cluster.metadata_flags, "--store", cluster.store_url, *LONG_LEASE]
             flags += "--host", BROKER_HOST, "--advertise", PROXY_HOST
             flags += "--default-partitions", 2, "--no-auto-create-topics"  # As in its Compose file.
             for kind, own in ports.items():
