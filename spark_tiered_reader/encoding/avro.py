@@ -37,7 +37,8 @@ def encoders(schema: AvroSchema) -> list[Encode]:
 def _wrapped(root: Type, rows: pa.Array) -> pa.Array:
     given = fitting.known_members(rows, [WRAPPED], "a schema that is no record")
     if root.kind == "bytes" and "logicalType" not in root.attributes and given:
-        return fitting.binary(given[WRAPPED])  # Confluent's serializers leave out the length.
+        with inside(WRAPPED):  # Confluent's serializers leave out the length.
+            return refuse_nulls(fitting.binary(given[WRAPPED]), rows.null_count)
     return pieces.joined(rows, [_member(rows, RecordField(WRAPPED, root, (), {}), given)])
 
 

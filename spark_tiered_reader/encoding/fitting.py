@@ -97,7 +97,9 @@ def whole(column: pa.Array, kind: pa.DataType, shape: Shape | None = None) -> pa
 
 
 def floating(column: pa.Array, kind: pa.DataType) -> pa.Array:
-    numbers = expect(column, is_number, "a number").cast(pa.float64(), safe=False)
+    if pa.types.is_decimal(expect(column, is_number, "a number").type):
+        column = column.cast(pa.string())  # Arrow's own cast makes 19.99 into 19.990000000000002.
+    numbers = column.cast(pa.float64(), safe=False)
     rounded = numbers.cast(kind)
     if pc.is_inf(rounded).true_count > pc.is_inf(numbers).true_count:
         raise Misfit("a number is too large for a float")

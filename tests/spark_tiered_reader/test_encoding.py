@@ -125,6 +125,17 @@ def test_a_value_that_is_no_record_comes_from_the_field_value(kind, schema, valu
     assert encoded(topic_with(kind, schema), [{"value": value}, None]) == [framed(1, payload), None]
 
 
+@pytest.mark.parametrize(
+    ("kind", "schema"),
+    [("AVRO", record(x="double")), ("PROTOBUF", PROTO3 + "message M { double x = 1; }")],
+)
+def test_a_decimal_becomes_the_nearest_double(kind, schema):
+    typed, texts = topic_with(kind, schema), ["19.99", "0.57", "-1.15", "0.00000001"]
+    doubles = encoded(typed, [{"x": float(text)} for text in texts])
+    assert encoded(typed, [{"x": Decimal(text)} for text in texts]) == doubles
+    assert encoded(typed, [{"x": Decimal(texts[0])}]) == doubles[:1]
+
+
 def test_protobufs_types():
     whole = [kind + bits for kind in ("int", "sint", "sfixed") for bits in ("32", "64")]
     unsigned = [kind + bits for kind in ("uint", "fixed") for bits in ("32", "64")]
@@ -234,6 +245,7 @@ ONE_OF = "message M { oneof c { int32 a = 1; int32 b = 2; } repeated int32 r = 3
         ("AVRO", record(n="int", m="int"), [{"n": 1}], "m: the struct lacks this field"),
         ("AVRO", record(n="int"), [{"n": 1, "typo": 1}], "typo: Event has no such field"),
         ("AVRO", record(n="int"), [{"n": 1, "N": 1}], "n: the struct has this field twice"),
+        ("AVRO", '"bytes"', [{"value": b"a"}, {"value": None}], "value: the schema allows no null"),
         ("AVRO", record(x="float"), [{"x": 1e300}], "x: a number is too large"),
         ("AVRO", record(d=decimal(4, 1)), [{"d": Decimal("1.25")}], "d: a value does not fit"),
         ("AVRO", record(d=decimal(4, 1)), [{"d": 1000}], "d: a value does not fit"),
