@@ -1,6 +1,5 @@
 """The Spark plan that brings each slice's rows to one task, in order."""
 
-import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,11 +20,20 @@ from spark_tiered_reader.backfilling.job import (
 from spark_tiered_reader.broker import BrokerTopic
 from spark_tiered_reader.record_columns import record_columns
 from tierlog.errors import Invalid
+from tierlog.schemas.topic import DATA_TYPE
 
 SLICE_ROWS_MIN, SLICE_ROWS_MAX = 250_000, 10_000_000
 SLICES_MAX = 1024
 _SAMPLES_PER_SLICE = 100
 _ORDER, _PLACE = "order_", "place"
+_MICROS = "yyyy-MM-dd'T'HH:mm:ss.SSSSSS"
+_EXACT_JSON = {
+    "timeZone": "UTC",
+    "timestampFormat": _MICROS,
+    "timestampNTZFormat": _MICROS,
+    "ignoreNullFields": "true",
+}
+"""The same in every session."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,10 +89,25 @@ def hashed_rows(records: DataFrame, topic: BrokerTopic, order: Sequence[str]) ->
 
 def _value_hash(records: DataFrame) -> Column:
     """Of the value as it is given, since a struct's bytes change with the topic's schema."""
-    kind = next((f.dataType for f in records.schema if f.name.lower() == "value"), None)
-    if isinstance(kind, types.StructType) and re.search("map<|variant", kind.simpleString()):
-        return sql.xxhash64(sql.to_json("value"))  # Spark hashes neither.
-    return sql.xxhash64("value")
+    given = {field.name.lower(): field.dataType for field in records.schema}
+    if not isinstance(kind := given.get("value"), types.StructType):
+        return sql.xxhash64("value")
+    value = sql.col("value")
+    if _is_flat(kind):
+        nulls = (value[name].isNull() for name in kind.names)
+        parts = [sql.lit(",".join(kind.names)), value, *nulls]
+    else:
+        # Spark hashes no map or variant, and runs the items of arrays and structs together.
+        parts = [sql.to_json(value, _EXACT_JSON)]
+    is_named = isinstance(given.get(DATA_TYPE), types.StringType)
+    return sql.xxhash64(*parts, *[DATA_TYPE] * is_named)
+
+
+def _is_flat(kind: types.StructType) -> bool:
+    """Its fields are plain values, and Spark can tell their names apart."""
+    kinds = [field.dataType for field in kind]
+    is_plain = all(isinstance(k, types.AtomicType) and k.typeName() != "variant" for k in kinds)
+    return is_plain and len({name.lower() for name in kind.names}) == len(kinds)
 
 
 def fingerprint_of(rows: DataFrame) -> str:

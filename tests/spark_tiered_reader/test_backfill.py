@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import random
@@ -61,6 +62,35 @@ def assert_in_order(topic, partitions, ids):
             (offset, START_MS + i) for offset, i in enumerate(own)
         ]
     return messages
+
+
+def test_only_the_same_struct_has_the_same_hash_and_in_any_time_zone(spark):
+    def hash_of(value, event_type="A"):
+        rows = spark.sql(f"SELECT {value} AS value, '{event_type}' AS data_type")
+        return rows.select(shuffle._value_hash(rows))
+
+    def hashes(*frames):
+        return [row[0] for row in functools.reduce(type(frames[0]).union, frames).collect()]
+
+    values = [
+        "struct(5 AS debit, int(NULL) AS credit)",
+        "struct(int(NULL) AS debit, 5 AS credit)",
+        "struct(5 AS debit)",
+        "struct(5 AS credit)",
+        "struct(5 AS credit, 5 AS Credit)",
+        "struct(array(1, 2) AS a, array(3) AS b)",
+        "struct(array(1) AS a, array(2, 3) AS b)",
+        "struct(map('at', timestamp_micros(2)) AS times)",
+        "struct(map('at', timestamp_micros(1)) AS times)",
+    ]
+    found = hashes(hash_of(values[0], "B"), *map(hash_of, values))
+    assert len(set(found)) == len(values) + 1
+    zone = spark.conf.get("spark.sql.session.timeZone")
+    spark.conf.set("spark.sql.session.timeZone", "Pacific/Chatham")
+    try:
+        assert hashes(hash_of(values[-1])) == found[-1:]
+    finally:
+        spark.conf.set("spark.sql.session.timeZone", zone)
 
 
 def test_every_reader_gets_the_rows_in_order_and_a_second_call_adds_none(
