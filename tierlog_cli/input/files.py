@@ -43,12 +43,13 @@ class Options:
         return self.format or _FORMATS_BY_SUFFIX.get(path.suffix)
 
     def shaping_flags(self) -> dict[str, str]:
-        """Those given that decide what is made of a file's values."""
+        """Those in force that decide what is made of a file's values."""
         flags = {
             "--key-field": self.key_field,
             "--timestamp-field": self.timestamps.field,
             "--timestamp-unit": self.timestamps.unit,
-            "--timezone": self.spelling.zone,
+            "--timezone": self.spelling.zone or "UTC",
+            "--clock-change": self.spelling.clock_change,
             "--date-format": self.spelling.date_format,
             "--decimal": self.spelling.decimal,
         }

@@ -173,6 +173,22 @@ def test_other_options_stop_it_unless_it_is_told_to_go_on(load):
     assert sorted(load.values()) == sorted(LINES)
 
 
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ((), ("--timezone", "Europe/Oslo")),
+        (("--clock-change", "earlier"), ("--clock-change", "later")),
+    ],
+)
+def test_another_reading_of_the_times_stops_it(load, first, second):
+    load.write([json.dumps({"id": n, "at": "2009-02-13 23:31:30"}) for n in range(20)])
+    dated = ("--timestamp-field", "at")
+    load.die(2, *dated, *first)
+    assert f"{second[0]} has changed" in load.go(*dated, *second, code=1)
+    load.go(*dated, *first, "--timezone", "UTC")
+    assert [each.timestamp for each in load.records()] == [1_234_567_890_000] * 20
+
+
 def test_a_schema_and_partitions_may_be_added_in_between(load):
     load.path = load.write(["id,n", *(f"{n % 7},{n}" for n in range(40))], "in.csv")
     load.die(4)
