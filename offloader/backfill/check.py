@@ -30,10 +30,14 @@ class _Conversion(NamedTuple):
 async def listed_files(
     context: Context, topic: Topic, backfill: Backfill, number: int
 ) -> Sequence[ColdFile]:
+    """The names are checked at each reading, since whoever wrote the listing can change it."""
     key = Staging(topic.namespace, topic.id, backfill.id).listing_key(number)
-    if found := await fetch_document(context.objects, key, Listing):
-        return found.document.files
-    raise MissingObject(f"{context.objects.url_of(key)} is missing")
+    if (found := await fetch_document(context.objects, key, Listing)) is None:
+        raise MissingObject(f"{context.objects.url_of(key)} is missing")
+    for file in found.document.files:
+        if backfill_of(file.name) != backfill.id or offset_of(file.name) != file.first_offset:
+            raise Unfit(f"{file.name[:200]!r} is no file of this backfill")
+    return found.document.files
 
 
 async def check_backfill(context: Context, topic: Topic, backfill: Backfill) -> None:
@@ -69,16 +73,14 @@ async def _check_partition(
         )
     size_bytes = sum(each.size_bytes for each in (*manifest.files, *files))
     _check_room(topic, number, backfill.records[number], size_bytes)
-    await in_parallel(_check_file(context, topic, editor.partition, backfill, f) for f in files)
+    await in_parallel(_check_file(context, topic, editor.partition, f) for f in files)
     return {file.schema_version for file in files}
 
 
 async def _check_file(
-    context: Context, topic: Topic, partition: ColdPartition, backfill: Backfill, file: ColdFile
+    context: Context, topic: Topic, partition: ColdPartition, file: ColdFile
 ) -> None:
     """The footer lies at the end and has a checksum, so a file that is cut short fails."""
-    if backfill_of(file.name) != backfill.id or offset_of(file.name) != file.first_offset:
-        raise Unfit(f"{file.name[:200]!r} is no file of this backfill")
     footer = (await open_file(context.objects, context.runtime.blocking, partition, file)).footer
     offsets = footer.groups[0].first_offset, footer.groups[-1].end_offset
     is_dense = footer.metadata.num_rows == file.rows == file.end_offset - file.first_offset

@@ -9,7 +9,7 @@
 """
 
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -40,6 +40,7 @@ from tierlog.cold.documents import Fetched, decode_document, encode_document
 from tierlog.cold.key_runs import check_run
 from tierlog.cold.layout import MANIFEST_NAME, REPLACED_SUFFIX, ColdPartition
 from tierlog.cold.manifest import ColdFile, Gap, KeyRun, Manifest, Replaced
+from tierlog.cold.pages import overlaps
 from tierlog.errors import Corrupt, require
 
 
@@ -263,7 +264,19 @@ class _Rebuild:
         published = {None, *(receipt.id for receipt in backfills.receipts)}
         if backfills.latest and backfills.latest.stage == "committed":
             published.add(backfills.latest.id)
-        names = [name for name in names if backfill_of(name) in published]
+        spares = await self._described(n for n in names if backfill_of(n) in published)
+        if backfills.serial == len(backfills.receipts):
+            return spares
+        # The oldest receipts are forgotten. An aborted backfill's files are swept much sooner.
+        recent = {*published, backfills.latest and backfills.latest.id}
+        older = await self._described(n for n in names if backfill_of(n) not in recent)
+        return spares + [
+            file
+            for file in older
+            if not any(overlaps(each, file.first_offset, file.end_offset) for each in spares)
+        ]
+
+    async def _described(self, names: Iterable[str]) -> list[ColdFile]:
         return list(
             filter(None, [await describe(self._context, self._partition, n) for n in names])
         )

@@ -107,6 +107,16 @@ async def stopped_midway(rig, log, **options):
     return driver
 
 
+async def committed_without_offloader(rig, log, driver):
+    await rig.stop_offloaders()
+    commit = driver.commit()
+    await becomes(driver.stage, "checking")
+    loaded = await load_backfills(rig.store, log.topic.id)
+    await advance_backfill(rig.store, log.topic.id, loaded.record.latest, "checked")
+    await becomes(driver.stage, "committed")
+    return commit
+
+
 async def test_half_a_commit_is_seen_by_nobody_and_the_next_offloader_ends_it(rig):
     await start_typed_offloader(rig)
     log = await rig.create(partitions=2)
@@ -158,12 +168,7 @@ async def test_a_write_whose_reply_is_lost_is_not_made_twice(rig, key):
 async def test_an_offloader_that_slept_through_the_commit_harms_no_later_write(rig):
     log = await rig.create()
     driver = await staged(log)
-    await rig.stop_offloaders()
-    commit = driver.commit()
-    await becomes(driver.stage, "checking")
-    loaded = await load_backfills(rig.store, log.topic.id)
-    await advance_backfill(rig.store, log.topic.id, loaded.record.latest, "checked")
-    await becomes(driver.stage, "committed")
+    commit = await committed_without_offloader(rig, log, driver)
     loaded = await load_backfills(rig.store, log.topic.id)
     trap = rig.trap("get", driver.job.staging.listing_key(0), after=True)
     late = publish_backfill(rig.context(), log.topic, loaded, loaded.record.latest)
@@ -177,6 +182,23 @@ async def test_an_offloader_that_slept_through_the_commit_harms_no_later_write(r
     with pytest.raises(Unavailable, match="another offloader has published"):
         await late
     assert await log.values() == [b"a", b"b", b"new"]
+
+
+async def test_a_listing_that_changes_after_its_check_brings_in_no_other_file(rig):
+    log = await rig.create()
+    driver = await staged(log)
+    commit = await committed_without_offloader(rig, log, driver)
+    commit.cancel()
+    (written,) = driver.written
+    other = replace(written.files[0], name=f"../1/{written.files[0].name}")
+    _list_files(driver.job, [replace(written, files=(other,))])
+    loaded = await load_backfills(rig.store, log.topic.id)
+    with pytest.raises(Invalid, match="is no file of this backfill"):
+        await publish_backfill(rig.context(), log.topic, loaded, loaded.record.latest)
+    _list_files(driver.job, driver.written)
+    await rig.start_offloader()
+    await becomes(driver.stage, "done")
+    assert await log.values() == [b"a", b"b"]
 
 
 async def test_a_write_that_slips_in_before_the_hold_aborts_it(rig, monkeypatch):
@@ -390,6 +412,23 @@ async def test_a_rebuild_takes_the_files_of_a_published_backfill_and_no_others(r
     rig.backend.delete([log.cold.manifest_key, log.cold.copy_key])
     await rebuild(rig)
     assert log.rows("value") == [b"a", b"b"]
+
+
+async def test_a_rebuild_takes_the_files_of_a_backfill_whose_receipt_is_forgotten(rig, monkeypatch):
+    monkeypatch.setattr("offloader.backfill.publish.BACKFILLS_KEPT", 1)
+    log = await rig.create()
+    assert (await (await staged(log)).commit()).state == "done"
+    aborted = await Driver(log).begin(append=True, fingerprint="other")
+    aborted.write(0, b"never", b"ever", b"seen")
+    late = log.cold.file_key(aborted.written[0].files[0].name)
+    data = rig.backend.get(late).data
+    await aborted.admin.abort(log.topic, aborted.id)
+    assert (await (await staged(log, append=True, fingerprint="other")).commit()).state == "done"
+    await rig.stop_offloaders()
+    rig.backend.put(late, data)
+    rig.backend.delete([log.cold.manifest_key, log.cold.copy_key])
+    await rebuild(rig)
+    assert log.rows("value") == [b"a", b"b"] * 2
 
 
 async def test_a_names_record_that_has_gone_back_hides_nothing_in_silence(rig):
