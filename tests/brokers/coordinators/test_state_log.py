@@ -4,9 +4,11 @@ import pytest
 
 from brokers.log.takeover import retire
 from brokers.state import state_log
+from brokers.transactions import service
+from brokers.transactions.machine import Expired
 from cursor.groups.members import Caller
 from metadata.topics.partitions import load_partition
-from tests.brokers.coordinators.bench import GROUP
+from tests.brokers.coordinators.bench import GROUP, WRITER
 from tests.brokers.protocols.kafka.steering import Gate
 from tests.cursor.groups.script import profile
 from tests.harness.waiting import soon
@@ -70,6 +72,27 @@ async def test_a_change_that_was_not_written_is_forgotten_with_all_after_it(benc
     with pytest.raises(NotOwner):
         await shard.commit(GROUP, Caller(), bench.at(3))
     assert await bench.committed() == 1
+
+
+async def test_a_load_that_failed_writes_nothing_behind_the_next_one(bench, monkeypatch):
+    producer, abandoned = await bench.new_producer(), []
+
+    async def fail_once(store, prefix, reader, log, apply):
+        monkeypatch.undo()
+        abandoned.append(log)
+        raise Unavailable("the store is away")
+
+    first = await bench.transactions()
+    monkeypatch.setattr(service, "adopt_seed", fail_once)
+    first.log.close("it is to be loaded again")
+    second = await bench.transactions()
+    [log] = abandoned
+    assert log.partition is second.log.partition
+    log.add(Expired(WRITER))
+    with pytest.raises(OutcomeUnknown, match="the store is away"):
+        await log.flush()
+    second.log.partition.close("")
+    assert (await (await bench.transactions()).describe(WRITER)).producer == producer
 
 
 async def test_a_commit_is_neither_acknowledged_nor_shown_before_it_is_written(bench, monkeypatch):
