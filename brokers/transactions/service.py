@@ -30,6 +30,7 @@ from cursor.groups.members import Caller
 from metadata.topics.coordinator_logs import TRANSACTION_LOGS, log_of, log_of_producer
 from metadata.topics.topic import Topic
 from tierlog.api.writers import WriterNeedsUpgrade, WriterReply, WriterStep
+from tierlog.monitoring.exporter import paced
 from tierlog.names import PartitionId
 from tierlog.records.batch import Batch
 from tierlog.runtime.network import Buffer
@@ -112,7 +113,8 @@ class TransactionCoordinator(Coordinator[TransactionShard]):
         """Of the logs that this broker leads. A `pattern` must fit the whole transactional id."""
         compiled, listed = compile_pattern(pattern) if pattern else None, list[Transaction]()
         for shard in await self.led_here():
-            found = {t.key.name: t for t in await shard.overview(namespace) if is_wanted(t)}
+            every = await shard.overview(namespace)
+            found = {t.key.name: t async for t in paced(every) if is_wanted(t)}
             names = await self._patterns.fitting_among(compiled, found) if compiled else found
             listed += (found[name] for name in names)
             await asyncio.sleep(0)

@@ -18,7 +18,7 @@ _RENEWS_FROM = 5
 async def handle(call: Call, request: Message) -> Message:
     producer = Producer(request.producer_id, request.producer_epoch)
     renews = call.version >= _RENEWS_FROM
-    if not renews:
+    if not renews or call.core.cluster.format.current < 2:
         check_not_stale(call, producer)
     try:
         key = call.transaction(request.transactional_id)

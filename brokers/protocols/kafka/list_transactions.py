@@ -33,15 +33,14 @@ async def handle(call: Call, request: Message) -> Message:
         return ListTransactionsResponse(error_code=Code.INVALID_REGULAR_EXPRESSION)
     except TierlogError:
         return ListTransactionsResponse(error_code=Code.COORDINATOR_LOAD_IN_PROGRESS)
+    unknown_states = sorted(states.difference(Phase))
+    return [await call.core.runtime.blocking(_encode, listed, unknown_states, call.version)]
+
+
+def _encode(listed: list[Transaction], unknown_states: list[str], version: int) -> Message:
+    """A tenant may have over a million ids."""
     return ListTransactionsResponse(
         error_code=Code.NONE,
-        unknown_state_filters=sorted(states.difference(Phase)),
-        transaction_states=[
-            ListTransactionsResponse.TransactionState(
-                transactional_id=each.key.name,
-                producer_id=each.producer.id,
-                transaction_state=each.phase.value,
-            )
-            for each in listed
-        ],
-    )
+        unknown_state_filters=unknown_states,
+        transaction_states=[(each.key.name, each.producer.id, each.phase.value) for each in listed],
+    ).encode(version=version)

@@ -64,7 +64,7 @@ async def handle(call: Call, request: Message) -> Message:
     )
     producer = Producer(request.producer_id, request.producer_epoch)
     joins = request.transactional_id if call.version >= _JOINS_FROM else None
-    if joins is None:
+    if joins is None or call.core.cluster.format.current < 2:
         check_not_stale(call, producer, request.group_id)
 
     async def stage(key: GroupKey, positions: list[CommittedOffset]) -> None:

@@ -1,18 +1,23 @@
 """Transaction version 2 where it is tierlog's own affair: the cluster's format, and limits."""
 
 import asyncio
+import threading
+from collections import Counter
 
 import pytest
 from kafka.protocol import admin, metadata, producer
 
 from brokers.protocols.kafka import describe_producers
+from brokers.protocols.kafka.call import Call
 from brokers.protocols.kafka.codes import Code
+from brokers.protocols.kafka.txn_offset_commit import TxnOffsetCommitRequest
 from brokers.transactions import machine
 from tests.brokers.protocols.kafka.test_configs import format_1  # noqa: F401
-from tests.brokers.protocols.kafka.wire import produce_request, produced
+from tests.brokers.protocols.kafka.wire import connect, produce_request, produced
 from tests.clients.common import new_topic, produce, read
 from tests.clients.jvm import run_java
 from tests.harness.waiting import soon
+from tierlog.names import DEFAULT_NAMESPACE
 from tierlog.records.plain import Record, encode_batch
 
 
@@ -49,6 +54,56 @@ async def test_format_1_does_not_offer_it_and_raises_no_epoch(node, format_1, wi
     assert (await write(wire, "w", who)).error_code == Code.NONE
     ended = await wire.call(producer.EndTxnRequest(transactional_id="w", committed=True, **who), 5)
     assert (ended.error_code, ended.producer_id, ended.producer_epoch) == (Code.NONE, -1, -1)
+
+
+async def test_format_1_knows_a_late_request_of_any_version_by_its_connection(node, format_1):  # noqa: F811
+    await soon(lambda: node.broker.format.current == 1)
+    address = node.kafka_address
+    async with connect(address) as first, connect(address) as second:
+        who = {"transactional_id": "w", **await started(first, "w")}
+        begin = producer.AddOffsetsToTxnRequest(group_id="g", **who)
+        topic = TxnOffsetCommitRequest.TxnOffsetCommitRequestTopic(
+            name="t", partitions=[(0, 1, -1, "")]
+        )
+        stage = TxnOffsetCommitRequest(group_id="g", topics=[topic], **who)
+        commit = producer.EndTxnRequest(committed=True, **who)
+        assert (await second.call(begin)).error_code == Code.NONE
+        async with connect(address) as newer:
+            assert (await newer.call(stage, 5)).topics[0].partitions[0].error_code == Code.NONE
+            assert (await newer.call(commit, 5)).error_code == Code.NONE
+            assert (await newer.call(begin)).error_code == Code.NONE
+        for old, late in [(first, stage), (second, commit)]:
+            old.send(late, 5)
+            assert await old.receive_frame() is None
+
+
+async def test_a_long_list_of_ids_leaves_turns_for_other_work(node, wire, monkeypatch):
+    await started(wire, "w")
+    shard = await node.broker.transactions.of((DEFAULT_NAMESPACE, "w"))
+    for number in range(2000):
+        key = machine.TransactionKey(DEFAULT_NAMESPACE, f"job-{number}")
+        shard.transactions.begin_epoch(key, 1000, None, 10**9 + number, 2**42)
+    loop, turns, checks, threads = asyncio.get_running_loop(), [], Counter(), []
+    encode = admin.ListTransactionsResponse.encode
+
+    def may(*_, **__):
+        if not checks[len(turns)]:
+            loop.call_soon(turns.append, None)
+        checks[len(turns)] += 1
+        return True
+
+    def encode_noting_thread(*args, **options):
+        threads.append(threading.current_thread())
+        return encode(*args, **options)
+
+    monkeypatch.setattr(Call, "may", may)
+    monkeypatch.setattr(admin.ListTransactionsResponse, "encode", encode_noting_thread)
+    listed = (await wire.call(admin.ListTransactionsRequest())).transaction_states
+    assert len(listed) == checks.total() == 2001
+    assert (listed[-1].transactional_id, listed[-1].producer_id) == ("job-1999", 10**9 + 1999)
+    assert max(checks.values()) <= 500
+    assert len(threads) == 1
+    assert threads[0] is not threading.current_thread()
 
 
 async def test_a_write_cannot_begin_the_transaction_of_another_id(wire):
