@@ -1,5 +1,6 @@
 """Writing the audit log. An action is recorded before it begins, and again when it has ended."""
 
+import asyncio
 import contextlib
 import itertools
 import logging
@@ -75,6 +76,7 @@ class Audit:
         """For a refusal, which any caller can bring about at any rate. It never raises."""
         if self._refusals.debt_seconds(self._now()):
             self.lost += 1
+            await asyncio.sleep(0)  # One request can bring many thousands.
             return
         self._refusals.charge(1, self._now())
         entry = self._entry(who, action, target=target, namespace=namespace, outcome=outcome)

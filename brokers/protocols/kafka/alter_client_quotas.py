@@ -15,7 +15,7 @@ _Entry = AlterClientQuotasResponse.EntryData
 async def handle(call: Call, request: Message) -> Message:
     async def alter(asked: Message) -> None:
         refusal, dry_run = Code.CLUSTER_AUTHORIZATION_FAILED, request.validate_only
-        known = (op for op in asked.ops if op.key in QUOTAS)
+        known = (op for op in asked.ops[: len(QUOTAS)] if op.key in QUOTAS)
         detail = " ".join(f"{op.key}={'' if op.remove else f'{op.value:.0f}'}" for op in known)
         target = in_words(asked.entity)
         async with call.administering(

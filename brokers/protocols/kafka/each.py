@@ -1,5 +1,6 @@
 """For requests that name many things, each with an outcome of its own."""
 
+import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Hashable, Sequence
 from typing import TypeVar
@@ -31,6 +32,8 @@ async def each(
                 outcomes[index] = await work(item)
             except TierlogError as error:
                 outcomes[index] = error.with_traceback(None)
+            if len(items) > CONCURRENT_MAX:
+                await asyncio.sleep(0)  # The work may never wait, as when it is refused.
 
     await gather(worker() for _ in range(min(len(items), CONCURRENT_MAX)))
     return [outcomes[index] for index in range(len(items))]
