@@ -15,6 +15,7 @@ from cursor.groups.changes import GroupKey
 from cursor.groups.errors import UnknownGroup
 from metadata.tenancy import changes
 from metadata.tenancy.tenants import (
+    BUILT_IN,
     NotEmpty,
     Scope,
     check_quota_names,
@@ -41,6 +42,11 @@ class TenantAdmin:
         self._tenants = tenants
         self._topics = topics
         self._groups = groups
+
+    def life_began_ms(self, namespace: str) -> int:
+        """What is older was left by a deleted namespace of this name."""
+        scope = self._tenants.cache.values.get(namespace)
+        return scope.created_ms if scope and namespace not in BUILT_IN else 0
 
     async def scopes(self) -> list[ScopeSummary]:
         return list(map(_summary, await list_scopes(self._store)))

@@ -54,7 +54,7 @@ class TransactionCoordinator(Coordinator[TransactionShard]):
         super().__init__(context, owners, router)
         self.producer_ids = ProducerIds(context.store, context.runtime.clock)
         self.markers = Markers(router, context.format, context.tasks)
-        self._timeouts = Timeouts(context.store, timeout_ms_max)
+        self._timeouts = Timeouts(context.store, context.format, timeout_ms_max)
         self._patterns = Patterns(topics)
         self._topics = topics
         self._groups = groups

@@ -1,14 +1,16 @@
 """The time-outs that producers may have."""
 
 from brokers.transactions.errors import InvalidTransactionTimeout
+from metadata.cluster.identity import ClusterFormat
 from metadata.cluster.transaction_timeouts import note_timeout
 from metadata.store import Store
 from tierlog.cold.transactions import USUAL_TIMEOUT_MS
 
 
 class Timeouts:
-    def __init__(self, store: Store, timeout_ms_max: int) -> None:
+    def __init__(self, store: Store, cluster_format: ClusterFormat, timeout_ms_max: int) -> None:
         self._store = store
+        self._format = cluster_format
         self._timeout_ms_max = timeout_ms_max
         self._noted_ms = USUAL_TIMEOUT_MS
 
@@ -16,6 +18,11 @@ class Timeouts:
         if not 0 < timeout_ms <= self._timeout_ms_max:
             raise InvalidTransactionTimeout(
                 f"transaction.timeout.ms takes 1 to {self._timeout_ms_max}"
+            )
+        if timeout_ms > USUAL_TIMEOUT_MS and self._format.current < 2:
+            # A restore by the earlier release would not allow for it.
+            raise InvalidTransactionTimeout(
+                f"a transaction.timeout.ms above {USUAL_TIMEOUT_MS} needs `tierlog upgrade`"
             )
         await self.note(timeout_ms)
 

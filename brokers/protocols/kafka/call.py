@@ -15,7 +15,7 @@ from brokers.core.share_consumer import ShareLink
 from brokers.protocols.kafka.codes import Code, Denial
 from brokers.protocols.kafka.sign_in import SaslSignIn
 from brokers.protocols.kafka.stale_requests import StaleRequests
-from brokers.transactions.machine import TransactionKey
+from brokers.transactions.machine import Transaction, TransactionKey
 from cursor.groups.changes import GroupKey
 from tierlog.api.access import Resource
 from tierlog.api.writers import SLOT_PREFIX
@@ -68,6 +68,10 @@ class Call:
     def group(self, name: str, needs: Needs | None = None) -> GroupKey:
         refusal = Code.GROUP_AUTHORIZATION_FAILED
         return GroupKey(self.namespace(name, refusal, needs, "groups"), name)
+
+    def is_own(self, transaction: Transaction) -> bool:
+        """Not if a deleted namespace of the same name has left it."""
+        return transaction.changed_ms >= self.core.tenants.life_began_ms(transaction.key.namespace)
 
     def transaction(self, name: str, needs: Needs | None = None) -> TransactionKey:
         refusal = Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED

@@ -23,6 +23,8 @@ async def _describe(call: Call, name: str) -> Message:
     try:
         key = call.transaction(name)
         transaction = await (await call.core.transactions.of(key)).describe(key)
+        if not call.is_own(transaction):
+            raise UnknownTransaction("there is no such transactional id")
     except TierlogError as error:
         unknown = isinstance(error, UnknownTransaction)
         code = Code.TRANSACTIONAL_ID_NOT_FOUND if unknown else coordinator_code(error)

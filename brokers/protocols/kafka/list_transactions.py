@@ -18,6 +18,7 @@ async def handle(call: Call, request: Message) -> Message:
             (not states or each.phase in states)
             and (not producer_ids or each.producer.id in producer_ids)
             and (duration_ms < 0 or (bool(each.targets) and now_ms - each.began_ms > duration_ms))
+            and call.is_own(each)
             and call.may(each.key.name, of="transactional_ids")
         )
 

@@ -5,7 +5,7 @@ from uuid import UUID
 
 import msgspec
 import pytest
-from kafka.protocol import producer
+from kafka.protocol import admin, producer
 from msgspec.structs import replace
 
 from metadata.cluster.identity import CLUSTER_KEY, load_cluster
@@ -112,6 +112,22 @@ async def test_no_list_shows_another_teams(server):
     lists = {"ListGroups", "ListTransactions", "/v1/groups", "/v1/topics/{topic}/subscriptions"}
     assert await telling(owner) >= {*lists, "/console/data/lag"}
     assert await telling(other) == set()
+
+
+async def test_a_namespace_does_not_show_the_ids_of_a_deleted_one_of_its_name(server):
+    async def listed(*requests):
+        await server.do("POST", "/v1/namespaces", {"name": "acme/again"})
+        async with server.kafka(await server.user("admin", home="acme/again")) as wire:
+            for request in requests:
+                assert (await wire.call(request)).error_code == 0
+            found = await wire.call(admin.ListTransactionsRequest())
+            asked = await wire.call(admin.DescribeTransactionsRequest(transactional_ids=[SECRET]))
+        return len(found.transaction_states), asked.transaction_states[0].error_code
+
+    begin = producer.InitProducerIdRequest(transactional_id=SECRET, transaction_timeout_ms=9000)
+    assert await listed(begin) == (1, 0)
+    await server.do("DELETE", "/v1/namespaces/acme/again")
+    assert await listed() == (0, 105)
 
 
 async def test_a_writer_is_a_transactional_id_under_its_topic(server):

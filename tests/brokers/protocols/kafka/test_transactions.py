@@ -134,3 +134,13 @@ async def test_java_goes_on_under_a_new_id_when_its_epochs_run_out(node, wire, m
     assert await asyncio.to_thread(read, address, target) == list("01234")
     reply = await wire.call(admin.DescribeProducersRequest(topics=[(target, [0])]))
     assert len(reply.topics[0].partitions[0].active_producers) == 4
+
+
+async def test_format_1_keeps_the_longest_time_out_of_its_release(node, format_1, wire):  # noqa: F811
+    async def code(timeout_ms):
+        begin = producer.InitProducerIdRequest(
+            transactional_id="slow", transaction_timeout_ms=timeout_ms
+        )
+        return (await wire.call(begin)).error_code
+
+    assert [await code(900_001), await code(900_000)] == [Code.INVALID_TRANSACTION_TIMEOUT, 0]
