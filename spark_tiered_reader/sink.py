@@ -10,7 +10,7 @@ from pyspark.sql.streaming.query import StreamingQuery
 
 from spark_tiered_reader.broker import BrokerTopic
 from spark_tiered_reader.record_columns import is_whole, record_columns
-from spark_tiered_reader.writing.checkpoint import batch_name, query_id
+from spark_tiered_reader.writing.checkpoint import MicroBatch
 from spark_tiered_reader.writing.driver import Driver
 from tierlog.errors import Invalid
 from tierlog.names import DEFAULT_NAMESPACE
@@ -47,7 +47,7 @@ def write(
     rows = record_columns(records, broker, [sql.col("offset").alias("offset")] * has_offsets)
     driver = Driver(broker, exactly_once)
 
-    def write_batch(batch: DataFrame, stream: tuple[str, str] | None) -> None:
+    def write_batch(batch: DataFrame, stream: MicroBatch | None) -> None:
         # Asked once, so that all tasks place a key alike even if partitions are added meanwhile.
         target = broker.target()
         driver.write(
@@ -60,11 +60,7 @@ def write(
     folder = os.fspath(checkpoint)
 
     def write_micro_batch(batch: DataFrame, number: int) -> None:
-        spark = batch.sparkSession
-        names = (
-            (query_id(spark, folder), batch_name(spark, folder, number)) if exactly_once else None
-        )
-        write_batch(batch, names)
+        write_batch(batch, MicroBatch(batch.sparkSession, folder, number) if exactly_once else None)
 
     writer = (
         rows.writeStream.foreachBatch(write_micro_batch)

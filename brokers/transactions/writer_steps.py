@@ -73,6 +73,8 @@ class WriterSteps:
         writers, now_ms = self._writers, self._clock.now_ms()
         key, turn, step = writer_key(call), call.request.turn, call.request.step
         if isinstance(step, api.BeginBatch):
+            if (holder := writers.holder(key, turn, step.batch)) not in (None, step.replaces):
+                return WriterReply(held_by=holder)
             return WriterReply(writers.begin(key, turn, step.batch, step.lasts, now_ms))
         writer = writers.current(key, turn)
         match step:

@@ -99,6 +99,14 @@ class Writers:
         self._attempts: dict[WriterKey, dict[AttemptId, Attempt]] = {}
         self._store = store
 
+    def holder(self, key: WriterKey, turn: Turn, batch: str) -> Turn | None:
+        """The turn that a run's first batch must name, since `begin` would forget that turn's
+        batch. Only the driver can tell which of the two batches is the later."""
+        old = self.by_key.get(key)
+        if old is None or turn.number > 0 or old.turn.run == turn.run or old.batch == batch:
+            return None
+        return old.turn
+
     def begin(self, key: WriterKey, turn: Turn, batch: str, lasts: bool, now_ms: int) -> bool:
         """Returns whether the batch is stored already."""
         writer = Writer(key=key, turn=turn, batch=batch, lasts=lasts, changed_ms=now_ms)

@@ -18,13 +18,25 @@ class _Metadata(msgspec.Struct):
     id: str
 
 
-def query_id(spark: SparkSession, checkpoint: str) -> str:
-    return msgspec.json.decode(_read(spark, checkpoint, "metadata"), type=_Metadata).id
+class MicroBatch:
+    def __init__(self, spark: SparkSession, checkpoint: str, number: int) -> None:
+        self._spark = spark
+        self._checkpoint = checkpoint
+        self._number = number
+        self.query_id = msgspec.json.decode(_read(spark, checkpoint, "metadata"), type=_Metadata).id
+        self.name = self._read_name()
 
+    def is_latest(self) -> bool:
+        """Whether no other driver has planned a later batch, or this one anew."""
+        folder = escape_globs(f"{self._checkpoint.rstrip('/')}/offsets")
+        paths = self._spark.read.format("binaryFile").load(folder).inputFiles()
+        names = (path.rpartition("/")[2] for path in paths)
+        latest = max((int(name) for name in names if name.isdecimal()), default=None)
+        return latest == self._number and self._read_name() == self.name
 
-def batch_name(spark: SparkSession, checkpoint: str, number: int) -> str:
-    plan = _read(spark, checkpoint, f"offsets/{number}")
-    return f"{number}-{hashlib.sha256(plan).hexdigest()[:32]}"
+    def _read_name(self) -> str:
+        plan = _read(self._spark, self._checkpoint, f"offsets/{self._number}")
+        return f"{self._number}-{hashlib.sha256(plan).hexdigest()[:32]}"
 
 
 def _read(spark: SparkSession, checkpoint: str, name: str) -> bytes:

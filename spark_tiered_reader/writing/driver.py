@@ -9,11 +9,13 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 import pyarrow as pa
+from msgspec.structs import replace
 from pyspark import TaskContext
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as sql
 
 from spark_tiered_reader.broker import BrokerTopic, Target
+from spark_tiered_reader.writing.checkpoint import MicroBatch
 from spark_tiered_reader.writing.steps import DIGEST, Steps
 from tierlog.api.writers import (
     LEASE_SECONDS,
@@ -42,13 +44,12 @@ class Driver:
         self._next_turn = Turn(uuid.uuid4().hex, 0)
         self._has_warned = False
 
-    def write(self, rows: DataFrame, target: Target, stream: tuple[str, str] | None = None) -> None:
-        """`stream` names the query and its micro-batch."""
+    def write(self, rows: DataFrame, target: Target, stream: MicroBatch | None = None) -> None:
         turn = self._next_turn
-        writer, batch = stream or (turn.run, turn.run)
+        writer, batch = (stream.query_id, stream.name) if stream else (turn.run, turn.run)
         steps = Steps(self._broker, target, writer, turn)
         begin = BeginBatch(batch=batch, lasts=stream is not None)
-        is_stored = self._begin(steps, begin) if self._exactly_once else None
+        is_stored = self._begin(steps, begin, stream) if self._exactly_once else None
         if is_stored is None:
             _write_at_least_once(rows, self._broker, target)
         elif is_stored:
@@ -57,10 +58,10 @@ class Driver:
         else:
             _write_and_commit(rows, steps)
 
-    def _begin(self, steps: Steps, begin: BeginBatch) -> bool | None:
+    def _begin(self, steps: Steps, begin: BeginBatch, stream: MicroBatch | None) -> bool | None:
         """Whether the batch is stored already. None if the brokers are too old to tell."""
         try:
-            is_stored = steps.take(begin).is_stored
+            reply = steps.take(begin)
         except Invalid as error:
             if error.code not in (WriterNeedsUpgrade.code, NotFound.code):
                 raise
@@ -71,8 +72,14 @@ class Driver:
                     "upgraded and `tierlog upgrade` has run."
                 )
             return None
+        # A driver plans a batch before it begins it. So however long this one stalls, either the
+        # checkpoint shows a later batch, or the turn is no longer the one that it names.
+        if reply.held_by and stream and stream.is_latest():
+            reply = steps.take(replace(begin, replaces=reply.held_by))
+        if reply.held_by:
+            raise Invalid("another driver has gone on with this stream's checkpoint")
         self._next_turn = Turn(steps.turn.run, steps.turn.number + 1)
-        return is_stored
+        return reply.is_stored
 
 
 def _write_at_least_once(rows: DataFrame, broker: BrokerTopic, target: Target) -> None:

@@ -9,13 +9,15 @@ from pathlib import Path
 
 import pytest
 from confluent_kafka import Consumer, KafkaError, TopicPartition
-from pyspark.errors import PythonException
+from pyspark.errors import PythonException, StreamingQueryException
 
 import spark_tiered_reader as tiered
+from spark_tiered_reader.writing.driver import Driver
 from tests.harness.cluster import Cluster
 from tests.harness.waiting import eventually
 from tests.spark_tiered_reader.live import LiveTopic, numbers
 from tierlog.client.connection import Connection
+from tierlog.errors import Invalid
 
 
 def consumed(topic, partitions=1):
@@ -150,6 +152,27 @@ def test_batch_numbers_that_start_again_drop_nothing(stream, deleted):
     (stream.input / "0.txt").unlink()
     stream.add(range(100, 200))
     assert stream.run() == list(range(200))
+
+
+@pytest.mark.long
+def test_a_driver_that_stalled_before_its_first_batch_stores_nothing_again(stream, monkeypatch):
+    stalled = []
+
+    def stall(driver, rows, *others):
+        stalled.extend([driver, stream.spark.createDataFrame(rows.collect(), rows.schema), *others])
+        raise RuntimeError("it stalls")
+
+    stream.add(range(100, 200))
+    with monkeypatch.context() as patch, pytest.raises(StreamingQueryException, match="it stalls"):
+        patch.setattr(Driver, "write", stall)
+        stream.run()
+    stream.run()
+    stream.add(range(200, 300))
+    stream.run()
+    with pytest.raises(Invalid, match="another driver"):
+        Driver.write(*stalled)
+    stream.forget("commits/2", "commits/.2.crc")
+    assert stream.run() == list(range(300))
 
 
 @pytest.mark.long

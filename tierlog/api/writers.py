@@ -60,12 +60,23 @@ class TaskResult(Struct, frozen=True):
     attempt: AttemptId | None = None
 
 
+class Turn(Struct, frozen=True):
+    """`run` is random for each start of the driver, and `number` counts its batches from 0.
+    A run's first batch fences all earlier runs."""
+
+    run: Name
+    number: Int64
+
+
 class BeginBatch(Request, frozen=True, kw_only=True, tag="begin"):
     """Aborts what the writer has open. `batch` is the same whenever the same work is repeated.
-    A writer that `lasts` remembers its latest batch for a year, and any other for an hour."""
+    A writer that `lasts` remembers its latest batch for a year, and any other for an hour.
+    If another run is at another batch, nothing begins unless `replaces` is that run's turn. The
+    driver gives it once it has made sure that its own batch is not an earlier one."""
 
     batch: Name
     lasts: bool = False
+    replaces: Turn | None = None
 
 
 class OpenAttempt(Request, frozen=True, kw_only=True, tag="open"):
@@ -120,14 +131,6 @@ Step = (
 )
 
 
-class Turn(Struct, frozen=True):
-    """`run` is random for each start of the driver, and `number` counts its batches from 0.
-    A run's first batch fences all earlier runs."""
-
-    run: Name
-    number: Int64
-
-
 class WriterStep(Request, frozen=True, kw_only=True):
     """Every step is safe to repeat."""
 
@@ -137,9 +140,10 @@ class WriterStep(Request, frozen=True, kw_only=True):
 
 
 class WriterReply(Struct, frozen=True, omit_defaults=True):
-    """`is_stored` answers `begin`. `open` gets an `attempt`, unless what the task has `stored`
-    is not what it gave as `after`."""
+    """`is_stored` answers `begin`, unless the writer is `held_by` a turn that it must name.
+    `open` gets an `attempt`, unless what the task has `stored` is not what it gave as `after`."""
 
     is_stored: bool = False
+    held_by: Turn | None = None
     attempt: AttemptId | None = None
     stored: Progress = Progress()

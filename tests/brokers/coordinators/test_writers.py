@@ -224,6 +224,21 @@ async def test_a_silent_drivers_attempts_are_aborted(bench, monkeypatch):
     assert await bench.visible() == []
 
 
+async def test_another_runs_batch_is_replaced_only_by_naming_its_latest_turn(bench):
+    second = Turn("first", 1)
+    await take(bench, api.BeginBatch(batch="0"))
+    assert (await take(bench, api.BeginBatch(batch="anew"), RESTART)).held_by == FIRST
+    await take(bench, api.BeginBatch(batch="1"), second)
+    late = api.BeginBatch(batch="anew", replaces=FIRST)
+    assert (await take(bench, late, RESTART)).held_by == second
+    await take(bench, api.CommitBatch(results=()), second)
+    in_time = api.BeginBatch(batch="anew", replaces=second)
+    for _ in range(2):
+        assert await take(bench, in_time, RESTART) == api.WriterReply(is_stored=False)
+    with pytest.raises(ProducerFenced):
+        await take(bench, api.RenewLease(), second)
+
+
 async def test_a_restore_keeps_what_a_stream_has_stored(bench):
     key = WriterKey(bench.topic.namespace, f"{bench.topic.id}/w")
     now_ms = bench.broker.runtime.clock.now_ms()
