@@ -3,23 +3,22 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import pyarrow.parquet as pq
+
 from metadata.topics.backfills import Backfill
 from metadata.topics.settings import UNLIMITED
 from metadata.topics.topic import Topic
+from offloader.backfill.listings import Listings, Unfit
 from offloader.context import Context
 from offloader.files.editor import editing
-from tierlog.cold.backend import MissingObject
-from tierlog.cold.backfills import Listing, Staging, backfill_of
-from tierlog.cold.documents import fetch_document
+from tierlog.cold.backfills import backfill_of
 from tierlog.cold.files import open_file
 from tierlog.cold.layout import ColdPartition, offset_of
 from tierlog.cold.manifest import ColdFile
-from tierlog.errors import Corrupt, Invalid
+from tierlog.cold.parquet import Footer
+from tierlog.errors import Corrupt
+from tierlog.records.row import SCHEMA
 from tierlog.runtime.tasks import in_parallel
-
-
-class Unfit(Invalid):
-    """The backfill is to be aborted."""
 
 
 class _Conversion(NamedTuple):
@@ -27,40 +26,32 @@ class _Conversion(NamedTuple):
     unknown_ids: frozenset[int]
 
 
-async def listed_files(
-    context: Context, topic: Topic, backfill: Backfill, number: int
-) -> Sequence[ColdFile]:
-    """The names are checked at each reading, since whoever wrote the listing can change it."""
-    key = Staging(topic.namespace, topic.id, backfill.id).listing_key(number)
-    if (found := await fetch_document(context.objects, key, Listing)) is None:
-        raise MissingObject(f"{context.objects.url_of(key)} is missing")
-    for file in found.document.files:
-        if backfill_of(file.name) != backfill.id or offset_of(file.name) != file.first_offset:
-            raise Unfit(f"{file.name[:200]!r} is no file of this backfill")
-    return found.document.files
-
-
 async def check_backfill(context: Context, topic: Topic, backfill: Backfill) -> None:
-    """Raises Unfit. Afterwards the store has a schema that covers the files."""
+    """Raises Unfit. Afterwards the store has checked listings, and a schema for their files."""
     _check_age(context, topic, backfill)
     typed = await context.typing.converter(topic) if context.typing else None
+    numbers = list(backfill.offsets())
     try:
-        checks = (_check_partition(context, topic, backfill, n) for n in backfill.offsets())
-        versions = {version for some in await in_parallel(checks) for version in some}
+        listed = await in_parallel(_check_partition(context, topic, backfill, n) for n in numbers)
     except Corrupt as error:
         raise Unfit(f"{error}. Is store= the store of this cluster?") from error
+    versions = {file.schema_version for files in listed for file in files}
     if max(versions) > (typed.version if typed else 0):
         raise Unfit("its files have typed columns that the topic lacks")
     if context.typing and min(versions):
         conversion = _Conversion(min(versions), frozenset(backfill.unknown_schema_ids))
         await context.typing.note_written(topic, conversion)
+    listings = Listings(context, topic, backfill)
+    await in_parallel(listings.keep_checked(*each) for each in zip(numbers, listed, strict=True))
 
 
 async def _check_partition(
     context: Context, topic: Topic, backfill: Backfill, number: int
-) -> set[int]:
-    """Returns the versions of the files' typed columns."""
-    files = await listed_files(context, topic, backfill, number)
+) -> Sequence[ColdFile]:
+    files = await Listings(context, topic, backfill).submitted(number)
+    for file in files:
+        if backfill_of(file.name) != backfill.id or offset_of(file.name) != file.first_offset:
+            raise Unfit(f"{file.name[:200]!r} is no file of this backfill")
     first_offset = backfill.first_offsets[number]
     ends = [first_offset, *(file.end_offset for file in files)]
     if ends != [*(file.first_offset for file in files), first_offset + backfill.records[number]]:
@@ -74,7 +65,7 @@ async def _check_partition(
     size_bytes = sum(each.size_bytes for each in (*manifest.files, *files))
     _check_room(topic, number, backfill.records[number], size_bytes)
     await in_parallel(_check_file(context, topic, editor.partition, f) for f in files)
-    return {file.schema_version for file in files}
+    return files
 
 
 async def _check_file(
@@ -88,6 +79,32 @@ async def _check_file(
         raise Unfit(f"{footer.url} does not hold the rows that its listing states")
     if topic.settings.indexes_keys and file.key_index is None:
         raise Unfit(f"{footer.url} has no key index")
+    await context.runtime.blocking(_check_statistics, footer, file)
+
+
+def _check_statistics(footer: Footer, file: ColdFile) -> None:
+    """Readers skip files by these times, and retention deletes by them."""
+    stated = {
+        "timestamp": (file.min_timestamp_ms, file.max_timestamp_ms),
+        "arrival": (file.min_arrival_ms, file.max_arrival_ms),
+    }
+    for column, bounds in stated.items():
+        dated = [each for each in _statistics(footer, column) if each.has_min_max]
+        earliest_ms = min((each.min_raw // 1000 for each in dated), default=None)
+        latest_ms = max((each.max_raw // 1000 for each in dated), default=None)
+        if bounds != (earliest_ms, latest_ms):
+            raise Unfit(f"{footer.url} does not hold the times that its listing states")
+    # Values have no statistics, so the footer tells only how many rows have a key.
+    keyless = sum(each.null_count or 0 for each in _statistics(footer, "key"))
+    if not 0 <= file.tombstones <= file.rows - keyless:
+        raise Unfit(f"{footer.url} cannot hold the tombstones that its listing states")
+
+
+def _statistics(footer: Footer, column: str) -> list[pq.Statistics]:
+    """Of the row groups that have them."""
+    index, groups = SCHEMA.get_field_index(column), range(footer.metadata.num_row_groups)
+    found = (footer.metadata.row_group(number).column(index).statistics for number in groups)
+    return [each for each in found if each is not None]
 
 
 def _check_age(context: Context, topic: Topic, backfill: Backfill) -> None:

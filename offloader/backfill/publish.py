@@ -16,7 +16,7 @@ from metadata.store import Unchanged
 from metadata.topics.backfills import BACKFILLS_KEPT, Backfill, LoadedBackfills, swap_backfills
 from metadata.topics.partitions import PartitionRecord, Segment, load_partition, swap_partition
 from metadata.topics.topic import Topic
-from offloader.backfill.check import listed_files
+from offloader.backfill.listings import Listings
 from offloader.catalog.names import publish_name
 from offloader.context import ATTEMPTS_MAX, Context, Superseded
 from offloader.files.editor import editing
@@ -57,7 +57,7 @@ async def _add_files(
     meanwhile, and is never offloaded, since it lies past the stable offset."""
     partition, first_offset = topic.partition(number), backfill.first_offsets[number]
     end_offset = first_offset + backfill.records[number]
-    files = await listed_files(context, topic, backfill, number)
+    files = await Listings(context, topic, backfill).checked(number)
 
     def reserved(record: PartitionRecord) -> PartitionRecord:
         if record.next_offset == end_offset:

@@ -15,14 +15,15 @@ from metadata.topics.backfills import (
     swap_backfills,
 )
 from metadata.topics.topic import Topic
-from offloader.backfill.check import Unfit, check_backfill
+from offloader.backfill.check import check_backfill
+from offloader.backfill.listings import Unfit
 from offloader.backfill.publish import publish_backfill
 from offloader.context import Context, Superseded
 from offloader.deletion.sweep import sweep
 from offloader.files.editor import editing
 from offloader.files.sweep_plans import plan_sweep
 from offloader.view import View
-from tierlog.cold.backfills import staging_prefix
+from tierlog.cold.backfills import checked_prefix, staging_prefix
 from tierlog.cold.claim import check_claim
 from tierlog.errors import TierlogError
 from tierlog.runtime.tasks import in_parallel
@@ -72,7 +73,10 @@ async def _await_decision(
         except Unfit as refusal:
             await abort_backfill(context.store, topic.id, backfill.id, str(refusal))
         else:
-            await advance_backfill(context.store, topic.id, backfill, "checked")
+            record = await advance_backfill(context.store, topic.id, backfill, "checked")
+            if record.latest and not record.latest.needs_files:
+                # It has ended meanwhile, perhaps before these copies were written.
+                await _clear_staging(context, topic, record.latest)
     return due_ms
 
 
@@ -80,7 +84,8 @@ async def _clear_staging(context: Context, topic: Topic, backfill: Backfill) -> 
     """Of earlier backfills too. List first: a later one can begin only once this has ended."""
     context.guard.check()
     await check_claim(context.objects, context.cluster_id)
-    keys = await context.objects.list_keys(staging_prefix(topic.namespace, topic.id))
+    keys = await context.objects.list_keys(checked_prefix(topic.namespace, topic.id))
+    keys += await context.objects.list_keys(staging_prefix(topic.namespace, topic.id))
     latest = (await load_backfills(context.store, topic.id)).record.latest
     if latest is None or latest.id != backfill.id:
         raise Superseded("a later backfill has begun")

@@ -12,6 +12,7 @@ from brokers.admin import backfills as admin
 from metadata.store import list_items
 from metadata.topics.backfills import advance_backfill, load_backfills
 from metadata.topics.topic import Mirrored
+from offloader.backfill.check import check_backfill
 from offloader.backfill.publish import publish_backfill
 from offloader.backup.restore import OFFSET_GAP
 from offloader.deletion.sweep import sweep
@@ -30,7 +31,7 @@ from tests.offloader.erasure.test_erasure import ADA, BOB, erase
 from tests.offloader.rig import DAY_MS, HOUR_MS, becomes
 from tests.offloader.typed_rig import register, start_typed_offloader
 from tierlog.api.backfills import BackfillAborted, NewBackfill
-from tierlog.cold.backfills import Staging
+from tierlog.cold.backfills import LISTING_BYTES_MAX, Staging
 from tierlog.cold.layout import names_key
 from tierlog.errors import AlreadyExists, Invalid, NotOwner, OutcomeUnknown, Unavailable
 from tierlog.names import DEFAULT_NAMESPACE
@@ -94,12 +95,9 @@ async def stopped_midway(rig, log, **options):
     """The offloader has died with the files in the manifest of partition 0, and not of 1."""
     driver = await staged(log, **options)
     await log.partition(1).offload(evict=True)
-    trap = rig.trap("get", driver.job.staging.listing_key(1))
+    trap = rig.trap("get", driver.job.staging.checked_key(1))
     commit = driver.commit()
     await trap.reached.wait()
-    second = rig.trap("get", driver.job.staging.listing_key(1))
-    trap.released.set()
-    await second.reached.wait()
     await soon(lambda: log.stored_manifest.is_hiding)
     await rig.stop_offloaders()
     commit.cancel()
@@ -112,6 +110,7 @@ async def committed_without_offloader(rig, log, driver):
     commit = driver.commit()
     await becomes(driver.stage, "checking")
     loaded = await load_backfills(rig.store, log.topic.id)
+    await check_backfill(rig.context(), log.topic, loaded.record.latest)
     await advance_backfill(rig.store, log.topic.id, loaded.record.latest, "checked")
     await becomes(driver.stage, "committed")
     return commit
@@ -147,7 +146,7 @@ async def test_the_table_waits_for_all_partitions(rig):
     log = await rig.create(partitions=2)
     await log.append(b"old")
     await stopped_midway(rig, log, append=True)
-    rig.refused = "/backfills/"
+    rig.refused = "/checked-backfills/"
     await start_typed_offloader(rig)
     with pytest.raises(Unavailable, match="is being published"):
         await rig.offloaders[0]._tables.publish(log.topic, [0])
@@ -170,7 +169,7 @@ async def test_an_offloader_that_slept_through_the_commit_harms_no_later_write(r
     driver = await staged(log)
     commit = await committed_without_offloader(rig, log, driver)
     loaded = await load_backfills(rig.store, log.topic.id)
-    trap = rig.trap("get", driver.job.staging.listing_key(0), after=True)
+    trap = rig.trap("get", driver.job.staging.checked_key(0), after=True)
     late = publish_backfill(rig.context(), log.topic, loaded, loaded.record.latest)
     late = asyncio.ensure_future(late)
     await trap.reached.wait()
@@ -184,21 +183,77 @@ async def test_an_offloader_that_slept_through_the_commit_harms_no_later_write(r
     assert await log.values() == [b"a", b"b", b"new"]
 
 
-async def test_a_listing_that_changes_after_its_check_brings_in_no_other_file(rig):
+def relist(driver, **fields):
+    (written,) = driver.written
+    return [replace(written, files=(replace(written.files[0], **fields),))]
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda driver, path: path.unlink(),
+        lambda driver, path: path.write_bytes(b"{"),
+        lambda driver, path: _list_files(driver.job, relist(driver, name="../1/other.parquet")),
+        lambda driver, path: _list_files(driver.job, relist(driver, max_timestamp_ms=1)),
+    ],
+)
+async def test_what_becomes_of_a_listing_after_its_check_changes_nothing(rig, spoil):
     log = await rig.create()
     driver = await staged(log)
     commit = await committed_without_offloader(rig, log, driver)
     commit.cancel()
-    (written,) = driver.written
-    other = replace(written.files[0], name=f"../1/{written.files[0].name}")
-    _list_files(driver.job, [replace(written, files=(other,))])
+    spoil(driver, Path(rig.backend.url, driver.job.staging.listing_key(0)))
     loaded = await load_backfills(rig.store, log.topic.id)
-    with pytest.raises(Invalid, match="is no file of this backfill"):
-        await publish_backfill(rig.context(), log.topic, loaded, loaded.record.latest)
-    _list_files(driver.job, driver.written)
+    await publish_backfill(rig.context(), log.topic, loaded, loaded.record.latest)
+    assert tuple(log.manifest.files) == driver.written[0].files
     await rig.start_offloader()
     await becomes(driver.stage, "done")
     assert await log.values() == [b"a", b"b"]
+    assert not [key for key in rig.backend.list_keys("") if "backfills/" in key]
+
+
+@pytest.mark.parametrize(
+    ("fields", "cause"),
+    [
+        ({"name": "../1/other.parquet"}, "is no file of this backfill"),
+        ({"min_timestamp_ms": None}, "does not hold the times"),
+        ({"max_timestamp_ms": 1}, "does not hold the times"),
+        ({"min_arrival_ms": 1}, "does not hold the times"),
+        ({"max_arrival_ms": 1}, "does not hold the times"),
+        ({"tombstones": 1}, "cannot hold the tombstones"),
+        ({"tombstones": -1}, "cannot hold the tombstones"),
+    ],
+)
+async def test_a_listing_that_misstates_a_file_is_refused(rig, fields, cause):
+    log = await rig.create()
+    driver = await staged(log)
+    driver.written = relist(driver, **fields)
+    assert cause in (await driver.commit()).problem
+    assert await log.offsets() == (0, 0)
+
+
+async def test_a_listing_past_the_limit_is_refused(rig):
+    log = await rig.create()
+    driver = await staged(log)
+    driver.written = relist(driver, name="x" * LISTING_BYTES_MAX)
+    assert f"more than {LISTING_BYTES_MAX} bytes" in (await driver.commit()).problem
+
+
+async def test_a_copy_that_is_written_after_the_abort_is_cleared_away(rig):
+    log = await rig.create()
+    driver = await staged(log)
+    trap = rig.trap("put_if", driver.job.staging.checked_key(0))
+    commit = driver.commit()
+    await trap.reached.wait()
+    await advance_backfill(
+        rig.store,
+        log.topic.id,
+        (await load_backfills(rig.store, log.topic.id)).record.latest,
+        "aborted",
+    )
+    await commit
+    trap.released.set()
+    await becomes(lambda: [key for key in rig.backend.list_keys("") if "backfills/" in key], [])
 
 
 async def test_a_write_that_slips_in_before_the_hold_aborts_it(rig, monkeypatch):
@@ -451,6 +506,7 @@ async def test_a_restore_drops_half_a_commit_and_reissues_none_of_its_offsets(ri
     await restore(new := new_rig())
     log = await reopen(new, log)
     assert spark_sees(new) == [0, 0]
+    assert not [key for key in new.backend.list_keys("") if "checked-backfills" in key]
     assert await log.offsets() == (0, 2 + OFFSET_GAP)
     assert (await (await staged(log)).commit()).state == "done"
     assert spark_sees(new) == [2, 2]

@@ -2,6 +2,9 @@
 
 <namespace>/<uuid>/backfills/<id>/open          There for as long as files may be written
 <namespace>/<uuid>/backfills/<id>/<partition>   The files that the driver wants published
+<namespace>/<uuid>/checked-backfills/<partition>/<id>   The offloader's copy, which it publishes
+
+Spark may write only in the first of these two folders.
 """
 
 import re
@@ -13,6 +16,8 @@ from tierlog import formats
 from tierlog.cold.layout import file_name, topic_prefix
 from tierlog.cold.manifest import ColdFile
 
+LISTING_BYTES_MAX = 16 << 20
+"""Of one partition. It is enough for about 30,000 files."""
 _FILE_NAME = re.compile(r"[0-9]{20}-backfill-([0-9a-f]{32})-[0-9a-f]{32}(\.v[0-9]+)?\.parquet")
 
 
@@ -44,6 +49,9 @@ class Staging(NamedTuple):
     def listing_key(self, number: int) -> str:
         return self._key(str(number))
 
+    def checked_key(self, number: int) -> str:
+        return f"{checked_prefix(self.namespace, self.topic_id)}{number}/{self.backfill_id}"
+
     def file_name(self, first_offset: int, fresh_id: str, schema_version: int) -> str:
         return file_name(first_offset, f"backfill-{self.backfill_id}-{fresh_id}", schema_version)
 
@@ -53,6 +61,10 @@ class Staging(NamedTuple):
 
 def staging_prefix(namespace: str, topic_id: str) -> str:
     return topic_prefix(namespace, topic_id) + "backfills/"
+
+
+def checked_prefix(namespace: str, topic_id: str) -> str:
+    return topic_prefix(namespace, topic_id) + "checked-backfills/"
 
 
 def backfill_of(name: str) -> str | None:

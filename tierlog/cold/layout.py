@@ -15,6 +15,7 @@ cluster                                Which cluster owns the store
 <namespace>/<uuid>/schema              The topic's typed columns
 <namespace>/<uuid>/iceberg/            An Iceberg table over the same files
 <namespace>/<uuid>/backfills/          What a backfill that is under way has written
+<namespace>/<uuid>/checked-backfills/  The lists of its files, once they are checked
 <namespace>/<uuid>/copies/<partition>  An earlier manifest, for a rebuild
 <namespace>/<uuid>/transactions/       The offsets of recent transactions, for a restore
 """

@@ -8,7 +8,7 @@ from offloader.context import Context
 from offloader.files.editor import Editor
 from offloader.files.sweep_plans import plan_sweep
 from tierlog import formats
-from tierlog.cold.backfills import staging_prefix
+from tierlog.cold.backfills import checked_prefix, staging_prefix
 from tierlog.cold.catalog import ColdTopic, NamesRecord
 from tierlog.cold.documents import fetch_document
 from tierlog.cold.layout import names_key
@@ -39,6 +39,8 @@ async def settle_backfill(editor: Editor) -> None:
     context, topic = editor.context, editor.topic
     if await context.objects.list_folders(staging_prefix(topic.namespace, topic.id)):
         await plan_sweep(context, editor.partition)
+        checked = f"{checked_prefix(topic.namespace, topic.id)}{editor.partition.number}/"
+        await context.objects.delete(await context.objects.list_keys(checked))
     if (mark := editor.manifest.backfill) is None:
         return
     is_published = mark.serial <= (await load_backfills(context.store, topic.id)).record.serial
