@@ -43,11 +43,19 @@ class Options:
         return self.format or _FORMATS_BY_SUFFIX.get(path.suffix)
 
     def shaping_flags(self) -> dict[str, str]:
-        """Those in force that decide what is made of a file's values."""
+        """Those in force that decide which records are made of a file."""
         flags = {
+            "--format": self.format,
+            "--encoding": self.encoding,
+            "--delimiter": self.csv.delimiter,
+            "--header-line": self.csv.header_line,
+            "--columns": self.csv.columns,
+            "--odd-rows": self.csv.odd_rows,
+            "--escape": self.csv.escape,
             "--key-field": self.key_field,
             "--timestamp-field": self.timestamps.field,
             "--timestamp-unit": self.timestamps.unit,
+            "--allow-undated": self.timestamps.allow_undated or None,
             "--timezone": self.spelling.zone or "UTC",
             "--clock-change": self.spelling.clock_change,
             "--date-format": self.spelling.date_format,

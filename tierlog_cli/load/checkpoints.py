@@ -57,6 +57,8 @@ class Checkpoint(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The marks of the attempt's records."""
     sample: list[bytes] = []
     """Some marks of all that is stored."""
+    made: int = 0
+    """The sum of the checksums of the records as they were sent, with those in doubt."""
     stamp: list[int] = []
     """Once all is stored: the size and times that the file had."""
 

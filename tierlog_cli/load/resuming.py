@@ -12,13 +12,13 @@ from typing import NamedTuple
 from tierlog.errors import Invalid
 from tierlog_cli.input.records import InputRecord
 from tierlog_cli.load.checkpoints import Checkpoint
-from tierlog_cli.load.tracker import Tracker, mark_of
+from tierlog_cli.load.tracker import Tracker, checksum_of, mark_of
 from tierlog_cli.output import counted
 
 _INSERTED_MAX = 100
 """Records that may have been put in among those of the last batches."""
 _FIELD_OPTIONS = ("--key-field", "--timestamp-field")
-"""Any other option may be added, since without it the load stops where it is needed."""
+"""Any other option may be added, if the stored records come out the same with it."""
 
 
 class Place(NamedTuple):
@@ -56,7 +56,7 @@ def find_place(
     known = {*checkpoint.sample, *checkpoint.ahead, *checkpoint.in_doubt}
     is_related = False
     for record in islice(records, checkpoint.count):
-        tracker.skip(mark := mark_of(record.origin))
+        mark = tracker.skip(record)
         is_related = is_related or mark in known
     place = _look_ahead(tracker.follow(records), checkpoint)
     is_same = (
@@ -65,12 +65,17 @@ def find_place(
         and len(place.in_doubt) == len(checkpoint.in_doubt)
     )
     flag = changed_option(checkpoint, options) if known else None
+    if tracker.made + sum(map(checksum_of, place.ahead + place.in_doubt)) != checkpoint.made:
+        # With the same options, it is the file or the topic's schema that has changed.
+        flag = flag or " or ".join(f for f in options if f not in checkpoint.options)
     if is_same or is_related or any(mark_of(record.origin) in known for record in place.near):
         if not (is_lenient or (is_same and not flag)):
             raise Changed(f"{flag} has changed" if is_same else "they have changed", checkpoint)
         return place
     if any(mark_of(record.origin) in known for record in records):
         raise Changed("they have moved", checkpoint, can_go_on=False)
+    if flag:  # It may be the same file, read in another way.
+        raise Changed(f"{flag} has changed", checkpoint, can_go_on=False)
     return None
 
 

@@ -1,5 +1,6 @@
 """`tierlog produce`, run again after it has stopped."""
 
+import dataclasses
 import gzip
 import itertools
 import json
@@ -11,6 +12,10 @@ import pytest
 
 from tests.tierlog_cli.commands.test_produce import Topic
 from tierlog.errors import TierlogError
+from tierlog_cli.input.cells import Spelling
+from tierlog_cli.input.csv_rows import CsvOptions
+from tierlog_cli.input.files import Options
+from tierlog_cli.input.timestamps import TimestampOptions
 from tierlog_cli.load import meter
 from tierlog_cli.load.sender import Sender
 
@@ -262,3 +267,45 @@ def test_a_partitioned_folder_keeps_its_columns_and_times(load):
 def test_times_that_the_broker_would_replace_are_refused(load):
     load.run("topic", "alter", load.name, "--config", "message.timestamp.type=LogAppendTime")
     assert "message.timestamp.type" in load.go("--timestamp-field", "n", code=1)
+
+
+@pytest.mark.parametrize(
+    ("row", "first", "second"),
+    [
+        ("{n},x", ("--columns", "id,a"), ("--columns", "id,b")),
+        ("{n},1234567890", ("--timestamp-field", "a"), ("--timestamp-unit", "ms")),
+        ("{n},1.234", (), ("--decimal", ",")),
+        ("{n},\u00e9", (), ("--encoding", "cp1252")),
+    ],
+)
+def test_an_option_that_makes_other_records_of_the_stored_rows_stops_it(load, row, first, second):
+    if "--decimal" in second:
+        load.with_schema("s.json", {"properties": {"a": {"type": "number"}}})
+    load.path = load.write([row.format(n=n) for n in range(40)], "in.csv")
+    first = ("--columns", "id,a", *first)
+    load.die(2, *first)
+    stored = load.values()
+    assert f"{second[0]} has changed" in load.go(*first, *second, code=1)
+    assert load.values() == stored
+    load.go(*first)
+    assert len(load.values()) == 40
+
+
+def test_every_option_for_reading_is_kept_in_the_checkpoint():
+    def all_given(kind):
+        return kind(**{each.name: "given" for each in dataclasses.fields(kind)})
+
+    groups = {"csv": CsvOptions, "spelling": Spelling, "timestamps": TimestampOptions}
+    options = dataclasses.replace(
+        all_given(Options), **{name: all_given(kind) for name, kind in groups.items()}
+    )
+    count = sum(len(dataclasses.fields(kind)) for kind in (Options, *groups.values()))
+    derived = ["comma_is_likely"]
+    assert len(options.shaping_flags()) == count - len(groups) - len(derived)
+
+
+def test_an_option_that_leaves_the_stored_records_as_they_are_may_be_added(load):
+    load.write([json.dumps({"id": n, "at": 1_234_567_890}) for n in range(20)])
+    load.die(2, "--timestamp-field", "at")
+    load.go("--timestamp-field", "at", "--timestamp-unit", "s", "--allow-undated")
+    assert [each.timestamp for each in load.records()] == [1_234_567_890_000] * 20
