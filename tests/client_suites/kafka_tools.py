@@ -61,7 +61,17 @@ STEPS = {
         GROUPS, "--delete-offsets --group old --topic t", "Successful"
     ),
     "consumer-groups delete": Step(GROUPS, "--delete --group new", "was successful"),
-    "share-groups list": Step("consumer.group.ShareGroupCommand", "--list", r"\A(?!.*rror)"),
+    "configs of a share group": Step(
+        "ConfigCommand",
+        "--alter --group work --add-config share.auto.offset.reset=earliest",
+        "Completed",
+    ),
+    "console-share-consumer": Step(
+        "consumer.ConsoleShareConsumer",
+        "--topic t --group work --max-messages 3 --timeout-ms 60000",
+        ALL_THREE,
+    ),
+    "share-groups list": Step("consumer.group.ShareGroupCommand", "--list", "^work$"),
     "streams-groups describe": Step(
         "streams.StreamsGroupCommand", "--describe --group old", "not a streams group"
     ),

@@ -32,7 +32,7 @@ PROXY_HOST, BROKER_HOST = "127.0.0.1", "127.0.0.2"
 @contextlib.contextmanager
 def suite(folder):
     tests = GoTests(folder, MODULE, tags="functional")
-    names = tests.calling("setupFunctionalTest", "checkKafkaVersion")
+    names = [name for name in tests.calling("NewFunctionalTestConfig") if name != "TestMain"]
     with _cluster(folder) as url:
         env = {"TOXIPROXY_ADDR": url, "KAFKA_VERSION": "4.4.0"}
         yield {name: partial(tests.run, name, env) for name in names}

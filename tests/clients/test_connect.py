@@ -1,8 +1,9 @@
 """Kafka Connect keeps its state in tierlog, and Debezium streams PostgreSQL's changes to it."""
 
 import json
-import os
+import tempfile
 import urllib.request
+from pathlib import Path
 
 import pytest
 
@@ -38,7 +39,7 @@ class Worker(Process):
         port, properties = free_port(), folder / "worker.properties"
         properties.write_text(WORKER.format(address=address, port=port))
         self._url = f"http://127.0.0.1:{port}/connectors"
-        path = os.pathsep.join([classpath("kafka"), classpath("connect")])
+        path = classpath("connect")
         main = "org.apache.kafka.connect.cli.ConnectDistributed"
         super().__init__(
             [program("java"), *QUICK_START, "-cp", path, main, properties], folder / "connect.log"
@@ -62,12 +63,20 @@ def changes(address):
     return [event and (event["op"], (event["after"] or event["before"])["id"]) for event in events]
 
 
-def test_each_change_reaches_the_topic_once_and_the_sink_over_a_kill(standalone, tmp_path):
+@pytest.fixture
+def database():
+    """It may run as another user, who cannot enter pytest's folders."""
+    with tempfile.TemporaryDirectory(prefix="tierlog-postgres-") as folder:
+        server = Postgres(Path(folder))
+        server.command += "-c", "wal_level=logical"
+        with server:
+            yield server
+
+
+def test_each_change_reaches_the_topic_once_over_a_kill(standalone, database, tmp_path):
     address, sink = standalone.kafka_address, tmp_path / "sink.txt"
     standalone.cli("topic", "create", TOPIC)
-    database = Postgres(tmp_path)
-    database.command += "-c", "wal_level=logical"
-    with database, Worker(tmp_path, address) as worker:
+    with Worker(tmp_path, address) as worker:
 
         def sql(statements):
             run([postgres_program("psql"), database.url, "-v", "ON_ERROR_STOP=1"], statements)

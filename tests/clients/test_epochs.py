@@ -107,7 +107,7 @@ def test_a_consumer_moves_from_a_mirrors_source_with_its_position(tmp_path, foll
         address = source.wait_ready().kafka_address
         with follow(address, topic := new_topic(address)) as write:
             write(address, 3)
-            mirror = Mirror(target, getattr(source, "http_url", address), topic)
+            mirror = Mirror(target, getattr(source, "http_url", f"kafka://{address}"), topic)
             mirror.wait_for(topic, 3)
             mirror.run("promote")
             write(target.kafka_address, 3, waits=False)
