@@ -26,7 +26,7 @@ class InvalidSetting(Invalid):
 @dataclass(frozen=True, slots=True)
 class TopicSettings:
     retention_ms: int
-    """Records expire this long after they arrived, whatever their timestamps. -1 is never."""
+    """Records expire this long after they arrived, and mirrored ones by timestamp. -1 is never."""
     retention_bytes: int
     """The oldest records expire once a partition's Parquet files hold more. -1 is no limit."""
     local_retention_ms: int

@@ -7,8 +7,10 @@ from pathlib import Path
 from tests.docs.pages import PAGES, Reader, examples
 
 RUN_HERE = "erasure event-sourcing http kafka load-files monitoring python work-queues"
-RUN_ELSEWHERE = "README cluster first-steps iceberg recover schemas security spark tenants upgrade"
-RUN_ELSEWHERE += " load-history move-from-kafka second-region"
+RUN_ELSEWHERE = """
+README cluster first-steps iceberg load-history move-from-kafka recover schemas second-region
+security spark spark-write tenants upgrade
+"""
 
 
 def test_no_page_has_examples_that_nothing_runs():

@@ -15,8 +15,9 @@ from brokers.log.producers import PRODUCERS_MAX, RECEIPTS_MAX
 from brokers.protocols.kafka.codes import Code
 from brokers.tenants import meter
 from brokers.transactions import producer_ids
-from metadata.cluster.identity import allocate_producer_ids
+from metadata.cluster.identity import PRODUCER_IDS_KEY, ProducerIds, allocate_producer_ids
 from metadata.jobs.requests import run_jobs
+from metadata.store import Put
 from metadata.tenancy.changes import update_scope
 from metadata.tenancy.tenants import PRODUCE_RATE, STORAGE
 from metadata.topics.receipts import RECEIPTS
@@ -25,6 +26,7 @@ from tests.brokers.protocols.http.api import Api
 from tests.brokers.protocols.kafka.wire import connect
 from tests.brokers.protocols.kafka.wire import values as fetched_values
 from tests.harness.waiting import soon
+from tierlog import formats
 from tierlog.names import DEFAULT_NAMESPACE
 from tierlog.records.plain import Record, encode_batch
 from tierlog_cli.servers import wiring
@@ -273,6 +275,10 @@ async def test_a_client_that_may_be_forgotten_writes_old_records(tmp_path, monke
     values = [b"%d" % n for n in range(20)]
     monkeypatch.setattr(producer_ids, "BLOCK_SECONDS", 0)
     async with serving(tmp_path, 1) as server:
+        # So that the client's id is below those of the forgotten producers.
+        await server.broker.store.transact(
+            [], [Put(PRODUCER_IDS_KEY, formats.encode(ProducerIds()))]
+        )
         await server.forget(monkeypatch)
         stored = await server.stored()
         await asyncio.to_thread(produce, server.broker.membership.record.kafka_address, values)

@@ -13,6 +13,8 @@ from brokers.mirrors.follower import Follower
 from brokers.mirrors.kafka_source import KafkaSource
 from brokers.mirrors.promotion import lacking
 from brokers.mirrors.source import Page, SourceTopic
+from metadata.cluster import identity
+from metadata.cluster.identity import PRODUCER_ID_GAP
 from metadata.jobs.mirrors import MIRRORS, Mirror, list_summaries
 from metadata.store import Put
 from metadata.topics.topic import Topic
@@ -134,3 +136,15 @@ def test_a_partition_whose_end_at_the_source_is_unknown_counts_as_doubtful():
     ends = {("fine", 0): Offsets(0, 5, 5), ("fine", 1): Offsets(0, 2, 2)}
     found = lacking(progress, ends, {"hidden": "its settings cannot be read"})
     assert [(each.topic, each.partition) for each in found] == [("fine", 1), ("hidden", 0)]
+
+
+@pytest.mark.parametrize("given", [None, 7, PRODUCER_ID_GAP + 7], ids=["new", "old", "restored"])
+async def test_producer_ids_keep_clear_of_those_that_producers_bring_along(rig, given):
+    if given is not None:
+        ids = formats.encode(identity.ProducerIds(next=given))
+        await rig.store.transact([], [Put(identity.PRODUCER_IDS_KEY, ids)])
+        await identity.avoid_foreign_producer_ids(rig.store)
+    (first,) = await identity.allocate_producer_ids(rig.store, 1)
+    assert first > (given or 0) and 2**32 <= first % PRODUCER_ID_GAP < PRODUCER_ID_GAP // 2
+    await identity.avoid_foreign_producer_ids(rig.store)
+    assert await identity.next_producer_id(rig.store) == first + 1

@@ -14,6 +14,7 @@ from confluent_kafka.admin import (
     NewPartitions,
     NewTopic,
 )
+from kafka.protocol.producer import InitProducerIdRequest, ProduceRequest
 from kafka.record.legacy_records import LegacyRecordBatchBuilder
 
 from tests.brokers.mirrors.common import (
@@ -38,10 +39,12 @@ from tests.clients.common import (
     unique,
 )
 from tests.clients.readers import READERS, Reader
+from tests.clients.wire import ask
 from tests.harness.certificates import Authority
 from tests.harness.cluster import Cluster
 from tests.harness.processes import free_port
 from tests.harness.waiting import eventually
+from tierlog.records.plain import Record, encode_batch
 
 pytestmark = pytest.mark.long
 PASSWORD = "s3cret-of=the,source"
@@ -269,6 +272,39 @@ def test_an_application_moves_over_with_kills_on_both_sides_and_neither_skips_no
                 SECONDS,
             )
         assert already < before and sorted(app.got) == sorted(app.sent)
+
+
+def test_a_producer_that_keeps_its_id_over_the_move_loses_nothing(kafka, standalone):
+    source, target = kafka.kafka_address, standalone.kafka_address
+    topic = new_topic(source)
+
+    def new_id(address):
+        def given():
+            reply = ask(address, InitProducerIdRequest, 1, transactional_id=None)
+            return not reply.error_code and reply
+
+        return eventually(given).producer_id
+
+    theirs, ours = new_id(source), new_id(target)
+
+    def send(address, producer_id, sequence, value):
+        sender = {"producer_id": producer_id, "producer_epoch": 0, "base_sequence": sequence}
+        batch = encode_batch([Record(value=value, timestamp=int(time.time() * 1000))], **sender)
+        data = [(topic, [(0, bytes(batch.data))])]
+        reply = ask(address, ProduceRequest, 8, acks=-1, timeout_ms=30_000, topic_data=data)
+        assert reply.responses[0].partition_responses[0].error_code == 0
+
+    send(source, theirs, 0, b"before")
+    with mirror_of(kafka, standalone, topic) as mirror:
+        mirror.run("promote")
+    send(target, ours, 0, b"of a new producer")
+    for _ in range(2):
+        send(target, theirs, 1, b"after")
+    assert [row[4] for row in contents(target, topic)] == [
+        b"before",
+        b"of a new producer",
+        b"after",
+    ]
 
 
 def test_a_group_follows_but_not_past_the_end_nor_over_a_commit_made_here(kafka, standalone):
