@@ -183,6 +183,9 @@ class Log:
     async def append(self, *records, **producer):
         """A record is a Record, a (key, value) pair or a value. Returns the first offset."""
         batch = encode_batch(map(_record, records), **producer)
+        if batch.header.transactional:  # Past the coordinator, since the test writes the markers.
+            partition = await self.rig.broker.owners.take(self.topic, self.number)
+            return (await partition.append(batch)).offset
         return (await self.rig.broker.logs.append(self.topic, self.number, batch)).offset
 
     async def seal(self, *records):
