@@ -8,7 +8,7 @@ from typing import NamedTuple
 import msgspec
 
 from brokers.log.context import LogContext
-from brokers.log.producers import Producers
+from brokers.log.producers import OpenTransaction, Producers
 from brokers.log.receipts import Receipts
 from metadata.topics.partitions import PartitionRecord
 from tierlog.errors import BrokenInvariant, OutcomeUnknown
@@ -81,6 +81,7 @@ class Appender:
         self._pending: deque[_Pending] = deque()
         self._draft: _Draft | None = None
         self._until_checkpoint_bytes = CHECKPOINT_BYTES
+        self._settled_more = asyncio.Event()
 
     @property
     def busy(self) -> bool:
@@ -151,6 +152,12 @@ class Appender:
     async def drained(self) -> None:
         await self.outcome(Appended(self._next_offset - 1, -1))
 
+    async def ended(self, begun: OpenTransaction) -> None:
+        """Until its marker is acknowledged. That may be never, so the caller sets a limit."""
+        while self.settled.transactions.get(begun.producer_id) == begun:
+            self._settled_more.clear()
+            await self._settled_more.wait()
+
     @property
     def next_offset(self) -> int:
         """Counting what is still pending."""
@@ -180,6 +187,7 @@ class Appender:
                     outcome.set_result(appended)
         self._budget.give_entry(size_bytes)
         if remembers_more:
+            self._settled_more.set()
             self.review()
 
     def abandon(self, reason: str) -> None:

@@ -1,5 +1,6 @@
 """One key's committed records, from both tiers."""
 
+import asyncio
 import contextlib
 import itertools
 from collections.abc import AsyncGenerator
@@ -7,7 +8,10 @@ from typing import NamedTuple
 
 from brokers.log.appender import Appender
 from brokers.log.context import LogContext
+from brokers.log.errors import KeyUndecided
 from brokers.log.key_pages import KeyPages
+from brokers.log.parts import is_part
+from brokers.log.producers import OpenTransaction
 from brokers.log.reading import Reading
 from brokers.memory.decoding import inspect
 from tierlog.cold.key_reader import ColdKeys, KeySearch
@@ -17,6 +21,7 @@ from tierlog.records.keys import hash_key, records_at
 from tierlog.records.plain import Record, record_bytes
 
 PAGE_BYTES = 1 << 20
+_MARKER_SECONDS_MAX = 2
 _READ_AHEAD_BYTES = 32 << 10
 _INLINE_BYTES_MAX = 16 << 10
 _RECORDS_AT_ONCE = 256
@@ -42,14 +47,18 @@ class KeyHistory:
         self._cold = ColdKeys(context.cold, reading.cold)
 
     async def undecided_offset(self, key: bytes, end_offset: int) -> int:
-        """Of the key's first record in a transaction that is still open, or else `end_offset`."""
+        """Of the key's first record in a transaction that is still open, or else `end_offset`.
+
+        It waits for an atomic append, whose other keys the caller may have seen changed already.
+        """
         search = KeySearch(key, self._reading.offsets.stable, end_offset, _RECORDS_AT_ONCE)
         if search.first_offset < end_offset:
             async with contextlib.aclosing(self._hot(search)) as records:
                 async for header, found in records:
-                    begun = self._appender.settled.transactions.get(header.producer_id)
-                    if begun and begun.first_offset <= header.base_offset:
-                        return found.record.offset
+                    if begun := self._appender.settled.open_around(header):
+                        if not (found.entry and is_part(found.entry)):
+                            return found.record.offset
+                        await self._await_marker(begun)
         return end_offset
 
     async def find(self, search: KeySearch) -> list[Found]:
@@ -66,6 +75,13 @@ class KeyHistory:
             if room > 0 and room_bytes > 0 and part.first_offset < part.end_offset:
                 found += await find(part._replace(limit=room), room_bytes)
         return found
+
+    async def _await_marker(self, begun: OpenTransaction) -> None:
+        try:
+            async with asyncio.timeout(_MARKER_SECONDS_MAX):
+                await self._appender.ended(begun)
+        except TimeoutError:
+            raise KeyUndecided("an atomic append to the key is still undecided") from None
 
     async def _find_cold(self, search: KeySearch, bytes_max: int) -> list[Found]:
         return [Found(record) for record in await self._cold.find(search, bytes_max)]

@@ -15,6 +15,7 @@ from brokers.log.errors import KeyUndecided
 from brokers.log.key_history import PAGE_BYTES, Found, KeyHistory, bytes_of
 from brokers.log.key_memory import Shelf
 from brokers.log.key_pages import KeyPages
+from brokers.log.parts import AtomicPart
 from brokers.log.reading import Reading
 from tierlog.api.events import NO_EVENTS
 from tierlog.cold.key_reader import KeySearch
@@ -23,6 +24,7 @@ from tierlog.records.batch import Batch
 from tierlog.records.entry import list_request_ids
 from tierlog.records.keys import hash_key, records_at
 from tierlog.records.plain import Record, decode_batches, encode_batch
+from tierlog.runtime.tasks import in_parallel
 
 T = TypeVar("T")
 _ATTEMPTS_MAX = 8
@@ -45,6 +47,13 @@ class AppendResult(NamedTuple):
     stored: bool
     version: int
     """Of the append's last record if it is stored, and else the key's."""
+
+
+class AtomicResult(NamedTuple):
+    offsets: tuple[int, ...]
+    """Where each part begins, if they are stored."""
+    conflict: tuple[bytes, int] | None = None
+    """A key that is not at the expected version, and its version."""
 
 
 class History(NamedTuple):
@@ -131,6 +140,40 @@ class KeyedLog:
         await written
         return versions
 
+    async def append_part(
+        self, part: AtomicPart, admit: Callable[[], Awaitable[None]] | None
+    ) -> AtomicResult:
+        """One batch, if all its keys are at their versions. `admit` is for a transaction's part."""
+        _, expected, batch, request_id = part
+        first_try = partial(self._appender.first_try, batch.header, request_id)
+        for _ in range(_ATTEMPTS_MAX):
+            if first_try() is not None:
+                return AtomicResult(((await self._write(batch, request_id)).offset,))
+            found = await in_parallel(self._read(partial(self._look_up, e.key)) for e in expected)
+            if first_try() is not None:
+                continue
+            pairs = list(zip(expected, found, strict=True))
+            for (key, version, _, is_tombstone), known in pairs:
+                if known.version != version:
+                    condition = Condition(key, version, request_id, is_tombstone)
+                    stored, version = await self._refuse(condition, batch, known)
+                    if stored:
+                        return AtomicResult((version - batch.header.span + 1,))
+                    return AtomicResult((), (key, version))
+            if admit:
+                await admit()
+            # Nothing is awaited between this check and the write.
+            offset = self.pages.end_offset
+            if all(self._is_current(hash_key(each.key), known, offset) for each, known in pairs):
+                written = self._write(batch, request_id)
+                for each in () if admit else expected:
+                    known = _Known(offset + each.last_row, self.pages.end_offset)
+                    self._remember(each.key, known, each.ends_in_tombstone)
+                await written
+                return AtomicResult((offset,))
+            await self._acknowledged(offset)
+        raise Unavailable("the keys are written too often to check their versions")
+
     async def version(self, key: bytes) -> int:
         await self._confirm()
         known = await self._read(partial(self._look_up, key))
@@ -141,6 +184,14 @@ class KeyedLog:
         """It ends before the key's first record in a transaction that is still open."""
         await self._confirm()
         return await self._read(partial(self._page, key, from_version, limit, latest))
+
+    async def history_backwards(self, key: bytes, versions: range, limit: int) -> History:
+        """The newest first. Its version is that of its last record."""
+        await self._confirm()
+        found = await self._read(partial(self._page_backwards, key, versions, limit))
+        more = len(found) >= limit or bytes_of(found) >= PAGE_BYTES
+        version = found[-1].record.offset if found else NO_EVENTS
+        return History([each.record for each in found], version, more)
 
     def forget(self) -> None:
         """Records were given up."""
@@ -162,6 +213,11 @@ class KeyedLog:
             wanted = [last.record] if last.record.offset >= from_version else []
             return History(wanted, last.record.offset, False)
         return History([], NO_EVENTS, False)
+
+    async def _page_backwards(self, key: bytes, versions: range, limit: int) -> list[Found]:
+        end_offset = min(versions.stop, self._appender.end_offset)
+        end_offset = await self._history.undecided_offset(key, end_offset)
+        return await self._history.find(KeySearch(key, versions.start, end_offset, limit, True))
 
     async def _look_up(self, key: bytes) -> _Known:
         """As of what is acknowledged, or of a conditional append that is still pending."""
@@ -204,11 +260,12 @@ class KeyedLog:
         """Unless this is a retry that is too old for its receipt to be left."""
         await self._acknowledged(known.end_offset)
         after = condition.version + 1
-        if after < min(known.version + 1, self._appender.accepted.receipts_offset):
+        is_old = after < min(known.version + 1, self._appender.accepted.receipts_offset)
+        if is_old and not batch.header.transactional:
             search = KeySearch(condition.key, after, known.version + 1, 1)
             for record, entry in await self._read(partial(self._history.find, search)):
-                if entry and condition.request_id in entry.receipts():
-                    return AppendResult(True, record.offset + batch.header.span - 1)
+                if entry and (first := entry.receipts().get(condition.request_id)) is not None:
+                    return AppendResult(True, first + batch.header.span - 1)
                 unsure = not entry and record.offset < self._appender.accepted.receipts_offset
                 if unsure and record._replace(offset=0) == _first_record(batch):
                     raise OutcomeUnknown("the same event is stored, too long ago to tell by whom")

@@ -151,6 +151,11 @@ class Producers:
             return oldest.first_offset
         return end_offset
 
+    def open_around(self, header: BatchHeader) -> OpenTransaction | None:
+        """The open transaction that a batch of the log belongs to."""
+        begun = self.transactions.get(header.producer_id)
+        return begun if begun and begun.first_offset <= header.base_offset else None
+
     def describe(self, idle_max: int) -> list[ActiveProducer]:
         """All that have a transaction open, and the latest of the others."""
         idle = (who for who in reversed(self._producers) if who not in self.transactions)

@@ -12,6 +12,7 @@ from brokers.log.appender import Appender
 from brokers.log.context import LogContext
 from brokers.log.latest_time import find_latest
 from brokers.log.owned_record import OwnedRecord
+from brokers.log.parts import is_part, screen
 from brokers.log.tail import Tail
 from brokers.memory.decoding import inspect
 from metadata.topics.partitions import PartitionRecord, Segment
@@ -108,6 +109,30 @@ class Reading:
     async def read(self, offset: int, bytes_max: int, committed_only: bool) -> Read:
         return await self.despite_eviction(lambda: self._read(offset, bytes_max, committed_only))
 
+    async def read_screened(self, offset: int, bytes_max: int) -> Read:
+        """For a consumer of uncommitted records."""
+
+        async def attempt() -> Read:
+            read = await self._read(offset, bytes_max, False)
+            if any(map(is_part, read.entries)):
+                await self._aborts.learn_from(offset)
+                self._check_hot(offset)
+            return self.screened(read)
+
+        return await self.despite_eviction(attempt)
+
+    def screened(self, read: Read) -> Read:
+        """With only the committed parts of atomic appends. The aborts among them must be known."""
+        if not any(map(is_part, read.entries)):
+            return read
+        open_around = self._appender.settled.open_around
+        entries = screen(read.entries, lambda header: bool(open_around(header)), self._has_abort)
+        batches = [
+            data if entry is old else entry.batches
+            for entry, old, data in zip(entries, read.entries, read.batches, strict=False)
+        ]
+        return Read(batches, self.offsets, [], entries)
+
     async def find_time(self, timestamp_ms: int) -> tuple[int, int] | None:
         return await self.despite_eviction(lambda: self._find_time(timestamp_ms))
 
@@ -135,8 +160,7 @@ class Reading:
         offset = header.base_offset
         await self._aborts.learn_from(offset)
         self._check_hot(offset)
-        around = self._aborts.overlapping(offset, offset + 1)
-        return any(aborted.producer_id == header.producer_id for aborted in around)
+        return self._has_abort(header)
 
     async def despite_eviction(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """A segment may be dropped or moved during a read. Then the record says where to look."""
@@ -181,6 +205,10 @@ class Reading:
                 entries = await read_entries(pool, partition, segment, offset, bytes_max)
         self._entry_bytes = len(entries[0].encoded)
         return entries
+
+    def _has_abort(self, header: BatchHeader) -> bool:
+        around = self._aborts.overlapping(header.base_offset, header.base_offset + 1)
+        return any(aborted.producer_id == header.producer_id for aborted in around)
 
     def _check_hot(self, offset: int) -> None:
         if offset < self._owned_record.record.hot_offset:

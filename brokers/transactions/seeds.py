@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from brokers.state.seeds import plant_seed
+from brokers.transactions.appends import AppendReceipt
 from brokers.transactions.machine import Phase, Target
 from brokers.transactions.shard import TRANSACTION_FRAMES
 from brokers.transactions.writers import Writers
@@ -24,7 +25,9 @@ async def seed_transactions(
     writers, committing = Writers(lambda _: None), set[tuple[int, Target]]()
     for log in logs:
         for change in TRANSACTION_FRAMES.read_batches(log, "a transaction log"):
-            writers.apply(change)
+            # The records that a receipt speaks of may be lost.
+            if not isinstance(change, AppendReceipt):
+                writers.apply(change)
     writers.resume(now_ms)
     table = writers.transactions
     for key, transaction in list(table.by_key.items()):

@@ -16,6 +16,7 @@ from brokers.state.coordinator import Coordinator
 from brokers.state.seeds import adopt_seed
 from brokers.state.state_log import StateLog
 from brokers.transactions import calls
+from brokers.transactions.append_routing import AtomicAppends
 from brokers.transactions.calls import Addition, Enrolment, FullRuling, Marker, Ruling, WriterCall
 from brokers.transactions.machine import Producer, Target, Transaction, TransactionKey
 from brokers.transactions.markers import Markers
@@ -54,6 +55,7 @@ class TransactionCoordinator(Coordinator[TransactionShard]):
         super().__init__(context, owners, router)
         self.producer_ids = ProducerIds(context.store, context.runtime.clock)
         self.markers = Markers(router, context.format, context.tasks)
+        self.atomic_appends = AtomicAppends(context, owners, router, self.markers, self.of)
         self._timeouts = Timeouts(context.store, context.format, timeout_ms_max)
         self._patterns = Patterns(topics)
         self._topics = topics
@@ -144,7 +146,7 @@ class TransactionCoordinator(Coordinator[TransactionShard]):
         )
         await shard.load()
         seed = f"{TRANSACTION_SEEDS}{log.partition.id.number}/"
-        await adopt_seed(self._context.store, seed, TRANSACTION_FRAMES, log, shard.writers.apply)
+        await adopt_seed(self._context.store, seed, TRANSACTION_FRAMES, log, shard.apply)
         return shard
 
     async def _send_marker(self, target: Target, producer: Producer, commit: bool) -> None:

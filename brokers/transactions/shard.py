@@ -2,11 +2,13 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Self
 
 from brokers.state.frames import FrameReader
 from brokers.state.state_log import StateLog
+from brokers.transactions.append_steps import AppendSteps
+from brokers.transactions.appends import AppendReceipt, Appends
 from brokers.transactions.calls import FullRuling
 from brokers.transactions.errors import TransactionEnding, UnknownTransaction
 from brokers.transactions.machine import (
@@ -30,7 +32,8 @@ MARKERS_IN_FLIGHT_MAX = 64
 MARKER_RETRY_SECONDS = 0.25
 EXPIRE_EVERY_SECONDS = 60.0
 
-TRANSACTION_FRAMES: FrameReader[Change] = FrameReader(Change)
+LogChange = Change | AppendReceipt
+TRANSACTION_FRAMES: FrameReader[LogChange] = FrameReader(LogChange)
 SendMarker = Callable[[Target, Producer, bool], Awaitable[None]]
 logger = logging.getLogger(__name__)
 
@@ -38,7 +41,7 @@ logger = logging.getLogger(__name__)
 class TransactionShard:
     def __init__(
         self,
-        log: StateLog[Change],
+        log: StateLog[LogChange],
         clock: Clock,
         tasks: Tasks,
         ids: ProducerIds,
@@ -49,6 +52,8 @@ class TransactionShard:
         self.writers = Writers(self._changed)
         self.transactions = self.writers.transactions
         self.writer_steps = WriterSteps(log, clock, ids, self.writers, self._ending_of)
+        self.appends = Appends(self.transactions, self._changed)
+        self.append_steps = AppendSteps(log, clock, tasks, ids, self.appends, self._ending_of)
         self._clock = clock
         self._tasks = tasks
         self._ids = ids
@@ -64,11 +69,18 @@ class TransactionShard:
         return self.log.closed
 
     async def load(self) -> Self:
-        await self.log.replay(TRANSACTION_FRAMES, self.writers.apply)
+        await self.log.replay(TRANSACTION_FRAMES, self.apply)
         for transaction in self.transactions.by_key.values():
             self._follow(transaction)
         self.writer_steps.resume()
+        self.append_steps.resume()
         return self
+
+    def apply(self, change: LogChange) -> None:
+        if isinstance(change, AppendReceipt):
+            self.appends.apply(change)
+        else:
+            self.writers.apply(change)
 
     async def begin_epoch(
         self, key: TransactionKey, timeout_ms: int, current: Producer | None
@@ -140,10 +152,15 @@ class TransactionShard:
 
     async def tidy(self) -> None:
         self.writer_steps.abort_abandoned()
+        self.append_steps.expire()
         if self._clock.monotonic() - self._expired_at >= EXPIRE_EVERY_SECONDS:
             self._expired_at = self._clock.monotonic()
             self.writers.expire(self._clock.earliest_ms(), self.writer_steps.heard_at)
-        await self.log.compact_if_due(self.writers.snapshot)
+        await self.log.compact_if_due(self._snapshot)
+
+    def _snapshot(self) -> Iterator[LogChange]:
+        yield from self.writers.snapshot()
+        yield from self.appends.snapshot()
 
     async def _begin_epoch(
         self, key: TransactionKey, timeout_ms: int, current: Producer | None
@@ -158,7 +175,7 @@ class TransactionShard:
             return await self._ids.take(self.log.partition.id.number)
         return None
 
-    def _changed(self, change: Change) -> None:
+    def _changed(self, change: LogChange) -> None:
         self.log.add(change)
         if isinstance(change, Transaction):
             self._follow(change)

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from brokers.state.state_log import StateLog
 from brokers.transactions.calls import WriterCall
 from brokers.transactions.machine import Target
 from brokers.transactions.producer_ids import ProducerIds
-from brokers.transactions.writers import Change, WriterKey, Writers
+from brokers.transactions.writers import WriterKey, Writers
 from tierlog.api import writers as api
 from tierlog.api.writers import LEASE_SECONDS, AttemptId, Progress, WriterReply
 from tierlog.errors import OutcomeUnknown
@@ -19,7 +20,7 @@ MARKERS_WAIT_SECONDS = 2.0
 class WriterSteps:
     def __init__(
         self,
-        log: StateLog[Change],
+        log: StateLog[Any],
         clock: Clock,
         ids: ProducerIds,
         writers: Writers,

@@ -10,8 +10,6 @@ batch are committed early, and the writer notes how far each task has come. A ta
 are aborted then, so every open attempt starts where its task's stored rows end.
 """
 
-import functools
-import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -28,8 +26,8 @@ from brokers.transactions.machine import (
     TransactionKey,
     Transactions,
 )
+from brokers.transactions.slots import free_slot
 from cursor.by_tenant import ByTenant
-from metadata.topics.coordinator_logs import log_of
 from tierlog.api.writers import (
     PART_SECONDS,
     SLOT_PREFIX,
@@ -130,10 +128,7 @@ class Writers:
         return writer
 
     def free_slot(self, key: WriterKey) -> TransactionKey:
-        """Writers share these ids, or their producers would crowd others out of the partitions."""
-        log, known = log_of(*key), self.transactions.by_key
-        slots = (_slot(key.namespace, log, number) for number in itertools.count())
-        return next(slot for slot in slots if slot not in known or not known[slot].targets)
+        return free_slot(self.transactions, SLOT_PREFIX, key)
 
     def open(
         self,
@@ -286,13 +281,6 @@ class Writers:
     def _put(self, change: WriterChange) -> None:
         self.apply(change)
         self._store(change)
-
-
-@functools.lru_cache(4 * ATTEMPTS_MAX)
-def _slot(namespace: str, log: int, number: int) -> TransactionKey:
-    """A transactional id that hashes onto the log, as all others there do."""
-    names = (f"{SLOT_PREFIX}{number}-{salt}" for salt in itertools.count())
-    return TransactionKey(namespace, next(n for n in names if log_of(namespace, n) == log))
 
 
 def _superseded() -> ProducerFenced:

@@ -76,7 +76,7 @@ class Call:
     def transaction(self, name: str, needs: Needs | None = None) -> TransactionKey:
         refusal = Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED
         if (needs or self.needs) is Needs.PRODUCE and name.startswith(SLOT_PREFIX):
-            raise Denial(refusal, f"ids that begin with {SLOT_PREFIX} serve Spark's writers")
+            raise Denial(refusal, f"ids that begin with {SLOT_PREFIX} serve the brokers themselves")
         return TransactionKey(self.namespace(name, refusal, needs, "transactional_ids"), name)
 
     @asynccontextmanager
