@@ -43,7 +43,7 @@ class Positions:
             with contextlib.suppress(TierlogError):
                 topic = await self._topics.find(namespace, slot.topic)
                 start_offset, _, end_offset = await self._logs.offsets(topic, slot.partition)
-                lag = None if offset is None else max(0, end_offset - max(offset, start_offset))
+                lag = max(0, end_offset - max(offset or 0, start_offset))
             return GroupPosition(
                 **slot._asdict(),
                 offset=offset,
@@ -53,7 +53,11 @@ class Positions:
                 metadata=notes.get(slot, ""),
             )
 
-        slots = sorted(slot for slot in {*offsets, *readers} if shows(slot.topic))
+        # A position in a deleted topic says nothing of a new one with its name.
+        names = {*view.topics} if view.members else {*view.topics} & {at.topic for at in offsets}
+        topics = filter(None, (self._topics.get(namespace, name) for name in names))
+        followed = (Slot(each.name, number) for each in topics for number in range(each.partitions))
+        slots = sorted(slot for slot in {*offsets, *readers, *followed} if shows(slot.topic))
         return await each_of(slots, position, gather)
 
     async def reset(self, key: GroupKey, wanted: GroupReset) -> list[CommittedOffset]:

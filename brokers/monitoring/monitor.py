@@ -63,6 +63,7 @@ class Monitor:
     def start(self) -> None:
         """Once the broker has started."""
         self._ends.start()
+        self._lags.start()
         self._owners.close_listeners.append(self._take_flow)
         self._calls.serve(HAS_METADATA, self._has_metadata)
         self._calls.serve(RATES, self._traffic.rates)
@@ -102,6 +103,7 @@ class Monitor:
         lags: dict[Key, Lag] = {}
         async for lag in paced(lag for part in parts for lag in part):
             merge(lags, replace(lag))
+        await self._lags.complete(lags, scope)
         return list(lags.values()), silent
 
     async def _others_have_metadata(self) -> bool:

@@ -29,6 +29,10 @@ class Definitions:
         """By name. It may lag."""
         return self._by_topic.get(topic_id, {})
 
+    def topic_ids(self) -> list[str]:
+        """Of the topics that have any."""
+        return list(self._by_topic)
+
     async def current(self, topic_id: str) -> list[Definition]:
         pages = scan(self._store, subscription_key(topic_id))
         return [_decode(item) async for page in pages for item in page.items]

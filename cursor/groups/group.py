@@ -207,6 +207,17 @@ class Group:
             and slot not in undecided
         )
 
+    def topics_followed(self) -> set[str]:
+        """Those of which it is to read every partition, with a position there or not.
+
+        Consumers that choose their partitions themselves never join, and follow none.
+        """
+        if self.member_count:
+            return self._topics_in_use() or set()
+        if self.rebalancer.protocol_type != CONSUMER:
+            return set()
+        return {slot.topic for slot in self.positions.committed}
+
     def check_idle(self) -> None:
         if self.member_count:
             raise errors.GroupNotEmpty(f"group {self.key.name!r} has members: stop them first")

@@ -39,6 +39,8 @@ class GroupView(msgspec.Struct, frozen=True):
     positions: list[CommittedOffset] = []
     type: str = CLASSIC
     """Or `consumer`, if the coordinator assigns, or `share`."""
+    topics: list[str] = []
+    """As `Group.topics_followed`."""
 
 
 class ConsumerView(NamedTuple):
@@ -92,6 +94,7 @@ def view_group(group: Group, detailed: bool = False) -> GroupView:
         len(rebalancer.members),
         members,
         list(group.positions.committed.values()) if detailed else [],
+        topics=sorted(group.topics_followed()) if detailed else [],
     )
 
 
@@ -115,6 +118,7 @@ def _view_reconciled(group: Group, reconciler: Reconciler, detailed: bool) -> Gr
         [_view_consumer(member) for member in reconciler.members.values()] if detailed else [],
         list(group.positions.committed.values()) if detailed else [],
         type=CONSUMER,
+        topics=sorted(group.topics_followed()) if detailed else [],
     )
 
 

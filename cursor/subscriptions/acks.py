@@ -89,6 +89,9 @@ class Cursor:
         self.acks.add(offsets, floor)
         self.failures.forget(offsets, floor)
 
+    def backlog(self, start_offset: int, end_offset: int) -> int:
+        return self.acks.missing_between(start_offset, end_offset)
+
     def opened(self) -> Opened:
         definition = replace(self.definition, starts=())
         return Opened(self.id, definition, self.generation, self.acks.floor)

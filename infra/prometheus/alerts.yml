@@ -200,10 +200,10 @@ groups:
           runbook: docs/reference/alerts.md#tierloggrouplagging
 
       - alert: TierlogSubscriptionLagging
-        # The series ends when the topic goes idle, which is just what dead consumers bring about.
+        # A partition's share is missing for a moment while it changes its broker.
         expr: >-
-          last_over_time(
-          sum by (cluster, namespace, subscription, topic) (tierlog_subscription_lag_records)[2h:1m]
+          max_over_time(
+          sum by (cluster, namespace, subscription, topic) (tierlog_subscription_lag_records)[3m:1m]
           ) > 100000
         for: 15m
         labels: {severity: warning}

@@ -35,7 +35,7 @@ def test_a_group_is_shown_with_its_lag_and_changes_only_once_it_is_empty(standal
         assert (shown["name"], shown["state"], only["client_id"]) == (group, "Stable", "reader")
         assert [list(each.values()) for each in shown["positions"]] == [
             [topic, 0, 2, 5, 3, only["id"], ""],
-            [topic, 1, None, 5, None, only["id"], ""],
+            [topic, 1, None, 5, 5, only["id"], ""],
         ]
         for change in [("delete", group), ("reset", group, "--topic", topic, "--to", "0")]:
             refused = standalone.cli("group", *change, check=False)

@@ -89,9 +89,12 @@ CASES = {
     "MirrorFailing": {'tierlog_mirror_problems{mirror="m"}': ONE_IS_BAD},
     "GroupLagging": {'tierlog_group_lag_records{group="g"}': (rising(9000), steady(9000))},
     "SubscriptionLagging": {
-        # The partitions go idle after 5 minutes, and the series end.
-        'tierlog_subscription_lag_records{instance="a"}': ("60000+0x5 stale", "60000 0+0x4 stale"),
-        'tierlog_subscription_lag_records{instance="b"}': "60000+0x5 stale",
+        # A broker restarts in the one story, and the workers catch up in the other.
+        'tierlog_subscription_lag_records{instance="a"}': (
+            "60000+0x52 stale 60000+0x10",
+            "60000+0x52 0+0x10",
+        ),
+        'tierlog_subscription_lag_records{instance="b"}': steady(60000),
     },
     "StorageQuotaNear": {"tierlog_storage_quota_ratio": (steady(0.95), steady(0.5))},
     "Throttled": {"tierlog_throttled_seconds_total": (rising(50), rising(1))},

@@ -31,10 +31,11 @@ class GroupPosition(Struct, frozen=True, kw_only=True):
     topic: str
     partition: int
     offset: int | None
-    """The next one to read. None if the partition is assigned, and nothing was committed yet."""
+    """The next one to read. None if nothing was committed yet."""
     end_offset: int | None
     """None if the partition cannot be reached."""
     lag: int | None
+    """Without an offset, it counts from the partition's start."""
     member: str | None
     metadata: str = ""
     """What the consumer committed with the offset."""
