@@ -4,10 +4,12 @@ import asyncio
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from brokers.memory.decoding import inspect
 from brokers.memory.pool import Reservation
 from brokers.schemas.registrar import Registrar
+from brokers.schemas.writers import writer_schema
 from metadata.store import Store
 from metadata.topics.columns import CACHED_TOPICS_MAX, NoSchema, TopicSchemas
 from metadata.topics.topic import Topic
@@ -50,6 +52,7 @@ class Schemas:
     def __init__(self, runtime: Runtime, store: Store) -> None:
         self.topics = TopicSchemas(store, runtime.blocking)
         self.registries = self.topics.registries
+        self.writer_schema = partial(writer_schema, self.topics)
         self.registrar = Registrar(runtime, self.registries)
         self.runtime = runtime
         self._checks: dict[str, _Check] = {}

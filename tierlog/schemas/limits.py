@@ -33,21 +33,21 @@ CELL_BYTES = 16
 class Cells:
     """What one record may still take, and why each of the fields that it left null is so."""
 
-    __slots__ = ("_left", "problems")
+    __slots__ = ("_left", "_limit", "problems")
 
-    def __init__(self) -> None:
-        self._left = CELLS_MAX
+    def __init__(self, limit: int = CELLS_MAX) -> None:
+        self._left = self._limit = limit
         self.problems: dict[str, BadField] = {}
 
     def refilled(self) -> "Cells":
         """For another pass over the same record."""
-        self._left = CELLS_MAX
+        self._left = self._limit
         return self
 
     def take(self, count: int) -> None:
         self._left -= count
         if self._left < 0:
-            raise Misfit(f"the record has more than {CELLS_MAX} values")
+            raise Misfit(f"the record has more than {self._limit} values")
 
 
 class Steps:

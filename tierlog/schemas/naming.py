@@ -19,7 +19,7 @@ from tierlog.schemas.topic import TopicSchema
 SCHEMA_HEADER = "__value_schema_id"
 _NAME_BYTES = {b"\0": HEADER_BYTES, b"\1": 17}
 """By the header's first byte: an id or a GUID. Protobuf's message indexes follow either."""
-_FIRST_MESSAGE = b"\0"
+FIRST_MESSAGE = b"\0"
 _NOTHING = pa.scalar(None, pa.binary())
 _FOREIGN = "the record was mirrored, and its schema has not come from the mirror's source"
 
@@ -68,18 +68,16 @@ class Naming:
         except Misfit as misfit:
             return None, str(misfit)
         is_protobuf = schema_id in self._protobuf
-        return _framed(schema_id) + ((indexes or _FIRST_MESSAGE) if is_protobuf else b""), None
+        return _framed(schema_id) + ((indexes or FIRST_MESSAGE) if is_protobuf else b""), None
 
     def _identify(self, name: bytes) -> tuple[int, bytes]:
-        end = _NAME_BYTES.get(name[:1])
-        if end is None or len(name) < end:
-            raise Misfit(f"header {SCHEMA_HEADER} holds neither a schema's id nor its GUID")
-        if end == HEADER_BYTES:
-            return int.from_bytes(name[1:end]), name[end:]
-        if (guid := name[1:end].hex()) not in self._ids:
-            self._records.note_unknown(id_in_guid(guid))
-            raise Misfit(f"schema {guid} is in none of the topic's subjects")
-        return self._ids[guid], name[end:]
+        schema, indexes = split_name(name, SCHEMA_HEADER)
+        if isinstance(schema, int):
+            return schema, indexes
+        if schema not in self._ids:
+            self._records.note_unknown(id_in_guid(schema))
+            raise Misfit(f"schema {schema} is in none of the topic's subjects")
+        return self._ids[schema], indexes
 
     def _without_foreign(self, named: Named, rows: pa.RecordBatch) -> Named:
         """The id in a mirrored record is the source's. Here it may be that of another schema."""
@@ -102,6 +100,14 @@ class Naming:
                 self._records.note_unknown(int.from_bytes(head))
         errors = pa.scalar(None, pa.string()) if named.errors is None else named.errors
         return Named(pc.if_else(foreign, _NOTHING, values), pc.if_else(foreign, _FOREIGN, errors))
+
+
+def split_name(name: bytes, header: str) -> tuple[int | str, bytes]:
+    """From that header's value: the schema's id or its GUID in hex, and what follows."""
+    end = _NAME_BYTES.get(name[:1])
+    if end is None or len(name) < end:
+        raise Misfit(f"header {header} holds neither a schema's id nor its GUID")
+    return int.from_bytes(name[1:end]) if end == HEADER_BYTES else name[1:end].hex(), name[end:]
 
 
 def _framed(schema_id: int) -> bytes:

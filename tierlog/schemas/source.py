@@ -41,6 +41,16 @@ def id_in_guid(guid: str) -> int:
     return int(guid[:8], 16)
 
 
+class WriterSchema(msgspec.Struct, frozen=True, kw_only=True):
+    """The schema that a record names, and then those that it refers to.
+
+    `doubt` says why the record might have meant another.
+    """
+
+    sources: tuple[Source, ...]
+    doubt: str = ""
+
+
 class NewSchema(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     type: SchemaType
     text: str
