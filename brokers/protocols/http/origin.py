@@ -13,7 +13,7 @@ def origin_guard(listen_host: str, advertised_host: str, auth: bool) -> Middlewa
     """A site can also point its own DNS name at the broker, and so pass for the same origin.
 
     Browsers must therefore use a name of the broker's. On loopback everybody must, because a
-    browser's reads look like those of any other client. With authentication the trick gains
+    browser's reads can look like those of any other client. With authentication the trick gains
     nothing, since the page has no token, and so any name will do, such as a load balancer's.
     """
     names = {"localhost", listen_host.lower(), advertised_host.lower()}
@@ -27,10 +27,10 @@ def origin_guard(listen_host: str, advertised_host: str, auth: bool) -> Middlewa
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        origin, host = request.headers.get("Origin"), request.headers.get("Host", "localhost")
-        if origin is not None and origin.lower().partition("://")[2] != host.lower():
+        host = request.headers.get("Host", "localhost")
+        if _is_foreign(request, host):
             raise Forbidden("requests from a web page of another origin are refused")
-        if not auth and (origin is not None or reached_on_loopback(request)):
+        if not auth and (_is_from_browser(request) or reached_on_loopback(request)):
             name = _host_name(host)
             if name not in names and not _ip_address(name):
                 raise Forbidden(
@@ -39,6 +39,28 @@ def origin_guard(listen_host: str, advertised_host: str, auth: bool) -> Middlewa
         return await handler(request)
 
     return guard
+
+
+def _is_foreign(request: web.Request, host: str) -> bool:
+    """Every change and every WebSocket names its origin. An image or a script does not."""
+    headers = request.headers
+    if (origin := headers.get("Origin")) is not None:
+        scheme, _, place = origin.lower().partition("://")
+        # The reverse is a proxy that ends TLS.
+        return place != host.lower() or (request.secure and scheme != "https")
+    is_followed_link = request.method == "GET" and headers.get("Sec-Fetch-Dest") == "document"
+    return headers.get("Sec-Fetch-Site") in ("cross-site", "same-site") and not is_followed_link
+
+
+def _is_from_browser(request: web.Request) -> bool:
+    """Over plain HTTP, a browser's read shows only by its language.
+
+    Node's `fetch` names one too, with a Sec-Fetch-Mode that a browser never sends alone.
+    """
+    headers = request.headers
+    if "Origin" in headers or "Sec-Fetch-Site" in headers:
+        return True
+    return "Accept-Language" in headers and "Sec-Fetch-Mode" not in headers
 
 
 def _is_loopback(host: str) -> bool:

@@ -1,8 +1,10 @@
 """What holds for every route, and the routes for topics."""
 
+import contextlib
 import gzip
 import json
 import re
+import ssl
 from unittest.mock import Mock
 
 import pytest
@@ -102,6 +104,43 @@ def test_a_page_of_another_origin_can_do_nothing(api):
     assert api("GET", topic, Host="elsewhere.test").error == (403, "forbidden")
     assert api("GET", topic, Origin=f"http://{api.address}").status == 200
     assert api("GET", topic, Host="localhost:8080").status == 200
+
+
+def test_another_site_cannot_load_a_reply_as_an_image_but_can_link_to_it(api):
+    for site in ("cross-site", "same-site"):
+        image = api("GET", "/v1/topics", Sec_Fetch_Site=site, Sec_Fetch_Dest="image")
+        assert image.error == (403, "forbidden")
+        form = api("POST", "/v1/producers", Sec_Fetch_Site=site, Sec_Fetch_Dest="document")
+        assert form.error == (403, "forbidden")
+        link = api("GET", "/v1/topics", Sec_Fetch_Site=site, Sec_Fetch_Dest="document")
+        assert link.status == 200
+
+
+async def admitted(headers, **options):
+    """By a broker without authentication, on an address that is not loopback."""
+
+    async def handler(_):
+        return True
+
+    transport = Mock(get_extra_info=options.get)
+    request = make_mocked_request("GET", "/", headers, transport=transport, **options)
+    with contextlib.suppress(Forbidden):
+        return await origin_guard("broker.test", "broker.test", auth=False)(request, handler)
+
+
+async def test_only_a_browser_must_use_the_brokers_own_name():
+    rebound = {"Host": "elsewhere.test"}
+    assert await admitted(rebound)
+    assert await admitted(rebound | {"Accept-Language": "*", "Sec-Fetch-Mode": "cors"})  # Node's.
+    assert not await admitted(rebound | {"Accept-Language": "*"})
+    assert not await admitted(rebound | {"Sec-Fetch-Site": "same-origin", "Sec-Fetch-Mode": "cors"})
+    assert await admitted({"Host": "broker.test", "Accept-Language": "en"})
+
+
+async def test_a_page_without_tls_is_foreign_to_a_broker_with_it():
+    tls = {"sslcontext": ssl.create_default_context()}
+    assert await admitted({"Host": "broker.test", "Origin": "https://broker.test"}, **tls)
+    assert not await admitted({"Host": "broker.test", "Origin": "http://broker.test"}, **tls)
 
 
 @pytest.mark.parametrize("hosts", [("::", "127.0.0.1"), ("own-name", "own-name")])
