@@ -2,8 +2,9 @@
 
 from functools import partial
 
+from brokers.admin.departures import Departures
 from brokers.admin.nodes import declare_lost, drain_node
-from brokers.admin.status import cluster_status
+from brokers.admin.status import Status, cluster_status
 from brokers.log.context import LogContext
 from metadata.cluster.clock import ClusterClock
 from metadata.cluster.membership import Membership
@@ -24,19 +25,26 @@ class Cluster:
         clock: ClusterClock,
     ) -> None:
         self.brokers = context.pool.nodes.brokers
-        self.status = partial(cluster_status, context.store)
         self.drain = partial(drain_node, context.store, peers, context.copies)
         self.declare_lost = partial(declare_lost, context.store)
         self.read_audit = partial(read_audit, context.store, context.cold.objects)
         self.format = context.format
         self.id = ""
         """Known once the broker has joined."""
+        self._store = context.store
+        self._departures = Departures(context.runtime.clock, context.pool.nodes)
         self._membership = membership
         self._clock = clock
 
     @property
     def this_broker(self) -> BrokerNode:
         return self._membership.record
+
+    async def status(self) -> Status:
+        status = await cluster_status(self._store)
+        alive = {broker.id for broker in status.brokers}
+        status.down_brokers = [each for each in self._departures.recent() if each.id not in alive]
+        return status
 
     async def confirm_clock(self, operator_time_ms: int) -> int:
         """Make this broker's clock the cluster's time, and return that time."""

@@ -7,6 +7,7 @@ from functools import partial
 import msgspec
 
 from bookies.client.repair import is_whole
+from brokers.admin.departures import DownBroker
 from brokers.admin.replicas import awaited_replicas
 from metadata.cluster.identity import Cluster, load_cluster
 from metadata.cluster.nodes import BookieRecord, Nodes
@@ -44,9 +45,12 @@ class BookieStatus(msgspec.Struct, kw_only=True):
 
 
 class Status(msgspec.Struct, kw_only=True):
+    """`down_brokers` are those that the answering broker has seen die in the last day."""
+
     cluster_id: str
     format: int = 1
     brokers: list[BrokerStatus]
+    down_brokers: list[DownBroker] = []
     bookies: list[BookieStatus]
     offloaders: list[str]
     open_segments: int

@@ -3,7 +3,8 @@
 import click
 from click.core import ParameterSource
 
-from brokers.admin.status import Status, cluster_status
+from brokers.admin.departures import DownBroker
+from brokers.admin.status import BrokerStatus, Status, cluster_status
 from tierlog.client.connection import Connection
 from tierlog.runtime.certificates import Certificates
 from tierlog_cli.commands.mirror import print_mirrors
@@ -44,18 +45,15 @@ async def _from_metadata(url: str, tls: Certificates | None) -> Status:
 
 def _print(found: Status) -> None:
     click.echo(f"Cluster {found.cluster_id}\n")
+    brokers: list[tuple[BrokerStatus | DownBroker, str, int | None]] = [
+        (each, "draining" if each.draining else "active", each.partitions) for each in found.brokers
+    ]
+    brokers += [(each, "down", None) for each in found.down_brokers]
     print_table(
         ("broker", "state", "zone", "kafka", "http", "partitions"),
         (
-            (
-                broker.id,
-                "draining" if broker.draining else "active",
-                broker.zone or None,
-                broker.kafka_address,
-                broker.http_url,
-                broker.partitions,
-            )
-            for broker in found.brokers
+            (broker.id, state, broker.zone or None, broker.kafka_address, broker.http_url, owned)
+            for broker, state, owned in brokers
         ),
     )
     click.echo()
