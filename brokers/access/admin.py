@@ -34,6 +34,10 @@ def settings_detail(changes: Iterable[tuple[str, str | None]]) -> str:
     return ", ".join(f"{name}={value}" for name, value in changes if name in SETTINGS)
 
 
+def positions_detail(positions: Iterable[tuple[int, int]]) -> str:
+    return ", ".join(f"{partition}:{offset}" for partition, offset in positions)
+
+
 async def authorize(audit: Audit, deed: Deed) -> None:
     try:
         deed.require()

@@ -12,15 +12,19 @@ from msgspec.structs import replace
 from brokers.tenants.allowance import Allowance
 from metadata.store import Store, scan
 from metadata.tenancy.audit import AUDIT, OK, Entry, clip, new_entry, put_entry
+from tierlog.api.errors import Throttled
 from tierlog.errors import TierlogError, Unavailable
 from tierlog.runtime import Runtime
 
 WAITING_MAX = 50_000
 """Entries in the metadata store. Past this, only the cluster's admins can add more."""
 REFUSALS_PER_SECOND_MAX = 10
-_REFUSALS_BURST_SECONDS = 10
+BY_HAND_PER_SECOND_MAX = 2
+"""For each user."""
+_BURST_SECONDS = 10
 _WRITES_BETWEEN_COUNTS = 1000
 _RECOUNT_SECONDS = 10
+_PACED_USERS_MAX = 10_000
 log = logging.getLogger(__name__)
 
 
@@ -41,7 +45,8 @@ class Audit:
         self._store = store
         self._now = runtime.clock.monotonic
         self._sequence = itertools.count()
-        self._refusals = Allowance(REFUSALS_PER_SECOND_MAX, self._now(), _REFUSALS_BURST_SECONDS)
+        self._refusals = Allowance(REFUSALS_PER_SECOND_MAX, self._now(), _BURST_SECONDS)
+        self._by_hand: dict[str, Allowance] = {}
         self._uncounted = 0
         self._full_until: float | None = None
 
@@ -85,6 +90,16 @@ class Audit:
             await self._write(entry)
         except TierlogError as error:
             self._lose(entry, error)
+
+    def pace(self, who: str) -> None:
+        """Before an action that needs no admin's grant, so that a script cannot flood the log."""
+        now = self._now()
+        if len(self._by_hand) >= _PACED_USERS_MAX:
+            self._by_hand.clear()
+        own = self._by_hand.setdefault(who, Allowance(BY_HAND_PER_SECOND_MAX, now, _BURST_SECONDS))
+        if own.debt_seconds(now):
+            raise Throttled(f"the console takes {BY_HAND_PER_SECOND_MAX} changes a second")
+        own.charge(1, now)
 
     def _entry(self, who: str, action: str, **texts: str) -> Entry:
         return new_entry(self._runtime, who, action, next(self._sequence), **texts)

@@ -39,7 +39,7 @@ async def _guarded(route: Route, call: Call) -> Any:
     if not call.core.is_ready():
         raise Unavailable("the broker is starting or stopping")
     call.begin(await _identify(call.core, call.request), route.needs, route.about)
-    if route.needs.is_admin:
+    if route.needs.is_admin or route.by_hand:
         return await _administer(route, call)
     call.confirm()
     result = await route.handler(call)
@@ -54,7 +54,11 @@ async def _administer(route: Route, call: Call) -> Any:
     if route.method == hdrs.METH_GET:
         await authorize(call.core.audit, deed)
         return await route.handler(call)
+    if route.by_hand:
+        call.core.audit.pace(call.caller.name)
     async with administering(call.core.audit, deed) as call.note:
+        if route.by_hand:
+            call.confirm()  # Its grant may be narrowed to some topics or groups.
         return await route.handler(call)
 
 

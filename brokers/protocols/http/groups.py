@@ -6,6 +6,7 @@ A group is named in the query and not in the path, since its name can be any tex
 from msgspec import convert
 from msgspec.structs import asdict
 
+from brokers.access.admin import positions_detail
 from brokers.access.needs import Needs
 from brokers.protocols.http.route import Call, Routes
 from cursor.groups.changes import GroupKey
@@ -59,7 +60,10 @@ async def delete_group(call: Call) -> None:
     "POST", "/v1/group/reset", Needs.ADMIN, "Move a group's positions", api.GroupReset, GroupQuery
 )
 async def reset_group(call: Call) -> api.MovedPositions:
-    moved = await call.core.positions.reset(_key(call), await call.body(api.GroupReset))
+    key, wanted = _key(call), await call.body(api.GroupReset)
+    call.note.detail = ("a dry run in " if wanted.dry_run else "") + wanted.topic
+    moved = await call.core.positions.reset(key, wanted)
+    call.note.detail += " " + positions_detail((each.partition, each.offset) for each in moved)
     return api.MovedPositions([api.MovedPosition(each.partition, each.offset) for each in moved])
 
 

@@ -165,6 +165,8 @@ class Route:
     """For a WebSocket: the types of what the client sends, and of what the broker sends."""
     about: Resource = "topics"
     """What it needs the grant on. The query's `name` says which, unless that is a topic."""
+    by_hand: bool = False
+    """A person's change, which is audited although it needs no admin's grant."""
     needs: Needs = field(kw_only=True)
 
 
