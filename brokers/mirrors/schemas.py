@@ -17,6 +17,7 @@ from brokers.mirrors.subjects import CONTEXT, SubjectCopier
 from brokers.schemas.errors import Clash
 from brokers.schemas.service import Schemas
 from brokers.schemas.subjects import SUBJECTS_MAX
+from metadata.topics.pulsar_subjects import PULSAR_PREFIX, pulsar_subject
 from metadata.topics.topic import Topic
 from tierlog.runtime.tasks import in_parallel
 
@@ -67,10 +68,10 @@ class SchemaCopier:
             copier = await self._copier_for(namespace)
             local = await self._schemas.topics.existing(namespace, topics)
             mirrored = {topic.name: topic for topic in local if topic.mirror == self._mirror}
-            listed = {s for topic in mirrored.values() for s in topic.settings.value_subjects}
+            listed = {s for topic in mirrored.values() for s in _listed(topic)}
             names = await self._source.subjects()
             wanted = _wanted(names, set(topics), listed)
-            due = wanted if everything else await self._due(copier, wanted)
+            due = wanted if everything else await self._due(copier, wanted, mirrored)
             await in_parallel(self._visit(copier, name) for name in due)
 
             findings = self._find(copier)
@@ -87,12 +88,15 @@ class SchemaCopier:
         await self._copier.reload()
         return self._copier
 
-    async def _due(self, copier: SubjectCopier, wanted: list[str]) -> list[str]:
+    async def _due(
+        self, copier: SubjectCopier, wanted: list[str], mirrored: dict[str, Topic]
+    ) -> list[str]:
         is_wanted = set(wanted).__contains__
         self._visited = dict.fromkeys(filter(is_wanted, self._visited))
         new = [name for name in wanted if name not in self._visited]
         oldest = list(self._visited)[:REVISITS_MAX]
         grown = await self._grown(copier) if len(self._visited) > REVISITS_MAX else []
+        grown += [pulsar_subject(mirrored[t]) for t in map(_topic_of, grown) if t in mirrored]
         return list(dict.fromkeys([*new, *filter(is_wanted, grown), *oldest]))
 
     async def _grown(self, copier: SubjectCopier) -> list[str]:
@@ -156,13 +160,18 @@ def _topic_of(subject: str) -> str:
     return subject.rpartition("-")[0]
 
 
+def _listed(topic: Topic) -> tuple[str, ...]:
+    """Its subjects that are not named after it."""
+    return *topic.settings.value_subjects, pulsar_subject(topic)
+
+
 def _wanted(names: list[str], topics: set[str], listed: set[str]) -> list[str]:
     """Under the record naming strategy, any topic's records may name a subject of no topic."""
     own, shared = [], []
     for name in names:
         if _topic_of(name) in topics or name in listed:
             own.append(name)
-        elif not name.endswith(("-key", "-value")):
+        elif not name.endswith(("-key", "-value")) and not name.startswith(PULSAR_PREFIX):
             shared.append(name)
     return [name for name in own + shared[:SHARED_SUBJECTS_MAX] if not name.startswith(CONTEXT)]
 
@@ -181,7 +190,8 @@ def _stopped(
     stopped = {}
     for topic in topics:
         listed = mirrored[topic].settings.value_subjects if topic in mirrored else ()
-        why = own.get(topic) or next(filter(None, map(clashes.get, listed)), None)
+        others = _listed(mirrored[topic]) if topic in mirrored else ()
+        why = own.get(topic) or next(filter(None, map(clashes.get, others)), None)
         if why := why or (None if listed or topic in described else shared):
             stopped[topic] = why
     return stopped

@@ -12,6 +12,7 @@ from brokers.schemas.imports import Place
 from brokers.schemas.messages import Link, Proposal
 from brokers.schemas.service import Schemas
 from brokers.schemas.subjects import VERSIONS_MAX, check_subject_name
+from metadata.topics.pulsar_subjects import PULSAR_PREFIX
 from metadata.topics.schemas import Registry
 from tierlog.errors import Invalid
 from tierlog.schemas.limits import REFERENCES_MAX
@@ -83,7 +84,8 @@ class SubjectCopier:
         copied = Copied(place.id, _digest(found), problem, revision)
         self.copied.setdefault(name, {})[number] = copied
         self.changes += 1
-        self.newest_id = max(self.newest_id, place.id)
+        if not name.startswith(PULSAR_PREFIX):  # Those ids are not counted up.
+            self.newest_id = max(self.newest_id, place.id)
         return copied
 
     def _still_holds(self, known: Copied, name: str, number: int, is_deleted: bool | None) -> bool:

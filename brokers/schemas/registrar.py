@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Container, Mapping
 from typing import TypeVar
 
 from msgspec import UNSET, UnsetType
@@ -17,6 +17,7 @@ from brokers.schemas.messages import Proposal
 from metadata.topics.schemas import (
     DEFAULT_LEVEL,
     HIGH_IDS,
+    Change,
     Head,
     Level,
     Mode,
@@ -79,6 +80,7 @@ class Registrar:
                     place = imports.Place(name, proposal.id or 0, number, guid=guid)
                     schema_id = await self._import(registry, place, candidate)
                 else:
+                    subjects.check_unreserved(name)
                     candidate = candidate._replace(normalize=normalize or registry.normalizes(name))
                     schema_id = await self._add(registry, name, candidate)
                 if schema_id:
@@ -95,6 +97,43 @@ class Registrar:
                 candidate = await self._examine(registry, proposal, deleted=True)
                 if await self._import(registry, place, candidate):
                     return
+        raise _restless()
+
+    async def register_import(self, namespace: str, name: str, proposal: Proposal) -> int:
+        """A file that a Pulsar schema imports, in a subject of its own. Returns its version."""
+
+        async def attempt() -> int | None:
+            registry = await self._registries.load(namespace)
+            if live := registry.subject(name).live:
+                return live[-1].number
+            await self._add(registry, name, await self._examine(registry, proposal))
+            return None
+
+        return await self.in_turn(attempt)
+
+    async def addition(
+        self, registry: Registry, name: str, proposal: Proposal, judged: Container[int]
+    ) -> tuple[int, Change]:
+        """For use `in_turn`: the schema's id, and the change that gives it to the subject.
+
+        The caller has compared it with the `judged` ids. Pulsar's clients send defaults that are
+        not of their field's type, so such flaws are let through.
+        """
+        candidate, subject = await self._examine(registry, proposal), registry.subject(name)
+        if known := await self._match(registry, subject.live, candidate):
+            return known.id, Change(registry.head)
+        level = subject.compatibility or registry.head.compatibility
+        compared = subject.live if level.endswith("TRANSITIVE") else subject.live[-1:]
+        earlier = [version for version in compared if version.id not in judged]
+        await self._check_compatible(registry, subject, candidate, earlier)
+        return await self._with_version(registry, name, candidate)
+
+    async def in_turn(self, attempt: Callable[[], Awaitable[T | None]]) -> T:
+        """The attempt returns None if the registry has changed under it."""
+        async with self._turn():
+            for _ in range(_ATTEMPTS_MAX):
+                if (result := await attempt()) is not None:
+                    return result
         raise _restless()
 
     async def leave_low_ids(self, namespace: str) -> None:
@@ -142,6 +181,7 @@ class Registrar:
         self, namespace: str, name: str, version: str | None, permanent: bool
     ) -> list[int]:
         def change(registry: Registry) -> tuple[Subject, list[int]]:
+            subjects.check_unreserved(name)
             subjects.check_mode(registry, name, "deleting", *_WRITABLE)
             doomed = subjects.versions_to_delete(registry, name, version, permanent)
             left = subjects.without(registry, name, doomed, permanent, self._runtime.clock.now_ms())
@@ -221,20 +261,30 @@ class Registrar:
 
     async def _add(self, registry: Registry, name: str, candidate: Candidate) -> int | None:
         """The schema's id, or None if the registry has changed."""
-        subject, head, source = registry.subject(name), registry.head, None
+        subject = registry.subject(name)
         if known := await self._match(registry, subject.live, candidate):
             return known.id
-        await self._check_addition(registry, subject, candidate)
+        subjects.check_mode(registry, name, "a schema without an id", "READWRITE")
+        check_flawless(candidate.schema)
+        await self._check_compatible(registry, subject, candidate, subject.live)
+        schema_id, change = await self._with_version(registry, name, candidate)
+        return schema_id if await self._registries.apply(registry, change) else None
+
+    async def _with_version(
+        self, registry: Registry, name: str, candidate: Candidate
+    ) -> tuple[int, Change]:
         others = sorted((v for _, v in registry.all_versions()), key=lambda v: v.id)
+        head, sources = registry.head, []
         if elsewhere := await self._match(registry, others, candidate):
             schema_id = elsewhere.id
         else:
             schema_id = await imports.free_id(self._registries, registry)
-            source = replace(candidate.source, id=schema_id)
+            sources.append(replace(candidate.source, id=schema_id))
             head = replace(head, next_id=schema_id + 1)
-        version = candidate.version(name, subjects.next_number(subject), schema_id)
-        subject = subjects.with_version(registry, name, version)
-        return schema_id if await self._registries.commit(registry, subject, source, head) else None
+        version = candidate.version(name, subjects.next_number(registry.subject(name)), schema_id)
+        return schema_id, Change(
+            head, (subjects.with_version(registry, name, version),), tuple(sources)
+        )
 
     async def _import(
         self, registry: Registry, place: imports.Place, candidate: Candidate
@@ -265,12 +315,10 @@ class Registrar:
         found = await self._runtime.blocking(stored_meaning, sources[version.id], sources)
         self._meanings[version.fingerprint] = found
 
-    async def _check_addition(
-        self, registry: Registry, subject: Subject, candidate: Candidate
+    async def _check_compatible(
+        self, registry: Registry, subject: Subject, candidate: Candidate, earlier: list[Version]
     ) -> None:
-        subjects.check_mode(registry, subject.name, "a schema without an id", "READWRITE")
-        check_flawless(candidate.schema)
-        if conflicts := await self._conflicts(registry, subject, candidate, subject.live):
+        if conflicts := await self._conflicts(registry, subject, candidate, earlier):
             raise Refusal(
                 Code.INCOMPATIBLE,
                 f"the schema is incompatible with subject {subject.name!r}: {'; '.join(conflicts)}",

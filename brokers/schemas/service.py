@@ -8,6 +8,7 @@ from functools import partial
 
 from brokers.memory.decoding import inspect
 from brokers.memory.pool import Reservation
+from brokers.schemas.pulsar_versions import PulsarVersions
 from brokers.schemas.registrar import Registrar
 from brokers.schemas.writers import writer_schema
 from metadata.store import Store
@@ -54,6 +55,7 @@ class Schemas:
         self.registries = self.topics.registries
         self.writer_schema = partial(writer_schema, self.topics)
         self.registrar = Registrar(runtime, self.registries)
+        self.pulsar = PulsarVersions(runtime, self.topics, self.registrar)
         self.runtime = runtime
         self._checks: dict[str, _Check] = {}
         self._threads = asyncio.Semaphore(CHECKS_MAX)

@@ -6,6 +6,7 @@ from msgspec import UNSET
 from msgspec.structs import replace
 
 from brokers.schemas.errors import Code, Refusal
+from metadata.topics.pulsar_subjects import PULSAR_PREFIX
 from metadata.topics.schemas import Mode, Registry, Subject, Version
 
 SUBJECTS_MAX = 10_000
@@ -19,6 +20,15 @@ def check_subject_name(name: str) -> None:
         raise Refusal(
             Code.INVALID_SUBJECT,
             f"a subject's name has 1 to {SUBJECT_CHARS_MAX} printable characters",
+        )
+
+
+def check_unreserved(name: str) -> None:
+    if name.startswith(PULSAR_PREFIX):
+        raise Refusal(
+            Code.NOT_PERMITTED,
+            f"subjects that begin with {PULSAR_PREFIX} hold the schemas that Pulsar's records "
+            "name, and change only through Pulsar's protocol and admin routes",
         )
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from metadata.cluster.identity import CLUSTER_KEY, Cluster
 from metadata.store import OPERATIONS_MAX, Delete, Item, Put, Store, Unchanged
+from metadata.topics.pulsar_subjects import forget_pulsar_versions
 from metadata.topics.schemas import Registries, Registry, Subject, head_key
 from metadata.topics.topic import Topic, decode_topic, topic_key
 from tierlog import formats
@@ -190,6 +191,7 @@ class TopicSchemas:
 
     async def forget(self, topic: Topic) -> None:
         self._known.pop(topic.id, None)
+        await forget_pulsar_versions(self._store, self.registries, topic)
         await self._store.transact([], [Delete(key) for key in _keys(topic)])
 
     async def _read(self, topic: Topic) -> _State:

@@ -43,6 +43,8 @@ class Head(formats.Stored, frozen=True, kw_only=True):
     first_import: Annotated[int | UnsetType, formats.Since(2)] = UNSET
     """Its `sequence`. Only an import can bring back an id that a deleted namespace of this name
     had, so this tells the cached schemas of the two apart."""
+    pulsar_compatibility: Annotated[Level | UnsetType, formats.Since(2)] = UNSET
+    """What Pulsar's clients are held to in place of `compatibility`."""
 
 
 class Version(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -75,6 +77,12 @@ class Subject(formats.Stored, frozen=True, kw_only=True):
     @property
     def live(self) -> list[Version]:
         return [version for version in self.versions if version.deleted_ms is None]
+
+
+class Change(NamedTuple):
+    head: Head
+    subjects: tuple[Subject, ...] = ()
+    sources: tuple[Source, ...] = ()
 
 
 class Registry(NamedTuple):
@@ -165,19 +173,26 @@ class Registries:
         head: Head | None = None,
     ) -> bool:
         """False if the registry is no longer `old`. The id of a `source` must not be taken."""
+        change = Change(
+            head or old.head, (subject,) if subject else (), (source,) if source else ()
+        )
+        return await self.apply(old, change)
+
+    async def apply(self, old: Registry, change: Change) -> bool:
+        """The same for several subjects and schemas at once."""
         namespace, subjects = old.namespace, dict(old.subjects)
-        head = replace(head or old.head, sequence=old.head.sequence + 1)
-        if source and source.id not in HIGH_IDS:
-            head = replace(head, next_id=max(head.next_id, source.id + 1))
+        low_ids = (source.id + 1 for source in change.sources if source.id not in HIGH_IDS)
+        next_id = max([change.head.next_id, *low_ids])
+        head = replace(change.head, sequence=old.head.sequence + 1, next_id=next_id)
         writes: list[Operation] = [Put(head_key(namespace), formats.encode(head))]
-        if source:
-            writes.append(Put(source_key(namespace, source.id), formats.encode(source)))
-        if subject and subject != Subject(format=subject.format, name=subject.name):
-            writes.append(Put(subject_key(namespace, subject.name), formats.encode(subject)))
-            subjects[subject.name] = subject
-        elif subject:
-            writes.append(Delete(subject_key(namespace, subject.name)))
-            subjects.pop(subject.name, None)
+        writes += [Put(source_key(namespace, s.id), formats.encode(s)) for s in change.sources]
+        for subject in change.subjects:
+            if subject != Subject(format=subject.format, name=subject.name):
+                writes.append(Put(subject_key(namespace, subject.name), formats.encode(subject)))
+                subjects[subject.name] = subject
+            else:
+                writes.append(Delete(subject_key(namespace, subject.name)))
+                subjects.pop(subject.name, None)
         revision = await self._store.transact(
             [Unchanged(head_key(namespace), old.revision)], writes
         )
