@@ -1,5 +1,6 @@
 """The state of a cluster, from its metadata alone, so that it can be had with no broker alive."""
 
+import heapq
 from collections import Counter
 from dataclasses import dataclass, field
 from functools import partial
@@ -9,6 +10,7 @@ import msgspec
 from bookies.client.repair import is_whole
 from brokers.admin.departures import DownBroker
 from brokers.admin.replicas import awaited_replicas
+from brokers.monitoring.lag import Lag
 from metadata.cluster.identity import Cluster, load_cluster
 from metadata.cluster.nodes import BookieRecord, Nodes
 from metadata.damage import metadata_problems
@@ -20,6 +22,8 @@ from metadata.upgrade import old_servers
 from tierlog.api.mirrors import MirrorSummary
 from tierlog.errors import NotFound
 from tierlog.formats import FORMAT
+
+LAGS_SHOWN_MAX = 10
 
 
 class BrokerStatus(msgspec.Struct, kw_only=True):
@@ -58,7 +62,19 @@ class Status(msgspec.Struct, kw_only=True):
     sealed_bytes: int
     under_replicated_segments: int
     mirrors: list[MirrorSummary] = []
+    lags: list[Lag] = []
+    """Only if asked for: the largest, with those that have no consumer first."""
+    lags_left_out: int = 0
+    lag_silent_brokers: int = 0
     problems: list[str]
+
+    def add_lags(self, lags: list[Lag], silent_brokers: int) -> None:
+        """Only brokers know them."""
+        behind = [lag for lag in lags if lag.records or lag.unknown]
+        self.lags = heapq.nsmallest(
+            LAGS_SHOWN_MAX, behind, key=lambda lag: (bool(lag.consumers), -lag.records, lag.name)
+        )
+        self.lags_left_out, self.lag_silent_brokers = len(behind) - len(self.lags), silent_brokers
 
 
 @dataclass

@@ -1,5 +1,7 @@
 """Lag as an operator sees it, with real clients and a server that restarts."""
 
+import json
+
 import pytest
 from confluent_kafka import Consumer, TopicPartition
 
@@ -42,6 +44,8 @@ def test_a_consumer_that_chooses_its_partitions_lags_only_there(standalone):
     with consumer(address, group) as alone:
         alone.commit(offsets=[TopicPartition(topic, 0, 3)], asynchronous=False)
     eventually(lambda: listed(standalone, group) == [(2, 0, 0)])
+    rows = [line.split() for line in standalone.cli("status").stdout.splitlines()]
+    assert [group, "group", f"public/default/{topic}", "0", "2"] in rows
     assert described(standalone, group) == [2]
 
 
@@ -59,6 +63,8 @@ def test_a_subscription_without_workers_is_shown_after_a_restart(standalone):
     standalone.start()
     standalone.wait_ready()
     eventually(lambda: listed(standalone, name) == [(5045, 0, 0)])
+    shown = json.loads(standalone.cli("status", "--json").stdout)["lags"]
+    assert (shown[0]["name"], shown[0]["records"]) == (name, 5045)
     scrape = Scrape(standalone.http_url)
     assert scrape("tierlog_subscription_lag_records", subscription=name) == 5045
     assert scrape("tierlog_owned_partitions", kind="topic") == 0

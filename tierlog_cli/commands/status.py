@@ -5,6 +5,7 @@ from click.core import ParameterSource
 
 from brokers.admin.departures import DownBroker
 from brokers.admin.status import BrokerStatus, Status, cluster_status
+from brokers.monitoring.lag import Lag
 from tierlog.client.connection import Connection
 from tierlog.runtime.certificates import Certificates
 from tierlog_cli.commands.mirror import print_mirrors
@@ -16,13 +17,17 @@ from tierlog_cli.tls_options import tls_options
 
 @click.command()
 @json_option
-@setting("--metadata", metavar="URL", help="Ask etcd itself, which works with no broker alive.")
+@setting(
+    "--metadata",
+    metavar="URL",
+    help="Ask etcd itself: it needs no broker, and shows no lag.",
+)
 @tls_options
 @client_options
 def status(
     connection: Connection, as_json: bool, metadata: str | None, tls: Certificates | None
 ) -> None:
-    """Show the servers, the hot tier, and what needs attention."""
+    """Show the servers, the hot tier, who is behind, and what needs attention."""
     source = click.get_current_context().get_parameter_source
     url_wins = (source("url"), source("metadata")) == (
         ParameterSource.COMMANDLINE,
@@ -31,7 +36,7 @@ def status(
     if metadata and not url_wins:
         found = run(_from_metadata(metadata, tls))
     else:
-        found = connection.call("GET", "/v1/status", Status)
+        found = connection.call("GET", "/v1/status", Status, {"lag": True})
     if as_json:
         print_json(found)
     else:
@@ -75,6 +80,7 @@ def _print(found: Status) -> None:
     if found.mirrors:
         click.echo()
         print_mirrors(found.mirrors)
+    _print_lags(found)
     click.echo(
         f"\n{counted(len(found.offloaders), 'offloader')}. "
         f"Hot tier: {counted(found.open_segments, 'open segment')} and "
@@ -84,3 +90,23 @@ def _print(found: Status) -> None:
         click.echo(f"Problem: {printable(problem)}")
     if not found.problems:
         click.echo("No problems.")
+
+
+def _print_lags(found: Status) -> None:
+    if found.lags:
+        click.echo()
+        rows = (
+            (lag.name, lag.kind, f"{lag.namespace}/{lag.topic}", lag.consumers, _records(lag))
+            for lag in found.lags
+        )
+        print_table(("behind", "kind", "topic", "consumers", "lag"), rows)
+    if found.lags_left_out:
+        click.echo(f"And {found.lags_left_out:,} more, which the console lists.")
+    if found.lag_silent_brokers:
+        click.echo(f"{counted(found.lag_silent_brokers, 'broker')} did not tell any lag in time.")
+
+
+def _records(lag: Lag) -> str:
+    if not lag.partitions:
+        return "unknown"
+    return f"{lag.records} or more" if lag.unknown else str(lag.records)

@@ -7,6 +7,7 @@ from msgspec import Meta, convert
 from brokers.access.needs import Needs
 from brokers.admin.nodes import DrainProgress
 from brokers.admin.status import Status
+from brokers.monitoring.traffic import Scope
 from brokers.protocols.http.route import Call, Routes
 from metadata.tenancy.audit import id_prefix
 from metadata.tenancy.audit_archive import PAGE_ENTRIES_MAX
@@ -23,9 +24,18 @@ class AuditQuery(Request, frozen=True, kw_only=True):
     after: Annotated[str, Meta(pattern=r"^([0-9]{14}-[0-9a-f]{1,32})?$")] = ""
 
 
-@ROUTES.add("GET", "/v1/status", Needs.MONITOR, "Show the servers and their problems")
+class StatusQuery(Request, frozen=True, kw_only=True):
+    lag: bool = False
+
+
+@ROUTES.add(
+    "GET", "/v1/status", Needs.MONITOR, "Show the servers and their problems", query=StatusQuery
+)
 async def show_status(call: Call) -> Status:
-    return await call.core.cluster.status()
+    wanted, status = call.query(StatusQuery), await call.core.cluster.status()
+    if wanted.lag:
+        status.add_lags(*await call.core.monitor.cluster_lags(Scope()))
+    return status
 
 
 @ROUTES.add("POST", NODE + "/drain", _ROOT, "Drain a server; repeat to follow", Drain)
