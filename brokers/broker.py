@@ -13,6 +13,8 @@ from brokers.access.service import Access
 from brokers.admin.backfills import BackfillAdmin
 from brokers.admin.cluster import Cluster
 from brokers.admin.erasing import Erasures
+from brokers.admin.key_index_steps import KeyIndexSteps
+from brokers.admin.key_indexes import KeyIndexes
 from brokers.admin.nodes import DRAIN
 from brokers.admin.partitions import Partitions
 from brokers.admin.positions import Positions
@@ -184,6 +186,7 @@ class Broker:
         self.subscriptions = Subscriptions(runtime, router, topics, logs, definitions)
         receiver = partial(Receiver, runtime, tasks, router)
         self.erasures = Erasures(context, topics, logs, definitions)
+        self._key_index_steps = KeyIndexSteps(context, topics, owners, logs)
         for_mirrors = Parts(
             context=context,
             calls=calls,
@@ -243,6 +246,7 @@ class Broker:
             moves=Moves(context, topics, owners),
             positions=Positions(runtime.clock, topics, logs, self.groups),
             erasures=self.erasures,
+            key_indexes=KeyIndexes(context, logs),
             mirrors=Mirrors(for_mirrors),
             tenants=TenantAdmin(context, tenants, topics, self.groups),
             users=Users(runtime.clock, store, self.access, tenants),
@@ -292,6 +296,7 @@ class Broker:
         self.access.stay_fresh(tasks, self.nodes, self.peers)
         self._failure_detector.start(self.rpc)
         await self._registration.join(tasks)
+        self._key_index_steps.start()
         self.rpc.handle(DRAIN, self._registration.drain)
         self.ready = True
 

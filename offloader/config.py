@@ -34,6 +34,8 @@ class OffloaderConfig:
     """Beyond so many, a partition's latest files get a key run."""
     key_index_bytes: int = 32 << 20
     """The keys that compaction, or the making of a key run, holds in memory."""
+    step_bytes: int = 256 << 20
+    """What a search for a key, or the indexing of a history, reads before it notes its place."""
     compaction_lag_seconds: float = 86_400
     """Until then, compaction waits for half of a partition to be new."""
 

@@ -14,6 +14,7 @@ from metadata.jobs.requests import JOBS, Job
 from metadata.store import Item, Put, Store
 from metadata.store.watch_cache import WatchCache
 from metadata.topics.backfills import BACKFILLS, Backfills
+from metadata.topics.key_indexing import KEY_CHECKS, KeyCheck
 from metadata.topics.manifest_summaries import SUMMARIES, Summary
 from metadata.topics.partitions import OPEN, PARTITIONS, USED, PartitionRecord
 from metadata.topics.topic import DELETED, TOPICS, DeletedTopic, LoadedTopic, Topic
@@ -37,6 +38,7 @@ _KINDS: dict[str, type[formats.Stored]] = {
     ERASED: Erasure,
     MARKS: Mark,
     BACKFILLS: Backfills,
+    KEY_CHECKS: KeyCheck,
     TIMEOUTS: LongestTimeout,
 }
 
@@ -105,6 +107,9 @@ class View:
 
     def upkeep(self, partition: PartitionId) -> Upkeep | None:
         return self._record(f"{UPKEEP}{partition}", Upkeep)
+
+    def key_check(self, partition: PartitionId) -> KeyCheck | None:
+        return self._record(f"{KEY_CHECKS}{partition}", KeyCheck)
 
     def summary(self, partition: PartitionId) -> Summary:
         return self.summaries.get(partition) or Summary()

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from tierlog.api.erasures import Erasure
     from tierlog.api.errors import PartlyStored, QuotaExceeded, Throttled
     from tierlog.api.events import NO_EVENTS, VersionConflict
+    from tierlog.api.key_index import KeyIndex
     from tierlog.api.messages import Position
     from tierlog.client.async_client import AsyncClient
     from tierlog.client.blocking_subscription import Subscription
@@ -37,6 +38,7 @@ __all__ = [
     "Erasure",
     "Forbidden",
     "Invalid",
+    "KeyIndex",
     "Message",
     "NewRecord",
     "NotFound",
@@ -59,6 +61,7 @@ _HOMES = {
     "AsyncSubscription": "client.subscription",
     "Client": "client.client",
     "Erasure": "api.erasures",
+    "KeyIndex": "api.key_index",
     "Message": "client.subscription",
     "NO_EVENTS": "api.events",
     "NewRecord": "client.records",

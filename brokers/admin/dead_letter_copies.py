@@ -25,7 +25,7 @@ _RECORDS_PER_PAGE = 1000
 
 class Holder(NamedTuple):
     topic: Topic
-    is_searchable: bool
+    is_deleted: bool
     feeders: tuple[str, ...]
     """The names of the source's other dead-letter topics whose own letters come here."""
 
@@ -58,10 +58,7 @@ async def find_holders(
             feeders[holder.id] = (*feeders.get(holder.id, ()), *names)
         if len(feeders) > HOLDERS_MAX:
             raise Invalid(f"an erasure covers {HOLDERS_MAX} dead-letter topics at most")
-    return [
-        Holder(each, each.settings.indexes_keys and each.id not in deleted, feeders[each.id])
-        for each in topics[1:]
-    ]
+    return [Holder(each, each.id in deleted, feeders[each.id]) for each in topics[1:]]
 
 
 async def find_letters(logs: Logs, source: Topic, holder: Holder, key: bytes) -> Letters:
@@ -105,7 +102,6 @@ async def _direct_holders(
             topic = await catalog.find(source.namespace, name)
             found[topic.id] = topic
     for topic in (*catalog.all(source.namespace), *deleted.values()):
-        by_name = topic.name.startswith(f"{source.name}-") and topic.name.endswith("-DLQ")
-        if by_name and topic.settings.indexes_keys:
+        if topic.name.startswith(f"{source.name}-") and topic.name.endswith("-DLQ"):
             found[topic.id] = topic
     return [found[each] for each in sorted(found)]

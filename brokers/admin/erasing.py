@@ -1,36 +1,25 @@
 """Beginning an erasure, and telling how far it is. The offloader does the rest."""
 
-import asyncio
 import contextlib
-import logging
 from functools import partial
 
 from msgspec.structs import replace
 
 from brokers.admin.dead_letter_copies import Holder, find_holders, find_letters, names_of
+from brokers.admin.erasure_jobs import ErasureJobs, Reach, Target
 from brokers.admin.replicas import Replicas
 from brokers.log.context import LogContext
 from brokers.ownership.catalog import Catalog
 from brokers.ownership.routing import Logs
 from brokers.subscriptions.definitions import Definitions
-from metadata.jobs.erasure_copies import ErasureCopy, copy_key
-from metadata.jobs.erasures import (
-    Erasure,
-    begin_erasure,
-    erasure_partition,
-    load_erasure,
-    new_erasure_id,
-)
+from metadata.jobs.erasures import Erasure, load_erasure, load_parts
 from metadata.topics.topic import Topic
 from tierlog.api import erasures as api
-from tierlog.api.partitioner import partition_for
-from tierlog.cold.documents import encode_document
+from tierlog.api.events import check_key
 from tierlog.errors import NotFound, OutcomeUnknown, TierlogError, Unavailable
+from tierlog.runtime.tasks import in_parallel
 
-_COPY_SECONDS_MAX = 2.0
-_NAMED_RECORDS_MAX = 64
 _HISTORY_PAGE = 1000
-log = logging.getLogger(__name__)
 
 
 class Erasures:
@@ -42,66 +31,61 @@ class Erasures:
         self._context = context
         self._topics = topics
         self._logs = logs
+        self._jobs = ErasureJobs(context, logs)
         self._find_holders = partial(find_holders, context.store, topics, definitions)
 
     async def erase_key(
-        self,
-        topic: Topic,
-        key: bytes,
-        through_offset: int | None = None,
-        origins: tuple[str, ...] = (),
+        self, topic: Topic, key: bytes, reach: Reach | None = None, origins: tuple[str, ...] = ()
     ) -> tuple[str, Erasure]:
         """The job and its id. It covers every record of the key that was acknowledged before.
 
-        A mirror limits that to what its source has erased.
+        A mirror limits that to the `reach` of its source's erasure.
         """
-        last_offset = await self._logs.version(topic, key)
-        if through_offset is not None and last_offset > through_offset:
-            last_offset = await self._last_through(topic, key, through_offset)
+        check_key(key)
+        target = await self._jobs.target(topic, key)
+        topic, last_offset = target.topic, await self._last_offset(target, reach)
         holders = await self._find_holders(topic) if self._context.format.current >= 2 else []
-        searchable = [each for each in holders if each.is_searchable]
-        erasure_id, *letter_jobs = (
-            new_erasure_id(
-                self._context.runtime, each.partition(partition_for(key, each.partitions))
-            )
-            for each in (topic, *(holder.topic for holder in searchable))
+        live = [(h, await self._jobs.target(h.topic, key)) for h in holders if not h.is_deleted]
+        missed = [each.topic.name for each in holders if each.is_deleted]
+        missed += [h.topic.name for h, at in live if await self._is_in_doubt(topic, h, at)]
+        draft = replace(
+            self._jobs.draft(target, last_offset, origins),
+            letter_jobs=tuple(at.id for _, at in live),
+            not_covered=tuple(missed),
         )
-        erasure = replace(
-            await self._sealed_job(topic, erasure_id, last_offset),
-            origins=origins if last_offset >= 0 else (),
-            letter_jobs=tuple(letter_jobs),
-            not_covered=tuple([h.topic.name for h in holders if await self._misses(topic, h, key)]),
-        )
-        await self._begin(topic, key, erasure_id, erasure)
+        erasure, reach = await self._jobs.begin(target, draft, reach)
         try:
-            await self._hand_over(topic, key, erasure_id, erasure, origins, through_offset)
-            for holder, job_id in zip(searchable, letter_jobs, strict=True):
-                await self._erase_letters(topic, holder, key, job_id)
+            await self._hand_over(target, reach, origins)
+            for holder, at in live:
+                await self._erase_letters(topic, holder, at)
             if self._context.format.current >= 2 and await self._find_holders(topic) != holders:
                 raise Unavailable("they have just changed")
         except TierlogError as error:
             raise OutcomeUnknown(
                 f"the erasure has begun, but not for all of its copies; ask again: {error}"
             ) from error
-        return erasure_id, erasure
+        return target.id, erasure
 
     async def describe(self, erasure_id: str, job: Erasure) -> api.Erasure:
-        """Together with its jobs in dead-letter topics."""
-        others = []
+        """Together with its jobs in other partitions, and in dead-letter topics."""
+        own, others = await self._with_parts(erasure_id, job), []
         for other_id in job.letter_jobs:
             # Only an old one is gone, or one of a request that failed, and gave nobody this id.
             with contextlib.suppress(NotFound):
-                others.append(await self.load(job.namespace, other_id))
-        jobs = [job, *others]
+                others += await self._with_parts(other_id, await self.load(job.namespace, other_id))
+        jobs = [*own, *others]
         failed = [each for each in jobs if each.stage == "failed"]
         running = [each for each in jobs if each.ended_ms is None]
         problem = next((each.problem for each in (*failed, *running) if each.problem), "")
         if running and not failed and not self._context.pool.nodes.offloaders:
             problem = "no offloader is running: start `tierlog offloader`"
         ids = () if failed or running else (erasure_id, *job.letter_jobs)
-        awaited = [each for own in ids for each in await self.replicas.awaited(job.namespace, own)]
+        awaited = [each for one in ids for each in await self.replicas.awaited(job.namespace, one)]
         problem = awaited[0].delay if awaited else problem
         is_running = bool(running or awaited) and not failed
+        percents = [_percent(each) for each in jobs if each.search]
+        doubtful = (each.topic for each in others if each.search and each.search.in_doubt)
+        missed = tuple(dict.fromkeys((*job.not_covered, *doubtful)))
         return api.Erasure(
             id=erasure_id,
             topic=job.topic,
@@ -109,10 +93,22 @@ class Erasures:
             problem=problem,
             requested_ms=job.requested_ms,
             ended_ms=None if is_running else max(each.ended_ms or 0 for each in jobs),
-            records=_removed([job]),
+            records=_removed(own),
             dead_letters=_removed(others),
-            not_covered=job.not_covered or await self._uncovered_before_upgrade(job),
+            not_covered=missed or await self._uncovered_before_upgrade(job),
+            scanned_percent=sum(percents) // len(percents) if percents else None,
         )
+
+    async def _with_parts(self, erasure_id: str, job: Erasure) -> list[Erasure]:
+        return [job, *[part async for part in load_parts(self._context.store, erasure_id, job)]]
+
+    async def _last_offset(self, target: Target, reach: Reach | None) -> int:
+        if not target.by_index:
+            return -1
+        last_offset = await self._logs.version(target.topic, target.key)
+        if reach and last_offset > (through_offset := reach.last_in(target, target.number)):
+            return await self._last_through(target.topic, target.key, through_offset)
+        return last_offset
 
     async def _last_through(self, topic: Topic, key: bytes, through_offset: int) -> int:
         last_offset = -1
@@ -130,67 +126,37 @@ class Erasures:
             return ()
         return tuple(each.topic.name for each in await self._find_holders(topic))
 
-    async def _misses(self, source: Topic, holder: Holder, key: bytes) -> bool:
-        if not holder.is_searchable:
-            return True
-        return (
-            bool(holder.feeders) and (await find_letters(self._logs, source, holder, key)).in_doubt
-        )
+    async def _is_in_doubt(self, source: Topic, holder: Holder, target: Target) -> bool:
+        """A search tells later."""
+        if not (target.by_index and holder.feeders):
+            return False
+        holder = holder._replace(topic=target.topic)
+        return (await find_letters(self._logs, source, holder, target.key)).in_doubt
 
-    async def _erase_letters(self, source: Topic, holder: Holder, key: bytes, job_id: str) -> None:
-        await self._logs.revoke_permits(holder.topic, erasure_partition(job_id).number)
-        letters = await find_letters(self._logs, source, holder, key)
-        job = await self._sealed_job(holder.topic, job_id, letters.last_offset)
-        if letters.among_others and letters.last_offset >= 0:
-            job = replace(job, origins=names_of(source))
-        await self._begin(holder.topic, key, job_id, job)
-        origins = job.origins if letters.last_offset >= 0 else names_of(source)
-        await self._hand_over(holder.topic, key, job_id, job, origins)
+    async def _erase_letters(self, source: Topic, holder: Holder, target: Target) -> None:
+        numbers = await self._jobs.used_partitions(target)
+        await in_parallel(self._logs.revoke_permits(target.topic, number) for number in numbers)
+        last_offset, origins = -1, names_of(source)
+        if target.by_index:
+            holder = holder._replace(topic=target.topic)
+            letters = await find_letters(self._logs, source, holder, target.key)
+            last_offset = letters.last_offset
+            origins = origins if letters.among_others or last_offset < 0 else ()
+        draft = self._jobs.draft(target, last_offset, origins)
+        _, reach = await self._jobs.begin(target, draft, feeders=holder.feeders)
+        await self._hand_over(target, reach, origins)
 
-    async def _hand_over(
-        self,
-        topic: Topic,
-        key: bytes,
-        job_id: str,
-        job: Erasure,
-        origins: tuple[str, ...],
-        through_offset: int | None = None,
-    ) -> None:
-        if through_offset is None:
-            # A mirror may keep records of the key that have expired here.
-            through_offset = job.last_offset if job.last_offset >= 0 else job.end_offset - 1
+    async def _hand_over(self, target: Target, reach: Reach, origins: tuple[str, ...]) -> None:
         if self._context.format.current >= 2:
-            await self.replicas.hand_over(topic, key, job_id, through_offset, origins)
-
-    async def _sealed_job(self, topic: Topic, job_id: str, last_offset: int) -> Erasure:
-        """The seal comes after the look-up, so the key's last record is in a segment to evict."""
-        return Erasure(
-            namespace=topic.namespace,
-            topic=topic.name,
-            last_offset=last_offset,
-            end_offset=await self._logs.seal(topic, erasure_partition(job_id).number),
-            requested_ms=self._context.runtime.clock.now_ms(),
-        )
-
-    async def _begin(self, topic: Topic, key: bytes, job_id: str, job: Erasure) -> None:
-        await begin_erasure(self._context.store, job_id, job)
-        try:
-            async with asyncio.timeout(_COPY_SECONDS_MAX):
-                await self._copy_to_bucket(topic, key, job_id, job)
-        except (TierlogError, TimeoutError) as error:
-            log.warning("erasure %s is left for the offloader to copy: %s", job_id, error)
-
-    async def _copy_to_bucket(
-        self, topic: Topic, key: bytes, erasure_id: str, erasure: Erasure
-    ) -> None:
-        """Retention spares the key's latest records, and its first is the first to be offloaded."""
-        first = await self._logs.history(topic, key, 0, 1)
-        latest = await self._logs.history(topic, key, 0, _NAMED_RECORDS_MAX, latest=True)
-        offsets = sorted({record.offset for record in (*first.records, *latest.records)})
-        copy = ErasureCopy(erasure=erasure, offsets=tuple(offsets))
-        await self._context.cold.objects.put(copy_key(erasure_id), encode_document(copy))
+            await self.replicas.hand_over(target.topic, target.key, target.id, reach, origins)
 
 
 def _removed(jobs: list[Erasure]) -> int | None:
+    if any(job.is_searching for job in jobs):
+        return None
     counts = [0 if job.last_offset < 0 else job.records for job in jobs]
     return None if None in counts else sum(filter(None, counts))
+
+
+def _percent(job: Erasure) -> int:
+    return job.search.percent if job.search and job.is_searching else 100

@@ -10,6 +10,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
+from brokers.admin.erasure_jobs import Reach
 from metadata.jobs.erasures import ERASING
 from metadata.store import (
     OPERATIONS_MAX,
@@ -122,7 +123,7 @@ class Replicas:
         await self._store.transact([], [Delete(_handed_key(namespace, replica_id, erasure_id))])
 
     async def hand_over(
-        self, topic: Topic, key: bytes, erasure_id: str, last_offset: int, origins: tuple[str, ...]
+        self, topic: Topic, key: bytes, erasure_id: str, reach: Reach, origins: tuple[str, ...]
     ) -> None:
         puts = []
         for replica in await self._all(topic.namespace):
@@ -132,7 +133,8 @@ class Replicas:
                     id=erasure_id,
                     topic_id=topic.id,
                     sealed_key=sealed,
-                    last_offset=last_offset,
+                    last_offset=reach.last_offset,
+                    last_offsets=reach.last_offsets,
                     origins=origins,
                 )
                 handed = formats.encode(Handed(erasure=erasure))

@@ -14,6 +14,7 @@ from brokers.access.needs import Needs
 from brokers.ownership.catalog import Catalog
 from metadata.store import Store
 from metadata.topics import deleted
+from metadata.topics.settings import InvalidSetting, indexes_keys
 from metadata.topics.topic import (
     DeletedTopic,
     Mirrored,
@@ -103,6 +104,12 @@ class Topics:
         def checked(old: Topic) -> Topic:
             if (new := change(old)).partitions != old.partitions and old.mirror:
                 raise Mirrored.of(old)
+            is_own_index = new.settings.indexes_keys and not indexes_keys(old.source_config)
+            if old.mirror and is_own_index and not old.settings.indexes_keys:
+                raise InvalidSetting(
+                    f"topic {name!r} is a mirror, and its source may put keys in any partition: "
+                    "turn key.index on there, or promote the mirror first"
+                )
             return new
 
         return await self._catalog.update(namespace, name, checked, dry_run)

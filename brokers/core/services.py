@@ -7,6 +7,7 @@ from brokers.access.service import Access
 from brokers.admin.backfills import BackfillAdmin
 from brokers.admin.cluster import Cluster
 from brokers.admin.erasing import Erasures
+from brokers.admin.key_indexes import KeyIndexes
 from brokers.admin.partitions import Partitions
 from brokers.admin.positions import Positions
 from brokers.admin.tenants import TenantAdmin
@@ -59,6 +60,7 @@ class Core:
     backfills: BackfillAdmin
     positions: Positions
     erasures: Erasures
+    key_indexes: KeyIndexes
     mirrors: Mirrors
     tenants: TenantAdmin
     users: Users

@@ -27,6 +27,10 @@ class NoKeyIndex(Invalid):
     code = "no_key_index"
 
 
+class KeyIndexNotReady(Unavailable):
+    code = "key_index_not_ready"
+
+
 class BacklogFull(Unavailable):
     code = "backlog_full"
 

@@ -78,7 +78,7 @@ class Partition:
         )
         self.keys = (
             KeyedLog(context, self._reading, self._appender, self.append, self.confirmed_offsets)
-            if topic.settings.indexes_keys
+            if topic.key_rule is not None
             else None
         )
         self._warned_of_keys = False

@@ -28,7 +28,14 @@ from metadata.topics.partitions import (
     swap_partition,
     used_key,
 )
-from metadata.topics.topic import Topic, UnknownTopic, decode_topic, is_internal, topic_key
+from metadata.topics.topic import (
+    LoadedTopic,
+    Topic,
+    UnknownTopic,
+    decode_topic,
+    is_internal,
+    topic_key,
+)
 from tierlog import formats
 from tierlog.errors import NotOwner, Unavailable
 from tierlog.names import PartitionId
@@ -45,8 +52,9 @@ class Claimant(NamedTuple):
 
 async def claim(
     store: Keys, partition: PartitionId, topic: Topic, claimant: Claimant
-) -> OwnedRecord:
-    """In one transaction: put the owner key under the lease, and raise the epoch.
+) -> tuple[OwnedRecord, LoadedTopic]:
+    """In one transaction: put the owner key under the lease, and raise the epoch. The topic is as
+    it was at that moment.
 
     The topic must still exist, or a broker with an old view could bring back a purged partition.
     """
@@ -56,7 +64,8 @@ async def claim(
         item, owner, named, hold, used, opened, summary = await store.get_many(
             [*keys, used_key(partition), f"{OPEN}{partition}", summary_key(partition)]
         )
-        if not is_internal(partition) and (named is None or decode_topic(named).id != topic.id):
+        current = LoadedTopic(decode_topic(named), named.revision) if named else None
+        if not is_internal(partition) and (current is None or current.topic.id != topic.id):
             raise UnknownTopic.named(topic.name)
         if hold:
             raise NotOwner(f"a backfill of topic {topic.name!r} is being published")
@@ -76,7 +85,9 @@ async def claim(
         if item and not used:
             puts.append(mark_used(partition))
         if swapped := await swap_partition(store, partition, old, new, unchanged, puts):
-            return OwnedRecord(store, partition, swapped)
+            if current is None or is_internal(partition):
+                current = LoadedTopic(topic, 0)
+            return OwnedRecord(store, partition, swapped), current
     raise Unavailable(f"the record of partition {partition} keeps changing")
 
 

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 
 from brokers.mirrors.old_messages import old_rows
 from metadata.topics.settings import MESSAGE_BYTES_MAX
+from tierlog.errors import Unavailable
 from tierlog.records.arrow import arrow_to_batches, batches_to_arrow
 from tierlog.records.batch import (
     CODEC_BITS,
@@ -31,6 +32,7 @@ from tierlog.records.batch import (
 from tierlog.records.compression import inflate
 from tierlog.records.errors import InvalidBatch
 from tierlog.records.kernel.decode import Records, Totals
+from tierlog.records.keys import WrongPartition, hash_batch
 
 GAP_MAX = 2**44
 """Each 2**31 offsets of a gap take an entry."""
@@ -57,6 +59,18 @@ def from_rows(rows: pa.Table | pa.RecordBatch, first_offset: int, end_offset: in
     if rows and rows["offset"][0].as_py() < first_offset:
         rows = rows.filter(pc.greater_equal(rows["offset"], first_offset))
     return _copy(arrow_to_batches(rows, first_offset, end_offset, _BATCH_BYTES), end_offset)
+
+
+def check_placement(copy: Copy, number: int, partitions: int) -> None:
+    """For a topic with a key index. The source may have turned its own off."""
+    try:
+        for batch in copy.batches:
+            if batch.header.record_count:
+                hash_batch(batch.header, memoryview(batch.data), number, partitions)
+    except WrongPartition:
+        raise Unavailable(
+            "the source has a key in the wrong partition, so it waits until key.index is off here"
+        ) from None
 
 
 def first_end(data: memoryview) -> int | None:

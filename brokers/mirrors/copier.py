@@ -83,7 +83,8 @@ class Copier:
         if mirror.state != "copying" or (current.id, current.mirror) != (topic.id, mirror.name):
             raise Fenced("the mirror has ended")
         partition.watch(_keep_in_use)
-        self._followers[partition_id] = Follower(self._context, partition, track)
+        erases = not mirror.is_kafka
+        self._followers[partition_id] = Follower(self._context, partition, track, erases)
 
     def _drop(self, partition_id: PartitionId) -> None:
         follower = self._followers.pop(partition_id)

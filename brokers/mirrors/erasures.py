@@ -4,8 +4,8 @@ import contextlib
 from collections.abc import Collection, Sequence
 from urllib.parse import quote
 
+from brokers.admin.erasure_jobs import Reach
 from brokers.admin.replicas import open_key, public_key_of
-from brokers.mirrors.overlap import indexes_keys
 from brokers.mirrors.parts import Parts
 from brokers.mirrors.tierlog_source import TierlogSource
 from brokers.mirrors.topics import Wanted
@@ -37,11 +37,7 @@ class ErasureFollower:
     async def enlist(self, wanted: Wanted) -> None:
         """Before a topic's first record is copied, or an erasure could miss the copy."""
         own = {topic.name: topic for topic in self._copies()}
-        new = {
-            name: found.ids[0]
-            for name, found in wanted.topics.items()
-            if name not in own and indexes_keys(wanted.configs[name])
-        }
+        new = {name: found.ids[0] for name, found in wanted.topics.items() if name not in own}
         ids = tuple(sorted({*new.values(), *(topic.origins[0] for topic in own.values())}))
         if not ids:
             return
@@ -83,8 +79,7 @@ class ErasureFollower:
         return [
             topic
             for topic in self._parts.topics.all(self._mirror.namespace)
-            if topic.origins and topic.settings.indexes_keys
-            if topic.mirror == self._mirror.name or topic.former_names
+            if topic.origins and (topic.mirror == self._mirror.name or topic.former_names)
         ]
 
     async def _state_with(self, topic_ids: tuple[str, ...]) -> ReplicaState:
@@ -116,7 +111,8 @@ class ErasureFollower:
         erasures, which = self._parts.erasures, (handed.id, topic.id)
         if which not in self._jobs:
             key = open_key(self._mirror.private_key, handed.sealed_key)
-            begun = await erasures.erase_key(topic, key, handed.last_offset, handed.origins)
+            reach = Reach(handed.last_offset, handed.last_offsets)
+            begun = await erasures.erase_key(topic, key, reach, handed.origins)
             self._jobs[which] = begun[0]
         job_id = self._jobs[which]
         job = await erasures.describe(job_id, await erasures.load(topic.namespace, job_id))

@@ -14,10 +14,11 @@ from brokers.log.context import LogContext
 from brokers.log.partition import Appended, Offsets, Partition
 from brokers.memory.decoding import decode, inspect
 from brokers.memory.pool import Reservation
-from brokers.mirrors.batches import Copy, gap
+from brokers.mirrors.batches import Copy, check_placement, gap
 from brokers.mirrors.overlap import OVERLAP, Removals, first_difference, removes
 from brokers.mirrors.source import Page, SourceTopic, Want
 from metadata.topics.mirror_tracks import Loss, Track, update_track
+from metadata.topics.partitions import OFFSET_GAP
 from tierlog.api.mirrors import MirroredPartition
 from tierlog.errors import Fenced, NotFound, TierlogError, Unavailable
 from tierlog.records.errors import InvalidBatch
@@ -29,7 +30,15 @@ log = logging.getLogger(__name__)
 
 
 class Follower:
-    def __init__(self, context: LogContext, partition: Partition, track: Track | None) -> None:
+    """`source_erases` if it is another tierlog."""
+
+    def __init__(
+        self,
+        context: LogContext,
+        partition: Partition,
+        track: Track | None,
+        source_erases: bool = False,
+    ) -> None:
         self.partition = partition
         self.track = track
         self.source_topic: SourceTopic | None = None
@@ -38,6 +47,7 @@ class Follower:
         """When it last got records."""
         self.problem = ""
         self._context = context
+        self._source_erases = source_erases
         self._clock = context.runtime.clock
         self._offset = 0
         """The next to fetch. It lies before the partition's end until the overlap is compared."""
@@ -143,6 +153,9 @@ class Follower:
     async def _take_records(self, page: Page, memory: Reservation) -> None:
         offset, breaks = self._offset, self._breaks
         copy = await self._load(page, memory)
+        if copy and self.partition.keys and self.partition.topic.partitions > 1:
+            place = self.partition.id.number, self.partition.topic.partitions
+            await inspect(self._context.runtime.blocking, memory, check_placement, copy, *place)
         if copy and offset < self.partition.next_offset:
             end_offset = await self._compare(offset, copy, memory)
             self._offset = end_offset if breaks == self._breaks else self._offset
@@ -218,8 +231,10 @@ class Follower:
         while reached < end and (read := await partition.read(reached, 1)).batches:
             own += read.batches
             reached = read.end_offset
-        is_cold = not partition.is_hot(offsets.start)
-        removals = Removals(is_cold and removes(topic.config), removes(topic.source_config))
+        # A tierlog that has lost records goes on after a gap. Without one, they were erased.
+        has_gap = (self._source_end or 0) > partition.next_offset + OFFSET_GAP // 2
+        at_source = removes(topic.source_config) or (self._source_erases and not has_gap)
+        removals = Removals(not partition.is_hot(offsets.start), at_source)
         theirs = [batch.data for batch in copy.batches]
         work = partial(first_difference, own, theirs, offsets, removals)
         if (offset := await inspect(self._context.runtime.blocking, memory, work)) is not None:

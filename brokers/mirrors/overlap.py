@@ -7,6 +7,7 @@ needs no state, and works for every source, whatever became of its epochs.
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from metadata.topics.settings import indexes_keys
 from tierlog.records.plain import Record, iterate_records
 from tierlog.runtime.network import Buffer
 
@@ -23,10 +24,6 @@ class Removals(NamedTuple):
 
 def removes(config: Mapping[str, str]) -> bool:
     return "compact" in config.get("cleanup.policy", "") or indexes_keys(config)
-
-
-def indexes_keys(config: Mapping[str, str]) -> bool:
-    return config.get("key.index", "").strip().lower() == "true"
 
 
 def first_difference(

@@ -109,12 +109,16 @@ def _changed(
 ) -> Topic:
     if old.mirror != mirror.name or not is_same(old, found):
         raise Invalid("the topic is no longer this mirror's")
+    partitions = max(old.partitions, found.partitions)
+    if partitions > old.partitions and old.key_index not in ("off", "refused"):
+        # The source's index was off in between, however briefly. All else follows once ours is.
+        seen = {key: text for key, text in old.source_config.items() if key != "key.index"}
+        return replace(with_config(old, {"key.index": None}), source_config=seen)
     changes = {
         key: usable.get(key)
         for key in {*config, *old.source_config} - mirror.config.keys()
         if config.get(key) != old.source_config.get(key)
     }
-    partitions = max(old.partitions, found.partitions)
     return replace(with_config(old, changes), partitions=partitions, source_config=config)
 
 

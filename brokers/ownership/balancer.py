@@ -60,7 +60,7 @@ class Balancer:
     def _topic_changed(self, name: str, old: Topic | None, new: Topic | None) -> None:
         for partition_id in old.partition_ids() if old else ():
             if partition := self._owners.owned(partition_id):
-                if new and new.id == partition_id.topic_id:
+                if new and _can_go_on(partition, new):
                     partition.configure(new)
                 else:
                     self._start(partition_id, self._owners.hand_over(partition))
@@ -88,8 +88,9 @@ class Balancer:
             return not self._owners.is_here(served)
         if is_internal(partition.id):
             return False
-        deleted = partition.topic.id not in self._topics.by_id
-        return deleted or partition.idle_seconds > IDLE_SECONDS_MAX
+        topic = self._topics.by_id.get(partition.topic.id)
+        is_current = topic and _can_go_on(partition, topic)
+        return not is_current or partition.idle_seconds > IDLE_SECONDS_MAX
 
     def _release_unused_keys(self) -> None:
         """A failed takeover or a partition that was given up leaves its owner key behind."""
@@ -151,6 +152,11 @@ class Balancer:
                 log.error("%s", error)
             else:
                 self._owners.record_changed(partition, loaded)
+
+
+def _can_go_on(partition: Partition, topic: Topic) -> bool:
+    """Whether it refuses misplaced keys is settled at its takeover."""
+    return (topic.id, topic.key_rule) == (partition.topic.id, partition.topic.key_rule)
 
 
 async def _refreshed(partition: Partition) -> None:

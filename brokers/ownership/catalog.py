@@ -14,6 +14,7 @@ from metadata.tenancy.admission import admit_topic, load_defaults
 from metadata.tenancy.tenants import Scope, tenant_of
 from metadata.tenancy.undeleting import undelete_topic
 from metadata.topics import topic as topics
+from metadata.topics.key_indexing import with_indexing_begun
 from metadata.topics.settings import InvalidSetting, check_storable, parse_settings
 from metadata.topics.topic import TOPICS, Growth, LoadedTopic, Topic, UnknownTopic, decode_topic
 from tierlog import formats
@@ -129,6 +130,8 @@ class Catalog:
             new = change(old)
             self._check_copies(new.config)
             check_storable(new.config, cluster_format)
+            if new.settings.indexes_keys != old.settings.indexes_keys:
+                new = with_indexing_begun(old, new, self._runtime.new_id(), cluster_format)
             if cluster_format >= 2 and new.partitions > old.partitions:
                 grown = Growth(old.partitions, self._runtime.clock.now_ms())
                 return replace(new, growth=(*old.growth, grown)[-_GROWTHS_KEPT:])

@@ -205,12 +205,16 @@ class Owners:
         if not lease:
             raise NotOwner("this broker is waiting for a new lease")
         await self.rollback_check.require()
-        owned_record = await claim(context.records, partition, topic, Claimant(self.id, lease))
+        claimant = Claimant(self.id, lease)
+        owned_record, (topic, revision) = await claim(context.records, partition, topic, claimant)
         sealed_offset = owned_record.record.next_offset
         await close_open_segment(context, owned_record, salvage)
         receipts = await Receipts.load(
             context, owned_record, Producers(owned_record.record.producers)
         )
+        if topic.id in self._topics.by_id:
+            # With an older view, it could take keys that the owner before it has refused.
+            await self._topics.cache.reach(revision)
         if self._membership.lease != lease or self.stopping:
             raise NotOwner("this broker lost its lease during the takeover")
         taken = Partition(context, self._topics.by_id.get(topic.id, topic), owned_record, receipts)

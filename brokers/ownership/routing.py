@@ -19,7 +19,7 @@ from brokers.log.calls import (
     WriteTogether,
 )
 from brokers.log.context import LogContext
-from brokers.log.errors import NoKeyIndex
+from brokers.log.errors import KeyIndexNotReady, NoKeyIndex
 from brokers.log.keyed import AppendResult, Condition, History, KeyedLog, Part
 from brokers.log.partition import Appended, Offsets, Partition, Permit, Read
 from brokers.log.salvage import salvage
@@ -36,6 +36,7 @@ from tierlog.runtime.rpc import Method
 
 READ_BYTES_MAX = 16 << 20
 _CALL_SECONDS = 30.0
+_SEAL_AT_STAGE = Method("log.seal_at_stage", About, int)
 
 Request = TypeVar("Request", bound=About)
 Reply = TypeVar("Reply")
@@ -43,10 +44,24 @@ Reply = TypeVar("Reply")
 
 def partition_of(topic: Topic, key: bytes) -> int:
     """For the calls about one key."""
-    if not topic.settings.indexes_keys:
-        raise NoKeyIndex(f"topic {topic.name!r} was not created with key.index=true")
+    check_indexed(topic)
     check_key(key)
     return partition_for(key, topic.partitions) if topic.partitions > 1 else 0
+
+
+def check_indexed(topic: Topic) -> None:
+    """Until the index is on, some of a key's records may lie in other partitions."""
+    if (state := topic.key_index) in ("checking", "indexing"):
+        raise KeyIndexNotReady(
+            f"the key index of topic {topic.name!r} is not complete yet: see `tierlog topic index`"
+        )
+    if state == "refused":
+        raise NoKeyIndex(
+            f"topic {topic.name!r} has no key index, since some of its keys lie in wrong "
+            "partitions: see `tierlog topic index`"
+        )
+    if state != "on":
+        raise NoKeyIndex(f"topic {topic.name!r} has no key index: set key.index=true")
 
 
 class Logs:
@@ -64,6 +79,7 @@ class Logs:
         router.serve(calls.OFFSETS, self._offsets)
         router.serve(calls.FIND_TIME, self._find_time)
         router.serve(calls.SEAL, self._seal)
+        router.serve(_SEAL_AT_STAGE, self._seal_at_stage)
         router.serve(calls.PERMIT, self._permit)
         router.serve(calls.REVOKE_PERMITS, self._revoke_permits)
         router.serve(calls.SALVAGE, self._salvage)
@@ -160,6 +176,10 @@ class Logs:
     async def seal(self, topic: Topic, number: int) -> int:
         return await self._route(calls.SEAL, About(topic, number))
 
+    async def seal_at_stage(self, topic: Topic, number: int) -> int:
+        """By an owner that knows how far the topic's key index is. Every later owner does too."""
+        return await self._route(_SEAL_AT_STAGE, About(topic, number))
+
     async def permit(self, topic: Topic, number: int) -> Permit:
         return await self._route(calls.PERMIT, About(topic, number))
 
@@ -187,9 +207,11 @@ class Logs:
         return await self._owners.take(request.topic, request.number)
 
     async def _keys(self, request: About) -> KeyedLog:
-        if (keys := (await self._partition(request)).keys) is None:
-            raise NoKeyIndex(f"topic {request.topic.name!r} has no key index")
-        return keys
+        partition = await self._partition(request)
+        check_indexed(partition.topic)
+        if partition.keys is None or partition.topic.partitions != request.topic.partitions:
+            raise NoKeyIndex(f"the key index of topic {request.topic.name!r} was turned off")
+        return partition.keys
 
     async def _with_room(self, request: Write | WriteIf | WriteTogether, data: Buffer) -> Batch:
         await self._context.budget.room_for_entry()
@@ -250,6 +272,12 @@ class Logs:
 
     async def _seal(self, request: About) -> int:
         return await (await self._partition(request)).seal()
+
+    async def _seal_at_stage(self, request: About) -> int:
+        partition = await self._partition(request)
+        if partition.topic.key_indexing != request.topic.key_indexing:
+            raise Unavailable(f"the owner of partition {request.number} has not seen the change")
+        return await partition.seal()
 
     async def _permit(self, request: About) -> Permit:
         return (await self._partition(request)).permit

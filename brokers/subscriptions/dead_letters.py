@@ -38,7 +38,7 @@ from tierlog.records.plain import Record, encode_batch, record_bytes, with_heade
 LETTERS_AT_ONCE_MAX = 500
 RETRY_SECONDS = 1.0
 _INHERITED_SETTINGS = ("key.index", "min.insync.replicas")
-"""So that a dead letter is as safe as its original, and can be erased like it."""
+"""So that a dead letter is as safe as its original, and is erased as quickly."""
 _RETENTION_SETTINGS = ("retention.ms", "retention.bytes")
 _LETTER_BYTES_MAX = MESSAGE_BYTES_MAX + (2 << 20)
 """In memory, where headers take more than in a batch."""
@@ -122,14 +122,12 @@ class DeadLetterMover:
 
     async def _permit(self, holder: Topic, number: int, first_offset: int) -> Permit | None:
         context, store, partition = self._context, self._context.store, self.feed.partition
-        if not partition.topic.settings.indexes_keys:
-            return None
         if self._noted_id != holder.id:
             await note_holder(store, partition.topic, holder)
             self._noted_id = holder.id
         permit = await self._logs.permit(holder, number) if context.format.current >= 2 else None
         pending = await load_pending(store, partition.id)
-        if any(job.erasure.last_offset >= first_offset for job in pending):
+        if any(job.erasure.may_cover(first_offset) for job in pending):
             raise Unavailable("an erasure is under way, which may cover it")
         # One that has just ended has taken the partition from this owner.
         await partition.confirmed_offsets()

@@ -1,11 +1,15 @@
 """Erasures: the durable jobs that remove one key's records, and their marks on partitions.
 
 Nothing here is made from the key, not even a hash, since the store's history and its backups
-outlive the job. A job names the key by the offset of its last record.
+outlive the job. A job names the key by the offset of its last record. Where no index can tell that,
+it searches for the key, which `sealed_keys` holds meanwhile.
+
+A job is for one partition. If a key may be in any, the job of partition 0 is the **head**: its id
+stands for the jobs of all partitions, which are its **parts**, and it ends after them.
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import AsyncGenerator, Sequence
 from typing import Annotated, Literal, NamedTuple
 
 import msgspec
@@ -40,11 +44,25 @@ PENDING_MAX = PAGE_ITEMS_MAX
 _ID = re.compile(r"[0-9a-f-]{36}\.[0-9]{1,9}\.[0-9a-f]{8}")
 
 
+class Search(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    secret: bytes
+    """Opens the sealed key."""
+    end_offset: int
+    """The key's records before it are erased."""
+    offset: int = 0
+    """No file has one before it any more."""
+    percent: int = 0
+    feeders: tuple[str, ...] = ()
+    in_doubt: bool = False
+    """It has met a dead letter that names only one of the `feeders`, and so may be anyone's."""
+
+
 class Erasure(formats.Stored, frozen=True, kw_only=True):
     namespace: str
     topic: str
     last_offset: int
-    """Of the key's last record. -1 if it had none left: replaced files may still hold some."""
+    """Of the key's last record, or the last that a search has found. -1 if there is none: replaced
+    files may still hold some."""
     end_offset: int
     """Where a segment was sealed after the request came. No hot copy before it may stay."""
     requested_ms: int
@@ -61,6 +79,17 @@ class Erasure(formats.Stored, frozen=True, kw_only=True):
     """The ids of the erasures that follow it in dead-letter topics."""
     not_covered: Annotated[tuple[str, ...], formats.Since(2)] = ()
     """The dead-letter topics where none can."""
+    search: Annotated[Search | None, formats.Since(2)] = None
+    partitions: Annotated[int, formats.Since(2)] = 0
+    """Of a head: how many the topic had. One that was never used has no part."""
+    is_part: Annotated[bool, formats.Since(2)] = False
+
+    @property
+    def is_searching(self) -> bool:
+        return self.search is not None and self.search.offset < self.search.end_offset
+
+    def may_cover(self, offset: int) -> bool:
+        return offset < self.search.end_offset if self.search else offset <= self.last_offset
 
 
 class Mark(formats.Stored, frozen=True, kw_only=True):
@@ -98,6 +127,11 @@ def new_erasure_id(runtime: Runtime, partition: PartitionId) -> str:
     return _prefix(partition) + runtime.new_id()[:8]
 
 
+def part_id(head_id: str, number: int) -> str:
+    topic_id, _, unique = head_id.split(".")
+    return _prefix(PartitionId(topic_id, number)) + unique
+
+
 async def begin_erasure(store: Store, erasure_id: str, erasure: Erasure) -> None:
     partition = erasure_partition(erasure_id)
     items, _, more = await store.range(ERASING + _prefix(partition), limit=PENDING_MAX - 1)
@@ -105,9 +139,10 @@ async def begin_erasure(store: Store, erasure_id: str, erasure: Erasure) -> None
         raise Unavailable(
             f"partition {partition.number} already has {PENDING_MAX} erasures under way"
         )
-    for other in map(_decode, items):
+    for other in () if erasure.search else map(_decode, items):
         # It would take the record that names this one's key, and leave others of that key.
-        if other.origins not in ((), erasure.origins) and other.last_offset == erasure.last_offset:
+        is_rival = other.origins not in ((), erasure.origins) and not other.search
+        if is_rival and other.last_offset == erasure.last_offset:
             raise Unavailable("the key's last dead letter is being erased: ask again after that")
     unused = [Unchanged(kind + erasure_id, 0) for kind in (ERASING, ERASED)]
     if not await store.transact(unused, [Put(ERASING + erasure_id, formats.encode(erasure))]):
@@ -123,6 +158,14 @@ async def load_erasure(store: Store, namespace: str, erasure_id: str) -> Erasure
         f"there is no erasure {erasure_id[:100]!r} in namespace {namespace}: "
         f"one is kept for {KEPT_DAYS} days after its end, and not across a restore"
     )
+
+
+async def load_parts(store: Store, head_id: str, head: Erasure) -> AsyncGenerator[Erasure, None]:
+    for first in range(1, head.partitions, OPERATIONS_MAX // 2):
+        numbers = range(first, min(first + OPERATIONS_MAX // 2, head.partitions))
+        keys = [kind + part_id(head_id, n) for n in numbers for kind in (ERASING, ERASED)]
+        for item in filter(None, await store.get_many(keys)):
+            yield _decode(item)
 
 
 async def load_pending(store: Store, partition: PartitionId) -> list[Pending]:
@@ -142,18 +185,19 @@ async def load_all(store: Store, partition: PartitionId) -> dict[str, Erasure]:
 
 
 async def update_pending(store: Store, jobs: Sequence[Pending], **changes: object) -> None:
-    """Raises Unavailable if one has changed since it was read. Some may be updated by then."""
-    await _swap(store, [(job, replace(job.erasure, **changes)) for job in jobs])
+    await swap_pending(store, [(job, replace(job.erasure, **changes)) for job in jobs])
 
 
 async def save_counts(store: Store, jobs: Sequence[Pending], counts: Sequence[int]) -> None:
-    await _swap(
+    await swap_pending(
         store, [(job, replace(job.erasure, records=n)) for job, n in zip(jobs, counts, strict=True)]
     )
 
 
-async def _swap(store: Store, pairs: Sequence[tuple[Pending, Erasure]]) -> None:
+async def swap_pending(store: Store, pairs: Sequence[tuple[Pending, Erasure]]) -> list[Pending]:
+    """Raises Unavailable if one has changed since it was read. Some may be updated by then."""
     changed = [(job, new) for job, new in pairs if new != job.erasure]
+    swapped: dict[str, Pending] = {}
     for start in range(0, len(changed), OPERATIONS_MAX // 3):
         some = changed[start : start + OPERATIONS_MAX // 3]
         operations: list[Operation] = []
@@ -162,10 +206,17 @@ async def _swap(store: Store, pairs: Sequence[tuple[Pending, Erasure]]) -> None:
                 operations.append(Put(ERASING + job.id, formats.encode(new)))
             else:
                 operations += [Delete(ERASING + job.id), Put(ERASED + job.id, formats.encode(new))]
-                operations.append(_audit_end(job.id, new, new.ended_ms))
+                if not new.is_part:
+                    operations.append(_audit_end(job.id, new, new.ended_ms))
         unchanged = [Unchanged(ERASING + job.id, job.revision) for job, _ in some]
-        if not await store.transact(unchanged, operations):
+        if not (revision := await store.transact(unchanged, operations)):
             raise Unavailable("an erasure was changed by another server")
+        swapped |= {job.id: Pending(job.id, new, revision) for job, new in some}
+    return [swapped.get(job.id, job) for job, _ in pairs]
+
+
+async def fail_pending(store: Store, jobs: Sequence[Pending], problem: str, now_ms: int) -> None:
+    await update_pending(store, jobs, stage="failed", problem=problem, ended_ms=now_ms)
 
 
 async def fail_erasures(store: Store, partition: PartitionId, lost: range, now_ms: int) -> None:
@@ -173,7 +224,17 @@ async def fail_erasures(store: Store, partition: PartitionId, lost: range, now_m
     pending = await load_pending(store, partition)
     jobs = [j for j in pending if j.erasure.stage == "bucket" and j.erasure.last_offset in lost]
     problem = "the key's last record was lost with its bookies, and the job needs it: ask again"
-    await update_pending(store, jobs, stage="failed", problem=problem, ended_ms=now_ms)
+    await fail_pending(store, jobs, problem, now_ms)
+
+
+async def search_again(store: Store, partition: PartitionId) -> None:
+    """After files have come back that the searches may have passed."""
+    pairs = [
+        (job, replace(job.erasure, search=replace(search, offset=0, percent=0)))
+        for job in await load_pending(store, partition)
+        if (search := job.erasure.search) and job.erasure.stage == "bucket"
+    ]
+    await swap_pending(store, pairs)
 
 
 def decode_mark(item: Item) -> tuple[Mark, int]:

@@ -60,7 +60,7 @@ class TopicSettings:
     protected: bool
     """Refuses to delete the topic or its records, and any change that would keep less."""
     indexes_keys: bool
-    """Allows conditional appends, a key's history and erasure. It is set at creation only."""
+    """Allows conditional appends and a key's history, and spares an erasure its scan."""
     validates_values: bool
     """Refuses records that do not fit the topic's schema."""
     value_subjects: tuple[str, ...]
@@ -309,6 +309,11 @@ def check_storable(config: Mapping[str, str], cluster_format: int) -> None:
             raise InvalidSetting(
                 f"{name}={text} needs format 2: upgrade every server, and run `tierlog upgrade`"
             )
+
+
+def indexes_keys(config: Mapping[str, str]) -> bool:
+    """Of another cluster's settings, which may not all be valid here."""
+    return config.get("key.index", "").strip().lower() == "true"
 
 
 def check_known(name: str) -> None:

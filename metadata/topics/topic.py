@@ -9,11 +9,12 @@ from msgspec.structs import replace
 from metadata.store import Delete, Item, Put, Store, Unchanged
 from metadata.topics.settings import (
     MESSAGE_BYTES_MAX,
-    InvalidSetting,
     TopicSettings,
     parse_settings,
 )
 from tierlog import formats
+from tierlog.api.messages import KeyIndexState
+from tierlog.cold.catalog import KeyIndexing
 from tierlog.errors import Invalid, NotFound, OutcomeUnknown, Unavailable
 from tierlog.names import PartitionId, check_name, check_namespace
 
@@ -79,6 +80,8 @@ class Topic(formats.Stored, frozen=True, kw_only=True, gc=False):
     """As the mirror last saw it. Only changes follow, so a setting that is made here stays."""
     promoted_ms: Annotated[int, formats.Since(2)] = 0
     """All that arrived before then came from a mirror."""
+    key_indexing: Annotated[KeyIndexing | None, formats.Since(2)] = None
+    """None if `key.index` is off, or has been on from the start."""
     # The next two only change what is shown. An older server may drop them, so they need no format.
     replication_factor: int | UnsetType = UNSET
     """As a Kafka client gave it. It has no effect on the number of copies."""
@@ -99,6 +102,20 @@ class Topic(formats.Stored, frozen=True, kw_only=True, gc=False):
     @property
     def settings(self) -> TopicSettings:
         return parse_settings(self.config)
+
+    @property
+    def key_index(self) -> KeyIndexState:
+        """The setting says what is wanted, and this what holds."""
+        if self.key_indexing:
+            return self.key_indexing.stage
+        return "on" if self.settings.indexes_keys else "off"
+
+    @property
+    def key_rule(self) -> str | None:
+        """None if owners take keys in any partition. An owner leaves when it changes."""
+        if self.key_index in ("off", "checking", "refused"):
+            return None
+        return self.key_indexing.id if self.key_indexing else ""
 
     def partition(self, number: int) -> PartitionId:
         if not 0 <= number < self.partitions:
@@ -212,9 +229,7 @@ def check_change(old: Topic, new: Topic) -> None:
     check_topic(new)
     if new.partitions < old.partitions:
         raise InvalidPartitions(f"topic {old.name!r} cannot lose partitions")
-    if new.settings.indexes_keys != old.settings.indexes_keys:
-        raise InvalidSetting("key.index is set when a topic is created, and cannot be changed")
-    if new.partitions > old.partitions and old.settings.indexes_keys:
+    if new.partitions > old.partitions and old.key_index not in ("off", "refused"):
         raise InvalidPartitions(
             f"topic {old.name!r} has key.index=true, and more partitions would split its keys"
         )

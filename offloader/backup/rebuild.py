@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from metadata.jobs.erasures import Erasure, load_all
+from metadata.jobs.erasures import Erasure, load_all, search_again
 from metadata.topics.backfills import load_backfills
 from metadata.topics.manifest_summaries import LoadedSummary, least_manifest, load_with_summary
 from metadata.topics.partitions import PartitionRecord, load_partition
@@ -236,6 +236,8 @@ class _Rebuild:
             raise Superseded(f"{partition.manifest_key} changed during the rebuild: run it again")
         await record_commit(context, partition, Fetched(manifest, tag), self._summary)
         await plan_sweep(context, partition)
+        if not plan.is_exact:
+            await search_again(context.store, partition.id)
         if erased:
             # The files that were passed over hold the keys too.
             await erase_rows(context, self._topic, partition.number, erased)

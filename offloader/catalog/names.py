@@ -91,5 +91,6 @@ async def _cold(store: Store, topic: Topic, deleted_ms: int | None) -> ColdTopic
         mirror=topic.mirror or UNSET,
         promoted_ms=topic.promoted_ms or UNSET,
         origins=topic.origins or UNSET,
+        key_indexing=topic.key_indexing or UNSET,
         backfills=(await load_backfills(store, topic.id)).record.receipts or UNSET,
     )

@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from metadata.jobs.sealed_keys import delete_stray_keys
 from metadata.store import OPERATIONS_MAX, Delete, Put, Unchanged, delete_prefix
 from metadata.topics.backfills import forget_backfills
 from metadata.topics.lost_partitions import mark_purged
@@ -50,6 +51,7 @@ async def purge_if_due(context: Context, topic: Topic) -> int | None:
     await mark_purged(store, topic.id)
     await purge_subscriptions(context, topic)
     await delete_prefix(store, f"{TRACKS}{topic.id}/")
+    await delete_stray_keys(objects, topic.id)
     partitions = topic.partition_ids()
     # Files may have no record: it was lost, or was purged before the store went back.
     folders = set(await objects.list_folders(topic_prefix(topic.namespace, topic.id)))

@@ -18,16 +18,16 @@ import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from metadata.jobs.erasures import Erasure
-from metadata.topics.dead_letters import ORIGIN_HEADER
 from metadata.topics.topic import Topic
 from offloader.context import Context, Superseded
 from offloader.deletion.retention import trim
 from offloader.deletion.sweep import sweep
+from offloader.erasure.rows import came_from, without
 from offloader.files import keys
 from offloader.files.editor import Editor, editing
 from offloader.files.key_indexing import forget_keys
 from offloader.files.manifests import fetch_own, open_page
-from offloader.files.rewrite import rewrite, scan
+from offloader.files.rewrite import Select, rewrite, scan
 from tierlog.cold.claim import check_claim
 from tierlog.cold.key_index import find_groups, read_checked
 from tierlog.cold.layout import MANIFEST_NAME, ColdPartition
@@ -55,25 +55,26 @@ async def remove_keys(editor: Editor, erasures: Sequence[Erasure]) -> None:
     """Those without origins go first: the others may take the records that name their keys."""
     for origins in sorted({each.origins for each in erasures}):
         doomed = await read_keys(editor, [e.last_offset for e in erasures if e.origins == origins])
-        stays = partial(_without, doomed, origins)
+        stays = partial(without, doomed, origins)
         await forget_keys(editor, doomed["key"].to_pylist(), stays)
         runs = editor.manifest.key_runs
         async for file in editor.each_file(partial(_may_precede, doomed)):
-            if await _may_hold(editor, file, doomed):
-                rest = await rewrite(editor, [file], stays)
-                await editor.edit(partial(_replace_file, editor, runs, file, rest))
+            if await may_hold(editor, file, doomed):
+                await replace_file(editor, runs, file, stays)
 
 
-async def _replace_file(
-    editor: Editor,
-    runs: Sequence[KeyRun],
-    file: ColdFile,
-    rest: Sequence[ColdFile],
-    manifest: Manifest,
-) -> Manifest:
-    if manifest.key_runs != runs:
-        raise Superseded("the keys were indexed again during their erasure")
-    return await editor.spliced(manifest, [file], rest)
+async def replace_file(
+    editor: Editor, runs: Sequence[KeyRun], file: ColdFile, stays: Select
+) -> None:
+    """`runs` are those that the keys were taken out of."""
+    rest = await rewrite(editor, [file], stays)
+
+    async def change(manifest: Manifest) -> Manifest:
+        if manifest.key_runs != runs:
+            raise Superseded("the keys were indexed again during their erasure")
+        return await editor.spliced(manifest, [file], rest)
+
+    await editor.edit(change)
 
 
 def _may_precede(doomed: pa.Table, listed: Listed) -> bool:
@@ -93,7 +94,7 @@ async def count_rows(
             named = await _read_records(editor, offsets)
             columns = ("key", "offset", "headers") if origins else ("key", "offset")
             async for file in editor.each_file(partial(_may_precede, named)):
-                if await _may_hold(editor, file, named):
+                if await may_hold(editor, file, named):
                     async for rows in scan(editor, file, columns):
                         for offset, count in await blocking(_count, named, origins, rows):
                             counts[origins, offset] += count
@@ -137,7 +138,7 @@ async def _read_records(editor: Editor, offsets: Sequence[int]) -> pa.Table:
     return pa.concat_tables(part.cast(keys.NO_KEYS.schema) for part in parts).drop_null()
 
 
-async def _may_hold(editor: Editor, file: ColdFile, doomed: pa.Table) -> bool:
+async def may_hold(editor: Editor, file: ColdFile, doomed: pa.Table) -> bool:
     """By the file's key index, which comes in one request however many the keys are."""
     wanted = doomed["key"].filter(pc.greater_equal(doomed["offset"], file.first_offset))
     if not wanted or (index := file.key_index) is None:
@@ -159,29 +160,12 @@ def _at(offsets: pa.Array, rows: pa.Table) -> pa.Table:
     return rows.filter(pc.is_in(rows["offset"], value_set=offsets)).select(["key", "offset"])
 
 
-def _without(doomed: pa.Table, origins: tuple[str, ...], rows: pa.Table) -> pa.Table:
-    found = pc.index_in(rows["key"], value_set=doomed["key"], skip_nulls=True)
-    stays = pc.greater(rows["offset"], doomed["offset"].take(found)).fill_null(True)
-    return rows.filter(pc.or_(stays, pc.invert(_came_from(origins, rows))) if origins else stays)
-
-
 def _count(named: pa.Table, origins: tuple[str, ...], rows: pa.Table) -> list[tuple[int, int]]:
     """The offset of each named record, and how many rows have its key up to there."""
     if origins:
-        rows = rows.filter(_came_from(origins, rows))
+        rows = rows.filter(came_from(origins, rows))
     rows = rows.select(["key", "offset"]).cast(keys.NO_KEYS.schema)
     last = named.rename_columns(["key", "last"])
     pairs = rows.join(last, "key", join_type="inner", use_threads=False)
     counts = pairs["last"].filter(pc.less_equal(pairs["offset"], pairs["last"])).value_counts()
     return [(each["values"], each["counts"]) for each in counts.to_pylist()]
-
-
-def _came_from(origins: tuple[str, ...], rows: pa.Table) -> pa.ChunkedArray:
-    headers = pc.list_flatten(rows["headers"])
-    wanted = pa.array([name.encode() for name in origins])
-    names_one = pc.and_(
-        pc.equal(pc.struct_field(headers, "key"), ORIGIN_HEADER),
-        pc.is_in(pc.struct_field(headers, "value"), value_set=wanted),
-    )
-    letters = pc.list_parent_indices(rows["headers"]).filter(names_one)
-    return pc.is_in(rows["offset"], value_set=rows["offset"].take(letters))

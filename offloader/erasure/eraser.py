@@ -13,11 +13,14 @@ from metadata.cluster.nodes import BrokerNode, Nodes
 from metadata.jobs import erasures
 from metadata.jobs.erasure_copies import update_copies
 from metadata.jobs.erasures import MARKS, Erasure, Mark, Notice, Pending, decode_mark
+from metadata.jobs.sealed_keys import destroy_keys
 from metadata.store import Delete, Put, Unchanged
 from metadata.topics.topic import Topic
 from offloader.agenda import NOW
 from offloader.context import Context, Superseded
 from offloader.erasure.bucket import count_rows, destroy_deleted, erase_rows
+from offloader.erasure.search import search_on
+from offloader.files.catching_up import OPEN_TRANSACTION, WAIT_MS, ask_for_seal, offload_towards
 from offloader.files.offload_schedule import Mover
 from offloader.view import View
 from tierlog import formats
@@ -25,11 +28,10 @@ from tierlog.cold.layout import ColdPartition
 from tierlog.errors import TierlogError, Unavailable
 from tierlog.names import PartitionId
 from tierlog.runtime.rpc_client import RpcClient
-from tierlog.runtime.tasks import gather, outcomes
+from tierlog.runtime.tasks import gather
 
 T = TypeVar("T")
 KEPT_MS = erasures.KEPT_DAYS * 86_400_000
-_WAIT_MS = 500
 _PROBLEM_CHARS_MAX = 300
 
 
@@ -46,20 +48,20 @@ class Eraser:
 
     async def visit(self, partition: PartitionId) -> int | None:
         """Trouble at one stage does not hold up the erasures at the other."""
-        due_ms, failure = None, None
+        times_ms, failure = [], None
         await self._update_copies(partition)
-        for stage, step in (("bucket", self._clean_bucket), ("servers", self._clean_servers)):
+        for stage, step in (("bucket", self._clean_bucket), ("servers", self._end)):
             pending = await erasures.load_pending(self._store, partition)
             if jobs := [job for job in pending if job.erasure.stage == stage]:
                 try:
-                    due_ms = await step(partition, jobs) or due_ms
+                    times_ms.append(await step(partition, jobs))
                 except TierlogError as error:
                     failure = error
                     await self._report(jobs, str(error))
         if failure:
             raise failure
         await self._update_copies(partition)
-        return due_ms
+        return min((each for each in times_ms if each is not None), default=None)
 
     async def _update_copies(self, partition: PartitionId) -> None:
         """They matter only to a restore, so a bucket that is down must not hold up the servers."""
@@ -87,34 +89,43 @@ class Eraser:
     async def _clean_bucket(self, partition: PartitionId, jobs: Sequence[Pending]) -> int | None:
         context, view = self._context, self._view
         await view.reach(max(job.revision for job in jobs))
-        waiting: Sequence[Pending] = ()
-        if topic := view.topic(partition.topic_id):
-            offloaded = await self._offload(partition, max(job.erasure.end_offset for job in jobs))
-            waiting = [job for job in jobs if job.erasure.end_offset > offloaded]
-            jobs = [job for job in jobs if job.erasure.end_offset <= offloaded]
-        elif partition.topic_id in view.deleted:
-            raise Unavailable("the topic is being purged")
-        elif view.partition(partition):
-            raise Unavailable("the topic's record cannot be read")
-        if jobs:
-            end_offset = max(job.erasure.end_offset for job in jobs)
-            if topic and end_offset:
-                await self._mover.evict(topic, partition, end_offset)
-                jobs = await self._counted(topic, partition, jobs)
-                await erase_rows(context, topic, partition.number, [job.erasure for job in jobs])
-            await destroy_deleted(context, ColdPartition(jobs[0].erasure.namespace, *partition))
-            revision = await self._mark(partition, end_offset)
-            await erasures.update_pending(
-                self._store, jobs, stage="servers", mark_revision=revision, problem=""
-            )
-        if not waiting:
+        if (topic := view.topic(partition.topic_id)) is None:
+            if partition.topic_id in view.deleted:
+                raise Unavailable("the topic is being purged")
+            if view.partition(partition):
+                raise Unavailable("the topic's record cannot be read")
+            await self._leave_bucket(None, partition, jobs)
             return None
-        await self._report(waiting, "a transaction on the partition is still open")
-        brokers, notice = self._pool.nodes.brokers.values(), Notice(partition)
-        await outcomes(
-            self._rpc.call(b.rpc_address, erasures.SEAL_DECIDED, notice) for b in brokers
+        offloaded = await offload_towards(self._mover, partition, _end_offset(jobs))
+        waiting = [job for job in jobs if job.erasure.end_offset > offloaded]
+        jobs = [job for job in jobs if job.erasure.end_offset <= offloaded]
+        if _end_offset(jobs):
+            await self._mover.evict(topic, partition, _end_offset(jobs))
+        if found := [job for job in jobs if not job.erasure.is_searching]:
+            await self._leave_bucket(topic, partition, found)
+        if waiting:
+            await self._report(waiting, OPEN_TRANSACTION)
+            await ask_for_seal(self._pool.nodes, self._rpc, partition)
+        searching = [job for job in jobs if job.erasure.is_searching]
+        # A search among dead letters could take the record by which another job names its key.
+        if searching and all(job.erasure.search for job in waiting):
+            await search_on(context, topic, partition.number, searching)
+            return NOW
+        return context.now_ms() + WAIT_MS if waiting else None
+
+    async def _leave_bucket(
+        self, topic: Topic | None, partition: PartitionId, jobs: Sequence[Pending]
+    ) -> None:
+        context, end_offset = self._context, _end_offset(jobs)
+        if topic and end_offset:
+            jobs = await self._counted(topic, partition, jobs)
+            await erase_rows(context, topic, partition.number, [job.erasure for job in jobs])
+        await destroy_deleted(context, ColdPartition(jobs[0].erasure.namespace, *partition))
+        await destroy_keys(context.objects, [job.id for job in jobs if job.erasure.search])
+        revision = await self._mark(partition, end_offset)
+        await erasures.update_pending(
+            self._store, jobs, stage="servers", mark_revision=revision, problem=""
         )
-        return context.now_ms() + _WAIT_MS
 
     async def _counted(
         self, topic: Topic, partition: PartitionId, jobs: Sequence[Pending]
@@ -132,13 +143,6 @@ class Eraser:
             raise Superseded("another server has changed an erasure")
         return same
 
-    async def _offload(self, partition: PartitionId, end_offset: int) -> int:
-        """As far towards it as open transactions allow. Returns how far that is."""
-        more = True
-        while more and self._mover.end_offset(partition) < end_offset:
-            more = await self._mover.visit(partition) == NOW
-        return self._mover.end_offset(partition)
-
     async def _mark(self, partition: PartitionId, end_offset: int) -> int:
         key = f"{MARKS}{partition}"
         if old := await self._store.get(key):
@@ -148,6 +152,28 @@ class Eraser:
         if revision := await self._store.transact([unchanged], [Put(key, formats.encode(mark))]):
             return revision
         raise Superseded("another offloader has marked the partition")
+
+    async def _end(self, partition: PartitionId, jobs: Sequence[Pending]) -> int | None:
+        """A head ends last, so a restore or a mirror knows of it for as long as a part runs."""
+        ready, has_waiting = [], False
+        for job in jobs:
+            if (part := await self._unfinished_part(job)) is None:
+                ready.append(job)
+            elif part.stage == "failed":
+                now_ms = self._context.latest_ms()
+                await erasures.fail_pending(self._store, [job], part.problem, now_ms)
+            else:
+                has_waiting = True
+        due_ms = await self._clean_servers(partition, ready) if ready else None
+        return due_ms or (self._context.now_ms() + WAIT_MS if has_waiting else None)
+
+    async def _unfinished_part(self, job: Pending) -> Erasure | None:
+        parts = erasures.load_parts(self._store, job.id, job.erasure)
+        async with contextlib.aclosing(parts):
+            async for part in parts:
+                if part.stage != "done":
+                    return part
+        return None
 
     async def _clean_servers(self, partition: PartitionId, jobs: Sequence[Pending]) -> int | None:
         """Any bookie may once have held the partition. A server that joins later reads the mark."""
@@ -182,6 +208,10 @@ class Eraser:
     async def _report(self, jobs: Sequence[Pending], problem: str) -> None:
         with contextlib.suppress(TierlogError):
             await erasures.update_pending(self._store, jobs, problem=problem[:_PROBLEM_CHARS_MAX])
+
+
+def _end_offset(jobs: Sequence[Pending]) -> int:
+    return max((job.erasure.end_offset for job in jobs), default=0)
 
 
 def expiry_ms(record: Erasure | Mark) -> int:

@@ -213,7 +213,7 @@ class Editor:
 
     async def is_swept(self) -> bool:
         """Since this editor first read the manifest."""
-        found = await fetch_own(self.context, self.partition)
+        found = await fetch_own(self.context, self.partition, self._fetched)
         return found is None or found.document.deleted or found.document.sweeps != self._sweeps
 
     async def reload(self) -> bool:

@@ -53,9 +53,11 @@ Words = AsyncIterator[pa.UInt64Array]
 
 async def index_keys(editor: Editor) -> bool:
     """One step. False if none is due."""
-    if not editor.topic.settings.indexes_keys or editor.context.format.current < 2:
-        return False
     runs = editor.manifest.key_runs
+    if editor.topic.key_rule is None or editor.context.format.current < 2:
+        if runs:
+            await _swap(editor, runs, [])
+        return bool(runs)
     for run in runs:
         if await _is_outdated(editor, run):
             await _swap(editor, [run], [])

@@ -17,7 +17,6 @@ class PartWriter:
         self._editor = editor
         self._objects = editor.context.objects
         self._part_bytes = editor.context.config.part_bytes
-        self._erasable = editor.topic.settings.indexes_keys
         self._name = name
         self._waiting: deque[memoryview] = deque()
         self._waiting_bytes = 0
@@ -36,9 +35,6 @@ class PartWriter:
 
     async def finish(self, pieces: Sequence[bytes]) -> None:
         self._add(pieces)
-        if self._upload is None and not self._erasable:
-            await self._objects.put(self._key(), b"".join(self._waiting))
-            return
         while self._waiting_bytes:
             await self._send_part()
         await self._objects.finish_upload(await self._started(), self._receipts)
@@ -76,6 +72,6 @@ class PartWriter:
         """
         if self._upload is None:
             self._upload = await self._objects.start_upload(self._key())
-            if self._erasable and await self._editor.is_swept():
+            if await self._editor.is_swept():
                 raise Superseded("the partition was swept while a file was being made")
         return self._upload

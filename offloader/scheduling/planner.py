@@ -17,6 +17,7 @@ from metadata.jobs.erasures import ERASED, ERASING, MARKS, erasure_partition
 from metadata.jobs.requests import JOBS, job_partition
 from metadata.store.watch_cache import WatchCache, stored
 from metadata.topics.backfills import BACKFILLS
+from metadata.topics.key_indexing import KEY_CHECKS
 from metadata.topics.manifest_summaries import SUMMARIES, Summary
 from metadata.topics.partitions import OPEN, PARTITIONS
 from metadata.topics.topic import DELETED, TOPICS, Topic
@@ -29,6 +30,7 @@ from offloader.context import Context
 from offloader.deletion.purge import purge_if_due
 from offloader.deletion.sweep import sweep_if_due
 from offloader.erasure.eraser import Eraser, expiry_ms
+from offloader.files.key_checks import KeyChecker
 from offloader.files.offload_schedule import Mover
 from offloader.iceberg.mending import TableMender
 from offloader.replica_repair import ReplicaRepairer, health
@@ -94,6 +96,8 @@ class Planner:
         )
         eraser = Eraser(context, view, self._mover, pool, rpc)
         self._erasures = by_partition("erasure", eraser.visit, config.rewrites_max)
+        checker = KeyChecker(context, view, self._mover, pool.nodes, rpc)
+        self._key_checks = by_partition("key index", checker.visit, config.rewrites_max)
         self._expiries = Agenda[str](clock, eraser.expire, self._is_mine, str, _WORKERS_MAX)
         self._mender = TableMender(context, view, self._is_mine)
         self._admin_tasks = admin_tasks = AdminTasks(context, self._is_mine)
@@ -106,6 +110,7 @@ class Planner:
             self._jobs,
             self._backfills,
             self._erasures,
+            self._key_checks,
             self._expiries,
             self._mender.agenda,
             admin_tasks.copies,
@@ -167,6 +172,8 @@ class Planner:
             self._jobs.want(name)
         elif prefix == BACKFILLS:
             self._backfills.want(name)
+        elif prefix == KEY_CHECKS:
+            self._key_checks.want(PartitionId.parse(name))
         elif prefix == ERASING:
             self._erasures.want(erasure_partition(name))
         elif prefix in (ERASED, MARKS):
@@ -190,6 +197,8 @@ class Planner:
         for partition in topic.partition_ids():
             if self._view.partition(partition):
                 self._plan_partition(partition)
+            if self._view.key_check(partition):
+                self._key_checks.want(partition)
 
     def _note_commit(self, partition: PartitionId, summary: Summary) -> None:
         """The commit may be that of a rebuild, which ends the partition's trouble."""

@@ -62,6 +62,9 @@ def test_event_sourcing(standalone, client):
         standalone.cli("topic", "delete", "accounts")
         assert "closed" in page.run("tierlog topic create")
         assert '"value":"opened"' in page.run("curl")
+        client.create_topic("payments", partitions=2)
+        client.produce("payments", b"paid", key=b"acct-1")
+        assert "payments is on" in page.run("tierlog topic alter")
 
 
 def test_http(standalone, client):

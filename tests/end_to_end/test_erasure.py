@@ -67,10 +67,18 @@ class Search:
         return self.s3.list_multipart_uploads(Bucket=self.bucket).get("Uploads", [])
 
 
-def test_no_trace_of_an_erased_key_is_left_and_a_restore_brings_none_back(tmp_path, s3, s3_server):
+@pytest.mark.parametrize("config", [INDEXED, pytest.param({}, marks=pytest.mark.long)], ids=str)
+def test_no_trace_of_an_erased_key_is_left_and_a_restore_brings_none_back(
+    tmp_path, s3, s3_server, config
+):
+    def offsets(key):
+        if config:
+            return [record.offset for record in client.history("accounts", key)]
+        return [record.offset for record in client.read("accounts") if record.key == key]
+
     search = Search(s3_server, s3)
     with Cluster(tmp_path / "old", s3, **ONE_OF_EACH) as old, tierlog.Client(old.url) as client:
-        client.create_topic("accounts", config=INDEXED)
+        client.create_topic("accounts", config=config)
         client.create_topic("other")
         schema = {"type": "JSON", "text": json.dumps(SCHEMA)}
         post(old.url, "/v1/topics/accounts/schema", schema)
@@ -89,7 +97,7 @@ def test_no_trace_of_an_erased_key_is_left_and_a_restore_brings_none_back(tmp_pa
             producer.produce("accounts", event(key), key)
         assert producer.flush(60) == 0
         client.produce("other", b"shares a journal file")
-        assert len(list(client.history("accounts", ADA))) == 3
+        assert offsets(ADA) == [0, 2, 4]
         for text in (ADA, SECRET):
             assert search.kinds(old, text) == {"object", "version", "bookie-0"}
 
@@ -97,8 +105,7 @@ def test_no_trace_of_an_erased_key_is_left_and_a_restore_brings_none_back(tmp_pa
         assert erasure.state == "done" and erasure == client.erasure(erasure.id)
         assert not holding(search.places(old), ADA, SECRET) and not search.uploads()
         assert "other" in search.kinds(old, erasure.id.encode()), "etcd's files were not searched"
-        assert list(client.history("accounts", ADA)) == []
-        assert [record.offset for record in client.history("accounts", BOB)] == [1, 3, 5]
+        assert (offsets(ADA), offsets(BOB)) == ([], [1, 3, 5])
         table = open_table(old.get("/v1/topics/accounts")["iceberg"])
         assert sorted(table.scan().to_arrow()["offset"].to_pylist()) == [1, 3, 5]
 
@@ -106,8 +113,7 @@ def test_no_trace_of_an_erased_key_is_left_and_a_restore_brings_none_back(tmp_pa
     with new.etcd:
         run_tierlog("restore", "--bucket-only", "--metadata", new.etcd.url, "--store", s3)
         with new, tierlog.Client(new.url) as client:
-            assert list(client.history("accounts", ADA)) == []
-            assert [record.offset for record in client.history("accounts", BOB)] == [1, 3, 5]
+            assert (offsets(ADA), offsets(BOB)) == ([], [1, 3, 5])
 
 
 @pytest.mark.long
@@ -226,12 +232,22 @@ def test_an_erasure_takes_its_own_letters_from_a_shared_topic_and_from_that_ones
         assert " removed 0 records " in standalone.cli("erase", "staff", "mistyped").stdout
 
 
-def test_a_dead_letter_topic_that_cannot_be_searched_is_named(standalone):
+def test_without_an_index_a_key_goes_wherever_its_producers_and_its_failures_put_it(standalone):
     with tierlog.Client(standalone.http_url) as client:
-        client.create_topic("calls", config=INDEXED)
-        client.create_topic("unindexed")
-        kill_messages(client, "calls", 0, dead_letter_topic="unindexed")
-        assert client.erase("calls", ADA).not_covered == ("unindexed",)
+        client.create_topic("calls", partitions=5)
+        producer = Producer({"bootstrap.servers": standalone.kafka_address})
+        producer.produce("calls", b"by CRC-32", ADA)
+        assert producer.flush(60) == 0
+        client.produce("calls", b"by murmur2", key=ADA)
+        client.produce("calls", b"stays", key=BOB)
+        assert len({each.partition for each in client.read("calls") if each.key == ADA}) == 2
+        kill_messages(client, "calls", 3)
+        eventually(lambda: len(list(client.read("calls-s-DLQ"))) == 3, ignoring=tierlog.NotFound)
+        said = standalone.cli("erase", "calls", ADA.decode())
+        assert said.stdout.endswith(" removed 2 records and 2 dead letters, and is done\n")
+        assert "is running, and has scanned " in said.stderr
+        for topic in ("calls", "calls-s-DLQ"):
+            assert [record.value for record in client.read(topic)] == [b"stays"]
 
 
 def test_a_letter_that_names_only_a_shared_topic_stays_and_its_topic_is_named(standalone):
@@ -262,8 +278,8 @@ def test_bad_requests_are_refused_with_their_cause(standalone):
     with tierlog.Client(standalone.http_url) as client:
         client.create_topic("plain")
         client.create_topic("keyed", config=INDEXED)
-        with pytest.raises(tierlog.Invalid, match=r"key\.index"):
-            client.erase("plain", ADA)
+        with pytest.raises(tierlog.Invalid, match="2048"):
+            client.erase("plain", bytes(5000))
         with pytest.raises(tierlog.NotFound, match="no topic 'absent'"):
             client.erase("absent", ADA)
         with pytest.raises(tierlog.Invalid, match="2048"):

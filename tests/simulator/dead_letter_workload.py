@@ -41,8 +41,9 @@ async def dead_letters(world):
 async def _run(world):
     serve_erasures(world)
     await world.start()
-    source = _Source(world, await world.create_topic("accounts", 1, INDEXED))
-    dead = await world.create_topic("dead", 1, INDEXED)
+    configs = [world.random.choice((INDEXED, {})) for _ in range(2)]
+    source = _Source(world, await world.create_topic("accounts", 1, configs[0]))
+    dead = await world.create_topic("dead", 1, configs[1])
     options = {"type": "shared", "max_deliveries": 1, "dead_letter_topic": "dead"}
     consumer = await Subscriber.attached(world, source.topic, **options)
     faults = Faults(world, [source.id, dead.partition(0)])

@@ -50,7 +50,8 @@ async def erasure(world):
     config = {"segment.ms": 1500, "local.retention.ms": random.choice((0, 60_000))}
     ledger = Ledger(world, await world.create_topic("accounts", 1, INDEXED | config))
     faults = Faults(world, [ledger.id])
-    work = [world.spawn(each) for each in (_use(ledger), _replay(ledger), _lose_bookies(ledger))]
+    steps = use_and_erase(ledger), _replay(ledger), _lose_bookies(ledger)
+    work = [world.spawn(each) for each in steps]
     await faults.inject(FAULT_SECONDS)
     ledger.stopping = True
     await faults.heal()
@@ -72,30 +73,33 @@ def serve_erasures(world):
 
 
 class Ledger:
-    """One partition and its one producer. Each record's value is a text that no other has."""
+    """A topic and its one producer. Each record's value is a text that no other has."""
 
     def __init__(self, world, topic):
         self.world = world
         self.topic = topic
         self.id = topic.partition(0)
-        self.client = Client(world, topic)
-        self.kept = {}
+        self.clients = [Client(world, topic, number) for number in range(topic.partitions)]
+        self.client = self.clients[0]
+        self.kept_in = [{} for _ in self.clients]
+        self.kept = self.kept_in[0]
         self.stopping = False
         self.attempts = 0
         """That the last request to erase took."""
         self._erased = {}
         """By erasure: the texts that it must leave nowhere."""
         self._searched = set()
-        self._count = 0
+        self._counts = [0] * topic.partitions
         world.etcd.after_write.append(self._search_if_done)
 
-    async def write(self, *keys):
-        text = b"<%s %%d>" % self.topic.name.encode()
-        records = [Record(key, text % at) for at, key in enumerate(keys, self._count)]
-        batch = encode_batch(records, producer_id=1, producer_epoch=0, base_sequence=self._count)
-        self._count += len(records)
-        appended = await self.client.insist(lambda: self.client.append(batch), 600)
-        self.kept.update(enumerate(records, appended.offset))
+    async def write(self, *keys, number=0):
+        client, text = self.clients[number], b"<%s %%d>" % self.topic.name.encode()
+        records = [Record(key, text % at) for at, key in enumerate(keys, sum(self._counts))]
+        sequence = self._counts[number]
+        batch = encode_batch(records, producer_id=1, producer_epoch=0, base_sequence=sequence)
+        self._counts[number] += len(records)
+        appended = await client.insist(lambda: client.append(batch), 600)
+        self.kept_in[number].update(enumerate(records, appended.offset))
 
     async def erase(self, key, for_good=True):
         """Returns its id. Unless `for_good`, the key may be written again, so is not searched."""
@@ -106,8 +110,8 @@ class Ledger:
             return self.client._call(_ERASE, _Erase(self.topic, key))
 
         erasure_id = await self.client.insist(attempt, 600)
-        offsets = [offset for offset, record in self.kept.items() if record.key == key]
-        values = [self.kept.pop(offset).value for offset in offsets]
+        places = [(kept, at) for kept in self.kept_in for at in kept if kept[at].key == key]
+        values = [kept.pop(offset).value for kept, offset in places]
         self._erased[erasure_id] = [*values, key] if for_good else values
         self.world.note(f"{key} is being erased")
         return erasure_id
@@ -123,9 +127,10 @@ class Ledger:
 
     async def check_all(self):
         self._search(*itertools.chain.from_iterable(self._erased.values()))
-        found = {each.offset: (each.key, each.value) for each in await self.client.read_all()}
-        expected = {offset: (each.key, each.value) for offset, each in self.kept.items()}
-        check(found == expected, lambda: f"the log has {found}, and should have {expected}")
+        for client, kept in zip(self.clients, self.kept_in, strict=True):
+            found = {each.offset: (each.key, each.value) for each in await client.read_all()}
+            expected = {offset: (each.key, each.value) for offset, each in kept.items()}
+            check(found == expected, f"the log has {found}, and should have {expected}")
 
     def traces(self, *texts):
         return holding(self._places(), *texts)
@@ -178,12 +183,13 @@ def _cached(broker):
     return b"\n".join(parts)
 
 
-async def _use(ledger):
+async def use_and_erase(ledger):
     random, names = ledger.world.random, (b"<key %d>" % number for number in itertools.count())
     keys = [next(names) for _ in range(KEYS)]
     while not ledger.stopping:
         for _ in range(random.randint(1, 6)):
-            await ledger.write(*random.choices(keys, k=random.randint(1, 3)))
+            number = random.randrange(ledger.topic.partitions) if ledger.clients[1:] else 0
+            await ledger.write(*random.choices(keys, k=random.randint(1, 3)), number=number)
             await asyncio.sleep(random.uniform(0, 0.8))
         at, for_good = random.randrange(KEYS), random.random() < 0.6
         await ledger.erase(keys[at], for_good)

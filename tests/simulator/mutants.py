@@ -17,6 +17,8 @@ from bookies.server.journal_eraser import JournalEraser
 from bookies.server.service import Service
 from brokers.access.freshness import Freshness
 from brokers.admin.erasing import Erasures
+from brokers.admin.erasure_jobs import ErasureJobs
+from brokers.admin.key_index_steps import KeyIndexSteps
 from brokers.core.publish_session import PublishSession
 from brokers.groups import seeds
 from brokers.groups.shard import GroupShard
@@ -59,6 +61,7 @@ from offloader.files.summary import record_commit
 from tests.events import test_together as together
 from tests.simulator import test_bookies as bookie_cases
 from tests.simulator import test_erasure as erased
+from tests.simulator import test_key_scans as scans
 from tests.simulator import test_long_transactions as long_transactions
 from tests.simulator import test_receipts as receipts
 from tests.simulator import test_restore as restores
@@ -372,6 +375,26 @@ MUTANTS = {
     "dead-entries-in-live-files": Mutant(
         "erasure", JournalEraser._tainted_files, "any(map(self._is_erased, segments))", "False"
     ),
+    "every-partition-is-searched": Mutant(
+        "erasure-by-scan", ErasureJobs.used_partitions, "each.revision or ", ""
+    ),
+    "head-ends-last": Mutant(
+        "erasure-by-scan", Eraser._unfinished_part, 'part.stage != "done"', "False"
+    ),
+    "keys-are-checked-twice": Mutant(
+        "late-index",
+        KeyIndexSteps._ask,
+        "old.check.checked_offset",
+        "end_offset",
+        story=scans.test_a_stray_that_comes_after_the_first_seal_rules_the_index_out.story,
+    ),
+    "index-ends-in-the-bucket-first": Mutant(
+        "late-index",
+        KeyIndexSteps._after_ending,
+        "(named.id, named.key_indexing) != (topic.id, topic.key_indexing)",
+        "False",
+        story=scans.test_the_index_ends_only_once_the_bucket_knows.story,
+    ),
     "known-retry": Mutant("producers", Producers.offset_of, "return written.offset", "pass"),
     "saved-before-dropped": Mutant(
         "producers", Receipts._save, "[Put(key, formats.encode(page))]", "[]"
@@ -461,10 +484,10 @@ MUTANTS = {
         "subscriptions", Dispatcher.maybe_missed, "return consumer.held", "return BitMap64()"
     ),
     "dead-letters-are-erased": Mutant(
-        "dead-letters", Erasures._erase_letters, "job_id, letters.last_offset", "job_id, -1"
+        "dead-letters", Erasures._erase_letters, "= letters.last_offset", "= -1"
     ),
     "letters-wait-for-erasures": Mutant(
-        "dead-letters", DeadLetterMover._permit, "job.erasure.last_offset >= first_offset", "False"
+        "dead-letters", DeadLetterMover._permit, "job.erasure.may_cover(first_offset)", "False"
     ),
     "permits-are-revoked": Mutant(
         "dead-letters", Partition.revoke_permits, "revocations + 1", "revocations"

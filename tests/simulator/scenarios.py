@@ -12,6 +12,7 @@ from tests.simulator.event_workload import EventWorkload
 from tests.simulator.faults import Faults
 from tests.simulator.group_workload import GroupWorkload
 from tests.simulator.hot_mistakes import found_in_format_1
+from tests.simulator.key_scan_workload import LateIndex, erasure_by_scan
 from tests.simulator.log_workload import LogWorkload
 from tests.simulator.producer_workload import ProducerWorkload
 from tests.simulator.restore_workload import RestoreWorkload
@@ -58,6 +59,8 @@ SCENARIOS = {
     "cold": cold,
     "events": EventWorkload.scenario,
     "erasure": erasure,
+    "erasure-by-scan": erasure_by_scan,
+    "late-index": LateIndex.scenario,
     "dead-letters": dead_letters,
     "revocation": revocation,
     "producers": ProducerWorkload.scenario,

@@ -17,7 +17,8 @@ class NewErasure(Request, frozen=True, kw_only=True):
 class Erasure(Struct, frozen=True, kw_only=True):
     """`state` is done only when no copy is left. `problem` says what it waits for, or why it
     failed. `records` and `dead_letters` say how many it removes, and are null until that is known.
-    `not_covered` names the dead-letter topics where copies may stay."""
+    `not_covered` names the dead-letter topics where copies may stay. `scanned_percent` says how far
+    it has read the topics that have no key index, and is null if it has none to read."""
 
     id: str
     topic: str
@@ -28,6 +29,7 @@ class Erasure(Struct, frozen=True, kw_only=True):
     records: int | None = None
     dead_letters: int | None = None
     not_covered: tuple[str, ...] = ()
+    scanned_percent: int | None = None
 
 
 def erasure_path(erasure_id: str) -> str:

@@ -1,12 +1,13 @@
 """The JSON bodies of the HTTP API. The OpenAPI document is generated from them."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
 RECORDS_PER_REQUEST_MAX = 10_000
 JOB_SECONDS_MAX = 86_400
 
+KeyIndexState = Literal["off", "checking", "indexing", "on", "refused", "ending"]
 Int32 = Annotated[int, Meta(ge=0, le=2**31 - 1)]
 Int64 = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
@@ -74,7 +75,7 @@ class TopicChange(Request, frozen=True, kw_only=True):
 
 class TopicSummary(Struct, frozen=True, kw_only=True):
     """`mirror` names the mirror that is its only writer. `origins` has the ids of the topics in
-    other clusters whose offsets it has kept."""
+    other clusters whose offsets it has kept. Appends and histories work once `key_index` is on."""
 
     name: str
     id: str
@@ -83,6 +84,7 @@ class TopicSummary(Struct, frozen=True, kw_only=True):
     created_ms: int
     mirror: str = ""
     origins: tuple[str, ...] = ()
+    key_index: KeyIndexState = "off"
 
 
 class TopicPage(Struct, frozen=True):

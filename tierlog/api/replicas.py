@@ -24,13 +24,15 @@ class Replica(Request, frozen=True, kw_only=True):
 
 class HandedErasure(Struct, frozen=True, kw_only=True):
     """The key's records up to `last_offset` are to be erased. With `origins`, only the dead
-    letters among them that came from those topics."""
+    letters among them that came from those topics. If the source had no key index, `last_offsets`
+    has the last offset for each partition."""
 
     id: str
     topic_id: str
     sealed_key: bytes
     last_offset: int
     origins: tuple[str, ...] = ()
+    last_offsets: tuple[int, ...] = ()
 
 
 class ReplicaState(Struct, frozen=True, kw_only=True):

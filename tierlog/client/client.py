@@ -73,5 +73,7 @@ class Client:
     subscribe = _subscribing(AsyncClient.subscribe)
     erase = blocking(AsyncClient.erase)
     erasure = blocking(AsyncClient.erasure)
+    index_keys = blocking(AsyncClient.index_keys)
+    key_index = blocking(AsyncClient.key_index)
     append = blocking(AsyncClient.append)
     history = _iterating(AsyncClient.history)

@@ -14,6 +14,7 @@ class Erasing(Base):
     async def erase(self, topic: str, key: bytes, *, timeout: float | None = None) -> Erasure:  # noqa: ASYNC109
         """Erase every record that the key has now, and wait until no copy is left.
 
+        Without `key.index`, every partition's whole history is read.
         After `timeout` seconds it returns the erasure as running. That goes on by itself.
         """
         if (data := as_data(key, "key")) is None:

@@ -1,6 +1,6 @@
 """The names record: what a topic's name stands for, told by the bucket alone."""
 
-from typing import Annotated
+from typing import Annotated, Literal, NamedTuple
 
 import msgspec
 
@@ -10,6 +10,18 @@ from tierlog.cold.backfills import Receipt
 from tierlog.cold.documents import read_document
 from tierlog.cold.layout import ColdPartition, names_key
 from tierlog.names import check_name, check_namespace
+
+
+class KeyIndexing(NamedTuple):
+    """How far the last change of a topic's `key.index` is."""
+
+    id: str
+    """Of the attempt to turn it on."""
+    stage: Literal["checking", "indexing", "on", "refused", "ending"]
+
+    @property
+    def was_on(self) -> bool:
+        return self.stage in ("on", "ending")
 
 
 class ColdTopic(msgspec.Struct, frozen=True, kw_only=True):
@@ -27,6 +39,8 @@ class ColdTopic(msgspec.Struct, frozen=True, kw_only=True):
     """The two say which records were mirrored, and so have another registry's schema ids."""
     origins: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
     """The ids of the topics in other clusters whose offsets it has kept."""
+    key_indexing: KeyIndexing | msgspec.UnsetType = msgspec.UNSET
+    """If there is one, `key.index=true` may be trusted only at the stage `on`."""
 
     @property
     def backfill_serial(self) -> int:

@@ -6,6 +6,7 @@ cluster                                Which cluster owns the store
 @admin/audit/<day>/                    The audit log
 @admin/restore                         Which bookies the last restore used
 @erasures/<uuid>/<partition>/<id>      An erasure that is under way, for a restore
+@erasures/keys/<uuid>/<partition>/     The encrypted keys that erasures are searching for
 @logs/<log>/<partition>                A copy of consumers' positions, for a restore
 @probes/<id>                           There while an offloader asks the brokers for it
 <namespace>/progress                   Up to what time it is complete, and the longest transaction

@@ -21,7 +21,7 @@ from tierlog_cli.output import counted, print_json, printable
 def erase(connection: Connection, topic: str, key: bytes, no_wait: bool) -> None:
     """Erase every record of KEY for good, and return once no copy is left.
 
-    The erasure goes on if this command is interrupted.
+    Without key.index, it reads the whole topic. The erasure goes on if this command is interrupted.
     """
     path, new = f"{topic_path(topic)}/erasures", NewErasure(key=Binary(key))
     job = connection.call("POST", path, Erasure, body=new, retry_seconds=RETRY_SECONDS)
@@ -62,6 +62,8 @@ def _line(job: Erasure) -> str:
         removed = counted(job.records, "record") + " (the key has none)" * (not job.records)
         letters = f" and {counted(job.dead_letters, 'dead letter')}" if job.dead_letters else ""
         state = f"removed {removed}{letters}, and {state}"
+    if job.state == "running" and job.scanned_percent is not None:
+        state += f", and has scanned {job.scanned_percent}%"
     problem = f": {job.problem}" if job.problem else ""
     if job.not_covered:
         problem += f"; copies may stay in these dead-letter topics: {', '.join(job.not_covered)}"

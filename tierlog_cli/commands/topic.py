@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import click
 
+from tierlog.api.key_index import CHANGING
 from tierlog.api.messages import (
     JOB_SECONDS_MAX,
     DeletedTopics,
@@ -19,6 +20,7 @@ from tierlog.api.messages import (
 )
 from tierlog.api.paths import partition_path, topic_path
 from tierlog.client.connection import Connection
+from tierlog_cli.commands.key_index import follow_index, index
 from tierlog_cli.options import client_options, json_option
 from tierlog_cli.output import counted, print_json, print_table, printable, utc_time
 
@@ -42,6 +44,9 @@ _timeout_option = click.option(
 @click.group()
 def topic() -> None:
     """Create, show, change, offload and delete topics."""
+
+
+topic.add_command(index)
 
 
 @topic.command()
@@ -88,6 +93,8 @@ def describe(connection: Connection, name: str, as_json: bool) -> None:
         print_json(detail)
         return
     print_table(("name", "id", "settings"), [(detail.name, detail.id, _settings(detail))])
+    if detail.key_index not in ("on", "off"):
+        click.echo(f"\nKey index: {detail.key_index}. See `tierlog topic index`.")
     click.echo(f"\nIceberg table: {printable(detail.iceberg)}\n")
     print_table(
         ("partition", "owner", "start", "hot from", "end", "hot segments"),
@@ -110,18 +117,29 @@ def describe(connection: Connection, name: str, as_json: bool) -> None:
 @_config_option
 @click.option("--reset", multiple=True, metavar="KEY", help="Take a setting back to its default.")
 @_partitions_option
+@click.option("--no-wait", is_flag=True, help="Do not wait for a change of key.index.")
 @client_options
 def alter(
-    connection: Connection, name: str, config: list[str], reset: list[str], partitions: int | None
+    connection: Connection,
+    name: str,
+    config: list[str],
+    reset: list[str],
+    partitions: int | None,
+    no_wait: bool,
 ) -> None:
-    """Change a topic's settings, or add partitions."""
+    """Change a topic's settings, or add partitions.
+
+    A change of key.index takes a while, and goes on if this command is interrupted.
+    """
     if not (config or reset or partitions):
         raise click.UsageError("give --config, --reset or --partitions")
     change = TopicChange(
         partitions=partitions, config={**dict.fromkeys(reset), **parse_pairs(config)}
     )
-    connection.call("PATCH", topic_path(name), TopicSummary, body=change)
+    changed = connection.call("PATCH", topic_path(name), TopicSummary, body=change)
     click.echo(f"Changed {name}")
+    if "key.index" in change.config and changed.key_index in CHANGING and not no_wait:
+        follow_index(connection, name)
 
 
 @topic.command()

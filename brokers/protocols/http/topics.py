@@ -7,6 +7,7 @@ from brokers.access.admin import settings_detail
 from brokers.access.needs import Needs
 from brokers.protocols.http.route import PARTITION, TOPIC, AfterQuery, Call, Routes
 from metadata.topics.topic import Topic
+from tierlog.api.key_index import KeyIndex
 from tierlog.api.messages import (
     DeletedSummary,
     DeletedTopics,
@@ -68,6 +69,11 @@ async def alter_topic(call: Call) -> TopicSummary:
         call.namespace, call.topic_name, lambda _: change.config, change.partitions
     )
     return _summary(topic)
+
+
+@ROUTES.add("GET", TOPIC + "/key-index", Needs.ADMIN, "Show how far a topic's key index is")
+async def show_key_index(call: Call) -> KeyIndex:
+    return await call.core.key_indexes.describe(await call.current_topic())
 
 
 @ROUTES.add("DELETE", TOPIC, Needs.ADMIN, "Delete a topic")

@@ -20,6 +20,7 @@ def _changes(configs: list[Message], topic: Topic) -> Changes:
     if topic.settings.protected:
         # A tool that has never heard of protection must not lift it by leaving it out.
         resets.pop(_PROTECTION, None)
+    resets.pop("key.index", None)  # Nor drop an index that takes hours to make again.
     return {**resets, **config_values(configs)}
 
 

@@ -180,7 +180,12 @@ class Restorer:
             min((copy.as_of_ms for copy in copies), default=None),
             max((copy.as_of_ms for copy in copies), default=None),
             subscriptions,
-            sorted(each for at in erasures if at in self._manifests for each in erasures[at]),
+            sorted(
+                erasure_id
+                for partition, copies in erasures.items()
+                for erasure_id, copy in copies.items()
+                if partition in self._manifests and not copy.erasure.is_part
+            ),
             tenancy_ms,
         )
 

@@ -12,7 +12,7 @@ from offloader.backup.tenancy_copy import TenancyCopy
 from offloader.catalog.names import publish_name
 from offloader.context import Context
 from tierlog import formats
-from tierlog.cold.catalog import ColdTopic, NamesRecord
+from tierlog.cold.catalog import ColdTopic, KeyIndexing, NamesRecord
 from tierlog.cold.documents import fetch_document
 from tierlog.cold.layout import TENANCY_KEY, ColdPartition, names_key, topic_prefix
 from tierlog.cold.manifest import fetch_manifest
@@ -111,7 +111,16 @@ def _topic(namespace: str, name: str, cold: ColdTopic) -> Topic:
         mirror=cold.mirror or "",
         promoted_ms=cold.promoted_ms or 0,
         origins=cold.origins or (),
+        key_indexing=_key_indexing(cold),
     )
+
+
+def _key_indexing(cold: ColdTopic) -> KeyIndexing | None:
+    """What the checks had found is lost with the metadata, so they begin again."""
+    indexing = cold.key_indexing or None
+    if indexing and indexing.stage == "indexing":
+        return indexing._replace(stage="checking")
+    return None if indexing and indexing.stage == "refused" else indexing
 
 
 def _put(found: Found) -> Put:

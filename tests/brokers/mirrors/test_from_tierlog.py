@@ -134,6 +134,47 @@ def test_an_erasure_reaches_a_key_whose_last_record_was_never_copied(
 
 
 @pytest.mark.long
+def test_an_erasure_without_an_index_reaches_each_partition_and_spares_later_records(
+    source, standalone, there, here
+):
+    topic, secret = new_topic(there, 2), unique("secret").encode()
+    for number in (0, 1):
+        there.produce(topic, secret, key=b"ada", partition=number)
+    with Mirror(standalone, source.http_url, topic) as mirror:
+        mirror.wait_for(topic, 1, 1)
+        standalone.kill()
+        erasure = there.erase(topic, b"ada", timeout=0)
+        there.produce(topic, b"after", key=b"ada", partition=1)
+        eventually(lambda: mirror.name in there.erasure(erasure.id).problem, SECONDS)
+        standalone.start().wait_ready()
+        eventually(lambda: there.erasure(erasure.id).state == "done", SECONDS)
+        mirror.wait_for(topic, 1, 2)
+        assert [record.value for record in here.read(topic)] == [b"after"]
+        assert not files_holding(secret, standalone.data_dir)
+
+
+@pytest.mark.long
+def test_the_key_index_follows_the_source_on_and_off(source, standalone, there, here):
+    topic = new_topic(there, 2)
+    own = there.produce(topic, b"first", key=b"ada").partition
+    with Mirror(standalone, source.http_url, topic) as mirror:
+        mirror.wait_for(topic, 1 - own, own)
+        with pytest.raises(tierlog.Invalid, match="is a mirror"):
+            here.index_keys(topic)
+        there.index_keys(topic)
+        eventually(lambda: here.key_index(topic).state == "on", SECONDS)
+        assert [record.value for record in here.history(topic, b"ada")] == [b"first"]
+
+        standalone.kill()
+        source.cli("topic", "alter", topic, "--config", "key.index=false")
+        source.cli("topic", "alter", topic, "--partitions", 3)
+        there.produce(topic, b"stray", key=b"ada", partition=1 - own)
+        standalone.start().wait_ready()
+        mirror.wait_for(topic, 1, 1, 0)
+        assert here.key_index(topic).state == "off"
+
+
+@pytest.mark.long
 def test_an_erasure_spares_what_the_key_got_afterwards(source, standalone, there, here):
     topic = new_topic(there, key_index="true")
     there.produce(topic, b"before", key=b"ada")

@@ -146,7 +146,7 @@ async def test_a_damaged_manifest_stops_the_restore_until_it_is_put_back(rig, ne
 async def test_an_old_offloader_that_wakes_up_changes_nothing(rig, new_rig):
     log = await rig.create()
     await log.offload(b"a")
-    paused = rig.trap("put", ".parquet", after=True)
+    paused = rig.trap("finish_upload", ".parquet", after=True)
     await log.seal(b"late")
     await paused.reached.wait()
     await restore(new_rig())

@@ -103,7 +103,7 @@ async def test_an_upload_that_ends_after_the_purge_is_swept_too(rig):
             files = editor.manifest.files
             await editor.replace_files(files, await rewrite(editor, files))
 
-    paused = rig.trap("put", ".parquet")
+    paused = rig.trap("finish_upload", ".parquet")
     late = asyncio.ensure_future(slow_rewrite())
     await paused.reached.wait()
     await delete(log)

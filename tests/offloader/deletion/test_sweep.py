@@ -51,7 +51,7 @@ async def test_a_crashed_upload_leaves_nothing_behind(rig):
 
 async def sweep_past_a_paused_upload(rig):
     log = await rig.create()
-    paused = rig.trap("put", ".parquet", after=True)
+    paused = rig.trap("finish_upload", ".parquet", after=True)
     job = asyncio.ensure_future(log.offload(b"a", evict=True))
     await paused.reached.wait()
     await sweep(rig.context(), log.cold, log.topic)

@@ -14,7 +14,7 @@ from tests.harness.waiting import soon
 from tests.offloader.rig import becomes, in_memory
 from tierlog import formats
 from tierlog.cold.key_index import find_groups, read_checked
-from tierlog.errors import Invalid, NewerFormat, Unavailable
+from tierlog.errors import NewerFormat, Unavailable
 
 ADA, BOB = b"<ada>", b"<bob>"
 pytestmark = in_memory
@@ -124,8 +124,9 @@ async def test_many_erasures_share_one_rewrite(bare_rig):
 
 
 @pytest.mark.parametrize("call", ["start_upload", "put_part", "finish_upload"])
-async def test_an_offloader_that_slept_through_the_erasure_uploads_no_copy(rig, call):
-    log = await rig.create(key_index="true")
+@pytest.mark.parametrize("key_index", ["true", "false"])
+async def test_an_offloader_that_slept_through_the_erasure_uploads_no_copy(rig, call, key_index):
+    log = await rig.create(key_index=key_index)
     await log.offload((ADA, b"1"), (BOB, b"2"))
     trap = rig.trap(call)
 
@@ -185,10 +186,8 @@ async def test_a_key_that_was_never_written_is_erased_at_once(rig):
     await erase(await rig.create(key_index="true"), ADA)
 
 
-async def test_a_topic_without_an_index_and_too_many_erasures_are_refused(bare_rig, monkeypatch):
+async def test_too_many_erasures_are_refused(bare_rig, monkeypatch):
     await bare_rig.start()
-    with pytest.raises(Invalid, match=r"key\.index"):
-        await begin(await bare_rig.create("plain"), ADA)
     monkeypatch.setattr(erasures, "PENDING_MAX", 2)
     log = await bare_rig.create(key_index="true")
     await begin(log, ADA)

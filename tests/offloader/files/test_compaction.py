@@ -106,7 +106,7 @@ async def test_more_keys_than_fit_in_memory_take_one_pass(rig, seed, bytes_max):
 async def test_a_compaction_under_way_stops_when_the_policy_is_taken_back(rig):
     log = await rig.create()
     await log.offload((b"a", b"1"), (b"a", b"2"))
-    paused = rig.trap("put", ".parquet")
+    paused = rig.trap("finish_upload", ".parquet")
     await log.alter(cleanup_policy="compact")
     await paused.reached.wait()
     await log.alter(cleanup_policy="delete")

@@ -80,7 +80,7 @@ async def test_a_segment_far_over_the_file_size_becomes_several_files(rig):
 @pytest.mark.parametrize(
     ("call", "key_part", "after", "error"),
     [
-        ("put", ".parquet", True, OutcomeUnknown("the reply is lost")),
+        ("finish_upload", ".parquet", True, OutcomeUnknown("the reply is lost")),
         ("put_if", "manifest", False, Unavailable("the commit fails")),
         ("put_if", "manifest", False, OutcomeUnknown("the commit is lost")),
         ("put_if", "manifest", True, OutcomeUnknown("the reply is lost")),
@@ -189,8 +189,8 @@ async def test_offloaders_share_the_work_and_take_over(rig):
     for log in logs:
         await log.seal(b"a")
     await becomes(lambda: [log.rows("value") for log in logs], [[b"a"]] * 16)
-    assert sum(call == "put" and key.endswith(".parquet") for call, key in rig.calls) == 16
-    trap = rig.trap("put", ".parquet")
+    assert sum(call == "start_upload" and key.endswith(".parquet") for call, key in rig.calls) == 16
+    trap = rig.trap("finish_upload", ".parquet")
     for log in logs:
         await log.seal(b"b")
     await trap.reached.wait()
