@@ -94,16 +94,17 @@ async def test_nothing_is_left_after_deaths_in_an_upload_and_in_the_purge(rig):
     assert old.manifest.files == old.manifest.replaced == ()
 
 
-async def test_an_upload_that_ends_after_the_purge_is_swept_too(rig):
+async def test_a_page_that_is_put_after_the_purge_is_swept_too(rig):
     log = await rig.create()
-    await log.offload(b"a")
+    for value in (b"a", b"b", b"c", b"d"):
+        await log.offload(value)
 
     async def slow_rewrite():
-        async with editing(rig.context(), log.topic, 0) as editor:
-            files = editor.manifest.files
+        async with editing(rig.context(page_files=2), log.topic, 0) as editor:
+            files = editor.manifest.files[:1]
             await editor.replace_files(files, await rewrite(editor, files))
 
-    paused = rig.trap("finish_upload", ".parquet")
+    paused = rig.trap("put", ".page")
     late = asyncio.ensure_future(slow_rewrite())
     await paused.reached.wait()
     await delete(log)
@@ -112,7 +113,7 @@ async def test_an_upload_that_ends_after_the_purge_is_swept_too(rig):
     paused.released.set()
     with pytest.raises(Superseded):
         await late
-    assert len(log.stored_files()) == 1
+    assert [key for key in rig.backend.list_keys(log.cold.prefix) if key.endswith(".page")]
     await rig.pass_time(DAY_MS)
     await becomes(lambda: traces(log), tombstones(log))
 
