@@ -39,7 +39,8 @@ async def _reply(call: Call, name: str) -> web.Response:
         raise NotFound(f"the console has no file {name[:100]!r}")
     headers = {
         "Content-Security-Policy": POLICY,
-        "Referrer-Policy": "no-referrer",
+        # With no referrer at all, a browser may hide the page's own Origin.
+        "Referrer-Policy": "same-origin",
         "Cache-Control": "no-cache",
         "ETag": file.tag,
     }

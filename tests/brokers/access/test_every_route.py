@@ -63,7 +63,14 @@ def promised(method, path):
     if path.startswith("/iceberg"):
         return "consume" if "{namespace}" in path else "sign-in"
     if path.startswith("/console/data"):
-        return "sign-in" if "session" in path else "monitor" if "/cluster" in path else "any"
+        own = (
+            ("session", "sign-in"),
+            ("/cluster", "monitor"),
+            ("/effect", "admin"),
+            ("/partitions/|/history|/seek", "consume"),
+            ("/records", "produce"),
+        )
+        return next((grant for pattern, grant in own if re.search(pattern, path)), "any")
     rows = re.findall(r"(.+): +(.+)", Path(__file__).with_name("route_grants.txt").read_text())
     return {route: grant for grant, route in rows}[f"{method} {path}"]
 

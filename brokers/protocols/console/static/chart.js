@@ -27,22 +27,21 @@ function chart(title, { steps, step_seconds, end_ms }, columns, format, base) {
   const width = Math.max(steps.length, STEPS_MIN) - 1;
   const firstX = width - (steps.length - 1);
   const timeAt = (x) => clock(end_ms - (width - x) * step_seconds * 1000);
-  const readout = h("div");
-  const cursor = svg("path.cursor");
 
-  function point(x) {
+  // It looks its parts up, since a redraw gives these handlers to the elements on the page.
+  function point(within, x) {
     const at = x === null ? steps.length - 1 : x - firstX;
     const entries = lines.map(([name, values]) => [name, `${name} `, h("b", {}, format(values[at]))]);
     const shown = legend(...entries);
     if (x !== null) shown.prepend(h("span", {}, timeAt(x)));
-    setChildren(readout, shown);
-    cursor.setAttribute("d", x === null ? "" : `M${x} 0V${HEIGHT}`);
+    setChildren(within.querySelector(".readout"), shown);
+    within.querySelector(".cursor").setAttribute("d", x === null ? "" : `M${x} 0V${HEIGHT}`);
   }
 
   function pointermove({ clientX, currentTarget }) {
     const box = currentTarget.getBoundingClientRect();
     const x = Math.round(((clientX - box.left) / box.width) * width);
-    point(Math.min(Math.max(x, firstX), width));
+    point(currentTarget.closest(".card"), Math.min(Math.max(x, firstX), width));
   }
 
   function draw([name, values]) {
@@ -61,16 +60,17 @@ function chart(title, { steps, step_seconds, end_ms }, columns, format, base) {
       role: "img",
       "aria-label": `${title} a second, produced and consumed`,
       pointermove,
-      pointerleave: () => point(null),
+      pointerleave: ({ currentTarget }) => point(currentTarget.closest(".card"), null),
     },
     [0, HEIGHT / 2, HEIGHT].map((y) => svg("path.grid", { d: `M0 ${y}H${width}` })),
     lines.toReversed().map(draw),
-    cursor,
+    svg("path.cursor"),
   );
-  point(null);
   const left = axis("y", [top, top / 2, 0].map(format));
   const bottom = axis("x", [0, width / 2, width].map(timeAt));
-  return card(title, readout, h("div.chart", {}, left, picture, bottom));
+  const whole = card(title, h("div.readout"), h("div.chart", {}, left, picture, bottom));
+  point(whole, null);
+  return whole;
 }
 
 export function axis(direction, labels) {

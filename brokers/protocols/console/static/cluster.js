@@ -6,9 +6,12 @@ import { h } from "./dom.js";
 import { byteRate, bytes, count, counted, recordRate, sum, time } from "./format.js";
 import { lagTable } from "./lag.js";
 import { live } from "./live.js";
-import { badge, card, heading, link, meter, notice, table, tile } from "./widgets.js";
+import { mirrorTable } from "./mirrors.js";
+import { table } from "./table.js";
+import { badge, card, heading, link, meter, notice, tile, tiles } from "./widgets.js";
 
 const LAGS_SHOWN = 6;
+const ID_CHARS = 8;
 
 export function clusterPage() {
   return [
@@ -23,50 +26,54 @@ function servers(status) {
   const bookies = status.bookies.filter((bookie) => bookie.state !== "lost");
   const alive = bookies.filter((bookie) => bookie.alive).length;
   const owned = sum(status.brokers, (broker) => broker.partitions);
+  const down = status.down_brokers;
+  const brokers = [...status.brokers, ...down];
   const short = status.under_replicated_segments;
   const offloaders = status.offloaders.length;
   return [
-    status.problems.map((problem) => notice(problem)),
-    h(
-      "div.tiles",
-      {},
-      tile("Brokers", status.brokers.length, `${counted(owned, "partition")} in use`),
+    status.problems.map((problem) => notice(withAddresses(problem, status))),
+    down.map((each) => notice(`broker ${each.id} (${each.kafka_address}) has been down since ${time(each.since_ms).slice(0, 19)}`, "warn")),
+    tiles(
+      tile("Brokers", `${status.brokers.length} of ${brokers.length}`, `alive, with ${counted(owned, "partition")} in use`, down.length ? "warn" : ""),
       tile("Bookies", `${alive} of ${bookies.length}`, "alive", alive < bookies.length ? "bad" : ""),
       tile("Offloaders", offloaders, "alive", offloaders ? "" : "bad"),
       tile("Sealed on bookies", bytes(status.sealed_bytes), `${counted(status.sealed_segments, "segment")}, and ${count(status.open_segments)} open`),
       tile("Under-replicated", count(short), short === 1 ? "segment" : "segments", short ? "bad" : "good"),
     ),
-    h("div.pair", {}, brokerCard(status.brokers, owned), bookieCard(bookies)),
-    status.mirrors.length > 0 && mirrorCard(status.mirrors),
+    h("div.pair", {}, brokerCard(brokers, owned), bookieCard(bookies)),
+    status.mirrors.length > 0 && card("Mirrors", null, mirrorTable(status.mirrors)),
   ];
 }
 
-function mirrorCard(mirrors) {
-  const columns = {
-    Name: (mirror) => mirror.name,
-    Source: (mirror) => mirror.source,
-    Into: (mirror) => link(mirror.namespace, "topics", { namespace: mirror.namespace }),
-    State: ({ state, problems }) => (problems.length ? badge(counted(problems.length, "problem"), "bad") : badge(state, "good")),
-    "Topics#": (mirror) => count(mirror.topics),
-    "Lag#": (mirror) => count(mirror.lag),
-    "Complete until": (mirror) => time(mirror.current_ms),
-  };
-  return card("Mirrors", null, table(columns, mirrors));
+/** Problems name a server by its id. */
+function withAddresses(problem, { brokers, bookies }) {
+  const names = new Map([
+    ...brokers.map(({ id, kafka_address }) => [`broker ${id}`, `broker ${id} (${kafka_address})`]),
+    ...bookies.map(({ id, address }) => [id, `${id.slice(0, ID_CHARS)} (${address})`]),
+  ]);
+  return problem.replace(/broker \d+|[\w-]+/g, (word) => names.get(word) ?? word);
 }
 
 function brokerCard(brokers, owned) {
   const columns = {
-    Address: (broker) => h("span", { title: `broker ${broker.id}` }, broker.kafka_address),
+    Address: (broker) => broker.kafka_address,
+    Id: (broker) => broker.id,
     Zone: (broker) => broker.zone || "–",
-    State: (broker) => (broker.draining ? badge("draining", "warn") : badge("up", "good")),
-    "Partitions owned#": (broker) => [count(broker.partitions), meter(broker.partitions / owned)],
+    State: brokerState,
+    "Partitions#": (broker) => [count(broker.partitions), meter(broker.partitions / owned)],
   };
   return card("Brokers", null, table(columns, sorted(brokers, "kafka_address"), "No broker is alive."));
 }
 
+function brokerState({ since_ms, draining }) {
+  if (since_ms) return badge("down", "bad");
+  return draining ? badge("draining", "warn") : badge("up", "good");
+}
+
 function bookieCard(bookies) {
   const columns = {
-    Address: (bookie) => h("span", { title: `bookie ${bookie.id}` }, bookie.address),
+    Address: (bookie) => bookie.address,
+    Id: (bookie) => h("span", { title: bookie.id }, bookie.id.slice(0, ID_CHARS)),
     Zone: (bookie) => bookie.zone || "–",
     State: bookieState,
     "Segments#": (bookie) => count(bookie.segments),
@@ -106,7 +113,7 @@ function topicLink(name) {
 }
 
 function worstLags(data) {
-  return lagTable({ ...data, lags: data.lags.slice(0, LAGS_SHOWN) }, { namespaces: true });
+  return lagTable({ ...data, lags: data.lags.slice(0, LAGS_SHOWN), matches: 0 }, { namespaces: true });
 }
 
 function sorted(nodes, field) {

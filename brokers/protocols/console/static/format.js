@@ -3,6 +3,8 @@
 const UNITS = ["B", "KiB", "MiB", "GiB", "TiB", "PiB"];
 const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const INVISIBLE = /[\0-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2066-\u2069\ufeff]/g;
+const JSON_PARTS = /"[^"\\]*(?:\\.[^"\\]*)*"?|\{\s*\}|\[\s*\]|[{}[\],:]|\s+/g;
+const INDENTS_MAX = 20;
 
 export const count = (number) => (number == null ? "–" : number.toLocaleString("en"));
 export const compact = (number) => COMPACT.format(number);
@@ -26,6 +28,18 @@ export function time(ms) {
 }
 
 export const clock = (ms) => time(ms).slice(11, 19);
+
+/** JSON, or its beginning, with a line for each member. Parsing it would round large numbers. */
+export function indented(json) {
+  let depth = 0;
+  const newLine = (change) => `\n${"  ".repeat(Math.min(Math.max((depth += change), 0), INDENTS_MAX))}`;
+  return json.replace(JSON_PARTS, (part) => {
+    if (part === "{" || part === "[") return part + newLine(1);
+    if (part === "}" || part === "]") return newLine(-1) + part;
+    if (part === ",") return part + newLine(0);
+    return part === ":" ? ": " : part.trim() && part;
+  });
+}
 
 /** Characters that hide text, or reverse it, are spelt out. */
 export function visible(text) {

@@ -1,11 +1,11 @@
 // The choice among the namespaces that the caller may see.
 
+import { go, here } from "./address.js";
 import { get } from "./api.js";
 import { h, setChildren } from "./dom.js";
-import { address } from "./widgets.js";
 
 export function namespacePicker(page, current, offerAll = false) {
-  const change = () => (location.hash = address(page, { namespace: select.value }));
+  const change = () => go(page, { namespace: select.value, search: here().query.search });
   const select = h("select", { "aria-label": "Namespace", change });
 
   function offer(names) {

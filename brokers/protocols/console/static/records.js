@@ -1,111 +1,83 @@
-// The record browser. Its place is in the address, so a record can be linked to.
+// The record browser. A page begins where its neighbour ends, so none is skipped.
 
+import { here, remember } from "./address.js";
 import { get, path } from "./api.js";
 import { h } from "./dom.js";
-import { bytes, count, time, visible } from "./format.js";
+import { field, numberIn, numberInput, timeIn, timeInput } from "./fields.js";
+import { clock, count, counted } from "./format.js";
+import { topicFrame } from "./frame.js";
 import { live } from "./live.js";
-import { inFull, preview, sizeOf } from "./values.js";
-import { address, button, empty, footer, heading, link, table } from "./widgets.js";
+import { recordList } from "./record.js";
+import { button, empty, footer, notice } from "./widgets.js";
 
-const PAGE_RECORDS = 25;
-const HEADERS_MAX = 100;
-const NAME_CHARS_MAX = 200;
+const NOWHERE = { offset: null, before: null, time_ms: null, open: null };
 
-export function recordsPage(query, session) {
-  const { namespace = session.namespace, topic = "", partition = "0", offset, time_ms } = query;
-  const source = path`v1/topics/${topic}/partitions/${partition}`;
+export const recordsPage = (query) => topicFrame(query, browser);
 
-  function go(place) {
-    const target = address("records", { namespace, topic, partition, ...place });
-    if (target === location.hash) list.refresh();
-    else location.hash = target;
-  }
-
-  async function load() {
-    const range = await get(`${source}/offsets`, { namespace, time_ms });
-    const newest = Math.max(range.start, range.stable - PAGE_RECORDS);
-    const wanted = time_ms ? (range.at_time ?? range.stable) : Number(offset ?? newest);
-    if (!Number.isSafeInteger(wanted)) throw new Error(`${offset} is not an offset`);
-    const from = Math.min(Math.max(wanted, range.start), range.stable);
-    const page = await get(`${source}/records`, { namespace, offset: from, limit: PAGE_RECORDS });
-    return { ...page, from, start: range.start };
-  }
-
-  function render({ records, from, start, next_offset, end_offset }) {
-    const titles = ["Offset", "Time", "Key", "Value"].map((title) => h("span", {}, title));
-    const head = h("div.record-row", {}, titles, h("span.number", {}, "Size"));
-    const rows = h("div.scroll", {}, head, records.map((each) => row(topic, each)));
-    const nothing = start === end_offset ? "This partition has no records." : "There are no records here.";
-    const ends = footer(
-      start < end_offset ? `The partition has offsets ${count(start)} to ${count(end_offset - 1)}.` : "",
-      button("Oldest", () => go({ offset: start }), from <= start),
-      button("Older", () => go({ offset: Math.max(start, from - PAGE_RECORDS) }), from <= start),
-      button("Newer", () => go({ offset: next_offset }), next_offset >= end_offset),
-      button("Newest", () => go({})),
-    );
-    return h("div", {}, records.length ? rows : empty(nothing), ends);
-  }
-
+function browser(facts) {
+  const { namespace, topic } = facts;
   const list = live(load, render, { repeat: false });
-  return [
-    heading(link(namespace, "topics", { namespace }), link(topic, "topic", { namespace, topic }), "Records"),
-    placeForm({ partition, offset, time_ms }, go),
-    h("section.card", {}, list),
-  ];
+  const form = placeForm(facts, turnTo);
+
+  function turnTo(place) {
+    remember({ ...NOWHERE, ...place }, { step: true });
+    form.show(here().query);
+    list.refresh();
+  }
+
+  function load() {
+    const { partition = 0, offset, before, time_ms } = here().query;
+    return get(path`console/data/topics/${topic}/partitions/${partition}/records`, { namespace, offset, before, time_ms });
+  }
+
+  function render(page) {
+    const { rows, first_offset, next_offset, start, stable, end } = page;
+    const { open } = here().query;
+    const isGone = open && !rows.some((row) => `${row.partition}:${row.offset}` === open);
+    // The newest page moves on, so an open record holds its page in place.
+    const pin = () => remember({ before: null, time_ms: null, offset: first_offset });
+    const span = start < end ? `At ${clock(Date.now())} the partition had offsets ${count(start)} to ${count(end - 1)}.` : "";
+    return h(
+      "div",
+      {},
+      isGone && notice("The record that this address names is not there.", "warn"),
+      rows.length ? recordList(facts, rows, pin) : empty(whyEmpty(page)),
+      next_offset >= stable && stable < end && notice(`An open transaction holds back the last ${counted(end - stable, "offset")}.`, "warn"),
+      footer(
+        span,
+        button("Oldest", () => turnTo({ offset: start }), { off: first_offset <= start }),
+        button("Older", () => turnTo({ before: first_offset }), { off: first_offset <= start }),
+        button("Newer", () => turnTo({ offset: next_offset }), { off: next_offset >= stable }),
+        button("Newest", () => turnTo({})),
+      ),
+    );
+  }
+
+  return [form.element, h("section.card", {}, list)];
 }
 
-function placeForm({ partition, offset, time_ms }, go) {
-  const number = h("input", { type: "number", min: 0, max: 9999, required: true, value: partition });
+function whyEmpty({ first_offset, next_offset, start, stable }) {
+  if (first_offset <= start && next_offset >= stable) return "This partition has no records.";
+  if (first_offset === next_offset) return first_offset <= start ? "No record is that old." : "No record is that new.";
+  return `Offsets ${count(first_offset)} to ${count(next_offset - 1)} hold no records.`;
+}
+
+function placeForm({ partitions }, turnTo) {
+  const number = numberInput({ required: true, title: `0 to ${partitions - 1}` });
   // Typing in one of these two empties the other.
-  const at = h("input", { type: "number", min: 0, value: offset, input: () => (when.value = "") });
-  const value = time_ms && time(Number(time_ms)).slice(0, 19);
-  const when = h("input", { type: "datetime-local", step: 1, value, input: () => (at.value = "") });
+  const at = numberInput({ input: () => (when.value = "") });
+  const when = timeInput(null, { input: () => (at.value = "") });
+
+  function show({ partition = 0, offset = "", time_ms }) {
+    [number.value, at.value, when.value] = [partition, offset, timeInput(time_ms).value];
+  }
 
   function submit(event) {
     event.preventDefault();
-    const ms = when.value && Math.max(new Date(when.value).getTime(), 0);
-    go({ partition: number.value, offset: at.value, time_ms: ms });
+    turnTo({ partition: numberIn(number), offset: numberIn(at), time_ms: timeIn(when) });
   }
 
-  return h(
-    "form.controls",
-    { submit },
-    h("label", {}, "Partition", number),
-    h("label", {}, "From offset", at),
-    h("label", {}, "or from time", when),
-    h("button.primary", {}, "Show"),
-  );
-}
-
-/** The body is built when it is first opened. */
-function row(topic, record) {
-  const { offset, timestamp_ms, key, value } = record;
-  const summary = h(
-    "summary.record-row",
-    {},
-    h("span", {}, count(offset)),
-    h("span.quiet", {}, time(timestamp_ms)),
-    preview(key),
-    preview(value),
-    h("span.number.quiet", {}, bytes(sizeOf(key) + sizeOf(value))),
-  );
-  const details = h("details.record", {}, summary);
-  details.addEventListener("toggle", () => details.append(body(topic, record)), { once: true });
-  return details;
-}
-
-function body(topic, { partition, offset, key, value, headers }) {
-  const name = `${topic}-${partition}-${offset}`;
-  const columns = {
-    Name: (header) => h("code", {}, visible(header.key.slice(0, NAME_CHARS_MAX))),
-    Value: (header) => preview(header.value),
-  };
-  const cut = headers.length > HEADERS_MAX && footer(`The first ${HEADERS_MAX} of ${count(headers.length)} are shown.`);
-  return h(
-    "div.record-body",
-    {},
-    [h("h3", {}, "Key"), inFull(key, `${name}.key`)],
-    [h("h3", {}, "Value"), inFull(value, `${name}.value`)],
-    headers.length > 0 && [h("h3", {}, "Headers"), table(columns, headers.slice(0, HEADERS_MAX)), cut],
-  );
+  show(here().query);
+  const fields = [field("Partition", number), field("From offset", at), field("or from time", when)];
+  return { show, element: h("form.controls", { submit }, fields, h("button.primary", {}, "Show")) };
 }

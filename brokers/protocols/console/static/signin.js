@@ -11,7 +11,6 @@ export function signInForm(problem, done) {
     placeholder: "Token",
     autocomplete: "off",
     required: true,
-    autofocus: true,
     // A header can carry nothing else.
     pattern: "\\s*[!-~]{1,1000}\\s*",
     title: "A token is one word of ASCII characters.",

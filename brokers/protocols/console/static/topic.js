@@ -1,41 +1,41 @@
 // One topic: where its partitions' records lie, its throughput, and who reads it.
 
+import { here, remember } from "./address.js";
 import { get, path } from "./api.js";
 import { throughputCharts } from "./chart.js";
-import { h, setChildren } from "./dom.js";
+import { h } from "./dom.js";
 import { count } from "./format.js";
+import { topicFrame } from "./frame.js";
 import { lagTable } from "./lag.js";
 import { live } from "./live.js";
 import { partitionPicture, tierLegend } from "./tiers.js";
-import { address, bar, button, card, chips, footer, heading, link, notice } from "./widgets.js";
+import { button, card, footer, link, notice } from "./widgets.js";
 
-export function topicPage(query, session) {
-  const { namespace = session.namespace, topic = "" } = query;
+export const topicPage = (query) => topicFrame(query, overview);
+
+function overview({ namespace, topic, may }) {
   const data = (what, more) => get(path`console/data/topics/${topic}/${what}`, { namespace, ...more });
-  const actions = h("div.controls");
-  let first = 0;
-  const tiers = live(() => data("tiers", { first }), render);
+  const tiers = live(() => data("tiers", { first: here().query.first }), render);
 
-  function turnTo(number) {
-    first = number;
+  function turnTo(first) {
+    remember({ first }, { step: true });
     tiers.refresh();
   }
 
-  function render({ partitions, partition_count, page_size, config, may_read }) {
-    const browse = h("a.button", { href: address("records", { namespace, topic }) }, "Browse records");
-    setChildren(actions, chips(config), may_read && browse);
+  function render({ partitions, partition_count, page_size }) {
     const name = ({ partition }) => {
       const text = `Partition ${partition}`;
-      return may_read ? link(text, "records", { namespace, topic, partition }) : text;
+      return may.includes("consume") ? link(text, "records", { namespace, topic, partition }) : text;
     };
     const problem = partitions.find((each) => each.bucket_problem)?.bucket_problem;
+    const first = partitions[0]?.partition ?? partition_count;
     const end = first + partitions.length;
     const paging =
-      partition_count > page_size &&
+      partitions.length < partition_count &&
       footer(
-        `Partitions ${count(first)} to ${count(end - 1)} of ${count(partition_count)}`,
-        button("Previous", () => turnTo(first - page_size), first === 0),
-        button("Next", () => turnTo(end), end >= partition_count),
+        end > first ? `Partitions ${count(first)} to ${count(end - 1)} of ${count(partition_count)}` : "",
+        button("Previous", () => turnTo(Math.max(first - page_size, 0)), { off: first === 0 }),
+        button("Next", () => turnTo(end), { off: end >= partition_count }),
       );
     return h(
       "div",
@@ -46,10 +46,10 @@ export function topicPage(query, session) {
     );
   }
 
+  const all = link("All consumers", "consumers", { namespace, search: topic });
   return [
-    bar(heading(link(namespace, "topics", { namespace }), topic), actions),
     live(() => data("throughput"), throughputCharts),
     card("Partitions", tierLegend(), tiers),
-    card("Consumers", null, live(() => data("lag"), (lags) => lagTable(lags, { topics: false }))),
+    card("Consumers", all, live(() => data("lag"), (lags) => lagTable(lags, { topics: false }))),
   ];
 }

@@ -6,7 +6,10 @@ from playwright.sync_api import sync_playwright
 
 from tests.harness.processes import program
 
+REBOUND = "rebound.test"
+"""The browser takes this name for loopback, and asks no DNS server."""
 FLAGS = [
+    f"--host-resolver-rules=MAP {REBOUND} 127.0.0.1",
     "--disable-gpu",
     "--disable-quic",
     "--no-first-run",

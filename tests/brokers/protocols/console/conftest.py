@@ -2,6 +2,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.brokers.protocols.console.browser import chromium
+from tests.brokers.protocols.console.site import TOKEN, Site
+from tests.harness.cluster import Standalone
 
 expect.set_options(timeout=30_000)
 
@@ -25,3 +27,12 @@ def page(browser):
     yield page
     context.close()
     assert faults == []
+
+
+@pytest.fixture(scope="package")
+def site(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("console")
+    (folder / "token").write_text(TOKEN)
+    with Standalone(folder, flags=("--auth", "--admin-token-file", folder / "token")) as server:
+        yield Site(server)
+        assert "Traceback" not in server.log

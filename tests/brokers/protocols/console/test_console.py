@@ -1,88 +1,13 @@
 """The console in a browser, on a broker with authentication."""
 
-import base64
 import re
-import secrets
-from pathlib import Path
 
-import pytest
 from playwright.sync_api import expect
 
-from tests.clients.common import consumer, unique
-from tests.harness.cluster import Cluster, Standalone
-from tests.harness.s3 import S3Server
+from tests.brokers.protocols.console.site import MARKUP, TOKEN, click, column, sign_in
+from tests.clients.common import unique
 from tests.harness.waiting import eventually
 from tests.monitoring.asking import Scrape, ask, done
-
-MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
-TOKEN = secrets.token_hex(24)
-NOON_MS = 1_767_236_400_000
-"""2026-01-01 12:00 in the browser's zone."""
-
-
-class Site:
-    def __init__(self, server):
-        self.server, self.url = server, server.http_url
-
-    def api(self, method, path, body=None):
-        return done(self.url + path, method, body, token=TOKEN)
-
-    def new_topic(self, name=None, namespace="public/default", records=(), **new):
-        name = name or unique("topic")
-        self.api("POST", f"/v1/topics?namespace={namespace}", {"name": name, **new})
-        if records:
-            self.write(name, records, namespace)
-        return name
-
-    def write(self, topic, records, namespace="public/default"):
-        body = {"records": records, "partition": 0}
-        self.api("POST", f"/v1/topics/{topic}/records?namespace={namespace}", body)
-
-    def new_namespace(self):
-        tenant = unique("team")
-        self.api("POST", "/v1/tenants", {"name": tenant})
-        self.api("POST", "/v1/namespaces", {"name": f"{tenant}/shop"})
-        return f"{tenant}/shop"
-
-    def new_token(self, home, **grant):
-        name = unique("user")
-        self.api("POST", f"/v1/users?namespace={home}", {"name": name})
-        self.api("POST", f"/v1/users/{name}/grants", grant)
-        return name, self.api("POST", f"/v1/users/{name}/tokens", {})["token"]
-
-    def visit(self, page, place="", token=TOKEN):
-        page.goto(f"{self.url}/#/{place}")
-        sign_in(page, token)
-
-
-def sign_in(page, token):
-    page.get_by_label("Token").fill(token)
-    page.get_by_role("button", name="Sign in").click()
-
-
-def click(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
-
-
-def column(page, number):
-    return page.locator(f"tbody td:nth-child({number})")
-
-
-def offsets(page):
-    return page.locator("summary > :first-child")
-
-
-def numbers(*span):
-    return [str(number) for number in range(*span)]
-
-
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("console")
-    (folder / "token").write_text(TOKEN)
-    with Standalone(folder, flags=("--auth", "--admin-token-file", folder / "token")) as server:
-        yield Site(server)
-        assert "Traceback" not in server.log
 
 
 def test_a_wrong_token_is_refused_and_signing_out_forgets_the_right_one(site, page):
@@ -107,8 +32,12 @@ def test_a_mirror_shows_its_lag_and_its_problems(site, page):
     cells = page.get_by_role("region", name="Mirrors").locator("td")
     dated = re.compile(r"\d{4}-")
     expect(cells).to_have_text(["west", site.url, copy, "copying", "1", "0", dated])
+    page.locator("nav").get_by_text("Mirrors").click()
+    page.get_by_role("link", name="west").click()
+    expect(page.locator("td")).to_have_text([topic, "0", "1", "1", dated, ""])
     site.api("DELETE", f"/v1/topics/{topic}?namespace={source}")
     expect(page.get_by_role("alert").first).to_contain_text("the source has deleted the topic")
+    expect(page.locator(".tile").nth(1)).to_contain_text("at least 0")
     site.api("DELETE", "/v1/mirrors/west")
 
 
@@ -120,7 +49,16 @@ def test_topics_are_paged_and_searched(site, page):
     expect(column(page, 1)).to_have_text(names[:50])
     click(page, "Next")
     expect(column(page, 1)).to_have_text(names[50:])
-    page.get_by_label("Search topics").fill("T1")
+    page.reload()
+    expect(column(page, 1)).to_have_text(names[50:])
+    click(page, "Previous")
+    expect(column(page, 1)).to_have_text(names[:50])
+    page.get_by_label("Search topics").fill("T1 ")
+    expect(column(page, 1)).to_have_text(names[10:20])
+    page.get_by_role("link", name="t12").click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("t12")
+    page.go_back()
+    expect(page.get_by_label("Search topics")).to_have_value("T1 ")
     expect(column(page, 1)).to_have_text(names[10:20])
     page.get_by_label("Search topics").fill("&nothing")
     expect(page.get_by_text("No topic matches.")).to_be_visible()
@@ -157,56 +95,10 @@ def test_a_partition_shows_what_is_in_s3_sealed_and_open_and_its_throughput(site
     assert min(float(point.split(",")[1]) for point in points.get_attribute("points").split()) < 100
 
 
-def test_records_are_found_by_offset_and_by_time_in_either_tier(site, page):
-    records = [{"value": f"v{n}", "timestamp_ms": NOON_MS + n * 1000} for n in range(60)]
-    topic = site.new_topic(records=records[:30])
-    site.api("POST", f"/v1/topics/{topic}/offload", {"evict": True})
-    site.write(topic, records[30:])
-    site.visit(page, f"records?topic={topic}")
-    expect(offsets(page)).to_have_text(numbers(35, 60))
-    click(page, "Oldest")
-    expect(page.locator("summary").first).to_contain_text("2026-01-01 12:00:00.000")
-    page.get_by_label("or from time").fill("2026-01-01T12:00:50")
-    click(page, "Show")
-    expect(offsets(page)).to_have_text(numbers(50, 60))
-    page.get_by_label("From offset").fill("58")
-    click(page, "Show")
-    expect(offsets(page)).to_have_text(numbers(58, 60))
-    page.get_by_label("Partition").fill("9")
-    click(page, "Show")
-    expect(page.get_by_role("alert")).to_contain_text("has no partition 9")
-
-
-def test_binary_huge_and_odd_values_are_shown_and_downloaded_whole(site, page, tmp_path):
-    binary = bytes(range(256)) * 1000
-    records = [
-        {"key": "a\u202eb\0", "value": None},
-        {"key": "", "value": {"base64": base64.b64encode(binary).decode()}},
-        {"value": "é" * 2_000_000},
-    ]
-    topic = site.new_topic(records=records, config={"max.message.bytes": "8000000"})
-    site.visit(page, f"records?topic={topic}")
-    odd, raw, huge = (page.locator("details").nth(number) for number in range(3))
-    expect(odd).to_contain_text(r"a\u202eb\u0000null")
-    for record, shown, whole in (
-        (raw, "0040  40 41 42 43", binary),
-        (huge, "The first 20,000 characters", "é".encode() * 2_000_000),
-    ):
-        record.locator("summary").click()
-        expect(record).to_contain_text(shown)
-        with page.expect_download() as download:
-            record.get_by_role("button").click()
-        assert Path(download.value.path()).read_bytes() == whole
-    assert len(page.content()) < 100_000
-    page.screenshot(path=tmp_path / "records.png", full_page=True)
-
-
 def test_what_users_wrote_stays_text(site, page):
     record = {"key": MARKUP, "value": MARKUP, "headers": [{"key": MARKUP, "value": MARKUP}]}
     topic, group = site.new_topic(records=[record] * 3), f"{MARKUP}&name=#/?"
-    sasl = {"security_protocol": "SASL_PLAINTEXT", "sasl_mechanism": "PLAIN"}
-    sasl |= {"sasl_username": "admin", "sasl_password": TOKEN, "client_id": MARKUP}
-    with consumer(site.server.kafka_address, group, **sasl) as reader:
+    with site.consumer(group, client_id=MARKUP) as reader:
         reader.subscribe([topic])
         reader.commit(eventually(lambda: reader.poll(0.1)), asynchronous=False)
         eventually(lambda: site.api("GET", f"/console/data/topics/{topic}/lag")["lags"])
@@ -254,7 +146,7 @@ def test_a_user_sees_only_what_the_grants_cover_until_they_end(site, page):
     assert done(f"{site.url}/console/data/lag", token=writer)["lags"] == []
 
     site.visit(page, token=token)
-    expect(page.locator("nav a")).to_have_text(["Topics", "Consumers"])
+    expect(page.locator("nav a")).to_have_text(["Topics", "Consumers", "Schemas"])
     expect(column(page, 1)).to_have_text(["open"])
     expect(page.locator("option")).to_have_text([mine])
     page.locator("nav").get_by_text("Consumers").click()
@@ -264,6 +156,49 @@ def test_a_user_sees_only_what_the_grants_cover_until_they_end(site, page):
     site.api("DELETE", f"/v1/users/{user}")
     page.locator("nav").get_by_text("Topics").click()
     expect(page.get_by_label("Token")).to_be_visible()
+
+
+@pytest.mark.long
+def test_each_user_begins_where_its_grants_are(site, page):
+    first, second = site.new_namespace(), site.new_namespace()
+    site.new_topic("alpha", first), site.new_topic("beta", second)
+    one, token = site.new_token(first, action="consume", scope=first)
+    _, visitor = site.new_token("public/default", action="consume", scope=second)
+    site.visit(page, f"topic?namespace={first}&topic=alpha", token)
+    expect(page.get_by_role("region", name="Partitions")).to_be_visible()
+    click(page, "Sign out")
+    assert "alpha" not in page.url + page.title() + page.content()
+    sign_in(page, visitor)
+    expect(column(page, 1)).to_have_text(["beta"])
+
+    click(page, "Sign out")
+    sign_in(page, token)
+    page.get_by_role("link", name="alpha").click()
+    site.api("DELETE", f"/v1/users/{one}")
+    page.reload()
+    sign_in(page, visitor)
+    expect(column(page, 1)).to_have_text(["beta"])
+
+    click(page, "Sign out")
+    site.api("POST", "/v1/users", {"name": (name := unique("user"))})
+    sign_in(page, site.api("POST", f"/v1/users/{name}/tokens", {})["token"])
+    expect(page.locator("main")).to_have_text(f"User {name} has no grants yet.")
+
+
+@pytest.mark.long
+def test_a_topic_that_does_not_exist_shows_nothing_but_that(site, page):
+    site.visit(page, "topic?topic=absent")
+    for name in ("topic", "records", "history", "settings"):
+        page.goto(f"{site.url}/#/{name}?topic=absent")
+        expect(page.get_by_role("alert")).to_contain_text("there is no topic 'absent'")
+        expect(page.locator("main").locator(".card, form")).to_have_count(0)
+    assert ask(f"{site.url}/console/data/topics/absent/throughput", token=TOKEN).status == 404
+    page.clock.install()
+    page.goto(f"{site.url}/#/topic?topic={(topic := site.new_topic())}")
+    expect(page.get_by_role("region", name="Partitions")).to_contain_text("No records yet")
+    site.api("DELETE", f"/v1/topics/{topic}")
+    page.clock.fast_forward(6000)
+    expect(page.locator("main .card")).to_have_count(0)
 
 
 def test_only_the_consoles_own_files_are_served(site):
@@ -282,27 +217,3 @@ def test_standalone_reports_all_three_roles(site):
         "bookie",
         "offloader",
     }
-
-
-@pytest.mark.long
-def test_the_console_shows_a_cluster_in_trouble(tmp_path, page, monkeypatch):
-    with S3Server(tmp_path) as s3:
-        monkeypatch.setenv("AWS_ENDPOINT_URL", s3.endpoint)
-        with Cluster(tmp_path, s3.new_store()) as cluster:
-            site = Site(cluster.brokers[0])
-            topic = site.new_topic(records=[{"value": "x"}] * 10)
-            site.api("POST", f"/v1/topics/{topic}/offload", {"evict": True})
-            site.write(topic, [{"value": "x"}] * 10)
-            s3.pause()
-            cluster.bookies[0].kill()
-            page.goto(f"{site.url}/#/topic?topic={topic}")
-            expect(page.get_by_role("alert")).to_contain_text("the bucket does not answer")
-            expect(page.locator(".piece.unlisted")).to_be_visible()
-            expect(page.locator(".piece.sealed.short")).to_be_visible(timeout=60_000)
-            page.screenshot(path=tmp_path / "topic.png", full_page=True)
-            page.locator("nav").get_by_text("Cluster").click()
-            expect(page.get_by_role("region", name="Bookies")).to_contain_text("down")
-            page.screenshot(path=tmp_path / "cluster.png", full_page=True)
-            site.server.kill()
-            expect(page.get_by_role("alert").first).to_contain_text("This is how it was at")
-            expect(page.get_by_role("region", name="Bookies")).to_be_visible()
