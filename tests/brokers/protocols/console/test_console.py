@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.brokers.protocols.console.site import MARKUP, TOKEN, click, column, sign_in

@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.brokers.protocols.console.browser import REBOUND
-from tests.brokers.protocols.console.site import Site, plain
+from tests.brokers.protocols.console.site import Site, answer, click, fill, plain
 from tests.harness.cluster import Standalone
 
 CHANGES = [
@@ -125,6 +125,19 @@ def test_a_name_that_is_pointed_at_the_broker_gets_nothing(open_site, tab):
     reads = [("GET", "/v1/topics/orders/partitions/0/records", None)]
     assert set(tab.evaluate(FETCH, [url, CHANGES + reads])) == {403}
     assert tab.evaluate(SOCKET, url) == "refused"
+
+
+@pytest.mark.long
+def test_the_consoles_own_changes_pass_under_tls(tmp_path, browser):
+    with (
+        Standalone(tmp_path, secure=True) as server,
+        browser.new_context(ignore_https_errors=True) as context,
+    ):
+        Site(server).visit(page := context.new_page(), "topics", server.security.token)
+        click(page, "Create a topic")
+        fill(page, Name="made")
+        answer(page, "Create")
+        expect(page.get_by_role("status")).to_have_text("Topic made is created.")
 
 
 def test_an_address_leads_to_no_other_route(open_site, tab):

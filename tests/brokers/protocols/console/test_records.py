@@ -232,6 +232,24 @@ def test_records_are_decoded_by_their_schemas_which_can_be_seen(site, page):
     assert json.loads(page.locator("pre").text_content()) == order
 
 
+@pytest.mark.long
+def test_a_long_search_for_a_key_goes_on_by_itself_and_can_be_stopped(site, page):
+    namespace = site.new_namespace()
+    topic = site.new_topic(namespace=namespace)
+    for _ in range(12):
+        site.write(topic, [{"key": "k", "value": "x" * 900_000}], namespace)
+    quotas = {"consume.bytes.per.second": 400_000}
+    site.api("PATCH", f"/v1/namespaces/{namespace}", {"quotas": quotas})
+    site.visit(page, f"history?namespace={namespace}&topic={topic}&key=k")
+    click(page, "Stop")
+    expect(page.locator(".footer")).to_contain_text("so far")
+    expect(page.get_by_role("button", name="Search on")).to_be_visible()
+    assert 0 < offsets(page).count() < 12
+    site.api("PATCH", f"/v1/namespaces/{namespace}", {"quotas": dict.fromkeys(quotas)})
+    click(page, "Search on")
+    expect(offsets(page)).to_have_text(numbers(12))
+
+
 @pytest.mark.parametrize("indexed", [pytest.param(True, marks=pytest.mark.long), False])
 def test_one_keys_history_comes_from_both_tiers(site, page, indexed):
     topic = site.new_topic(partitions=3, config={"key.index": str(indexed)})
