@@ -177,6 +177,7 @@ class Broker:
             logs=logs,
             tenants=tenants,
             schemas=self.schemas,
+            atomic_appends=self.transactions.atomic_appends,
             append_in_transaction=self.transactions.append,
         )
         publisher = Publisher(admission, store)

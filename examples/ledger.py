@@ -1,4 +1,4 @@
-"""A bank ledger with no database but the log: commands, snapshots, a projection and a saga.
+"""A bank ledger with no database but the log: commands, transfers, snapshots and a projection.
 
 With a broker running (`tierlog standalone --data-dir data`):
 
@@ -7,13 +7,12 @@ With a broker running (`tierlog standalone --data-dir data`):
 
 import contextlib
 import json
-import uuid
 from collections import Counter
 from dataclasses import asdict, dataclass
 
 import tierlog
 
-ACCOUNTS, SNAPSHOTS, TRANSFERS = "ledger-accounts", "ledger-snapshots", "ledger-transfers"
+ACCOUNTS, SNAPSHOTS = "ledger-accounts", "ledger-snapshots"
 PARTITIONS = 4
 SNAPSHOT_EVERY = 20
 
@@ -42,7 +41,7 @@ class Bank:
         self.client = client
 
     def create_topics(self):
-        for topic, policy in ((ACCOUNTS, "delete"), (TRANSFERS, "delete"), (SNAPSHOTS, "compact")):
+        for topic, policy in ((ACCOUNTS, "delete"), (SNAPSHOTS, "compact")):
             config = {"key.index": "true", "cleanup.policy": policy}
             self.client.create_topic(topic, partitions=PARTITIONS, config=config, exist_ok=True)
 
@@ -67,11 +66,11 @@ class Bank:
         for record in self.client.history(SNAPSHOTS, name.encode(), latest=True):
             account = Account(**json.loads(record.value))
         # A snapshot counts only while its last event is in the log: an erasure may have taken it.
-        events = list(self._events(ACCOUNTS, name, after=max(account.version, 0) - 1))
+        events = list(self._events(name, after=max(account.version, 0) - 1))
         if events and events[0][1] == account.version:
             del events[0]
         elif account.version != tierlog.NO_EVENTS:
-            account, events = Account(), list(self._events(ACCOUNTS, name, tierlog.NO_EVENTS))
+            account, events = Account(), list(self._events(name, tierlog.NO_EVENTS))
         for event, version in events:
             account.apply(event, version)
         if len(events) >= SNAPSHOT_EVERY:
@@ -79,48 +78,19 @@ class Bank:
         return account
 
     def transfer(self, payer, payee, cents):
-        """Returns whether the money arrived. After a crash, `recover` carries on with it."""
-        if cents <= 0:
-            raise Refused("a transfer moves a positive amount")
-        since = {name: self.load(name).version for name in (payer, payee)}
-        plan = {"id": uuid.uuid4().hex, "payer": payer, "payee": payee, "cents": cents}
-        plan |= {"type": "planned", "since": since}
-        return self._finish(plan, self._append(TRANSFERS, plan["id"], plan, tierlog.NO_EVENTS))
-
-    def recover(self):
-        """Finish the transfers that were left half done. Any number of processes may do so."""
-        latest = {record.key: record for record in self.client.read(TRANSFERS)}
-        for record in latest.values():
-            if (event := json.loads(record.value))["type"] == "planned":
-                self._finish(event, record.offset)
-
-    def _finish(self, plan, version):
-        payer, payee, cents = plan["payer"], plan["payee"], plan["cents"]
-        debited = self._step(plan, "debit", payer, -cents)
-        arrived = debited and self._step(plan, "credit", payee, cents)
-        if debited and not arrived:
-            self._step(plan, "refund", payer, cents)
-        with contextlib.suppress(tierlog.VersionConflict):  # Somebody else has finished it too.
-            self._append(TRANSFERS, plan["id"], {"type": "done" if arrived else "failed"}, version)
-        return arrived
-
-    def _step(self, plan, step, name, cents):
-        """It happens once, since the account's own events tell whether it has.
-
-        A refusal is an event too. Else a second process could find the money there, and take it
-        for a transfer that the first has given up.
-        """
-        label = {"type": step, "transfer": plan["id"]}
+        """Both accounts change, or neither does."""
+        if cents <= 0 or payer == payee:
+            raise Refused("a transfer moves a positive amount to another account")
         while True:
-            account = self.load(name)
-            for event, _ in self._events(ACCOUNTS, name, after=plan["since"][name]):
-                if label.items() <= event.items():
-                    return event["cents"] != 0
-            allowed = step == "refund" or account.can_take(cents)
+            events, versions = [], {}
+            for name, amount in ((payer, -cents), (payee, cents)):
+                if not (account := self.load(name)).can_take(amount):
+                    raise Refused(f"{name} cannot take {amount} cents")
+                event = _encode({"type": "transferred", "cents": amount})
+                events.append(tierlog.NewRecord(event, key=name.encode()))
+                versions[name.encode()] = account.version
             with contextlib.suppress(tierlog.VersionConflict):
-                event = {**label, "cents": cents if allowed else 0}
-                self._append(ACCOUNTS, name, event, account.version)
-                return allowed
+                return self.client.append_atomically(ACCOUNTS, events, expected_versions=versions)
 
     def _run(self, name, is_allowed, event):
         """A command: load, decide, append. After a conflict it decides again, on the new state."""
@@ -129,13 +99,11 @@ class Bank:
             if not is_allowed(account):
                 raise Refused(f"{name}: {event} is not allowed for {account}")
             with contextlib.suppress(tierlog.VersionConflict):
-                return self._append(ACCOUNTS, name, event, account.version)
+                key, version = name.encode(), account.version
+                return self.client.append(ACCOUNTS, key, [_encode(event)], expected_version=version)
 
-    def _append(self, topic, name, event, version):
-        return self.client.append(topic, name.encode(), [_encode(event)], expected_version=version)
-
-    def _events(self, topic, name, after):
-        for record in self.client.history(topic, name.encode(), from_version=after + 1):
+    def _events(self, name, after):
+        for record in self.client.history(ACCOUNTS, name.encode(), from_version=after + 1):
             yield json.loads(record.value), record.offset
 
 
@@ -163,13 +131,16 @@ def main():
     with tierlog.Client() as client:
         bank = Bank(client)
         bank.create_topics()
-        bank.recover()
         for name in ("ada", "bob"):
             with contextlib.suppress(Refused):  # From an earlier run.
                 bank.open(name)
         bank.book("ada", 10_000)
         for payee in ("bob", "nobody"):
-            print(f"ada pays {payee}:", "done" if bank.transfer("ada", payee, 2500) else "refunded")
+            try:
+                bank.transfer("ada", payee, 2500)
+                print(f"ada pays {payee}: done")
+            except Refused as refusal:
+                print(f"ada pays {payee}: {refusal}")
         balances = Balances(client).catch_up()
         for name in ("ada", "bob"):
             print(f"{name}: {balances[name]} cents")

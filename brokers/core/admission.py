@@ -13,6 +13,7 @@ from brokers.ownership.owners import Owners
 from brokers.ownership.routing import Logs
 from brokers.schemas.service import Schemas
 from brokers.tenants.service import Tenants
+from brokers.transactions.append_routing import AtomicAppends
 from metadata.topics.topic import Topic
 from tierlog.api.errors import Throttled
 from tierlog.errors import Invalid, NotFound, TierlogError
@@ -31,6 +32,7 @@ class Admission:
     logs: Logs
     tenants: Tenants
     schemas: Schemas
+    atomic_appends: AtomicAppends
     append_in_transaction: Callable[[Partition, Batch, str | None], asyncio.Future[Appended]]
 
     async def check(self, topic: Topic, batch: Batch, memory: Reservation | None = None) -> None:

@@ -241,7 +241,7 @@ class LongPoll:
         (_, number), offset, committed_only = position
         partition = await self._owners.take(topic, number)
         while True:
-            read = await partition.read(offset, bytes_max, committed_only)
+            read = await partition.fetch(offset, bytes_max, committed_only)
             end = _gap_end(read)
             if end is None or end >= (read.offsets.stable if committed_only else read.offsets.end):
                 return read

@@ -1,9 +1,10 @@
 """One request's writes to a topic, forwarded to the owners of their partitions."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from brokers.core.admission import Admission, is_refusal
-from brokers.log.keyed import AppendResult, Condition, Part
+from brokers.log.keyed import AppendResult, AtomicResult, Condition, Part
+from brokers.log.parts import AtomicPart, Expected
 from brokers.log.receipts import REMEMBERED_SECONDS
 from brokers.memory.decoding import inspect
 from brokers.memory.pool import Reservation
@@ -16,7 +17,15 @@ from tierlog.records.validate import validate
 from tierlog.runtime.network import Buffer
 from tierlog.runtime.tasks import each_of, gather, outcomes
 
-__all__ = ["REQUEST_ID_BYTES", "AppendResult", "Condition", "Publication", "partition_of"]
+__all__ = [
+    "REQUEST_ID_BYTES",
+    "AppendResult",
+    "AtomicPart",
+    "Condition",
+    "Expected",
+    "Publication",
+    "partition_of",
+]
 
 _CLOCK_ERROR_SECONDS = 60
 
@@ -103,6 +112,19 @@ class Publication:
         except OutcomeUnknown:
             self._in_doubt.update(condition.key for condition, _ in parts)
             return {}
+
+    async def append_atomically(self, parts: Sequence[AtomicPart]) -> AtomicResult:
+        """The parts have one request id, and are in the order of their partitions."""
+        appends, request_id = self._admission.atomic_appends, parts[0].request_id
+        batches = {each.number: each.batch for each in parts}
+        if len(parts) == 1:
+            if stored := await self._admit(batches, request_id):
+                return AtomicResult(tuple(stored.values()))
+        elif refusal := await self._refusal(batches):
+            if (first := await appends.first_try(self.topic, request_id)).offsets:
+                return first
+            raise refusal
+        return await appends.append(self.topic, parts)
 
     def earlier_partition_counts(self) -> list[int]:
         """Those by which a first try that is still remembered may have shared out its records."""

@@ -140,11 +140,17 @@ class Reader:
         from_version: int,
         limit: int,
         latest: bool,
+        before_version: int | None = None,
     ) -> History:
+        """With `before_version`, the newest first."""
         _require_consume(caller, topic)
         await memory.room()
         await self._tenants.admit_read(topic.namespace)
-        found = await self._logs.history(topic, key, from_version, limit, latest)
+        if before_version is None:
+            found = await self._logs.history(topic, key, from_version, limit, latest)
+        else:
+            versions = range(from_version, before_version)
+            found = await self._logs.history_backwards(topic, key, versions, limit)
         self._tenants.consumed(topic.namespace, len(msgspec.msgpack.encode(found)))
         if not memory.try_grow(sum(map(record_bytes, found.records))):
             raise NoRoom("this tenant's readers have their share of it")

@@ -55,6 +55,12 @@ class Recall(OfKey, frozen=True):
     latest: bool
 
 
+class RecallBackwards(OfKey, frozen=True):
+    from_version: int
+    before_version: int
+    limit: int
+
+
 class Fetch(At, frozen=True):
     bytes_max: int
     committed_only: bool
@@ -78,6 +84,8 @@ APPEND_TOGETHER = Method("log.append_together", WriteTogether, dict[bytes, int])
 FIRST_TRY = Method("log.first_try", FirstTry, list[Appended])
 VERSION = Method("log.version", OfKey, int)
 HISTORY = Method("log.history", Recall, History)
+HISTORY_BACKWARDS = Method("log.history_backwards", RecallBackwards, History)
+"""From format 2 on."""
 READ = Method("log.read", Fetch, Fetched)
 OFFSETS = Method("log.offsets", About, Offsets)
 FIND_TIME = Method("log.find_time", At, list[int])

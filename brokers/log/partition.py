@@ -248,21 +248,27 @@ class Partition:
         return self.offsets
 
     def read_memory(self, offset: int, bytes_max: int, committed_only: bool) -> Read | None:
-        """What `read` would give, if that takes no waiting."""
+        """What `fetch` would give, if that takes no waiting."""
         if self.closed or not self._context.lease_is_sure():
             return None
         self._read_at = self._clock.monotonic()
         read = self._reading.from_memory(offset, bytes_max, committed_only)
+        if read and not committed_only:
+            read = self._reading.screened(read)
         return read and self.flow.consumed(offset, read)
 
     async def read(self, offset: int, bytes_max: int, committed_only: bool = False) -> Read:
         """From the batch that holds `offset`, which comes whole whatever its size."""
-        self._check_open()
-        self._read_at = self._clock.monotonic()
-        # A consumer that is told "out of range" gives up its position, so that must be true.
-        if offset > self.offsets.end or not self._context.lease_is_sure():
-            await self.confirmed_offsets()
+        await self._begin_read(offset)
         read = await self._as_owner(self._reading.read(offset, bytes_max, committed_only))
+        return self.flow.consumed(offset, read)
+
+    async def fetch(self, offset: int, bytes_max: int, committed_only: bool) -> Read:
+        """The same for a consumer, which gets no uncommitted record of an atomic append."""
+        if committed_only:
+            return await self.read(offset, bytes_max, committed_only)
+        await self._begin_read(offset)
+        read = await self._as_owner(self._reading.read_screened(offset, bytes_max))
         return self.flow.consumed(offset, read)
 
     async def find_time(self, timestamp_ms: int) -> tuple[int, int] | None:
@@ -347,6 +353,13 @@ class Partition:
             self.keys.close()
         for callback in (*self._close_callbacks, *self._watchers):
             callback()
+
+    async def _begin_read(self, offset: int) -> None:
+        self._check_open()
+        self._read_at = self._clock.monotonic()
+        # A consumer that is told "out of range" gives up its position, so that must be true.
+        if offset > self.offsets.end or not self._context.lease_is_sure():
+            await self.confirmed_offsets()
 
     def _deposed(self) -> None:
         if not self.closed:

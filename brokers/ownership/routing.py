@@ -14,6 +14,7 @@ from brokers.log.calls import (
     FirstTry,
     OfKey,
     Recall,
+    RecallBackwards,
     Write,
     WriteIf,
     WriteTogether,
@@ -64,6 +65,14 @@ def check_indexed(topic: Topic) -> None:
         raise NoKeyIndex(f"topic {topic.name!r} has no key index: set key.index=true")
 
 
+def keys_of(partition: Partition, topic: Topic) -> KeyedLog:
+    """`topic` is as the broker knew it that chose the partition."""
+    check_indexed(partition.topic)
+    if partition.keys is None or partition.topic.partitions != topic.partitions:
+        raise NoKeyIndex(f"the key index of topic {topic.name!r} was turned off")
+    return partition.keys
+
+
 class Logs:
     def __init__(self, context: LogContext, owners: Owners, router: Router) -> None:
         self._context = context
@@ -75,6 +84,7 @@ class Logs:
         router.serve(calls.FIRST_TRY, self._first_try)
         router.serve(calls.VERSION, self._version)
         router.serve(calls.HISTORY, self._history)
+        router.serve(calls.HISTORY_BACKWARDS, self._history_backwards)
         router.serve(calls.READ, self._read)
         router.serve(calls.OFFSETS, self._offsets)
         router.serve(calls.FIND_TIME, self._find_time)
@@ -140,6 +150,15 @@ class Logs:
     ) -> History:
         request = Recall(topic, partition_of(topic, key), key, from_version, limit, latest)
         return await self._route(calls.HISTORY, request)
+
+    async def history_backwards(
+        self, topic: Topic, key: bytes, versions: range, limit: int
+    ) -> History:
+        if self._context.format.current < 2:
+            raise Invalid("reading a history backwards needs format 2: run `tierlog upgrade`")
+        number = partition_of(topic, key)
+        request = RecallBackwards(topic, number, key, versions.start, versions.stop, limit)
+        return await self._route(calls.HISTORY_BACKWARDS, request)
 
     async def read(
         self,
@@ -207,11 +226,7 @@ class Logs:
         return await self._owners.take(request.topic, request.number)
 
     async def _keys(self, request: About) -> KeyedLog:
-        partition = await self._partition(request)
-        check_indexed(partition.topic)
-        if partition.keys is None or partition.topic.partitions != request.topic.partitions:
-            raise NoKeyIndex(f"the key index of topic {request.topic.name!r} was turned off")
-        return partition.keys
+        return keys_of(await self._partition(request), request.topic)
 
     async def _with_room(self, request: Write | WriteIf | WriteTogether, data: Buffer) -> Batch:
         await self._context.budget.room_for_entry()
@@ -245,6 +260,10 @@ class Logs:
     async def _history(self, request: Recall) -> History:
         query = (request.key, request.from_version, request.limit, request.latest)
         return await (await self._keys(request)).history(*query)
+
+    async def _history_backwards(self, request: RecallBackwards) -> History:
+        query = (request.key, range(request.from_version, request.before_version), request.limit)
+        return await (await self._keys(request)).history_backwards(*query)
 
     async def _read(self, request: Fetch) -> Fetched:
         partition = await self._partition(request)

@@ -4,11 +4,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 
 from brokers.log.context import LogContext
-from brokers.log.errors import NoKeyIndex
 from brokers.log.keyed import AtomicResult
 from brokers.log.parts import AtomicPart
 from brokers.ownership.owners import Owners
 from brokers.ownership.router import Router
+from brokers.ownership.routing import keys_of
 from brokers.transactions.appends import AppendKey
 from brokers.transactions.calls import APPEND_ATOMICALLY, APPEND_PART, PartHead, Parts
 from brokers.transactions.machine import Producer
@@ -80,13 +80,11 @@ class AtomicAppends:
         [part] = _unpack(request, data)
         await self._context.budget.room_for_entry()
         partition = await self._owners.take(request.topic, part.number)
-        if partition.keys is None:
-            raise NoKeyIndex(f"topic {request.topic.name!r} has no key index")
         header, admit = part.batch.header, None
         if header.transactional:
             producer = Producer(header.producer_id, header.producer_epoch)
             admit = partial(self._markers.admit, PartitionParticipant(partition), producer)
-        return await partition.keys.append_part(part, admit)
+        return await keys_of(partition, request.topic).append_part(part, admit)
 
 
 def append_key(request: Parts) -> AppendKey:

@@ -257,33 +257,26 @@ def test_the_commands_append_and_print_a_history(standalone, topic):
     assert json.loads(latest.stdout)["headers"] == [{"key": "by", "value": "ada"}]
 
 
-def test_the_ledger_runs_and_its_transfers_survive_a_crash_at_every_step(
+def test_the_ledger_runs_and_racing_transfers_overdraw_nobody(
     standalone, client, monkeypatch, capsys
 ):
     monkeypatch.setenv("TIERLOG_URL", standalone.http_url)
     ledger["main"]()
     assert capsys.readouterr().out.splitlines()[2:] == ["ada: 7500 cents", "bob: 2500 cents"]
 
-    class Crashing(ledger["Bank"]):
-        def _append(self, *args):
-            version = super()._append(*args)
-            self.appends_left -= 1
-            if not self.appends_left:
-                raise SystemExit
-            return version
+    bank, view = ledger["Bank"](client), ledger["Balances"](client)
 
-    bank, crashing, view = ledger["Bank"](client), Crashing(client), ledger["Balances"](client)
-    for payee, cents, appends in (("bob", 100, 4), ("nobody", 100, 5), ("bob", 10**6, 3)):
-        for crashing.appends_left in range(1, appends + 1):
-            with pytest.raises(SystemExit):
-                crashing.transfer("ada", payee, cents)
-            with ThreadPoolExecutor() as pool:
-                list(pool.map(lambda _: bank.recover(), range(2)))
-            assert sum(view.catch_up().values()) == 10_000
-    assert view.cents == {"ada": 7100, "bob": 2900, "nobody": 0}
-    assert [bank.load(name).cents for name in ("ada", "bob")] == [7100, 2900]
+    def is_paid(_):
+        with contextlib.suppress(ledger["Refused"]):
+            return bool(bank.transfer("ada", "bob", 290))
+        return False
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sum(pool.map(is_paid, range(30))) == 25
+    assert view.catch_up() == {"ada": 250, "bob": 9750}
+    assert [bank.load(name).cents for name in ("ada", "bob")] == [250, 9750]
     assert values(client, ledger["SNAPSHOTS"], b"ada")
-    for refused in (lambda: bank.book("bob", -2901), lambda: bank.close("bob")):
+    for refused in (lambda: bank.book("bob", -9751), lambda: bank.close("bob")):
         with pytest.raises(ledger["Refused"]):
             refused()
 

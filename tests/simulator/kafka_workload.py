@@ -24,6 +24,8 @@ class KafkaWorkload:
     """A subclass gives the clients to run, the logs to aim faults at, and the final checks."""
 
     partitions = 2
+    config = ()
+    """More settings of the topic, as pairs."""
 
     def __init__(self, world):
         self.world = world
@@ -43,6 +45,7 @@ class KafkaWorkload:
         config = {
             "segment.ms": random.choice((3000, 300_000)),
             "local.retention.ms": random.choice((0, 60_000)),
+            **dict(self.config),
         }
         self.topic = await world.create_topic("events", self.partitions, config)
         clients = [world.spawn(client) for client in self.clients()]

@@ -23,6 +23,7 @@ from brokers.core.publish_session import PublishSession
 from brokers.groups import seeds
 from brokers.groups.shard import GroupShard
 from brokers.log import salvage, takeover
+from brokers.log.key_history import KeyHistory
 from brokers.log.keyed import KeyedLog
 from brokers.log.partition import Partition
 from brokers.log.producers import Producers
@@ -31,6 +32,8 @@ from brokers.log.receipts import Receipts
 from brokers.log.roller import Roller
 from brokers.ownership.store_check import StoreCheck
 from brokers.subscriptions.dead_letters import DeadLetterMover
+from brokers.transactions.append_steps import AppendSteps
+from brokers.transactions.appends import Appends
 from brokers.transactions.machine import Transactions
 from cursor.groups.group import Group
 from cursor.groups.reconcile import Reconciler
@@ -58,6 +61,7 @@ from offloader.files.editor import Editor
 from offloader.files.group_logs import copy_log
 from offloader.files.offload_schedule import Mover
 from offloader.files.summary import record_commit
+from tests.events import test_atomic as atomic
 from tests.events import test_together as together
 from tests.simulator import test_bookies as bookie_cases
 from tests.simulator import test_erasure as erased
@@ -447,6 +451,28 @@ MUTANTS = {
         "list_request_ids(writes)",
         "writes[0][0]",
         story=together.test_only_the_appends_that_are_right_are_stored_and_as_one_batch.story,
+    ),
+    "pending-key-of-a-part": Mutant(
+        "transfers",
+        KeyedLog.append_part,
+        "self._is_current(hash_key(each.key), known, offset)",
+        "True",
+    ),
+    "conflict-aborts-the-parts": Mutant(
+        "transfers", AppendSteps._drive, "if result.conflict:", "if False:"
+    ),
+    "receipt-of-an-atomic-append": Mutant(
+        "transfers", Appends.commit, "self._store(receipt)", "pass"
+    ),
+    "history-waits-for-the-marker": Mutant(
+        "transfers",
+        KeyHistory.undecided_offset,
+        "not (found.entry and is_part(found.entry))",
+        "True",
+        story=atomic.test_who_has_seen_one_key_changed_finds_the_other_changed.story,
+    ),
+    "uncommitted-parts-are-screened": Mutant(
+        "transfers", Reading.screened, "not any(map(is_part, read.entries))", "True"
     ),
     "confirmed-conflict": Mutant(
         "events", KeyedLog._refuse, "await self._confirm()", "pass", "zombie"

@@ -21,6 +21,7 @@ from tests.simulator.share_group_workload import ShareGroupWorkload
 from tests.simulator.stores import at_once
 from tests.simulator.subscription_workload import SubscriptionWorkload
 from tests.simulator.transaction_workload import TransactionWorkload
+from tests.simulator.transfer_workload import TransferWorkload
 
 FAULT_SECONDS = 12
 
@@ -70,4 +71,5 @@ SCENARIOS = {
     "subscriptions": SubscriptionWorkload.scenario,
     "share-groups": ShareGroupWorkload.scenario,
     "transactions": TransactionWorkload.scenario,
+    "transfers": TransferWorkload.scenario,
 }

@@ -19,18 +19,21 @@ from tierlog.errors import Invalid
 NO_EVENTS = -1
 """The version of a key that has no record."""
 APPENDS_PER_REQUEST_MAX = 100
+ATOMIC_KEYS_MAX = 1000
+ATOMIC_PARTITIONS_MAX = 100
 KEY_BYTES_MAX = 2048
 """Percent-encoded, it still fits the request line."""
 
 
 class VersionConflict(Invalid):
-    """The key is not at the expected version, and nothing was stored."""
+    """`key` is at `current_version` instead of the expected one, and nothing was stored."""
 
     code = "version_conflict"
 
-    def __init__(self, message: str, current_version: int = NO_EVENTS) -> None:
+    def __init__(self, message: str, current_version: int = NO_EVENTS, key: bytes = b"") -> None:
         super().__init__(message)
         self.current_version = current_version
+        self.key = key
 
 
 def check_key(key: bytes) -> None:
@@ -51,7 +54,7 @@ class AppendEvents(Request, frozen=True, kw_only=True):
 
 
 class EventsAppended(Struct, frozen=True):
-    """The events have consecutive offsets, and `version` is the last one's."""
+    """`version` is the offset of the key's last event."""
 
     partition: int
     version: int
@@ -83,11 +86,36 @@ class AppendOutcomes(Struct, frozen=True):
     outcomes: list[AppendOutcome]
 
 
+class ExpectedVersion(Request, frozen=True, kw_only=True):
+    """`version` is -1 for a key with no events."""
+
+    key: str | Binary
+    version: Annotated[int, Meta(ge=NO_EVENTS, le=2**63 - 1)]
+
+
+class KeyedEvent(NewEvent, frozen=True, kw_only=True):
+    key: str | Binary
+
+
+class AtomicAppend(Request, frozen=True, kw_only=True):
+    """`expected` names each key of the events once. A partition's events keep their order."""
+
+    expected: Annotated[list[ExpectedVersion], Meta(min_length=1, max_length=ATOMIC_KEYS_MAX)]
+    events: Annotated[list[KeyedEvent], Meta(min_length=1, max_length=RECORDS_PER_REQUEST_MAX)]
+
+
+class AtomicallyAppended(Struct, frozen=True):
+    """The keys' new versions, in the order of `expected`."""
+
+    versions: list[EventsAppended]
+
+
 class EventPage(Struct, frozen=True, kw_only=True):
     """If `more` is true, `version` is the last record's: ask again from the one after it.
 
     Otherwise it is the key's version, which is -1 if the key has no record. Send `topic_id`
-    as the header Topic-Id when you ask again.
+    as the header Topic-Id when you ask again. With `before_version`, it is always the last
+    record's, and the next `before_version`.
     """
 
     records: list[StoredRecord]

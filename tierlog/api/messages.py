@@ -41,11 +41,13 @@ def from_data(data: Data) -> bytes | None:
 
 
 class Problem(Struct, frozen=True, omit_defaults=True):
-    """`current_version` comes with a conflict over a key's version."""
+    """`current_version` comes with a conflict over a key's version, and `key` if the request had
+    several."""
 
     code: str
     message: str
     current_version: int | None = None
+    key: Data = None
 
 
 class Failure(Struct, frozen=True):

@@ -76,4 +76,5 @@ class Client:
     index_keys = blocking(AsyncClient.index_keys)
     key_index = blocking(AsyncClient.key_index)
     append = blocking(AsyncClient.append)
+    append_atomically = blocking(AsyncClient.append_atomically)
     history = _iterating(AsyncClient.history)

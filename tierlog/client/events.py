@@ -1,28 +1,38 @@
-"""The client's methods for one key's events."""
+"""The client's methods for the events of keys."""
 
+import secrets
 import time
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Mapping
 from functools import cached_property
 
+from msgspec.structs import asdict
+
 from tierlog.api.events import (
+    ATOMIC_KEYS_MAX,
     NO_EVENTS,
     AppendEvents,
     AppendOutcome,
+    AtomicallyAppended,
+    AtomicAppend,
     EventPage,
+    ExpectedVersion,
     KeyAppend,
+    KeyedEvent,
     NewEvent,
     VersionConflict,
     check_key,
 )
-from tierlog.api.messages import RECORDS_PER_REQUEST_MAX, Binary
+from tierlog.api.messages import RECORDS_PER_REQUEST_MAX, Binary, Failure, from_data
 from tierlog.api.paths import topic_path
 from tierlog.client import wire
 from tierlog.client.append_batching import AppendBatches
 from tierlog.client.base import Base
 from tierlog.client.records import NewRecord, Record, as_data, as_headers, from_message
+from tierlog.client.session import Reply
 from tierlog.errors import Invalid, OutcomeUnknown
 
-_CONFLICT = 412
+_CONFLICT, _ATOMIC_CONFLICT = 412, 409
+_FIRST_RECORDS_BACKWARDS = 32
 
 
 class Events(Base):
@@ -69,24 +79,74 @@ class Events(Base):
             return outcome.version
         if outcome.error is None or outcome.error.current_version is None:
             raise Invalid(f"{self._session.brokers.url} did not answer as tierlog does")
-        raise VersionConflict(outcome.error.message, outcome.error.current_version)
+        raise VersionConflict(outcome.error.message, outcome.error.current_version, key)
+
+    async def append_atomically(
+        self, topic: str, events: Iterable[NewRecord], *, expected_versions: Mapping[bytes, int]
+    ) -> dict[bytes, int]:
+        """Store all the events or none, whatever their keys, and return each key's new version.
+
+        Raises VersionConflict unless every key is at its version in `expected_versions`.
+        """
+        path, now_ms = topic_path(topic), time.time_ns() // 1_000_000
+        expected = dict(expected_versions)
+        body = wire.encode(_to_atomic_append(events, expected, now_ms))
+        headers = {"Idempotency-Key": secrets.token_hex(16)}
+
+        async def attempt() -> Reply:
+            try:
+                return await self._session.request(
+                    "POST",
+                    f"{path}/atomic-appends",
+                    body=body,
+                    headers=headers,
+                    accept=(_ATOMIC_CONFLICT,),
+                )
+            except OutcomeUnknown:
+                # Or a retry that the brokers no longer recognise would be told of a conflict.
+                headers["Idempotency-First-Sent"] = str(now_ms)
+                raise
+
+        reply, brokers = await self._session.retrying(attempt), self._session.brokers
+        if reply.status != _ATOMIC_CONFLICT:
+            stored = brokers.decode(reply.content, AtomicallyAppended).versions
+            return {key: each.version for key, each in zip(expected, stored, strict=True)}
+        error = brokers.decode(reply.content, Failure).error
+        if error.current_version is None:
+            raise Invalid(f"{brokers.url} did not answer as tierlog does")
+        raise VersionConflict(error.message, error.current_version, from_data(error.key) or b"")
 
     async def history(
-        self, topic: str, key: bytes, *, from_version: int = 0, latest: bool = False
+        self,
+        topic: str,
+        key: bytes,
+        *,
+        from_version: int = 0,
+        latest: bool = False,
+        backwards: bool = False,
     ) -> AsyncGenerator[Record, None]:
-        """The key's committed records in order, or only the `latest`. An offset is a version."""
+        """The key's committed records in order, or only the `latest`. An offset is a version.
+
+        With `backwards` the newest comes first, and little is read beyond where you stop.
+        """
         path = f"{_path(topic, key)}/events"
         _check_version(from_version, "from_version")
-        query = {"key": key, "latest": latest or None, "limit": RECORDS_PER_REQUEST_MAX}
-        topic_id = None
+        before, limit, topic_id = None, RECORDS_PER_REQUEST_MAX, None
+        if backwards and not latest:
+            before, limit = 2**63 - 1, _FIRST_RECORDS_BACKWARDS
+        query = {"key": key, "latest": latest or None}
         while True:
-            rest = {**query, "from_version": from_version}
+            rest = {**query, "from_version": from_version, "before_version": before, "limit": limit}
             page = await self._session.get(path, EventPage, rest, topic_id=topic_id)
             for stored in page.records:
                 yield from_message(stored)
             if not page.more:
                 return
-            from_version, topic_id = page.version + 1, page.topic_id
+            if before is None:
+                from_version = page.version + 1
+            else:
+                before, limit = page.version, min(4 * limit, RECORDS_PER_REQUEST_MAX)
+            topic_id = page.topic_id
 
     async def _append_alone(
         self, path: str, key: bytes, body: bytes, headers: dict[str, str]
@@ -108,10 +168,35 @@ class Events(Base):
 
 
 def _path(topic: str, key: bytes) -> str:
+    _checked_key(key)
+    return topic_path(topic)
+
+
+def _checked_key(key: object) -> bytes:
     if not isinstance(key, bytes):
         raise TypeError(f"a key must be bytes, not {type(key).__name__}")
     check_key(key)
-    return topic_path(topic)
+    return key
+
+
+def _to_atomic_append(
+    events: Iterable[NewRecord], versions: dict[bytes, int], now_ms: int
+) -> AtomicAppend:
+    expected, messages = [], []
+    for key, version in versions.items():
+        _check_version(version, "an expected version")
+        expected.append(ExpectedVersion(key=Binary(_checked_key(key)), version=version))
+    for event in events:
+        if not isinstance(event, NewRecord):
+            raise TypeError(f"an event must be a NewRecord with a key, not {type(event).__name__}")
+        plain = _to_message(event, key := _checked_key(event.key), now_ms)
+        messages.append(KeyedEvent(key=Binary(key), **asdict(plain)))
+    if not (0 < len(messages) <= RECORDS_PER_REQUEST_MAX and 0 < len(expected) <= ATOMIC_KEYS_MAX):
+        raise Invalid(
+            f"an atomic append has 1 to {RECORDS_PER_REQUEST_MAX} events, and an expected version "
+            f"for each of 1 to {ATOMIC_KEYS_MAX} keys"
+        )
+    return AtomicAppend(expected=expected, events=messages)
 
 
 def _check_version(version: int, name: str) -> None:

@@ -32,7 +32,14 @@ from tierlog.api.events import (
     NewEvent,
     VersionConflict,
 )
-from tierlog.api.messages import RECORDS_PER_REQUEST_MAX, Failure, Problem, Request, from_data
+from tierlog.api.messages import (
+    RECORDS_PER_REQUEST_MAX,
+    Failure,
+    Int64,
+    Problem,
+    Request,
+    from_data,
+)
 from tierlog.errors import Invalid, OutcomeUnknown, TierlogError
 from tierlog.records.batch import Batch
 from tierlog.records.plain import Record, encode_batch, record_bytes
@@ -52,6 +59,9 @@ class KeyQuery(Request, frozen=True, kw_only=True):
 
 class HistoryQuery(KeyQuery, frozen=True, kw_only=True):
     from_version: Annotated[int, Meta(ge=NO_EVENTS, le=2**63 - 1)] = 0
+    before_version: Annotated[
+        Int64 | None, Meta(description="Gives the records before it, the newest first")
+    ] = None
     latest: bool = False
     limit: Annotated[int, Meta(ge=1, le=RECORDS_PER_REQUEST_MAX)] = 1000
 
@@ -90,7 +100,7 @@ async def append_events(call: Call) -> Reply:
     stored, version = await _append(call, publication, append)
     if stored:
         return _reply(version, EventsAppended(number, version))
-    return _reply(version, Failure(_conflict(expected, version)), 412)
+    return _reply(version, Failure(conflict_problem(expected, version)), 412)
 
 
 @ROUTES.add(
@@ -143,11 +153,14 @@ async def read_history(call: Call) -> Reply | web.Response:
     query, key = call.query(HistoryQuery), _key(call)
     topic = await call.topic()
     number = partition_of(topic, key)
-    wanted = (key, query.from_version, query.limit, query.latest)
+    is_backwards = query.before_version is not None
+    if is_backwards and query.latest:
+        raise Invalid("give `latest` or `before_version`, not both")
+    wanted = (key, query.from_version, query.limit, query.latest, query.before_version)
     found = await call.core.reader.history(call.caller, call.reading, topic, *wanted)
     size_bytes = sum(map(record_bytes, found.records))
     known = _VERSION_TAG.findall(call.request.headers.get("If-None-Match", ""))
-    if not found.more and str(found.version) in known:
+    if not (found.more or is_backwards) and str(found.version) in known:
         return web.Response(status=304, headers=_headers(found.version))
     if size_bytes <= _INLINE_BYTES_MAX and len(found.records) <= _INLINE_RECORDS_MAX:
         return _reply(found.version, _page(found, topic, number))
@@ -188,7 +201,7 @@ async def _append_all(
         except TierlogError as error:
             outcomes[key] = _failed(error)
         else:
-            conflict = None if stored else _conflict(expected, version)
+            conflict = None if stored else conflict_problem(expected, version)
             outcomes[key] = AppendOutcome(version=version if stored else None, error=conflict)
 
     if len(small := [each for each in appends if each.is_small]) > 1:
@@ -237,14 +250,18 @@ def _expected_version(call: Call) -> int:
 
 def _encode(appends: list[_Append], now_ms: int) -> Batch:
     return encode_batch(
-        Record(
-            condition.key,
-            from_data(event.value),
-            [(header.key, from_data(header.value)) for header in event.headers],
-            now_ms if event.timestamp_ms is None else event.timestamp_ms,
-        )
+        event_record(condition.key, event, now_ms)
         for condition, events, _ in appends
         for event in events
+    )
+
+
+def event_record(key: bytes, event: NewEvent, now_ms: int) -> Record:
+    return Record(
+        key,
+        from_data(event.value),
+        [(header.key, from_data(header.value)) for header in event.headers],
+        now_ms if event.timestamp_ms is None else event.timestamp_ms,
     )
 
 
@@ -257,8 +274,8 @@ def _failed(error: TierlogError) -> AppendOutcome:
     return AppendOutcome(error=Problem(error.code, str(error)))
 
 
-def _conflict(expected: int, version: int) -> Problem:
-    message = f"the key {_state(version)}, and the append expects that it {_state(expected)}"
+def conflict_problem(expected: int, version: int, which: str = "the key") -> Problem:
+    message = f"{which} {_state(version)}, and the append expects that it {_state(expected)}"
     return Problem(VersionConflict.code, message, version)
 
 

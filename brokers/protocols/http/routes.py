@@ -8,6 +8,7 @@ from brokers.access.needs import Needs
 from brokers.protocols.http import (
     arrival,
     arrow,
+    atomic_appends,
     backfills,
     cluster,
     consume,
@@ -41,6 +42,7 @@ ROUTES = [
     *consume.ROUTES,
     *stream.ROUTES,
     *events.ROUTES,
+    *atomic_appends.ROUTES,
     *erasures.ROUTES,
     *backfills.ROUTES,
     *subscriptions.ROUTES,
