@@ -157,7 +157,7 @@ def test_a_quota_shortens_a_page_and_skips_nothing(site):
     topic = site.new_topic(namespace=namespace)
     for _ in range(3):
         site.write(topic, [{"value": "x" * 900_000}], namespace)
-    site.api("PATCH", f"/v1/namespaces/{namespace}", {"quotas": {"consume.bytes.per.second": 1000}})
+    site.api("PATCH", f"/v1/namespaces/{namespace}", {"quotas": {"consume.bytes.per.second": 1024}})
     url = f"/console/data/topics/{topic}/partitions/0/records?namespace={namespace}&offset=0"
     page = site.api("GET", url)
     assert 0 < page["next_offset"] < 3
