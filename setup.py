@@ -1,5 +1,6 @@
 """Compiles the record kernel. All else about the package is in pyproject.toml."""
 
+import os
 from pathlib import Path
 
 from Cython.Build import cythonize
@@ -22,4 +23,7 @@ KERNEL = [
     for name in sorted(path.stem for path in Path("tierlog/records/kernel").glob("*.pxd"))
 ]
 
-setup(ext_modules=cythonize(KERNEL, build_dir="build", compiler_directives=DIRECTIVES))
+setup(
+    ext_modules=cythonize(KERNEL, build_dir="build", compiler_directives=DIRECTIVES),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

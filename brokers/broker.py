@@ -6,6 +6,8 @@ import dataclasses
 from dataclasses import dataclass, field
 from functools import partial
 
+from msgspec import UNSET
+
 from bookies.client.pool import BookiePool
 from bookies.client.sender import Sender
 from brokers.access.audit import Audit
@@ -24,6 +26,8 @@ from brokers.admin.users import Users
 from brokers.calls import Calls
 from brokers.core.admission import Admission
 from brokers.core.consumer import Consumer
+from brokers.core.named_producer import NamedProducers
+from brokers.core.outlets import Outlets
 from brokers.core.publisher import Publisher
 from brokers.core.reader import Reader
 from brokers.core.services import Core
@@ -100,7 +104,7 @@ class BrokerConfig:
     admin_token: str = field(default="", repr=False)
     """For the user `admin` of a cluster that has never had a user."""
     connections_max: int = 10_000
-    """For each of the Kafka and HTTP listeners."""
+    """For each of the listeners for clients."""
     idle_seconds: int = 600
 
 
@@ -233,7 +237,9 @@ class Broker:
                 idle_seconds=config.idle_seconds,
             ),
             schemas=self.schemas,
+            outlets=Outlets(context, owners, tenants, self.host, self.subscriptions),
             publisher=publisher,
+            named_producers=NamedProducers(admission),
             reader=Reader(context, topics, owners, logs, tenants),
             tables=Tables(context.runtime.blocking, context.cold.objects, self.schemas.topics),
             groups=self.groups,
@@ -265,7 +271,7 @@ class Broker:
         await self.groups.start(self.is_ready)
         await self.transactions.start(self.is_ready)
 
-    async def start(self, kafka_address: str, http_url: str) -> None:
+    async def start(self, kafka_address: str, http_url: str, pulsar_address: str = "") -> None:
         """The adapters have bound their ports, so no other process has this broker's id."""
         config, runtime, store, tasks = self.config, self.runtime, self.store, self.tasks
         broker_id = stable_hash(kafka_address) % (2**31 - 1)
@@ -285,6 +291,7 @@ class Broker:
             rpc_address=join_address(config.advertise or config.host, port),
             kafka_address=kafka_address,
             http_url=http_url,
+            pulsar_address=pulsar_address or UNSET,
         )
         self.membership.publish(node)
         self.rpc.handle(OFFER, self.owners.take_offered)

@@ -21,10 +21,11 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Give each worker whole files, which share servers, and give one worker all of Spark."""
+    """Give each worker whole files, or all the files that share one server."""
     for item in items:
         if not item.get_closest_marker("xdist_group"):
-            group = "spark" if "spark" in item.fixturenames else item.nodeid.partition("::")[0]
+            shared = (name for name in ("spark", "pulsar_server") if name in item.fixturenames)
+            group = next(shared, item.nodeid.partition("::")[0])
             item.add_marker(pytest.mark.xdist_group(group.replace(os.sep, ".")))
 
 

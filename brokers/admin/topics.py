@@ -83,8 +83,15 @@ class Topics:
             namespace, name, count, config, dry_run, replication_factor=factor
         )
 
-    async def create_on_first_use(self, caller: Caller, name: str) -> None:
-        namespace = caller.namespace
+    async def create_on_first_use(
+        self,
+        caller: Caller,
+        name: str,
+        namespace: str = "",
+        config: Mapping[str, str] | None = None,
+    ) -> None:
+        """The namespace's defaults come before `config`."""
+        namespace = namespace or caller.namespace
         caller.require(Needs.CREATE, namespace, name)
         await deleted.check_not_deleted(self._store, namespace, name)
         try:
@@ -95,8 +102,10 @@ class Topics:
                 await self._audit.record(caller.name, "create_topic", name, refusal.code, namespace)
             raise
         deed = Deed(caller, Needs.CREATE, "create_topic", namespace, name)
+        inherited = await self._catalog.defaults(namespace) if config else {}
+        own = {key: value for key, value in (config or {}).items() if key not in inherited}
         async with administering(self._audit, deed):
-            await self.create(namespace, name, None, {})
+            await self.create(namespace, name, None, own)
 
     async def update(
         self, namespace: str, name: str, change: Callable[[Topic], Topic], dry_run: bool = False

@@ -26,6 +26,11 @@ class Lanes:
     def is_clear(self, lane: Lane) -> bool:
         return lane not in self._last
 
+    async def cleared(self, lane: Lane) -> None:
+        """Until the work that waits there now is done."""
+        if last := self._last.get(lane):
+            await asyncio.wait([last])
+
     def enqueue(self, lane: Lane, work: Callable[[], Awaitable[None]]) -> None:
         self._waiting += 1
         self._last[lane] = self._tasks.spawn(self._run(lane, self._last.get(lane), work))

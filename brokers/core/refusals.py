@@ -1,6 +1,7 @@
 """Why the publisher or the reader refuses, where a protocol may have a code of its own for it."""
 
 from brokers.log.errors import (
+    BacklogFull,
     OutOfOrderSequence,
     StaleProducerEpoch,
     TooLarge,
@@ -9,6 +10,7 @@ from brokers.log.errors import (
 )
 
 __all__ = [
+    "BacklogFull",
     "OutOfOrderSequence",
     "StaleProducerEpoch",
     "TooLarge",

@@ -14,6 +14,8 @@ from brokers.admin.tenants import TenantAdmin
 from brokers.admin.topics import Topics
 from brokers.admin.users import Users
 from brokers.core.consumer import NewConsumer
+from brokers.core.named_producer import NamedProducers
+from brokers.core.outlets import Outlets
 from brokers.core.publisher import Publisher
 from brokers.core.reader import Reader
 from brokers.core.share_consumer import ShareConsumers
@@ -46,7 +48,9 @@ class Core:
     consumer: NewConsumer
     share_groups: ShareCoordinator
     share_consumers: ShareConsumers
+    outlets: Outlets
     publisher: Publisher
+    named_producers: NamedProducers
     reader: Reader
     tables: Tables
     groups: GroupCoordinator

@@ -38,6 +38,8 @@ class Intake:
         self.unsettled_bytes = 0
         """What requests took or gave back in this turn of the loop, until `settle`."""
         self.awaits_decoding = False
+        self.unfinished_messages = 0
+        """That come in several frames, and have their memory. Only more frames can free it."""
         self._reading_upload = False
         self._awaiting_room = False
         self._waits: dict[Reservation, asyncio.Task[None]] = {}
@@ -51,6 +53,10 @@ class Intake:
         if size_bytes := self.unsettled_bytes:
             self.unsettled_bytes = 0
             self._requests.resize(self._requests.size_bytes + size_bytes)
+
+    def hold(self, size_bytes: int) -> None:
+        """For what outlives its request. A negative size gives it back."""
+        self._requests.add(size_bytes)
 
     def arrived(self) -> bool:
         """False if the tenant has no room for them. Short frames come whole, and cannot wait."""
@@ -94,12 +100,14 @@ class Intake:
 
     def may_read(self, wanted: bool) -> bool:
         """The rest of a frame is read only once there is room for all of it."""
-        wanted = wanted and not self._awaiting_room
+        wanted = wanted and (self.unfinished_messages > 0 or not self._awaiting_room)
         frame, upload = self._link.unfinished, self._upload
         if frame is None or self._reading_upload:
             return wanted
         if upload in self._waits:
             return False
+        if wanted and self.unfinished_messages:
+            upload.resize(frame.size_bytes)
         if upload.size_bytes < frame.size_bytes:
             upload.resize(0 if wanted else frame.arrived_bytes)
             if not (wanted and self._reserve(upload, frame.size_bytes, frame.arrived_bytes)):

@@ -62,7 +62,7 @@ class Pipeline(ABC):
         self._started_bytes = 0
         self._awaited: Started | None = None
         self._reading = True
-        self._draining = False
+        self._draining: asyncio.Task[None] | None = None
         self._muted: asyncio.TimerHandle | None = None
         self._silence: asyncio.TimerHandle | None = None
         self._used = True
@@ -81,8 +81,8 @@ class Pipeline(ABC):
         """
 
     @abstractmethod
-    def encode(self, header: Any, response: Any) -> list[Buffer]:
-        """The parts of the reply's frame."""
+    def encode(self, header: Any, response: Any) -> list[list[Buffer]]:
+        """The reply's frames, each in parts."""
 
     @abstractmethod
     def ended(self) -> None:
@@ -101,13 +101,28 @@ class Pipeline(ABC):
 
     def send(self, *frames: list[Buffer]) -> None:
         """In one write. Also for frames that answer no request."""
-        link = self._link
-        link.send(*frames)
-        if not self._draining and (size_bytes := link.unsent_bytes) > _UNSENT_BYTES_FREE:
-            self._draining, budget = True, self._listening.budget
-            self._listening.tasks.spawn(self._await_drained())
-            size_bytes = max(size_bytes, self.reply.size_bytes)  # A part pins its whole buffer.
-            hold_until_read(budget, self.reply, size_bytes, lambda: -link.unsent_bytes, self._evict)
+        if frames:
+            self._link.send(*frames)
+            self._count_unsent()
+
+    def send_joined(self, frames: Buffer) -> None:
+        """The same for frames that have their lengths."""
+        self._link.send_joined(frames)
+        self._count_unsent()
+
+    @property
+    def takes_more(self) -> bool:
+        """Frames that answer no request wait for `drained` while this is False."""
+        return self._draining is None
+
+    @property
+    def is_holding_back(self) -> bool:
+        """The client may seem silent only because the broker does not read."""
+        return not self._reading and self._draining is None
+
+    async def drained(self) -> None:
+        if self._draining:
+            await asyncio.wait([self._draining])
 
     def mute(self, seconds: float) -> None:
         """Over a quota, it starts nothing for so long. A client cannot ignore that."""
@@ -238,15 +253,14 @@ class Pipeline(ABC):
         try:
             while self._started and self._started[0].response.done():
                 self._awaited = None
-                if reply := self._finish(self._started.popleft()):
-                    replies.append(reply)
+                replies += self._finish(self._started.popleft())
         finally:
             if replies and self.open:
                 self.send(*replies)
             if self.reply.size_bytes and not (self._draining or self._started):
                 self.reply.release()
 
-    def _finish(self, started: Started) -> list[Buffer] | None:
+    def _finish(self, started: Started) -> list[list[Buffer]]:
         self._started_bytes -= started.held_bytes
         intake, meters, label = self.intake, self._listening.meters, self._connections.label
         if started.pipelined:
@@ -261,7 +275,14 @@ class Pipeline(ABC):
             raise response
         elif response is not None and self.open:
             return self.encode(started.header, response)
-        return None
+        return []
+
+    def _count_unsent(self) -> None:
+        link, budget = self._link, self._listening.budget
+        if not self._draining and (size_bytes := link.unsent_bytes) > _UNSENT_BYTES_FREE:
+            self._draining = self._listening.tasks.spawn(self._await_drained())
+            size_bytes = max(size_bytes, self.reply.size_bytes)  # A part pins its whole buffer.
+            hold_until_read(budget, self.reply, size_bytes, lambda: -link.unsent_bytes, self._evict)
 
     def _evict(self) -> None:
         self.refuse("it leaves replies unread, and the broker needs the memory")
@@ -269,7 +290,7 @@ class Pipeline(ABC):
     async def _await_drained(self) -> None:
         await self._link.drained()
         self.reply.release()
-        self._draining = False
+        self._draining = None
         self._advance()
 
     def _adjust_reading(self) -> None:

@@ -125,7 +125,7 @@ class Appender:
         if batch.max_timestamp_ms > draft.max_timestamp_ms:
             draft.max_timestamp_ms = batch.max_timestamp_ms
         self._pending[-1].headers.append(header)
-        if header.producer_id >= 0:
+        if header.producer_id != -1:
             self.accepted.apply(header, offset, draft.arrival_ms)
         self._next_offset = offset + span
         self._until_checkpoint_bytes -= size_bytes + _ENTRY_COST_BYTES
@@ -172,7 +172,7 @@ class Appender:
                 raise BrokenInvariant("entries are acknowledged in order, once they are sent")
             self.end_offset = entry.end_offset
             for header in pending.headers:
-                if header.producer_id >= 0:
+                if header.producer_id != -1:
                     remembers_more = True
                     self.settled.apply(header, offset, entry.arrival_ms)
                 offset += header.span

@@ -158,6 +158,9 @@ class Partition:
                 refused = self._context.tasks.attempt(self._refuse(refusal))
                 refused.add_done_callback(partial(pass_on, outcome))
                 return
+        elif header.producer_id < -1 and self._appender.accepted.repeats(header):
+            self._appender.tell(outcome, Appended(self.next_offset - 1, -1))
+            return
         if is_remembered:
             self._appender.saved.check_room(self._appender.accepted, header, request_id)
         if append_time_ms >= 0:
@@ -192,6 +195,17 @@ class Partition:
         await self.confirmed_offsets()
         first_try = self._first_try(header, request_id)
         return await self._appender.outcome(first_try) if first_try else None
+
+    async def last_sequence(self, hashed_name: int) -> int:
+        """Of a named producer, or -1. What it has had accepted so far is stored by then."""
+        await self._as_owner(self._appender.drained())
+        await self.confirmed_offsets()
+        return self._appender.settled.names.get(hashed_name, -1)
+
+    def check_backlog(self) -> None:
+        """Raises BacklogFull if a batch would be refused now."""
+        if self._roller.settings.refuses_overflow:
+            self._context.check_backlog(self.topic, self.id.number, self.next_offset)
 
     def check_keys(self, batch: Batch) -> Batch:
         """`append` does it if nobody has. It inflates the batch, and may run in a thread."""

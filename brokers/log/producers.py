@@ -19,10 +19,13 @@ from tierlog.errors import Corrupt, Unavailable
 from tierlog.formats import check_format
 from tierlog.records.batch import BatchHeader
 from tierlog.records.entry import Entry
+from tierlog.records.named_producers import named_producer
 from tierlog.runtime.network import Buffer
 
 PRODUCERS_FORMAT = 1
 PRODUCERS_MAX = 2000
+NAMES_MAX = 4000
+"""Producers' names. The one that has not written for longest is forgotten."""
 TRANSACTIONS_MAX = 1000
 RECEIPTS_MAX = 512
 PRODUCER_IDLE_MS_MAX = 7 * 86_400_000
@@ -89,6 +92,7 @@ class _Snapshot(msgspec.Struct, array_like=True):
     producers: list[_Producer]
     transactions: list[OpenTransaction]
     receipts: dict[bytes, int] = {}
+    names: dict[int, int] = {}
 
 
 class Producers:
@@ -103,6 +107,8 @@ class Producers:
         """The oldest first."""
         self.receipts = state.receipts
         """The latest writes with a request id, the oldest first: the id and the first offset."""
+        self.names = state.names
+        """The last sequence number of each named producer, by its hash, the longest idle first."""
 
     def __contains__(self, producer_id: int) -> bool:
         return producer_id in self._producers
@@ -139,12 +145,12 @@ class Producers:
         return next(iter(self.receipts.values())) if len(self.receipts) >= RECEIPTS_MAX else 0
 
     def snapshot(self) -> bytes:
-        if not self._producers and not self.receipts and self.forgotten_through < 0:
+        if not (self._producers or self.receipts or self.names) and self.forgotten_through < 0:
             return b""
         producers, transactions = [*self._producers.values()], [*self.transactions.values()]
         state = [self.forgotten_through, producers, transactions]
-        receipts = [self.receipts] if self.receipts else []
-        return bytes([PRODUCERS_FORMAT]) + msgspec.msgpack.encode([*state, *receipts])
+        rest = [self.receipts, self.names][: 2 if self.names else bool(self.receipts)]
+        return bytes([PRODUCERS_FORMAT]) + msgspec.msgpack.encode([*state, *rest])
 
     def stable_offset(self, end_offset: int) -> int:
         for oldest in self.transactions.values():
@@ -169,6 +175,11 @@ class Producers:
                 if written.sequence == header.base_sequence and written.span == header.span:
                     return written.offset
         return None
+
+    def repeats(self, header: BatchHeader) -> bool:
+        """Of a named producer's batch."""
+        name, sequence = named_producer(header)
+        return sequence <= self.names.get(name, -1)
 
     def check_next(
         self, header: BatchHeader, saved: Standing | None = None, may_resume: bool = False
@@ -198,6 +209,8 @@ class Producers:
     def apply(self, header: BatchHeader, offset: int, arrival_ms: int) -> None:
         who, epoch = header.producer_id, header.producer_epoch
         if who < 0:
+            if who < -1:
+                self._remember(*named_producer(header))
             return
         producer = self._producers.pop(who, None)
         if producer is None or epoch > producer.epoch:
@@ -238,7 +251,12 @@ class Producers:
 
     @property
     def _size(self) -> int:
-        return len(self.receipts) + _IDS_PER_PRODUCER * len(self._producers)
+        return len(self.receipts) + len(self.names) + _IDS_PER_PRODUCER * len(self._producers)
+
+    def _remember(self, name: int, sequence: int) -> None:
+        self.names[name] = max(sequence, self.names.pop(name, -1))
+        if len(self.names) > NAMES_MAX:
+            del self.names[next(iter(self.names))]
 
     def _describe(self, producer_id: int) -> ActiveProducer:
         producer, begun = self._producers[producer_id], self.transactions.get(producer_id)

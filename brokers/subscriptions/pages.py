@@ -68,6 +68,7 @@ class Pages(Generic[P]):
         budget: MemoryBudget,
         loaded: Callable[[], None],
         make: Callable[[Read, int], P],
+        page_bytes: int = PAGE_BYTES,
     ) -> None:
         self._partition = partition
         self._runtime = runtime
@@ -75,6 +76,7 @@ class Pages(Generic[P]):
         self._budget = budget
         self._loaded = loaded
         self._make = make
+        self._page_bytes = page_bytes
         self._pages: list[tuple[float, P, Reservation]] = []
         self._reading: dict[int, asyncio.Future[None]] = {}
         self._failures: dict[int, TierlogError] = {}
@@ -91,6 +93,18 @@ class Pages(Generic[P]):
             self._reading[offset] = self._tasks.attempt(self._load(offset))
         return None
 
+    async def wait_for(self, offset: int) -> P:
+        while (page := self.get(offset)) is None:
+            await asyncio.wait(list(self._reading.values()), return_when=asyncio.FIRST_COMPLETED)
+            if self._closed or offset < self._partition.offsets.start:
+                raise Unavailable(f"offset {offset} has left this broker")
+        return page
+
+    def discard(self, page: P) -> None:
+        for kept in [each for each in self._pages if each[1] is page]:
+            kept[2].release()
+            self._pages = [each for each in self._pages if each is not kept]
+
     def expire(self) -> None:
         """Failed reads are tried again after this."""
         oldest = self._runtime.clock.monotonic() - KEPT_SECONDS
@@ -105,15 +119,7 @@ class Pages(Generic[P]):
         memory, kept = (self._budget.for_read(self._partition.topic.namespace) for _ in range(2))
         try:
             await memory.room()
-            read = await memory.load(
-                partial(self._partition.read, offset, PAGE_BYTES, True), read_bytes
-            )
-            if not read.batches:
-                raise Unavailable(f"partition {self._partition.id.number} ends before {offset}")
-            if _is_small(read):
-                page = self._make(read, offset)
-            else:
-                page = await decode(self._runtime.blocking, memory, self._make, read, offset)
+            page = await self._read_page(memory, offset)
             if not self._closed:
                 kept.absorb(memory)
                 kept.resize(page.size_bytes)
@@ -128,6 +134,20 @@ class Pages(Generic[P]):
             memory.release()
             del self._reading[offset]
         self._loaded()
+
+    async def _read_page(self, memory: Reservation, offset: int) -> P:
+        return await self._index_read(memory, await self._read(memory, offset), offset)
+
+    async def _read(self, memory: Reservation, offset: int) -> Read:
+        reading = partial(self._partition.read, offset, self._page_bytes, True)
+        if not (read := await memory.load(reading, read_bytes)).batches:
+            raise Unavailable(f"partition {self._partition.id.number} ends before {offset}")
+        return read
+
+    async def _index_read(self, memory: Reservation, read: Read, offset: int) -> P:
+        if _is_small(read):
+            return self._make(read, offset)
+        return await decode(self._runtime.blocking, memory, self._make, read, offset)
 
     def _drop(self, count: int) -> None:
         for _, _, memory in self._pages[:count]:

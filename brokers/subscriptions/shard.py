@@ -138,8 +138,9 @@ class Shard:
                     self._record(self._feed(Cursor(definition, definition.id[:8], start)))
                 cursor = self.feeds[definition.id].dispatcher.cursor
                 if cursor.definition.version < definition.version:
+                    changes_type = cursor.definition.settings.type != definition.settings.type
                     cursor.definition = definition
-                    self._record(cursor)
+                    self._record(self._feed(cursor) if changes_type else cursor)
             for subscription in gone:
                 self.feeds.pop(subscription).retired = True
                 del self._movers[subscription]

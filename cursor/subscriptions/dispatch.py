@@ -19,7 +19,8 @@ from cursor.subscriptions.errors import ConsumerClosed, StaleEpoch, Subscription
 from cursor.subscriptions.orders import order_for
 from cursor.subscriptions.routing import Filter, deliver_at_ms
 from cursor.subscriptions.timers import Alarms, Leases
-from tierlog.records.headers import Headers
+from tierlog.records.headers import Headers, last_header
+from tierlog.records.pulsar_headers import ORDERING_KEY
 
 CONSUMERS_MAX = 1000
 REJECTED = 1 << 31
@@ -45,7 +46,9 @@ class Consumer:
     prefetches: bool = False
     """In this epoch."""
     in_session: bool = False
-    """It need give no sign of life, since the end of its share session removes it."""
+    """It need give no sign of life, since the end of its session or connection removes it."""
+    timed: bool = True
+    """If not, it may hold a message for as long as it stays."""
     held: BitMap64 = field(default_factory=BitMap64)
     untried: BitMap64 = field(default_factory=BitMap64)
     """Those held that were prefetched, and that its program has not got yet. They cannot fail."""
@@ -93,7 +96,7 @@ class Dispatcher:
         """An offset that has not been read yet counts as a message."""
         return len(self.pending) + self.cursor.acks.missing_between(self.read_offset, end_offset)
 
-    def attach(self, name: str, now: Now) -> bool:
+    def attach(self, name: str, now: Now, in_session: bool = False) -> bool:
         """Also a sign of life. Returns whether the consumer is new."""
         if consumer := self.consumers.get(name):
             consumer.seen_ms = now.steady_ms
@@ -105,13 +108,20 @@ class Dispatcher:
                 f"the {self.settings.type} subscription {self.cursor.definition.name!r} takes no "
                 f"more consumers: it has {len(self.consumers)}"
             )
-        self.consumers[name] = Consumer(now.steady_ms)
+        self.consumers[name] = Consumer(now.steady_ms, in_session=in_session)
         self._regroup()
         return True
 
-    def attach_session(self, name: str, now: Now) -> None:
-        self.attach(name, now)
-        self.consumers[name].in_session = True
+    def attach_session(self, name: str, now: Now, timed: bool = True) -> None:
+        self.attach(name, now, in_session=True)
+        self.consumers[name].in_session, self.consumers[name].timed = True, timed
+
+    def put_first(self, name: str) -> None:
+        """In a failover subscription it then gets all, also what the former first one holds."""
+        if (first := next(iter(self.consumers))) != name:
+            self._send_again(self.consumers[first], self.consumers[first].held.copy())
+            self.consumers = {name: self.consumers[name], **self.consumers}
+            self._regroup()
 
     def detach(self, name: str, now: Now, failed: bool = False) -> None:
         """What it holds counts as a failure only if it has `failed`.
@@ -158,6 +168,7 @@ class Dispatcher:
         """All the records from `read_offset` to `end_offset`."""
         acks, failures, limit = self.cursor.acks, self.cursor.failures, self._failures_max
         buries = bool(self.settings.max_deliveries and self.settings.dead_letter_topic)
+        by_key = self.settings.type == "key_shared"
         for record in records:
             offset = record.offset
             if offset in acks or not self._filter.takes(record.headers):
@@ -168,7 +179,10 @@ class Dispatcher:
             doomed = (buries and due_ms is None) or failures.of(offset) >= limit
             delay_ms = due_ms - now.wall_ms if due_ms else 0
             self.pending.add(offset)
-            self.order.admit(offset, record.key, wait=doomed or delay_ms > 0)
+            key = record.key
+            if by_key and record.headers:
+                key = last_header(record.headers, ORDERING_KEY) or key
+            self.order.admit(offset, key, wait=doomed or delay_ms > 0)
             if doomed:
                 self.doomed.add(offset)
             elif delay_ms > 0:
@@ -195,7 +209,8 @@ class Dispatcher:
         consumer.held |= offsets
         if consumer.prefetches:
             consumer.untried |= offsets
-        self._leases.start(offsets, now.steady_ms, self.settings.ack_timeout_ms)
+        if consumer.timed:
+            self._leases.start(offsets, now.steady_ms, self.settings.ack_timeout_ms)
 
     def give_back(self, name: str, offsets: BitMap64) -> None:
         """Those that the consumer holds were never sent, and come again uncounted."""
@@ -341,8 +356,9 @@ class Dispatcher:
         self._regroup()
 
     def _regroup(self) -> None:
-        """The next owner must know who is first, and who has which keys."""
+        """The next owner must know who is first, and who has which keys. A session ends here."""
         self.order.regroup(list(self.consumers))
-        if self.settings.type != "shared":
-            self.cursor.consumers = list(self.consumers)
+        lasting = [name for name, consumer in self.consumers.items() if not consumer.in_session]
+        if self.settings.type != "shared" and (lasting or self.cursor.consumers):
+            self.cursor.consumers = lasting
             self._emit(Attached(self.cursor.id, self.cursor.consumers))

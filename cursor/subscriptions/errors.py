@@ -15,6 +15,10 @@ class SubscriptionBusy(AlreadyExists):
     code = "subscription_busy"
 
 
+class KeysTaken(Invalid):
+    code = "keys_taken"
+
+
 class ConsumerClosed(Invalid):
     code = "consumer_closed"
 

@@ -1,9 +1,12 @@
 """Sets of offsets, handled by the run and not by the offset."""
 
 import bisect
+import re
 from collections.abc import Iterator
 
 from pyroaring import BitMap64
+
+_ZEROS = re.compile("0+")
 
 
 def between(offsets: BitMap64, first: int, end: int) -> BitMap64:
@@ -26,3 +29,12 @@ def runs(offsets: BitMap64) -> Iterator[range]:
         end = bisect.bisect_right(places, first - at, at, key=lambda place: offsets[place] - place)
         yield range(first, first + end - at)
         at = end
+
+
+def without_bits(first: int, end: int, bits: int) -> BitMap64:
+    """The offsets in the range whose bit is not set. The lowest bit stands for `first`."""
+    offsets = BitMap64()
+    digits = format(bits, f"0{end - first}b")[::-1]
+    for run in _ZEROS.finditer(digits, 0, end - first):
+        offsets.add_range(first + run.start(), first + run.end())
+    return offsets

@@ -6,12 +6,18 @@ import itertools
 import struct
 import zlib
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+import mmh3
 from pyroaring import BitMap64
 
 from cursor.subscriptions.definition import Kind
+from cursor.subscriptions.errors import KeysTaken
 
+SLOTS = 65_536
+"""Pulsar's, of which consumers may claim ranges. A key's is from its Murmur3 hash."""
+_NO_KEY = b"NONE_KEY"
 _RING_POINTS = struct.Struct(">128I")
 
 
@@ -27,6 +33,12 @@ class Unordered:
 
     def regroup(self, consumers: list[str]) -> None:
         self._consumers = consumers
+
+    def claim(self, consumer: str, ranges: Sequence[tuple[int, int]]) -> None:
+        """Before it joins. Each range is from its first slot to its last."""
+
+    def release(self, consumer: str) -> None:
+        """It did not join after all."""
 
     def admit(self, offset: int, key: bytes | None, wait: bool) -> None:
         """Offsets come in rising order."""
@@ -72,6 +84,7 @@ class _Lane:
     """The pending messages of one key."""
 
     key_hash: int
+    slot: int
     pending: int = 0
     held: int = 0
     holder: str = ""
@@ -83,7 +96,8 @@ class ByKey(Unordered):
     """Key-shared. A consumer gets a message only while it holds all the key's earlier ones.
 
     A hash ring gives each key its consumer. When that changes, the key's further messages stay
-    here until the old consumer holds none.
+    here until the old consumer holds none. Consumers may instead all claim ranges of slots, and a
+    key in no range then waits.
     """
 
     pending_max = 1 << 17
@@ -95,16 +109,33 @@ class ByKey(Unordered):
         self._ring: list[tuple[int, str]] = []
         """Empty from a change of consumers to the next choice, which rebuilds the queues."""
         self._queues: dict[str, BitMap64] = defaultdict(BitMap64)
+        self._claims: dict[str, Sequence[tuple[int, int]]] = {}
 
     def regroup(self, consumers: list[str]) -> None:
         super().regroup(consumers)
         self._ring = []
+        self._claims = {name: self._claims[name] for name in consumers if name in self._claims}
+
+    def claim(self, consumer: str, ranges: Sequence[tuple[int, int]]) -> None:
+        if self._consumers and bool(ranges) != bool(self._claims):
+            raise KeysTaken("either all consumers name their ranges of keys, or none does")
+        end = 0
+        for first, last in sorted(itertools.chain(ranges, *self._claims.values())):
+            if not end <= first <= last < SLOTS:
+                raise KeysTaken(f"ranges of keys lie in 0 to {SLOTS - 1}, and do not overlap")
+            end = last + 1
+        if ranges:
+            self._claims[consumer] = ranges
+
+    def release(self, consumer: str) -> None:
+        self._claims.pop(consumer, None)
 
     def admit(self, offset: int, key: bytes | None, wait: bool) -> None:
         super().admit(offset, key, wait)
         key_hash = zlib.crc32(offset.to_bytes(8) if key is None else key)
         if key_hash not in self._lanes:
-            self._lanes[key_hash] = _Lane(key_hash)
+            slot = mmh3.hash(_NO_KEY if key is None else key) % SLOTS
+            self._lanes[key_hash] = _Lane(key_hash, slot)
         lane = self._lane_of[offset] = self._lanes[key_hash]
         lane.pending += 1
         self._queue(lane).add(offset)
@@ -173,11 +204,14 @@ class ByKey(Unordered):
     def _queue(self, lane: _Lane) -> BitMap64:
         if not self._ring:
             return BitMap64()
-        at = bisect.bisect(self._ring, (lane.key_hash,))
+        at = bisect.bisect(self._ring, (lane.slot if self._claims else lane.key_hash,))
         return self._queues[self._ring[at % len(self._ring)][1]]
 
     def _deal(self) -> None:
-        self._ring = sorted((point, name) for name in self._consumers for point in _points(name))
+        if self._claims:
+            self._ring = _claimed_ring(self._claims)
+        else:
+            self._ring = sorted((at, name) for name in self._consumers for at in _points(name))
         self._queues.clear()
         for offset in self.ready | self.waiting:
             lane = self._lane_of[offset]
@@ -187,6 +221,13 @@ class ByKey(Unordered):
 
 def order_for(kind: Kind) -> Unordered:
     return {"shared": Unordered, "key_shared": ByKey}.get(kind, InOrder)()
+
+
+def _claimed_ring(claims: dict[str, Sequence[tuple[int, int]]]) -> list[tuple[int, str]]:
+    """The last slot of each range, and of each gap, which has no name."""
+    lasts = {last: name for name, ranges in claims.items() for _, last in ranges}
+    gaps = {first - 1: "" for ranges in claims.values() for first, _ in ranges}
+    return sorted(({SLOTS: ""} | gaps | lasts).items())
 
 
 def _points(consumer: str) -> tuple[int, ...]:

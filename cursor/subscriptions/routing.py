@@ -8,9 +8,11 @@ from decimal import Decimal
 
 from cursor.subscriptions.definition import Settings
 from tierlog.records.headers import Headers, has_header, last_header
+from tierlog.records.pulsar_headers import DELIVER_AT
+
+__all__ = ["DELIVER_AT", "ROUTING_KEY", "ROUTING_KEY_BYTES_MAX", "Filter", "deliver_at_ms"]
 
 ROUTING_KEY = "routing-key"
-DELIVER_AT = "deliver-at-ms"
 ROUTING_KEY_BYTES_MAX = 255
 """As in AMQP. A longer one matches no pattern."""
 _TIME_BYTES_MAX = 64

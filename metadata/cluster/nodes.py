@@ -31,8 +31,15 @@ class BrokerNode(Node, frozen=True, kw_only=True):
     rpc_address: str
     kafka_address: str
     http_url: str
+    pulsar_address: str | msgspec.UnsetType = msgspec.UNSET
+    """Like `reads_format`, it needs no new format."""
     draining: bool = False
     problem: str = ""
+
+    @property
+    def pulsar_url(self) -> str:
+        scheme = "pulsar+ssl" if self.http_url.startswith("https:") else "pulsar"
+        return f"{scheme}://{self.pulsar_address}" if self.pulsar_address else ""
 
 
 class BookieRecord(formats.Stored, frozen=True, kw_only=True):

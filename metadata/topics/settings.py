@@ -65,6 +65,8 @@ class TopicSettings:
     """Refuses records that do not fit the topic's schema."""
     value_subjects: tuple[str, ...]
     """Registry subjects of the topic's values, besides those that are named after the topic."""
+    deduplicates: bool
+    """Stores a Pulsar message only if its sequence id is above the last of its producer's name."""
     deletes_acknowledged: bool
     """Deletes the records that every subscription has acknowledged."""
     backlog_records: int
@@ -210,6 +212,7 @@ SETTINGS = {
     "key.index": Setting("indexes_keys", "false", _flag),
     "value.schema.validation": Setting("validates_values", "false", _flag),
     "value.schema.subjects": Setting("value_subjects", "", _names),
+    "deduplication": Setting("deduplicates", "false", _flag),
     "queue.delete.acknowledged": Setting("deletes_acknowledged", "false", _flag),
     "queue.backlog.records": Setting("backlog_records", "-1", _limit),
     "queue.overflow": Setting("overflow", "refuse", _one_of("refuse", "drop-oldest")),
@@ -286,6 +289,7 @@ _FORMAT_1_TAKES: dict[str, Callable[[str], bool]] = {
     ),
     **dict.fromkeys(
         (
+            "deduplication",
             "errors.deadletterqueue.group.enable",
             "iceberg.bounds.fields",
             "iceberg.commit.interval.ms",

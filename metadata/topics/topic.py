@@ -82,11 +82,17 @@ class Topic(formats.Stored, frozen=True, kw_only=True, gc=False):
     """All that arrived before then came from a mirror."""
     key_indexing: Annotated[KeyIndexing | None, formats.Since(2)] = None
     """None if `key.index` is off, or has been on from the start."""
+    partitioned: Annotated[bool, formats.Since(2)] = False
+    """Pulsar's clients see it as a partitioned topic even while it has only one partition."""
     # The next two only change what is shown. An older server may drop them, so they need no format.
     replication_factor: int | UnsetType = UNSET
     """As a Kafka client gave it. It has no effect on the number of copies."""
     inherited: tuple[str, ...] | UnsetType = UNSET
     """The names in `config` whose values were the namespace's or the tenant's defaults."""
+
+    @property
+    def is_partitioned(self) -> bool:
+        return self.partitioned or self.partitions > 1
 
     def inherits(self, name: str) -> bool:
         return name in (self.inherited or ())

@@ -88,6 +88,7 @@ async def _cold(store: Store, topic: Topic, deleted_ms: int | None) -> ColdTopic
         deleted_ms=deleted_ms,
         replication_factor=topic.replication_factor,
         inherited=topic.inherited,
+        partitioned=topic.partitioned or UNSET,
         mirror=topic.mirror or UNSET,
         promoted_ms=topic.promoted_ms or UNSET,
         origins=topic.origins or UNSET,

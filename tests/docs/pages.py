@@ -72,10 +72,13 @@ class Reader:
         """Runs an example that starts servers, on free ports. Yields its process."""
         words = shlex.split(self.skip(start)[1])[1:]
         command = [*TIERLOG, *words, "--kafka-port=0", "--http-port=0"]
+        command += ["--pulsar-port=0"] if "--pulsar-port" in words else []
         with Process(command, Path("server.log").absolute()) as server:
             server.wait_until(lambda: re.search(_READY, server.log))
             kafka_addresses, http_urls, store = re.search(_READY, server.log).groups()
             self._point_at(http_urls, kafka_addresses, store)
+            for url in re.findall(r"Pulsar at (\S+),", server.log):
+                self._addresses[r"pulsar://127\.0\.0\.1:6650"] = url
             with mock.patch.dict(os.environ, TIERLOG_URL=http_urls):
                 yield server
             assert server.stop() == 0

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.docs.pages import PAGES, Reader, examples
 
-RUN_HERE = "erasure event-sourcing http kafka load-files monitoring python work-queues"
+RUN_HERE = "erasure event-sourcing http kafka load-files monitoring pulsar python work-queues"
 RUN_ELSEWHERE = """
 README cluster first-steps iceberg load-history move-from-kafka recover schemas second-region
 security spark spark-write tenants upgrade
@@ -76,6 +76,13 @@ def test_kafka(standalone, client):
     with Reader("docs/reference/kafka.md", standalone) as page:
         read, _, described = page.run("echo hello", (" -G ", " -e -G ")).partition("\n")
     assert read == "hello" and "greetings" in described
+
+
+def test_pulsar(client):
+    with Reader("docs/guides/pulsar.md") as page, page.serve("tierlog standalone"):
+        page.run("import pulsar")
+        assert '"shop"' in page.run("tierlog consume")
+        page.run("tierlog topic alter")
 
 
 def test_work_queues(standalone, client):

@@ -1,6 +1,6 @@
 """python -m tests.fuzz [--seed N] [--batches N] [--frames N]
 
-Feeds damaged batches to the kernel, and frames of every API to a broker, under a memory cap.
+Feeds damaged batches to the kernel, and both protocols' frames to a broker, under a memory cap.
 """
 
 import argparse
@@ -31,6 +31,7 @@ from tests.brokers.protocols.kafka.wire import (
     response_kind,
     values,
 )
+from tests.fuzz import pulsar
 from tests.fuzz.inputs import random_batch, random_frame
 from tests.tierlog.records.samples import entry_of, resealed, their_records
 from tierlog.errors import AlreadyExists
@@ -69,6 +70,8 @@ def fuzz_kernel(random, count, outcomes):
         else:
             outcomes["batches accepted"] += 1
             check_replay(batch)
+            pulsar.check_delivery(random, bytes(8) + data[8:])
+        pulsar.fuzz_entry(random, outcomes, check_replay)
 
 
 def walk_unvalidated(data):
@@ -91,7 +94,7 @@ def check_replay(batch):
 
 async def fuzz_broker(random, count, outcomes, folder):
     apis = [*APIS.values(), *[APIS[ProduceRequest.API_KEY]] * 6, *[APIS[FetchRequest.API_KEY]] * 2]
-    async with standalone(folder, lease_seconds=60) as node:
+    async with standalone(folder, lease_seconds=60, pulsar_port=0) as node:
         failure = asyncio.ensure_future(node.broker.tasks.failure())
         for index in range(count):
             still_alive()
@@ -101,6 +104,12 @@ async def fuzz_broker(random, count, outcomes, folder):
             frame = random_frame(random, apis[index % len(apis)])
             outcomes[await exchange(node.kafka_address, frame)] += 1
             assert not failure.done(), (failure.exception(), frame[:500].hex())
+        for _ in range(count // 8):
+            still_alive()
+            await pulsar.fuzz_session(
+                random, node.broker.core.cluster.this_broker.pulsar_address, outcomes
+            )
+            assert not failure.done(), failure.exception()
         await check_survival(node)
         failure.cancel()
 

@@ -24,5 +24,7 @@ def test_no_input_crashes_or_hangs_the_kernel_or_the_broker(seed, batches, frame
     )
     assert done.returncode == 0, done.stdout + done.stderr
     reached = [f"answered {api.request.name}" for api in APIS.values()]
+    reached += ["entries accepted", "entries refused", "Pulsar's frames hung up on"]
+    reached += [f"Pulsar's {kind}" for kind in ("SEND_RECEIPT", "SEND_ERROR", "MESSAGE", "ERROR")]
     for outcome in ("batches accepted", "batches refused", "frames hung up on", *reached):
         assert outcome in done.stdout

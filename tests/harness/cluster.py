@@ -58,11 +58,14 @@ class Server(Process):
 class Endpoint(Server):
     """A server that clients connect to. It keeps its ports over a restart."""
 
-    def __init__(self, log_path, *args, security=None):
+    def __init__(self, log_path, *args, security=None, pulsar=False):
         kafka_port, http_port = free_port(), free_port()
         self.security = security
         if security:
             args = (*args, *security.auth_flags)
+        if pulsar:
+            args = (*args, "--pulsar-port", pulsar_port := free_port())
+            self.pulsar_url = f"{'pulsar+ssl' if security else 'pulsar'}://127.0.0.1:{pulsar_port}"
         self.kafka_address = f"127.0.0.1:{kafka_port}"
         self.http_url = f"{'https' if security else 'http'}://127.0.0.1:{http_port}"
         super().__init__(log_path, *args, "--kafka-port", kafka_port, "--http-port", http_port)
@@ -89,13 +92,15 @@ class Endpoint(Server):
 
 
 class Standalone(Endpoint):
-    def __init__(self, folder, store_url=None, flags=(), secure=False):
+    def __init__(self, folder, store_url=None, flags=(), secure=False, pulsar=False):
         security = Security(folder) if secure else None
         self.data_dir = folder / "data"
         self.store_url = str(store_url or self.data_dir / "cold")
         args = ["--data-dir", self.data_dir, *(["--store", store_url] if store_url else [])]
         args += [*(security.tls.flags if security else ()), *flags]
-        super().__init__(folder / "standalone.log", "standalone", *args, security=security)
+        super().__init__(
+            folder / "standalone.log", "standalone", *args, security=security, pulsar=pulsar
+        )
 
     def __enter__(self):
         try:
@@ -123,8 +128,10 @@ class Cluster(ProcessGroup):
         bookie_flags=(),
         offloader_flags=(),
         secure=False,
+        pulsar=False,
     ):
         self.folder = folder
+        self._pulsar = pulsar
         self.store_url = str(store_url or folder / "cold")
         self.security = Security(folder) if secure else None
         self.etcd = Etcd(folder, etcd_members, self.security and self.security.tls)
@@ -150,6 +157,12 @@ class Cluster(ProcessGroup):
         return self._broker.http_url
 
     @property
+    def pulsar_url(self):
+        """With every broker's address."""
+        first, *others = (broker.pulsar_url for broker in self.brokers)
+        return ",".join([first, *(url.partition("://")[2] for url in others)])
+
+    @property
     def metadata_flags(self):
         return ("--metadata", self.etcd.url, *(self.security.tls.flags if self.security else ()))
 
@@ -167,7 +180,9 @@ class Cluster(ProcessGroup):
 
     def add_broker(self, *flags):
         flags = ("--store", self.store_url, "--rpc-port", free_port(), *flags)
-        return self._add(self.brokers, Endpoint, "broker", flags, security=self.security)
+        return self._add(
+            self.brokers, Endpoint, "broker", flags, security=self.security, pulsar=self._pulsar
+        )
 
     def add_offloader(self, *flags):
         return self._add(self.offloaders, Server, "offloader", ("--store", self.store_url, *flags))

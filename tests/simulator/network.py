@@ -101,6 +101,12 @@ class _End:
             for parts in frames:
                 self.other.arrive(b"".join(parts))
 
+    def send_joined(self, frames):
+        while frames:
+            end = 4 + int.from_bytes(frames[:4])
+            self.send([frames[4:end]])
+            frames = frames[end:]
+
     async def drained(self):
         pass
 

@@ -32,6 +32,7 @@ class ColdTopic(msgspec.Struct, frozen=True, kw_only=True):
     deleted_ms: int | None = None
     replication_factor: int | msgspec.UnsetType = msgspec.UNSET
     inherited: tuple[str, ...] | msgspec.UnsetType = msgspec.UNSET
+    partitioned: bool | msgspec.UnsetType = msgspec.UNSET
     backfills: tuple[Receipt, ...] | msgspec.UnsetType = msgspec.UNSET
     """The last that were published. It needs no format, as each write makes the record anew."""
     mirror: str | msgspec.UnsetType = msgspec.UNSET

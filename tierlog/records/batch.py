@@ -23,6 +23,8 @@ TRANSACTIONAL = 0x10
 CONTROL = 0x20
 
 NO_TIMESTAMP = -1
+NO_PRODUCER = (-1, -1, -1)
+"""Its id, epoch and sequence."""
 SPAN_MAX = 2**31 - 1
 
 _HEADER = struct.Struct(">qiibIHiqqqhii")

@@ -53,6 +53,8 @@ def _check_header(header: BatchHeader) -> None:
         raise InvalidBatch(
             f"a batch claims {header.record_count} records, and {header.span} offsets"
         )
+    if header.producer_id < -1:  # It would pass for one of `named_producers`.
+        raise InvalidBatch("a batch without a producer has the producer id -1")
     if header.producer_id < 0:
         if header.transactional:
             raise InvalidBatch("a transactional batch needs a producer id")

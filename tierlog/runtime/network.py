@@ -41,6 +41,9 @@ class Link(Protocol):
     def send(self, *frames: Sequence[Buffer]) -> None:
         """Each frame is given in parts, which must not change afterwards."""
 
+    def send_joined(self, frames: Buffer) -> None:
+        """Whole frames, each already behind its length."""
+
     async def drained(self) -> None:
         """Wait until little is unsent, or the link is lost."""
 

@@ -76,6 +76,10 @@ class TcpLink(asyncio.BufferedProtocol):
                 buffers += sum(map(len, parts)).to_bytes(_PREFIX_BYTES), *parts
             self._transport.writelines(buffers)
 
+    def send_joined(self, frames: Buffer) -> None:
+        if not self._transport.is_closing():
+            self._transport.writelines([frames])
+
     async def drained(self) -> None:
         await self._drained.wait()
 

@@ -57,8 +57,9 @@ def _announce(children: Children, started: LocalCluster, store: str) -> None:
     print_table(("process", "pid", "log"), rows)
     kafka = ",".join(broker.kafka_address for broker in started.brokers)
     http = ",".join(broker.http_url for broker in started.brokers)
+    pulsar = f"Pulsar at {url}, " if (url := started.brokers[0].pulsar_url) else ""
     click.echo(
-        f"\ncluster is ready: Kafka at {kafka}, HTTP at {http}, "
+        f"\ncluster is ready: Kafka at {kafka}, HTTP at {http}, {pulsar}"
         f"metadata at {started.metadata_url}, cold tier in {store}"
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -11,6 +11,14 @@ from tierlog_cli.options import metadata_option, store_option
 from tierlog_cli.servers import options, wiring
 from tierlog_cli.servers.security import take_admin_token, take_certificates
 from tierlog_cli.servers.serving import Running, serve
+
+if TYPE_CHECKING:
+    from brokers.broker import Broker
+
+
+def _pulsar(node: "Broker", text: str) -> str:
+    url = node.core.cluster.this_broker.pulsar_url
+    return text.format(url) if url else ""
 
 
 @click.command()
@@ -38,7 +46,7 @@ def standalone(
             yield Running(
                 f"standalone-{node.broker.id}",
                 f"tierlog is ready: Kafka at {node.kafka_address}, HTTP at {node.http_url}, "
-                f"cold tier in {node.store_url}",
+                f"{_pulsar(node.broker, 'Pulsar at {}, ')}cold tier in {node.store_url}",
                 [node.broker.tasks, node.bookie.tasks, node.offloader.tasks],
             )
 
@@ -87,7 +95,7 @@ def bookie(metadata: str, data_dir: Path, log_level: str, log_format: str, **set
 @options.public_tls
 @options.common
 def broker(metadata: str, store: str, log_level: str, log_format: str, **settings: Any) -> None:
-    """Run a broker, which serves Kafka and HTTP clients and needs no disk."""
+    """Run a broker, which serves Kafka, HTTP and Pulsar clients and needs no disk."""
 
     @asynccontextmanager
     async def running() -> AsyncIterator[Running]:
@@ -99,6 +107,7 @@ def broker(metadata: str, store: str, log_level: str, log_format: str, **setting
             wiring.broker(records, store, tls=tls, **settings) as (node, kafka_address, http_url),
         ):
             line = f"broker {node.id} is ready: Kafka at {kafka_address}, HTTP at {http_url}"
+            line += _pulsar(node, ", Pulsar at {}")
             yield Running(f"broker-{node.id}", line, [node.tasks])
 
     serve(running(), "broker", log_level, log_format)

@@ -21,6 +21,7 @@ class Endpoint(NamedTuple):
     child: Child
     kafka_address: str
     http_url: str
+    pulsar_url: str = ""
 
 
 class LocalCluster(NamedTuple):
@@ -40,8 +41,7 @@ def start_server(children: Children, name: str, flags: Mapping[str, object]) -> 
 
 def endpoint_of(child: Child) -> Endpoint:
     """Waits until the broker is ready."""
-    kafka_address, http_url = re.findall(r' at ([^ ,"]+)', child.ready_line())[:2]
-    return Endpoint(child, kafka_address, http_url)
+    return Endpoint(child, *re.findall(r'(?:Kafka|HTTP|Pulsar) at ([^ ,"]+)', child.ready_line()))
 
 
 def find_etcd() -> str:
@@ -64,6 +64,7 @@ def start_cluster(
     bookies: int = 3,
     kafka_port: int = 0,
     http_port: int = 0,
+    pulsar_port: int | None = None,
     grace_seconds: int = 86_400,
     lease_seconds: int = 4,
     log_level: str = "info",
@@ -88,7 +89,7 @@ def start_cluster(
     shared["store"] = store
     others.append(start_server(children, "offloader", {**shared, "grace_seconds": grace_seconds}))
     shared |= {"copies": min(bookies, COPIES_MAX), **tls_files, **broker_flags}
-    ports = {"kafka_port": kafka_port, "http_port": http_port}
+    ports = {"kafka_port": kafka_port, "http_port": http_port, "pulsar_port": pulsar_port}
     started = [
         start_server(
             children,

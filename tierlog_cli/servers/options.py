@@ -73,7 +73,7 @@ common = combine(
 )
 public_tls = file_flags(
     _flag,
-    tls_public_cert="Another certificate for the Kafka and HTTP ports, as from a public CA.",
+    tls_public_cert="Another certificate for the clients' ports, as from a public CA.",
     tls_public_key="Its private key.",
 )
 auth = combine(
@@ -89,7 +89,7 @@ connection_limits = combine(
         "--connections-max",
         type=click.IntRange(1, 1_000_000),
         default=10_000,
-        help="For each of the Kafka and HTTP ports.",
+        help="For each of the Kafka, HTTP and Pulsar ports.",
     ),
     _flag(
         "--idle-seconds",
@@ -128,6 +128,9 @@ lease_seconds = _flag(
 client_ports = combine(
     _flag("--kafka-port", type=_PORT, default=9092, help="0 takes a free port."),
     _flag("--http-port", type=_PORT, default=8080, help="0 takes a free port."),
+    _flag(
+        "--pulsar-port", type=_PORT, help="For Pulsar's clients, usually 6650. Off unless given."
+    ),
 )
 rpc_port = _flag(
     "--rpc-port", type=_PORT, default=0, help="For other brokers. 0 takes a free port."
@@ -152,7 +155,7 @@ broker_limits = combine(
     _flag(
         "--auto-create-topics/--no-auto-create-topics",
         default=True,
-        help="Create a topic when a Kafka client first asks for it.",
+        help="Create a topic when a Kafka or Pulsar client first asks for it.",
     ),
     _flag(
         "--default-partitions",

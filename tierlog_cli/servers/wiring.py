@@ -35,6 +35,7 @@ from tierlog_cli.token_file import own_admin_token, read_token
 if TYPE_CHECKING:
     from bookies.server.bookie import Bookie
     from brokers.broker import Broker
+    from brokers.listeners.server import FramedServer
     from offloader.offloader import Offloader
     from tierlog.monitoring.exporter import Source
 
@@ -143,6 +144,7 @@ async def broker(
     kafka_port: int = 0,
     http_port: int = 0,
     tls: Certificates | None = None,
+    pulsar_port: int | None = None,
     **settings: Any,
 ) -> AsyncIterator[BrokerEndpoint]:
     """`settings` are those of BrokerConfig."""
@@ -167,6 +169,7 @@ async def broker(
         stack.push_async_callback(cold_tasks.cancel)
         stack.push_async_callback(http.stop)
         stack.callback(kafka.close)
+        pulsar = None if pulsar_port is None else _pulsar_server(server, stack)
         stack.push_async_callback(server.stop)
         server.tasks.spawn(cold_tasks.failure())
         context = tls.listening("clients") if tls else None
@@ -174,9 +177,13 @@ async def broker(
         http_port = await http.start(config.host, http_port, context)
         kafka_address = join_address(config.advertise, kafka_port)
         http_url = f"{'https' if tls else 'http'}://{join_address(config.advertise, http_port)}"
+        pulsar_address = ""
+        if pulsar:
+            pulsar_port = await pulsar.listen(config.host, pulsar_port or 0, context)
+            pulsar_address = join_address(config.advertise, pulsar_port)
         await server.store_check.start(server.tasks)
         await server.start_coordinators()
-        await server.start(kafka_address, http_url)
+        await server.start(kafka_address, http_url, pulsar_address)
         server.monitor.start()
         await server.mirrors.start()
         server.monitor.exporter.sources += [server.mirrors.metrics, *_expiries(tls)]
@@ -242,6 +249,14 @@ async def _running(
             yield
         finally:
             await server.stop()
+
+
+def _pulsar_server(server: Broker, stack: AsyncExitStack) -> FramedServer:
+    from brokers.protocols.pulsar.server import PulsarServer
+
+    pulsar = PulsarServer(server.core)
+    stack.callback(pulsar.close)
+    return pulsar
 
 
 def _expiries(tls: Certificates | None) -> list[Source]:

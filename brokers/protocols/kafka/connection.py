@@ -81,9 +81,9 @@ class Connection(Pipeline):
             raise Malformed(f"version {header.version} of API {header.api_key} is not offered")
         return Started(NAMES[header.api_key], header, response)
 
-    def encode(self, header: Header, response: Message) -> list[Buffer]:
+    def encode(self, header: Header, response: Message) -> list[list[Buffer]]:
         if header is _BARE:
-            return list(response)
+            return [list(response)]
         if header.api_key in (_ADD_OFFSETS, _END_TXN):
             self._adds_offsets = header.api_key == _ADD_OFFSETS
         # The transaction's partitions may be added just after its offsets, while the client waits.
@@ -93,8 +93,8 @@ class Connection(Pipeline):
         if _has_tags(header.api_key, header.version):
             head += b"\0"
         if isinstance(response, list):
-            return [head, *response]
-        return [head, response.encode(version=header.version)]
+            return [[head, *response]]
+        return [[head, response.encode(version=header.version)]]
 
     def ended(self) -> None:
         self._call.publishing.close()

@@ -108,6 +108,7 @@ def _topic(namespace: str, name: str, cold: ColdTopic) -> Topic:
         created_ms=cold.created_ms,
         replication_factor=cold.replication_factor,
         inherited=cold.inherited,
+        partitioned=cold.partitioned or False,
         mirror=cold.mirror or "",
         promoted_ms=cold.promoted_ms or 0,
         origins=cold.origins or (),

@@ -6,9 +6,10 @@ from brokers.log.errors import (
     TransactionOpen,
     UnknownProducer,
 )
-from brokers.log.producers import PRODUCER_IDLE_MS_MAX, PRODUCERS_MAX, Producers
+from brokers.log.producers import NAMES_MAX, PRODUCER_IDLE_MS_MAX, PRODUCERS_MAX, Producers
 from tierlog.errors import Corrupt, NewerFormat
 from tierlog.records.batch import CONTROL, TRANSACTIONAL, BatchHeader
+from tierlog.records.named_producers import producer_fields
 
 GOLDEN = bytes.fromhex(
     "01 93 ff"  # the format, and that nobody is forgotten
@@ -34,6 +35,24 @@ def test_golden_bytes():
     producers.apply(batch(7, 0, span=3), 10, 100)
     producers.apply(batch(8, 0, epoch=2, attributes=TRANSACTIONAL), 13, 101)
     assert producers.snapshot() == Producers(GOLDEN).snapshot() == GOLDEN
+
+
+def named(name, sequence):
+    return BatchHeader(0, 0, 0, 0, -1, -1, *producer_fields(name, sequence), 1)
+
+
+def test_golden_bytes_of_a_named_producer():
+    golden, producers = bytes.fromhex("01 95 ff 90 90 80 81 07 09"), Producers()
+    producers.apply(named(7, 9), 0, 100)
+    assert producers.snapshot() == golden
+    assert [Producers(golden).repeats(named(7, n)) for n in (0, 9, 10)] == [True, True, False]
+
+
+def test_the_name_that_has_not_written_for_longest_is_forgotten():
+    producers = Producers()
+    for name in (*range(NAMES_MAX), 0, NAMES_MAX):
+        producers.apply(named(name, 5), 0, 100)
+    assert [producers.repeats(named(name, 5)) for name in range(3)] == [True, False, True]
 
 
 def test_a_newer_format_is_refused():

@@ -1,0 +1,153 @@
+"""Where one consumer's messages leave a partition that this broker owns, without being asked for.
+
+Whoever pushes them waits for `news` until there is an `offer`, and then for `clear`. An offer is
+good until the next `await`.
+"""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pyroaring import BitMap64
+
+from brokers.access.caller import Caller
+from brokers.access.needs import Needs
+from brokers.log.partition import Partition
+from brokers.subscriptions.entry_pages import EntryPages
+from brokers.tenants.service import Tenants
+from cursor.subscriptions.offset_sets import between, lowest
+from metadata.topics.topic import Topic
+from tierlog.errors import NotOwner, TierlogError
+from tierlog.records.pulsar.page import Entry, EntryPage, Written
+from tierlog.runtime.tasks import Signal
+
+OFFERED_BYTES_MAX = 1 << 20
+
+
+class Offer(NamedTuple):
+    page: EntryPage
+    offsets: BitMap64
+    """All that the consumer may have of their entries."""
+    unsettled: BitMap64
+    """The others in those entries that are yet to be acknowledged."""
+    failures: int = 0
+
+
+class Seat(NamedTuple):
+    """What every outlet has. `leave` gives up the share in the pages."""
+
+    caller: Caller
+    partition: Partition
+    pages: EntryPages
+    tenants: Tenants
+    news: Signal
+    leave: Callable[[], None]
+
+
+class Outlet(ABC):
+    def __init__(self, seat: Seat) -> None:
+        self.news = seat.news
+        self.number = seat.partition.id.number
+        self.closed = False
+        self._seat = seat
+        self._partition = seat.partition
+        self._pages = seat.pages
+
+    @property
+    def topic(self) -> Topic:
+        return self._partition.topic
+
+    @property
+    def end_offset(self) -> int:
+        return self._partition.offsets.stable
+
+    @property
+    def bytes_max(self) -> int:
+        return self._seat.tenants.read_bytes_max(self.topic.namespace, OFFERED_BYTES_MAX)
+
+    @property
+    @abstractmethod
+    def position(self) -> int:
+        """Every offset below it is done with."""
+
+    @property
+    @abstractmethod
+    def backlog(self) -> int: ...
+
+    @abstractmethod
+    def offer(self, limit: int) -> Offer | None:
+        """About `limit` messages at most, since an entry is not cut."""
+
+    def check(self) -> None:
+        """Raises if the consumer must attach again."""
+        self._seat.caller.require(Needs.CONSUME, self.topic.namespace, self.topic.name)
+        if self.closed or self._partition.closed:
+            raise NotOwner(f"partition {self.number} of {self.topic.name!r} has left this broker")
+
+    async def clear(self) -> None:
+        """Wait until messages may leave."""
+        await self._seat.tenants.admit_read(self.topic.namespace)
+
+    def sent(self, offer: Offer, written: Written) -> float:
+        """Returns the seconds for which the quota stops further messages."""
+        page = offer.page
+        if not page.offsets.range_cardinality(written.offsets.max() + 1, page.end_offset):
+            self._pages.passed(page)
+        return self._seat.tenants.consumed(self.topic.namespace, len(written.frames))
+
+    async def last_record(self) -> tuple[int, Entry] | None:
+        self.check()
+        return await self._pages.last_record()
+
+    def close(self) -> None:
+        if not self.closed:
+            self.closed = True
+            self._seat.leave()
+            self.news.set()
+
+    def _read_ahead_of(self, page: EntryPage) -> None:
+        """The next page loads while this one is sent."""
+        if page.end_offset < self._partition.offsets.stable:
+            with contextlib.suppress(TierlogError):  # It is raised again when that page is needed.
+                self._pages.get(page.end_offset)
+
+
+class Follower(Outlet):
+    """It reads on from an offset, and nothing of it is stored.
+
+    With `splits_first`, the rest of an entry in which it begins comes as lone messages.
+    """
+
+    def __init__(self, seat: Seat, offset: int, splits_first: bool) -> None:
+        super().__init__(seat)
+        self._start = self._offset = offset
+        self._before = BitMap64([offset - 1] if splits_first and offset else [])
+
+    @property
+    def position(self) -> int:
+        return max(self._start, self._partition.offsets.start)
+
+    @property
+    def backlog(self) -> int:
+        return max(0, self._partition.offsets.stable - self._offset)
+
+    def offer(self, limit: int) -> Offer | None:
+        start, stable, _ = self._partition.offsets
+        self._offset = max(self._offset, start)
+        while self._offset < stable and (page := self._pages.get(self._offset)):
+            self._read_ahead_of(page)
+            if rest := between(page.offsets, self._offset, page.end_offset):
+                end = page.entry_of(lowest(rest, limit).max()).end
+                return Offer(page, between(rest, 0, end), self._before)
+            self._offset = page.end_offset
+        return None
+
+    async def clear(self) -> None:
+        await super().clear()
+        if self._partition.sure_offsets() is None:
+            await self._partition.confirmed_offsets()
+
+    def sent(self, offer: Offer, written: Written) -> float:
+        self._offset = written.offsets.max() + 1
+        return super().sent(offer, written)

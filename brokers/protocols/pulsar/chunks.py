@@ -1,0 +1,85 @@
+"""Messages too large for a frame. Each is stored as one record, and cut again to be sent."""
+
+import cramjam
+
+from brokers.protocols.pulsar.frames import UNCHUNKED_BYTES_MAX, Frame, entry_frame, split_entry
+from brokers.protocols.pulsar.messages import Message, Metadata
+from tierlog.errors import Invalid
+from tierlog.records.pulsar.incoming import PAYLOAD_BYTES_MAX, ZSTD
+
+CHUNKS_MAX = 100_000
+_CHUNK_BYTES = 1 << 20
+
+
+class NeedsRoom(Exception):
+    """Messages that each had a part of the memory might never be finished. So one is begun only
+    if all of it fits."""
+
+    def __init__(self, metadata: Message) -> None:
+        self.size_bytes = size_of(metadata)
+
+
+def size_of(metadata: Message) -> int:
+    """0 for a message that is too large, and is only counted through to its last chunk."""
+    size_bytes: int = metadata.chunked_size or PAYLOAD_BYTES_MAX
+    return size_bytes if 0 < size_bytes <= PAYLOAD_BYTES_MAX else 0
+
+
+class Joining:
+    """The chunks of one message so far. None has a receipt until the whole is stored, so that a
+    client whose connection breaks sends them all again."""
+
+    def __init__(self, metadata: Message) -> None:
+        self.uuid = metadata.uuid
+        self.sequence_ids: list[int] = []
+        self.payload = bytearray()
+        self.size_bytes = size_of(metadata)
+        """As claimed. It counts in the memory budget from the first chunk on."""
+        self.problem = ""
+        self._next_id = 0
+
+    def continues_with(self, metadata: Message) -> bool:
+        return bool(metadata.chunk_id and metadata.uuid == self.uuid)
+
+    def add(self, sequence_id: int, metadata: Message, payload: memoryview) -> bool:
+        """Whether it was the last."""
+        self.sequence_ids.append(sequence_id)
+        if metadata.chunk_id != self._next_id:
+            self.problem = "a chunk is missing, so the message is not stored by this try"
+        elif len(self.payload) + len(payload) > self.size_bytes:
+            self.problem = f"a message may have {PAYLOAD_BYTES_MAX} bytes in all of its chunks"
+        elif metadata.chunks > CHUNKS_MAX:
+            self.problem = f"a message may have {CHUNKS_MAX} chunks at most"
+        self._next_id += 1
+        if self.problem:
+            self.payload.clear()
+        else:
+            self.payload += payload
+        return metadata.chunk_id + 1 >= metadata.chunks or self._next_id >= CHUNKS_MAX
+
+    def whole(self) -> memoryview:
+        if self.problem:
+            raise Invalid(self.problem)
+        return memoryview(self.payload)
+
+
+def fit(frame: memoryview, uuid: bytes) -> list[Frame]:
+    """For a MESSAGE that no client would take. A batch can only be that large if it came
+    compressed, and so it leaves. Of two Protobufs in a row, the fields add up."""
+    command, metadata, payload = split_entry(frame)
+    if Metadata.FromString(metadata).HasField("batch_size"):
+        added = Metadata(compression=ZSTD, uncompressed_size=len(payload)).SerializeToString()
+        packed = memoryview(cramjam.zstd.compress(payload, level=6))
+        return [entry_frame(command, bytes(metadata) + added, packed)]
+    step = max(_CHUNK_BYTES, UNCHUNKED_BYTES_MAX - len(metadata) - _CHUNK_BYTES)
+    starts, frames = range(0, max(len(payload), 1), step), []
+    for number, start in enumerate(starts):
+        added = Metadata(
+            uuid=uuid,
+            chunks=len(starts),
+            chunk_id=number,
+            chunked_size=len(payload),
+            uncompressed_size=len(payload),
+        ).SerializeToString()
+        frames.append(entry_frame(command, bytes(metadata) + added, payload[start : start + step]))
+    return frames

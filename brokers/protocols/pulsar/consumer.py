@@ -1,0 +1,179 @@
+"""One consumer or reader: its permits, and the task that pushes its messages."""
+
+import asyncio
+import contextlib
+import logging
+from collections.abc import Mapping
+
+from brokers.core.outlet import Offer, Outlet
+from brokers.core.subscriber import Subscriber
+from brokers.protocols.pulsar import chunks, schemas
+from brokers.protocols.pulsar.frames import UNCHUNKED_BYTES_MAX, Frame, command_frame
+from brokers.protocols.pulsar.messages import Kind, Message, given
+from brokers.protocols.pulsar.session import Session
+from tierlog.errors import BrokenInvariant, NotOwner, TierlogError
+from tierlog.records.pulsar.page import Style
+from tierlog.schemas.pulsar.info import Kind as Type
+
+PERMITS_MAX = 2**31
+FRAME_BYTES_MAX = UNCHUNKED_BYTES_MAX + (8 << 10)
+"""Clients allow a little for the command."""
+OFFERS_PER_CLEARANCE_MAX = 8
+_RETRY_SECONDS = 1.0
+_FRAMING_ID_BYTES = 5
+_DECODING_SCHEMAS = (Type.JSON, Type.PROTOBUF, Type.AVRO, Type.PROTOBUF_NATIVE, Type.AUTO_CONSUME)
+log = logging.getLogger(__name__)
+
+
+class Consumer:
+    def __init__(self, session: Session, request: Message, outlet: Outlet, whole: bool) -> None:
+        """With `whole` it was attached under the name of a plain topic."""
+        self.outlet = outlet
+        self.subscriber = outlet if isinstance(outlet, Subscriber) else None
+        self.subscription: bytes = request.subscription
+        self.name: bytes = request.consumer_name
+        self.type: int = request.type
+        self.permits = 0
+        self.began_ms = session.core.runtime.clock.now_ms()
+        self.sent_messages = self.sent_bytes = 0
+        self.style = Style(request.consumer_id, given(request, "epoch", -1))
+        self._session = session
+        self._whole = whole
+        self._has_schema = request.schema.type in _DECODING_SCHEMAS
+        self._framings: Mapping[int, bytes] | None = None
+        self._schemas_known_below = 0
+        self._shown_active: bool | None = None
+        self._problem = ""
+        self._pushing: asyncio.Task[None] | None = None
+        self._kind = self.subscriber.definition.settings.type if self.subscriber else ""
+        self.style.by_key = self._kind == "key_shared"
+
+    @property
+    def takes_masks(self) -> bool:
+        """Only Java's client counts a masked message as acknowledged. Others would wait for it."""
+        subscriber = self.subscriber
+        return subscriber is None or self._session.is_java or subscriber.company.acks_by_index
+
+    def start(self) -> None:
+        """Once the client has been told that it is attached."""
+        if not self.outlet.closed:
+            self._pushing = self._session.core.listening.tasks.spawn(self._push())
+
+    def flow(self, permits: int) -> None:
+        self._set_permits(min(self.permits + permits, PERMITS_MAX))
+        self.outlet.news.set()
+
+    def review(self) -> None:
+        self.outlet.news.set()
+
+    def closing_frame(self) -> Frame:
+        """The client then looks the topic up again, and attaches anew."""
+        return command_frame(Kind.CLOSE_CONSUMER, consumer_id=self.style.consumer_id, request_id=-1)
+
+    def stop_pushing(self) -> None:
+        if self._pushing:
+            self._pushing.cancel()
+
+    def close(self) -> None:
+        self.stop_pushing()
+        self.outlet.close()
+        self._session.remove(self)
+
+    async def _push(self) -> None:
+        try:
+            await self._push_while_attached()
+        except BrokenInvariant:
+            raise
+        except Exception as error:  # It ends this connection, and not the broker.
+            log.exception("pushing to a Pulsar consumer failed")
+            self._session.pipeline.refuse(str(error))
+        self._pushing = None
+        self.close()
+        self._session.pipeline.send(self.closing_frame())
+
+    async def _push_while_attached(self) -> None:
+        while self._is_attached():
+            try:
+                await self._push_some()
+                self._problem = ""
+            except NotOwner:
+                break
+            except TierlogError as error:
+                if self._problem != error.code:
+                    self._problem = error.code
+                    log.warning("a Pulsar consumer of %r waits: %s", self.outlet.topic.name, error)
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    def _is_attached(self) -> bool:
+        """A plain topic that has grown would otherwise be read in its first partition alone."""
+        with contextlib.suppress(TierlogError):
+            self.outlet.check()
+            return not (self._whole and self.outlet.topic.partitions > 1)
+        return False
+
+    async def _push_some(self) -> None:
+        outlet, pipeline = self.outlet, self._session.pipeline
+        self._show_active()
+        if self.permits <= 0 or outlet.offer(1) is None:
+            await outlet.news.wait()
+            return
+        await outlet.clear()
+        for _ in range(OFFERS_PER_CLEARANCE_MAX):
+            if not pipeline.takes_more:
+                await pipeline.drained()
+                return
+            if self.permits <= 0 or not self._is_attached():
+                return
+            self._show_active()
+            if (offer := outlet.offer(self.permits)) is None or await self._send(offer):
+                return
+            await asyncio.sleep(0)
+
+    async def _send(self, offer: Offer) -> float:
+        """Returns the seconds for which it is over its quota."""
+        outlet, style, session = self.outlet, self.style, self._session
+        style.takes_masks = self.takes_masks
+        if self._has_schema:
+            self._follow_schemas()
+        written = offer.page.write(
+            style, offer.offsets, offer.unsettled, offer.failures, outlet.bytes_max, FRAME_BYTES_MAX
+        )
+        if written.met_unknown_schema and offer.offsets.max() >= self._schemas_known_below:
+            end_offset = outlet.end_offset  # It may have been registered only just now.
+            await schemas.find(session.core, session.caller, outlet.topic, None)
+            self._schemas_known_below = end_offset
+            return 0
+        pause_seconds, count = outlet.sent(offer, written), len(written.offsets)
+        self.sent_messages += count
+        self.sent_bytes += len(written.frames)
+        self._set_permits(self.permits - count)
+        if int.from_bytes(written.frames[:4]) + 4 <= FRAME_BYTES_MAX:
+            session.pipeline.send_joined(written.frames)
+            return pause_seconds
+        with session.core.budget.for_read(outlet.topic.namespace) as memory:
+            memory.add(len(written.frames))
+            uuid = b"%d-%d" % (outlet.number, written.offsets.min())
+            frames = await session.core.runtime.blocking(chunks.fit, written.frames[4:], uuid)
+        self._set_permits(self.permits - len(frames) + 1)
+        session.pipeline.send(*frames)
+        return pause_seconds
+
+    def _set_permits(self, permits: int) -> None:
+        self.permits = permits
+        if self.subscriber:
+            self.subscriber.set_hungry(permits > 0)
+
+    def _show_active(self) -> None:
+        subscriber = self.subscriber
+        if subscriber and self._kind == "failover" and subscriber.is_active != self._shown_active:
+            self._shown_active = subscriber.is_active
+            fields = {"consumer_id": self.style.consumer_id, "is_active": self._shown_active}
+            self._session.pipeline.send(command_frame(Kind.ACTIVE_CONSUMER_CHANGE, **fields))
+
+    def _follow_schemas(self) -> None:
+        framings = schemas.framings(self._session.core, self.outlet.topic)
+        if framings is not self._framings:
+            by_id: dict[bytes, list[tuple[bytes, int]]] = {}
+            for version, framing in framings.items():
+                by_id.setdefault(framing[:_FRAMING_ID_BYTES], []).append((framing, version))
+            self._framings, self.style.framings = framings, by_id

@@ -1,0 +1,62 @@
+"""What the handlers of one connection share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from brokers.access.caller import Caller
+from brokers.core.lanes import Lanes
+from brokers.core.services import Core
+from brokers.listeners.pipeline import Pipeline
+from brokers.listeners.sign_in import SignIn
+from tierlog.errors import Invalid
+
+ATTACHED_MAX = 50_000
+"""Producers and consumers, on one connection."""
+ATTACHED_BYTES = 4096
+"""What each counts in the memory budget."""
+
+
+class Attached(Protocol):
+    def review(self) -> None:
+        """Time has passed."""
+
+    def close(self) -> None: ...
+
+
+@dataclass(slots=True, eq=False)
+class Session:
+    core: Core
+    pipeline: Pipeline
+    sign_in: SignIn
+    peer_host: str
+    lanes: Lanes
+    notice_seek: Callable[[tuple[str, str], int | None], int | None]
+    """Notes where a reader has moved, and returns the note that it replaces."""
+    client: str = ""
+    """Its library and version. Empty until it has connected."""
+    attached: dict[Attached, None] = field(default_factory=dict)
+
+    @property
+    def caller(self) -> Caller:
+        return self.sign_in.caller
+
+    @property
+    def is_java(self) -> bool:
+        return self.client.startswith("Pulsar-Java") or self.client[:1].isdigit()
+
+    @property
+    def is_cpp(self) -> bool:
+        """Python's and Node's clients are made of it."""
+        return self.client.startswith("Pulsar-CPP")
+
+    def add(self, attached: Attached) -> None:
+        if len(self.attached) >= ATTACHED_MAX:
+            raise Invalid(f"a connection may have {ATTACHED_MAX} producers and consumers at most")
+        self.attached[attached] = None
+        self.pipeline.intake.hold(ATTACHED_BYTES)
+
+    def remove(self, attached: Attached) -> None:
+        if attached in self.attached:
+            del self.attached[attached]
+            self.pipeline.intake.hold(-ATTACHED_BYTES)

@@ -1,0 +1,89 @@
+"""Pulsar's client through the death and the orderly leaving of a partition's owner."""
+
+import threading
+
+import pulsar
+import pytest
+
+from tests.harness.cluster import Cluster
+from tests.harness.pulsar import from_start, place_of, pulsar_client
+from tests.harness.waiting import eventually
+from tierlog import Client
+
+
+class Load:
+    """Sends numbers until it is stopped, and acknowledges all that it receives but the first 70."""
+
+    def __init__(self, client, topic):
+        self.receipts, self.failures, self.received, self.sent = {}, [], [], 0
+        self._stopped = threading.Event()
+        from_start(client, topic, message_listener=self._take)
+        self._producer = client.create_producer(
+            topic,
+            "one",
+            send_timeout_millis=0,
+            block_if_queue_full=True,
+            batching_enabled=True,
+            batching_max_messages=7,
+        )
+        self._thread = threading.Thread(target=self._send)
+        self._thread.start()
+
+    def wait_for_more(self):
+        count = len(self.received)
+        eventually(lambda: len(self.receipts) > count + 2000 < len(self.received), 60)
+
+    def stop(self):
+        self._stopped.set()
+        self._thread.join(60)
+        eventually(lambda: len(self.receipts) + len(self.failures) == self.sent, 60)
+
+    def _send(self):
+        while not self._stopped.wait(0.002):
+            for _ in range(20):
+                number, self.sent = self.sent, self.sent + 1
+                self._producer.send_async(b"%d" % number, lambda *o, n=number: self._sent(n, *o))
+
+    def _sent(self, number, result, message_id):
+        if result == pulsar.Result.Ok:
+            self.receipts[number] = place_of(message_id)
+        else:
+            self.failures.append(result)
+
+    def _take(self, consumer, message):
+        self.received.append((number := int(message.data()), place_of(message.message_id())))
+        if number >= 70:
+            consumer.acknowledge(message)
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    flags = ("--lease-seconds", 2)
+    with Cluster(tmp_path_factory.mktemp("cluster"), broker_flags=flags, pulsar=True) as cluster:
+        yield cluster
+
+
+@pytest.mark.parametrize(("end", "deduplication"), [("kill", "true"), ("stop", "false")])
+def test_each_message_is_stored_once_and_each_unacknowledged_one_comes_again(
+    cluster, end, deduplication
+):
+    """An owner that leaves in good order needs no deduplication for that."""
+    cluster.start()
+    with Client(cluster.url) as native:
+        native.create_topic(end, config={"deduplication": deduplication})
+    with pulsar_client(cluster.pulsar_url) as client:
+        load = Load(client, end)
+        try:
+            load.wait_for_more()
+            getattr(cluster.owner(end), end)()
+            load.wait_for_more()
+        finally:
+            load.stop()
+        eventually(lambda: len({number for number, _ in load.received}) == load.sent, 60)
+        eventually(lambda: sum(number < 70 for number, _ in load.received) >= 2 * 70)
+    assert not load.failures
+    with Client(cluster.url) as native:
+        assert [int(each.value) for each in native.read(end)] == [*range(load.sent)]
+    for number, (_, entry, index) in load.received:
+        assert entry + max(index, 0) == number
+        assert load.receipts[number][1] in (entry, -1)

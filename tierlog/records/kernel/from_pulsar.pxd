@@ -1,0 +1,2 @@
+ctypedef bint Bool
+ctypedef long long Int

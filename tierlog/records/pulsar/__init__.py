@@ -1,0 +1,1 @@
+"""Pulsar's messages as ordinary records, and records as Pulsar's messages."""

@@ -1,0 +1,123 @@
+"""A stretch of a partition's records, seen as Pulsar's entries."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+from pyroaring import BitMap64
+
+from tierlog.records.batch import BatchHeader
+from tierlog.records.compression import inflate
+from tierlog.records.kernel.entries import Rows
+from tierlog.records.kernel.to_pulsar import Frames
+from tierlog.records.subsets import record_offsets
+
+INFLATED_BYTES_MAX = 16 << 20
+"""A page ends with the compressed batch that passes this."""
+_ROW_BYTES = 48
+
+
+class Entry(NamedTuple):
+    """The offsets that a batch had when it was written, or that of a lone message."""
+
+    first: int
+    end: int
+    is_batch: bool
+
+
+class Style(msgspec.Struct):
+    """How one consumer wants its frames."""
+
+    consumer_id: int
+    epoch: int = -1
+    takes_masks: bool = True
+    """If not, what is left of a batch comes as lone messages."""
+    by_key: bool = False
+    """If so, a batch with several keys comes as lone messages."""
+    framings: Mapping[bytes, Sequence[tuple[bytes, int]]] | None = None
+    """The prefixes that name a schema, each with its version, by their first five bytes."""
+
+
+class Written(NamedTuple):
+    frames: memoryview
+    """Each behind its length."""
+    offsets: BitMap64
+    firsts: list[int]
+    """With `lasts`, the span of each entry that went as a batch."""
+    lasts: list[int]
+    met_unknown_schema: bool
+    """Some value seems to name a schema that is not among the framings."""
+
+
+class EntryPage(msgspec.Struct):
+    """An offset in its range that has no record will never have one."""
+
+    first_offset: int
+    end_offset: int
+    size_bytes: int
+    offsets: BitMap64
+    rows: Rows
+
+    @property
+    def may_delay(self) -> bool:
+        return bool(self.rows.may_delay)
+
+    def entry_from(self, offset: int) -> Entry | None:
+        """That of the first record from `offset` on."""
+        if (found := self.rows.entry_from(offset)) is None:
+            return None
+        _, first, size = found
+        return Entry(first, first + (size or 1), size > 0)
+
+    def entry_of(self, offset: int) -> Entry:
+        entry = self.entry_from(offset)
+        return entry if entry and entry.first <= offset else Entry(offset, offset + 1, False)
+
+    def has_one_key(self, entry: Entry) -> bool:
+        return bool(self.rows.has_one_key(entry.first))
+
+    def write(
+        self,
+        style: Style,
+        wanted: BitMap64,
+        unsettled: BitMap64,
+        failures: int,
+        bytes_max: int,
+        frame_bytes_max: int,
+    ) -> Written:
+        """Frames for the first of `wanted`. One that is over `frame_bytes_max` comes alone.
+
+        A batch is sent as one only if none of `unsettled` lies in it.
+        """
+        frames, offsets = Frames(self.rows, style, failures), wanted.to_array()
+        arrays = memoryview(offsets), memoryview(unsettled.to_array())
+        bytes_max = min(bytes_max, frame_bytes_max)
+        data, count = frames.write(*arrays, bytes_max, frame_bytes_max)
+        sent = wanted if count == len(offsets) else BitMap64(offsets[:count])
+        return Written(data, sent, frames.firsts, frames.lasts, frames.met_unknown_schema)
+
+
+def index_entries(
+    batches: Iterable[tuple[BatchHeader, memoryview]], offset: int, salts: list[int]
+) -> EntryPage:
+    """The batches go on from `offset`, or begin before it. An aborted one has no bytes."""
+    headers, parts, offsets = [], [], BitMap64()
+    first_offset, end_offset, inflated_bytes = offset, offset, 0
+    for header, batch in batches:
+        first_offset = min(first_offset, header.base_offset)
+        end_offset = header.base_offset + header.span
+        if not batch or header.control or not header.record_count:
+            continue
+        headers.append(header)
+        parts.append(records := inflate(header, batch))
+        if header.record_count == header.span:
+            offsets.add_range(header.base_offset, end_offset)
+        else:
+            offsets.update(record_offsets(header, records))
+        inflated_bytes += len(records) if header.codec else 0
+        if inflated_bytes >= INFLATED_BYTES_MAX:
+            break
+    rows = Rows(data := b"".join(parts), len(offsets), salts)
+    for header in headers:
+        rows.add(header)
+    return EntryPage(first_offset, end_offset, len(data) + _ROW_BYTES * len(offsets), offsets, rows)
