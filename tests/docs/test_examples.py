@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import sys
+import types
 from pathlib import Path
 
 from tests.docs.pages import PAGES, Reader, examples
@@ -55,13 +57,20 @@ def test_erasure(standalone, client):
     assert not values(client, "accounts")
 
 
-def test_event_sourcing(standalone, client):
+def test_event_sourcing(standalone, client, capsys, monkeypatch):
     with Reader("docs/guides/event-sourcing.md", standalone) as page:
         page.run("import tierlog")
         assert values(client, "accounts") == [b"opened", b"paid", b"closed"]
+        page.run("from tierlog import")
+        assert {b"sent 5", b"received 5"} < {*values(client, "accounts")}
         standalone.cli("topic", "delete", "accounts")
         assert "closed" in page.run("tierlog topic create")
         assert '"value":"opened"' in page.run("curl")
+        assert '"versions"' in page.run("curl")
+        monkeypatch.setitem(sys.modules, "guide", module := types.ModuleType("guide"))
+        page.names = vars(module)  # The library finds an event's class by its module.
+        page.run("from eventsourcing")
+        assert capsys.readouterr().out.endswith("30 4\n")
         client.create_topic("payments", partitions=2)
         client.produce("payments", b"paid", key=b"acct-1")
         assert "payments is on" in page.run("tierlog topic alter")

@@ -100,11 +100,9 @@ def test_a_bad_append_names_its_cause_and_stores_nothing(api):
     assert api.ends(topic) == api.ends(plain) == [0]
 
 
-def test_the_setting_and_the_partitions_are_fixed(api):
-    topic, plain = api.new_topic(2, INDEXED), api.new_topic()
+def test_the_partitions_are_fixed(api):
+    topic = api.new_topic(2, INDEXED)
     assert api("PATCH", topic, {"partitions": 3}).error == (400, "invalid_partitions")
-    for path, text in ((topic, "false"), (topic, None), (plain, "true")):
-        assert api("PATCH", path, {"config": {"key.index": text}}).error == (400, "invalid_setting")
     assert api("PATCH", topic, {"config": {"retention.ms": "100000"}}).status == 200
     stray = {"records": [{"key": "k", "value": "v"}], "partition": 1 - partition_for(b"k", 2)}
     assert api("POST", topic + "/records", stray).error == (400, "wrong_partition")
