@@ -36,6 +36,8 @@ class OffloaderConfig:
     """The keys that compaction, or the making of a key run, holds in memory."""
     step_bytes: int = 256 << 20
     """What a search for a key, or the indexing of a history, reads before it notes its place."""
+    stretch_files: int = 16_384
+    """How many of a partition's files an erasure's sweep lists at a time."""
     compaction_lag_seconds: float = 86_400
     """Until then, compaction waits for half of a partition to be new."""
 

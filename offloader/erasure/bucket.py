@@ -28,11 +28,13 @@ from offloader.files.editor import Editor, editing
 from offloader.files.key_indexing import forget_keys
 from offloader.files.manifests import fetch_own, open_page
 from offloader.files.rewrite import Select, rewrite, scan
+from offloader.files.walking import stretches
 from tierlog.cold.claim import check_claim
 from tierlog.cold.key_index import find_groups, read_checked
-from tierlog.cold.layout import MANIFEST_NAME, ColdPartition
+from tierlog.cold.layout import MANIFEST_NAME, ColdPartition, offset_of
 from tierlog.cold.manifest import ColdFile, KeyRun, Listed, Manifest, Page
 from tierlog.cold.pages import find_files
+from tierlog.cold.ranges import joined, touches
 
 
 async def erase_rows(
@@ -48,7 +50,12 @@ async def erase_rows(
             await editor.commit(lambda old: replace(old, sweeps=old.sweeps + 1, replaced=()))
             for upload in await context.objects.list_uploads(editor.partition.prefix):
                 await context.objects.abort_upload(upload)
-            await sweep(context, editor.partition, topic, erases=True)
+        parts = await stretches(editor)
+        for stretch in parts:
+            # A short history's folder is swept whole, whatever the names in it.
+            ranges = [stretch] if len(parts) > 1 else []
+            async with context.offloading.hold(partition):
+                await sweep(context, editor.partition, topic, ranges=ranges, erases=True)
 
 
 async def remove_keys(editor: Editor, erasures: Sequence[Erasure]) -> None:
@@ -112,7 +119,9 @@ async def destroy_deleted(context: Context, partition: ColdPartition) -> None:
             return await open_page(context, partition, page)
 
         if found := await fetch_own(context, partition):
-            files = await find_files(found.document.files, note_page)
+            offsets = (offset_of(each.key.removeprefix(partition.prefix)) for each in versions)
+            near = partial(touches, joined(range(offset, offset + 1) for offset in offsets))
+            files = await find_files(found.document.files, note_page, near)
             names += (file.name for file in files)
             names += (run.name for run in found.document.key_runs)
         needed = set(map(partition.file_key, names))

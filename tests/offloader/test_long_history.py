@@ -7,7 +7,7 @@ import pytest
 from offloader.deletion.sweep import sweep
 from tests.offloader.backup.test_rebuild import rebuild
 from tests.offloader.backup.test_verify import flip, verify
-from tests.offloader.erasure.test_erasure import erase
+from tests.offloader.erasure.test_erasure import begin, erase, finish
 from tests.offloader.rig import DAY_MS, becomes, in_memory
 from tests.tierlog.cold.building import unfolded, walk, write_manifest
 from tierlog.cold.backend import MissingObject
@@ -117,6 +117,24 @@ async def test_an_erasure_reaches_pages_and_key_runs(rig):
     assert log.rows("offset") == [n for n in range(FILES) if n % 10 != 3]
     assert not runs_with(log, b"3")
     assert runs_with(log, b"4")
+
+
+@in_memory
+async def test_a_search_goes_through_pages_and_sweeps_a_stretch_at_a_time(rig):
+    rig.backend.versioned = True
+    log = await long_log(rig, UNMERGED | {"stretch_files": 5, "step_bytes": 1})
+    needed = log.cold.file_key(log.listed_files()[9])
+    rig.calls.clear()
+    last_sweep = rig.trap("list_deleted", log.cold.prefix)
+    erasure_id = await begin(log, b"3")
+    await last_sweep.reached.wait()
+    assert log.rows("offset") == [n for n in range(FILES) if n % 10 != 3]
+    assert stored(log) == named(log)
+    assert ("list_keys", log.cold.prefix) not in rig.calls
+    rig.backend.delete([needed])
+    last_sweep.released.set()
+    await finish(log, erasure_id)
+    assert [each.key for each in rig.backend.list_deleted(log.cold.prefix)] == [needed]
 
 
 @in_memory

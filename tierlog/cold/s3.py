@@ -178,20 +178,24 @@ class S3Backend:
         self._delete([{"Key": self._root + key} for key in keys])
 
     def list_deleted(self, prefix: str) -> list[OldVersion]:
+        """A page at a time. A key's latest entry is listed before its others."""
+        deleted, versions, markers = set[str](), list[Any](), list[Any]()
         try:
-            pages = self._pages("list_object_versions", self._root + prefix)
+            with self._errors("list", prefix):
+                paginator = self._s3.get_paginator("list_object_versions")
+                for page in paginator.paginate(Bucket=self._bucket, Prefix=self._root + prefix):
+                    marks = page.get("DeleteMarkers", ())
+                    deleted.update(item["Key"] for item in marks if item["IsLatest"])
+                    versions += (i for i in page.get("Versions", ()) if i["Key"] in deleted)
+                    markers += (item for item in marks if item["Key"] in deleted)
         except Unavailable as error:
             cause = error.__cause__
             if isinstance(cause, exceptions.ClientError) and _code(cause) == "NotImplemented":
                 return []
             raise
-        versions = [item for page in pages for item in page.get("Versions", ())]
-        markers = [item for page in pages for item in page.get("DeleteMarkers", ())]
-        deleted = {item["Key"] for item in markers if item["IsLatest"]}
         return [
             OldVersion(item["Key"].removeprefix(self._root), item["VersionId"])
             for item in (*versions, *markers)
-            if item["Key"] in deleted
         ]
 
     def destroy(self, versions: Sequence[OldVersion]) -> None:
