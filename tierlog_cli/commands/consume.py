@@ -10,7 +10,6 @@ from datetime import UTC, datetime
 from typing import NamedTuple, TypeVar
 
 import click
-import msgspec
 
 from tierlog.api.messages import (
     RECORDS_PER_REQUEST_MAX,
@@ -19,13 +18,13 @@ from tierlog.api.messages import (
     RecordPage,
     StoredRecord,
     TopicDetail,
-    from_data,
 )
 from tierlog.api.paths import partition_path, topic_path
 from tierlog.client.connection import Connection
 from tierlog.client.wire import Query
 from tierlog.errors import NotFound, OffsetOutOfRange
 from tierlog_cli.options import client_options
+from tierlog_cli.printing import Printer, decode_option
 
 T = TypeVar("T")
 
@@ -76,6 +75,7 @@ to_option = click.option(
 @click.option("--partition", type=click.IntRange(0), help="Only this partition.")
 @click.option("--until-end", is_flag=True, help="Stop at the end as it is now.")
 @click.option("--json", "as_json", is_flag=True, help="Print whole records, as JSON Lines.")
+@decode_option
 @client_options
 def consume(
     connection: Connection,
@@ -84,21 +84,19 @@ def consume(
     partition: int | None,
     until_end: bool,
     as_json: bool,
+    decode: bool,
 ) -> None:
     """Print the value of each committed record on a line, and wait for more."""
     reader = Reader(connection, topic, start, partition)
-    output = sys.stdout.buffer
+    printer = Printer(connection, topic, as_json, decode)
     try:
         with contextlib.suppress(KeyboardInterrupt):
             for records in reader.catch_up() if until_end else reader.follow():
-                if as_json:
-                    output.write(msgspec.json.Encoder().encode_lines(records))
-                else:
-                    output.writelines((from_data(each.value) or b"") + b"\n" for each in records)
-                output.flush()
+                printer.print(records)
+        printer.check()
     except BrokenPipeError:
         # Python flushes once more as it exits, and would complain.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), output.fileno())
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 class Reader:

@@ -17,6 +17,7 @@ from tierlog.client.records import NewRecord
 from tierlog.errors import Invalid
 from tierlog_cli.commands.keys import key_options
 from tierlog_cli.options import client_options
+from tierlog_cli.printing import Printer, decode_option
 
 CONFLICT_EXIT_CODE = 3
 INPUT_BYTES_MAX = 32 << 20
@@ -70,24 +71,28 @@ def append(
 @click.option("--from-version", type=click.IntRange(0), default=0, help="Leave out earlier ones.")
 @click.option("--latest", is_flag=True, help="Only the last record.")
 @click.option("--json", "as_json", is_flag=True, help="Print whole records, as JSON Lines.")
+@decode_option
 @client_options
 def history(
-    connection: Connection, topic: str, key: bytes, from_version: int, latest: bool, as_json: bool
+    connection: Connection,
+    topic: str,
+    key: bytes,
+    from_version: int,
+    latest: bool,
+    as_json: bool,
+    decode: bool,
 ) -> None:
     """Print the records of KEY in order: on each line a version, a tab and a value."""
     check_key(key)
-    path, output, more = f"{topic_path(topic)}/events", sys.stdout.buffer, True
+    path, more = f"{topic_path(topic)}/events", True
+    printer = Printer(connection, topic, as_json, decode)
     query = {"key": key, "latest": latest, "from_version": from_version}
     topic_id = None
     while more:
         page = connection.get(path, EventPage, query, topic_id=topic_id)
-        if as_json:
-            output.write(msgspec.json.Encoder().encode_lines(page.records))
-        else:
-            for record in page.records:
-                output.write(b"%d\t%s\n" % (record.offset, from_data(record.value) or b""))
-        output.flush()
+        printer.print(page.records, with_offsets=True)
         more, query["from_version"], topic_id = page.more, page.version + 1, page.topic_id
+    printer.check()
 
 
 def _read_events() -> Iterator[NewRecord]:

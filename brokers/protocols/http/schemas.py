@@ -4,7 +4,7 @@ from brokers.access.needs import Needs
 from brokers.protocols.http.route import JSON, TOPIC, Call, Routes
 from brokers.schemas.messages import Proposal
 from metadata.topics.columns import NoSchema
-from tierlog.schemas.source import AddedSchema, NewSchema
+from tierlog.schemas.source import AddedSchema, NewSchema, WriterSchema
 
 ROUTES = Routes()
 _SCHEMA = TOPIC + "/schema"
@@ -23,6 +23,16 @@ async def get_topic_schema(call: Call) -> bytes:
     if schema is None:
         raise NoSchema.of(topic)
     return await call.core.runtime.blocking(schema.encode)
+
+
+@ROUTES.add(
+    "GET",
+    TOPIC + "/schemas/{schema}",
+    Needs.DESCRIBE,
+    "The schema that a record names, by its id or its GUID in hex",
+)
+async def get_writer_schema(call: Call) -> WriterSchema:
+    return await call.core.schemas.writer_schema(await call.topic(), call.path("schema"))
 
 
 @ROUTES.add("POST", _SCHEMA, Needs.PRODUCE, "Register a schema of the topic's values", NewSchema)
