@@ -28,6 +28,13 @@ from tests.harness.s3 import isolate_environment
 )
 @click.option("--runs", type=click.IntRange(1), default=Effort.runs, show_default=True)
 @click.option(
+    "--warm-up-rounds",
+    type=click.IntRange(1),
+    default=Effort.warm_up_rounds_max,
+    show_default=True,
+    help="At most. Fewer are enough for a profile, but are unfair to a JVM.",
+)
+@click.option(
     "--scale",
     type=click.FloatRange(0, min_open=True),
     default=1.0,
@@ -45,6 +52,7 @@ def main(
     measures: tuple[str, ...],
     patterns: tuple[str, ...],
     runs: int,
+    warm_up_rounds: int,
     scale: float,
     latency_rate: int | None,
     folder: Path,
@@ -61,9 +69,8 @@ def main(
     if not report_only:
         isolate_environment()
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
-        plan = Plan(
-            results, systems or tuple(SYSTEMS), measures, rows, Effort(runs, scale), latency_rate
-        )
+        effort = Effort(runs, scale, warm_up_rounds_max=warm_up_rounds)
+        plan = Plan(results, systems or tuple(SYSTEMS), measures, rows, effort, latency_rate)
         with scratch_folder() as scratch:
             plan.carry_out(scratch)
     sys.exit(0 if show("peers", report(results)) else 1)

@@ -6,12 +6,22 @@ from dataclasses import dataclass, field, replace
 from benchmarks.harness import Result
 from benchmarks.peers import arithmetic
 from benchmarks.peers.arithmetic import Spread, sustained
-from benchmarks.peers.results import KAFKA, NO_SYNC, PULSAR, TIERLOG, TITLES, Results, Row
+from benchmarks.peers.results import (
+    KAFKA,
+    NO_SYNC,
+    PULSAR,
+    TIERLOG,
+    TIERLOG_PULSAR,
+    TITLES,
+    Results,
+    Row,
+)
 from benchmarks.peers.shapes import GB, LATENCY, MIB, PRODUCE
 from benchmarks.peers.systems.base import STAND_IN
 
 RATE_DRIFT_MAX = 0.2
 _RATE = "MB/s"
+_PULSAR_PAIR = (TIERLOG_PULSAR, PULSAR)
 
 
 @dataclass(frozen=True)
@@ -25,6 +35,7 @@ class Line:
     marks: Mapping[str, str] = field(default_factory=dict)
     peers: Collection[str] = (KAFKA,)
     """The best of these counts."""
+    ours: str = TIERLOG
 
     @property
     def more_is_better(self) -> bool:
@@ -38,7 +49,7 @@ class Line:
     def ratio(self) -> float | None:
         medians = [self.figures[peer].median for peer in self.peers if peer in self.figures]
         best = (max if self.more_is_better else min)(medians, default=0)
-        return self.figures[TIERLOG].median / best if best and TIERLOG in self.figures else None
+        return self.figures[self.ours].median / best if best and self.ours in self.figures else None
 
     @property
     def result(self) -> Result | None:
@@ -69,12 +80,25 @@ def produce_target(ours: Row | None) -> float:
 
 def lines(results: Results) -> list[Line]:
     parts = (_produce, _produce_without_sync, _latency, _catch_up, _rebalance, _defaults)
-    return [line for part in parts for line in part(results) if line.figures]
+    found = (line for part in (*parts, _against_pulsar) for line in part(results))
+    return [line for line in found if line.figures]
+
+
+def _beside_kafka(results: Results, key: str) -> dict[str, Row]:
+    """Pulsar is among them only as long as it has no line with tierlog through its own client."""
+    rows = results.measured(key)
+    apart = _PULSAR_PAIR if TIERLOG_PULSAR in rows else ()
+    return {system: row for system, row in rows.items() if system not in apart}
+
+
+def _beside_pulsar(results: Results, key: str) -> dict[str, Row]:
+    rows = results.measured(key)
+    return {s: rows[s] for s in _PULSAR_PAIR if s in rows} if TIERLOG_PULSAR in rows else {}
 
 
 def _produce(results: Results) -> Iterator[Line]:
     for shape in PRODUCE:
-        rows = results.measured(f"produce {shape.name}")
+        rows = _beside_kafka(results, f"produce {shape.name}")
         yield _rates(f"Produce {shape.title}", rows, produce_target(rows.get(TIERLOG)))
 
 
@@ -86,13 +110,28 @@ def _produce_without_sync(results: Results) -> Iterator[Line]:
 
 
 def _latency(results: Results) -> Iterator[Line]:
-    rows = results.measured("latency")
+    return _p99(_beside_kafka(results, "latency"))
+
+
+def _against_pulsar(results: Results) -> Iterator[Line]:
+    def rates(title: str, key: str) -> Line:
+        return _rates(title, _beside_pulsar(results, key), 1)
+
+    for line in (
+        *(rates(f"Produce {shape.title}", f"produce {shape.name}") for shape in PRODUCE),
+        *_p99(_beside_pulsar(results, "latency")),
+        rates("Draining a shared subscription", "drain"),
+    ):
+        yield replace(line, ours=TIERLOG_PULSAR, peers=(PULSAR,))
+
+
+def _p99(rows: Mapping[str, Row]) -> Iterator[Line]:
     rate = next((row["rate"] for row in rows.values()), 0)
     rows = {system: row for system, row in rows.items() if row["rate"] == rate}
     for key, title in (("produce", "Produce"), ("end_to_end", "End-to-end")):
         figures = {system: Spread.of(row[key]["p99_ms"]) for system, row in rows.items()}
         title += f" p99 at {rate * LATENCY.record_bytes / 1e6:.1f} MB/s"
-        yield Line(title, "ms", figures, 1, peers=(KAFKA, PULSAR))
+        yield Line(title, "ms", figures, 1)
 
 
 def _catch_up(results: Results) -> Iterator[Line]:

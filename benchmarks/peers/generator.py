@@ -57,6 +57,7 @@ class Timed:
     nanos: Sequence[int]
     """When each record of a paced run was acknowledged, or received."""
     ended_nanos: int = 0
+    closed_nanos: int = 0
 
 
 @functools.cache
@@ -136,10 +137,16 @@ class Generator:
         reply = self._call("finish", records=expected.records, file=self._times_path)
         found = Tally(reply["records"], reply["bytes"], reply["numbers"])
         assert found == expected, f"wrote {expected}, and read back {found}"
-        return Timed(found, self._followed_nanos, self._times(), reply["nanos"])
+        return Timed(found, self._followed_nanos, self._times(), reply["nanos"], reply["closed"])
 
     def read(self, topic: str, partitions: int, expected: Tally, resume: bool = False) -> Timed:
         self.follow(topic, partitions, resume)
+        return self.finish(expected)
+
+    def drain(self, topic: str, subscription: str, consumers: int, expected: Tally) -> Timed:
+        """Acknowledge each record through a shared subscription. A new one begins at the start."""
+        given = {"subscription": subscription, "consumers": consumers}
+        self._followed_nanos = self._call("subscribe", topic=topic, **given)["nanos"]
         return self.finish(expected)
 
     def reassign(self, topic: str, plan: Sequence[Sequence[int]]) -> None:

@@ -11,19 +11,26 @@ import click
 
 from benchmarks.peers.comparison import latency_rate
 from benchmarks.peers.machine import disk_bytes_per_second
-from benchmarks.peers.measures import catch_up, defaults, latency, produce, rebalance
+from benchmarks.peers.measures import catch_up, defaults, drain, latency, produce, rebalance
 from benchmarks.peers.progress import describe
-from benchmarks.peers.results import KAFKA, NO_SYNC, PULSAR, TIERLOG, Results, Row
+from benchmarks.peers.results import KAFKA, NO_SYNC, PULSAR, TIERLOG, TIERLOG_PULSAR, Results, Row
 from benchmarks.peers.shapes import BULK, LATENCY, PRODUCE, Shape
 from benchmarks.peers.stage import CannotStart, Effort, Stage
 from benchmarks.peers.systems.kafka import Kafka, KafkaWithoutSync
 from benchmarks.peers.systems.pulsar import Pulsar
-from benchmarks.peers.systems.tierlog import Tierlog
+from benchmarks.peers.systems.tierlog import Tierlog, TierlogForPulsar
 
-SYSTEMS = {TIERLOG: Tierlog, KAFKA: Kafka, PULSAR: Pulsar, NO_SYNC: KafkaWithoutSync}
+SYSTEMS = {
+    TIERLOG: Tierlog,
+    KAFKA: Kafka,
+    TIERLOG_PULSAR: TierlogForPulsar,
+    PULSAR: Pulsar,
+    NO_SYNC: KafkaWithoutSync,
+}
 MEASURES = {
     "produce": tuple(SYSTEMS),
     "latency": tuple(SYSTEMS),
+    "drain": (TIERLOG_PULSAR, PULSAR),
     "catch-up": (TIERLOG, KAFKA, PULSAR),
     "rebalance": (TIERLOG, NO_SYNC),
     "defaults": (TIERLOG, KAFKA, PULSAR),
@@ -50,7 +57,8 @@ class Plan:
         # The rate for latency depends on every durable system's peak. Those that come before the
         # last of them are started again for it.
         peaks = self._wants("produce") and any(row.name == LATENCY.name for row in self.rows)
-        early = [system for system in order if system != NO_SYNC][:-1] if peaks else []
+        early = [system for system in order if system != NO_SYNC][:-1]
+        early = early if peaks and not self.latency_rate else []
         for system in order:
             self._take(system, self._steps(system, latency_now=system not in early), folder)
         for system in early if self._wants("latency") else ():
@@ -66,7 +74,7 @@ class Plan:
         yield from (steps[row] for row in rows if row.partitions <= BULK.partitions)
         if latency_now and self._wants("latency"):
             yield "latency", self._latency
-        for name, module in (("catch-up", catch_up), ("rebalance", rebalance)):
+        for name, module in (("drain", drain), ("catch-up", catch_up), ("rebalance", rebalance)):
             if self._wants(name, system):
                 yield name, module.measure
         yield from (steps[row] for row in rows if row.partitions > BULK.partitions)

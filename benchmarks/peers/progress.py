@@ -13,6 +13,8 @@ def describe(key: str, row: Row) -> str:
         parts = [row["error"]]
     elif key.startswith("produce"):
         parts = [_rate(row), f"batches of {row['batch_bytes']:,} B"]
+    elif key == "drain":
+        parts = [_rate(row)]
     elif key == "catch-up":
         parts = [f"{tier} {_rate({'runs': row[tier]})}" for tier in ("hot", "cold") if tier in row]
     else:

@@ -8,7 +8,7 @@ import click
 from benchmarks.harness import Result
 from benchmarks.peers import chart, costs, tables
 from benchmarks.peers.comparison import lines
-from benchmarks.peers.results import TIERLOG, TITLES, Results
+from benchmarks.peers.results import OURS, TITLES, Results
 
 _BOUNDS = {"c": "client-bound", "d": "disk-bound"}
 
@@ -26,7 +26,7 @@ def report(results: Results) -> Iterator[Result]:
         yield replace(result, measure=f"Capacity: {result.measure}")
     # A peer that cannot start is only noted, as long as the other leaves something to compare with.
     failed = sum(
-        "error" in row and (system == TIERLOG or "absent" not in row)
+        "error" in row and (system in OURS or "absent" not in row)
         for system, rows in results.rows.items()
         for row in rows.values()
     )

@@ -8,9 +8,13 @@ from tests.harness.processes import TOOLS
 
 FOLDER = TOOLS / "peers"
 TIERLOG, KAFKA, PULSAR, NO_SYNC = "tierlog", "kafka", "pulsar", "kafka-no-sync"
+TIERLOG_PULSAR = "tierlog-pulsar"
+OURS = (TIERLOG, TIERLOG_PULSAR)
+"""Through Kafka's client, and through Pulsar's."""
 TITLES = {
     TIERLOG: "tierlog",
     KAFKA: "Kafka",
+    TIERLOG_PULSAR: "tierlog, Pulsar's client",
     PULSAR: "Pulsar",
     NO_SYNC: "Kafka, no sync",
 }

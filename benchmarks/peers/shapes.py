@@ -67,5 +67,7 @@ BULK = Shape(KIB, 16, MIB)
 """Fills a topic for the other measures."""
 LATENCY = Shape(KIB, 16, 16 * KIB, paced=True)
 """The produce row of the same name gives the peak."""
+DRAIN = Shape(KIB, 16, 16 * KIB)
+"""The backlog of a shared subscription."""
 CAPACITY = Shape(KIB, 1, MIB)
 """The row that the capacity estimate draws on: its segments have the default size."""

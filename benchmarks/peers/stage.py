@@ -69,6 +69,7 @@ class Stage:
             self.build()
             self.start()
             self.check_ports()
+            click.echo(f"  its processes: {self.system.pids()}", err=True)
             self._warm_up()
             self._up = True
         # Pages that an earlier row left dirty would be written at this one's expense.
@@ -81,13 +82,13 @@ class Stage:
         if exposed := [each for each in found if not ip_address(each[0]).is_loopback]:
             raise CannotStart(f"it listens beyond loopback, on {exposed}")
 
-    def fill(self, topic: str, size_bytes: int) -> Tally:
+    def fill(self, topic: str, size_bytes: int, shape: Shape = BULK) -> Tally:
         """A new topic, all of it on the servers' own disks, and the servers at rest."""
         system, generator = self.warm()
-        system.create(topic, BULK.partitions)
+        system.create(topic, shape.partitions)
         system.keep_hot(topic)
-        records = round(size_bytes * self.effort.scale / BULK.record_bytes)
-        written = generator.write(topic, BULK, records).tally
+        records = round(size_bytes * self.effort.scale / shape.record_bytes)
+        written = generator.write(topic, shape, records).tally
         system.rest(topic)
         os.sync()
         return written

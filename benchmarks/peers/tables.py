@@ -1,12 +1,12 @@
 """The Markdown for the manual's page on performance."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from benchmarks.harness import rounded
 from benchmarks.peers import costs
 from benchmarks.peers.arithmetic import Spread, megabytes_per_second
 from benchmarks.peers.comparison import Line, lines
-from benchmarks.peers.results import TIERLOG, TITLES, Results
+from benchmarks.peers.results import OURS, TITLES, Results, Row
 from benchmarks.peers.shapes import KIB, PRODUCE
 
 _LEGEND = "Each figure is a median, with the range of the runs. c: client-bound. d: disk-bound."
@@ -20,10 +20,7 @@ def markdown(results: Results) -> str:
         _LEGEND,
         "\n".join(f"- {note}" for note in notes(results)),
         "CPU-seconds per GB of values, of all servers and then of the client:",
-        _table(
-            ["Produce", "tierlog", "Its offloader", "Its S3 stand-in", *list(TITLES.values())[1:]],
-            _cost_rows(results),
-        ),
+        _table(["Produce", *_cost_heads()], _cost_rows(results)),
         "What the rows really did:",
         _table(
             ["Produce", "Mean batch, KiB", "Read back", "MB offloaded / written", "Burst, MB/s"],
@@ -52,11 +49,13 @@ def notes(results: Results) -> Iterator[str]:
                 yield f"{TITLES[system]}: {key} stalled at {first} MB/s, and was measured again."
     if disk := costs.disk(results):
         yield f"The disk syncs {rounded(disk.figure)} MB/s, to be shared by the three copies."
-    if row := results.measured("latency").get(TIERLOG, {}).get("offload"):
-        yield f"During its latency runs tierlog offloaded {row['during_runs_bytes'] / 1e6:,.0f} MB."
-    if row := results.measured("latency").get(TIERLOG, {}).get("unsealed"):
-        produce, whole = (_spread(Spread.of(row[k]["p99_ms"])) for k in ("produce", "end_to_end"))
-        yield f"With default segments, none of which seals, its p99 is {produce} and {whole} ms."
+    for system, row in results.measured("latency").items():
+        if offload := row.get("offload"):
+            megabytes = offload["during_runs_bytes"] / 1e6
+            yield f"{TITLES[system]}: it offloaded {megabytes:,.0f} MB during the latency runs."
+        if unsealed := row.get("unsealed"):
+            both = (_spread(Spread.of(unsealed[k]["p99_ms"])) for k in ("produce", "end_to_end"))
+            yield f"With default segments, none of which seals, its p99 is {' and '.join(both)} ms."
     rates = {TITLES[system]: row["rate"] for system, row in results.measured("latency").items()}
     if len(set(rates.values())) > 1:
         yield f"Latency is compared only at equal rates, so measure it again: {rates} records/s."
@@ -85,38 +84,41 @@ def _spread(spread: Spread) -> str:
     return f"{rounded(spread.median)} ({rounded(spread.low)} to {rounded(spread.high)})"
 
 
+def _cost_heads() -> Iterator[str]:
+    for system, title in TITLES.items():
+        yield from [title, "Its offloader", "Its S3 stand-in"] if system in OURS else [title]
+
+
+def _cost_cells(rows: Mapping[str, Row]) -> Iterator[str]:
+    for system in TITLES:
+        cost = costs.Cost.of(rows[system]) if system in rows else None
+        yield f"{rounded(cost.servers)} + {rounded(cost.client)}" if cost else ""
+        if system in OURS:
+            yield from (rounded(cost.offloader), rounded(cost.stand_in)) if cost else ("", "")
+
+
 def _cost_rows(results: Results) -> Iterator[list[str]]:
     for shape in PRODUCE:
-        rows = results.measured(f"produce {shape.name}")
-        spent = {system: costs.Cost.of(row) for system, row in rows.items()}
-        cells = [
-            f"{rounded(spent[s].servers)} + {rounded(spent[s].client)}" if s in spent else ""
-            for s in TITLES
-        ]
-        ours = spent.get(TIERLOG)
-        shares = [rounded(ours.offloader), rounded(ours.stand_in)] if ours else ["", ""]
-        if rows:
-            yield [shape.title, cells[0], *shares, *cells[1:]]
+        if rows := results.measured(f"produce {shape.name}"):
+            yield [shape.title, *_cost_cells(rows)]
 
 
 def _proof_rows(results: Results) -> Iterator[list[str]]:
     for shape in PRODUCE:
         if rows := results.measured(f"produce {shape.name}").values():
             batches = sorted(row["batch_bytes"] / KIB for row in rows)
-            ours = (
-                (
-                    f"{row['offload']['during_runs_bytes'] / 1e6:,.0f} / "
-                    f"{sum(run['bytes'] for run in row['runs']) / 1e6:,.0f}",
-                    rounded(megabytes_per_second(row["runs"]).median),
-                )
-                for row in rows
-                if "offload" in row
+            ours = [row for row in rows if "offload" in row]
+            offloaded = (
+                f"{row['offload']['during_runs_bytes'] / 1e6:,.0f} / "
+                f"{sum(run['bytes'] for run in row['runs']) / 1e6:,.0f}"
+                for row in ours
             )
             yield [
                 shape.title,
                 f"{rounded(batches[0])} to {rounded(batches[-1])}",
                 f"all {sum(row['read_back'] for row in rows):,}",
-                *next(ours, ("", "")),
+                " and ".join(offloaded),
+                " and ".join(rounded(megabytes_per_second(row["runs"]).median) for row in ours),
             ]
 
 

@@ -59,6 +59,23 @@ def test_a_rate_is_set_against_kafka_and_with_small_batches_its_default(
     assert ("**missed**" in tables.markdown(results)) != all(met for _, met in expected)
 
 
+@pytest.mark.parametrize(("rate", "p99_ms", "met"), [(50, 4, True), (40, 5, False)])
+def test_through_pulsars_client_tierlog_must_match_pulsar(results, rate, p99_ms, met):
+    put_rates(results, "1KiB-1p-1MiB", {"tierlog-pulsar": rate, "pulsar": 50})
+    for system, own_rate, own_ms in (("tierlog-pulsar", rate, p99_ms), ("pulsar", 50, 4)):
+        put_latency(results, system, 100, own_ms)
+        results.put(system, "drain", {"runs": runs(own_rate)} | ABOUT)
+    rates, times = [(rate / 50, met)], [(p99_ms / 4, met)] * 2
+    assert verdicts(results) == rates + times + rates
+    assert all(result.met for result in report(results)) == met
+
+
+def test_each_client_is_set_against_its_own_system(results):
+    rates = {"tierlog": 60, "kafka": 30, "tierlog-pulsar": 90, "pulsar": 100}
+    put_rates(results, "1KiB-1p-1MiB", rates)
+    assert [(line.rival, line.ratio) for line in lines(results)] == [("Kafka", 2), ("Pulsar", 0.9)]
+
+
 def test_a_row_that_the_client_bounds_need_only_match_kafka(results):
     put_rates(results, "100B-1p-1MiB", {"kafka": 50})
     bound = [run | {"window_share": 0.1} for run in runs(55)]
@@ -140,9 +157,10 @@ def test_a_failure_loses_no_other_row_and_the_results_are_kept(results, tmp_path
         tmp_path
     )
     kept = Results(results.folder)
-    assert [set(line.figures) for line in lines(kept)] == [{"tierlog", "kafka", "kafka-no-sync"}]
+    measured = [set(line.figures) for line in lines(kept)]
+    assert measured == [{"tierlog", "kafka", "kafka-no-sync"}, {"tierlog-pulsar"}]
     assert "Pulsar has no figure for 2 rows: cannot start: no jars" in tables.markdown(kept)
-    assert [result.figure for result in report(kept) if not result.met] == [3]
+    assert [result.figure for result in report(kept) if not result.met] == [4, 1]
 
 
 @pytest.mark.parametrize(

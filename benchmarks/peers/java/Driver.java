@@ -27,6 +27,12 @@ interface Driver {
     AutoCloseable source(String topic, int partitions, boolean resume, Consumer<byte[]> seen)
             throws Exception;
 
+    /** Like `source`, through consumers that share a subscription and acknowledge each value. */
+    default AutoCloseable subscription(
+            String topic, String name, int consumers, Consumer<byte[]> seen) throws Exception {
+        throw new UnsupportedOperationException("this client has no subscriptions");
+    }
+
     /** Moves the copies of each partition to the given brokers, and returns when they are there. */
     default void reassign(String topic, Map<Integer, int[]> brokers) throws Exception {
         throw new UnsupportedOperationException("this system has no reassignment");

@@ -72,15 +72,25 @@ public final class Generator {
             }
             case "follow" -> {
                 long beganNanos = System.nanoTime();
+                boolean resume = number("resume") == 1;
                 reader = new Reader(
-                        driver, topic, number("partitions"), number("resume") == 1, number("timed"));
+                        seen -> driver.source(topic, number("partitions"), resume, seen),
+                        number("timed"));
+                return "nanos=" + beganNanos;
+            }
+            case "subscribe" -> {
+                long beganNanos = System.nanoTime();
+                String name = given.get("subscription");
+                reader = new Reader(
+                        seen -> driver.subscription(topic, name, number("consumers"), seen), 0);
                 return "nanos=" + beganNanos;
             }
             case "finish" -> {
                 long nanos = reader.finish(Long.parseLong(given.get("records")));
+                long closedNanos = System.nanoTime();
                 save(reader.receivedNanos);
-                return "nanos=" + nanos + " records=" + reader.records + " bytes=" + reader.bytes
-                        + " numbers=" + reader.numbers;
+                return "nanos=" + nanos + " closed=" + closedNanos + " records=" + reader.records
+                        + " bytes=" + reader.bytes + " numbers=" + reader.numbers;
             }
             case "reassign" -> driver.reassign(topic, plan());
             default -> throw new IllegalArgumentException("unknown command " + words[0]);

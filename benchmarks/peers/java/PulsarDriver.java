@@ -12,8 +12,13 @@ import org.apache.pulsar.client.api.MessageIdAdv;
 import org.apache.pulsar.client.api.Producer;
 import org.apache.pulsar.client.api.PulsarClient;
 import org.apache.pulsar.client.api.SizeUnit;
+import org.apache.pulsar.client.api.SubscriptionInitialPosition;
+import org.apache.pulsar.client.api.SubscriptionType;
 
-/** Pulsar's Java client, with a producer and a reader for each partition, as it has inside. */
+/**
+ * Pulsar's Java client, for Pulsar and tierlog alike. It has a producer and a reader for each
+ * partition, as the client has inside.
+ */
 final class PulsarDriver implements Driver {
     private static final int PREFETCHED_RECORDS = 100_000;
     /** Thousands of producers or readers that connect at once would time out. */
@@ -29,8 +34,9 @@ final class PulsarDriver implements Driver {
     @Override
     public Sink sink(String topic, Shape shape) throws Exception {
         var client = client(shape.windowBytes());
+        List<String> names = client.getPartitionsForTopic(topic, false).get();
         List<Producer<byte[]>> producers = each(shape.partitions(), n -> client.newProducer()
-                .topic(topic + "-partition-" + n)
+                .topic(names.get(n))
                 .batchingMaxMessages(shape.batchRecords())
                 .batchingMaxBytes(shape.batchBytes())
                 .batchingMaxPublishDelay(shape.lingerMs(), TimeUnit.MILLISECONDS)
@@ -76,8 +82,9 @@ final class PulsarDriver implements Driver {
         MessageId[] last = resume
                 ? positions.computeIfAbsent(topic, unknown -> new MessageId[partitions])
                 : new MessageId[partitions];
+        List<String> names = client.getPartitionsForTopic(topic, false).get();
         each(partitions, n -> client.newReader()
-                .topic(topic + "-partition-" + n)
+                .topic(names.get(n))
                 .startMessageId(last[n] == null ? MessageId.earliest : last[n])
                 .receiverQueueSize(Math.max(1000, PREFETCHED_RECORDS / partitions))
                 .readerListener((reader, message) -> {
@@ -86,6 +93,27 @@ final class PulsarDriver implements Driver {
                 })
                 .createAsync());
         return client;
+    }
+
+    @Override
+    public AutoCloseable subscription(
+            String topic, String name, int consumers, Consumer<byte[]> seen) throws Exception {
+        var client = client(0);
+        var all = each(consumers, n -> client.newConsumer()
+                .topic(topic)
+                .subscriptionName(name)
+                .subscriptionType(SubscriptionType.Shared)
+                .subscriptionInitialPosition(SubscriptionInitialPosition.Earliest)
+                .messageListener((consumer, message) -> {
+                    consumer.acknowledgeAsync(message);
+                    seen.accept(message.getData());
+                })
+                .subscribeAsync());
+        return () -> {
+            each(consumers, n -> all.get(n).closeAsync());
+            // Its threads linger, which is no part of the time.
+            client.closeAsync();
+        };
     }
 
     private PulsarClient client(int memoryBytes) throws Exception {

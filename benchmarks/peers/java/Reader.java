@@ -1,4 +1,5 @@
 import java.util.concurrent.atomic.LongAdder;
+import java.util.function.Consumer;
 
 /** Counts what a consumer gets, and adds up the records' numbers, so that a swap shows too. */
 final class Reader {
@@ -11,10 +12,13 @@ final class Reader {
     final long[] receivedNanos;
     private final AutoCloseable source;
 
-    Reader(Driver driver, String topic, int partitions, boolean resume, int timedRecords)
-            throws Exception {
+    interface Opener {
+        AutoCloseable open(Consumer<byte[]> seen) throws Exception;
+    }
+
+    Reader(Opener opener, int timedRecords) throws Exception {
         receivedNanos = new long[timedRecords];
-        source = driver.source(topic, partitions, resume, this::count);
+        source = opener.open(this::count);
     }
 
     /** Returns the time at which that many had come, or at which it gave up. Then it closes. */

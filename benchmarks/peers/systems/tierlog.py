@@ -3,8 +3,9 @@
 import importlib.metadata
 import os
 import subprocess
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from benchmarks.cold import offload
 from benchmarks.peers.generator import Generator
@@ -25,6 +26,7 @@ _BUCKET = "tierlog"
 
 class Tierlog(System):
     client = "kafka"
+    topic_config: ClassVar[Mapping[str, str]] = {}
 
     def __init__(self, folder: Path, shipped: bool) -> None:
         super().__init__(folder, shipped)
@@ -33,8 +35,9 @@ class Tierlog(System):
         self.version = f"{importlib.metadata.version('tierlog')} {described}".strip()
         self.minio = MinioServer(folder)
         self.minio.env["MINIO_PROMETHEUS_AUTH_TYPE"] = "public"
-        self.cluster = Cluster(folder, f"s3://{_BUCKET}/cold", brokers=2)
-        self.address = self.cluster.bootstrap
+        pulsar = self.client == "pulsar"
+        self.cluster = Cluster(folder, f"s3://{_BUCKET}/cold", brokers=2, pulsar=pulsar)
+        self.address = self.cluster.pulsar_url if pulsar else self.cluster.bootstrap
         self.roles = {
             "brokers": self.cluster.brokers,
             "bookies": self.cluster.bookies,
@@ -57,7 +60,7 @@ class Tierlog(System):
 
     def create(self, topic: str, partitions: int, seal_bytes: int | None = None) -> None:
         config = {"segment.bytes": str(max(KIB, seal_bytes // partitions))} if seal_bytes else {}
-        body = {"name": topic, "partitions": partitions, "config": config}
+        body = {"name": topic, "partitions": partitions, "config": {**self.topic_config, **config}}
         with Connection(self.cluster.url) as connection:
             connection.call("POST", "/v1/topics", dict, body=body)
 
@@ -118,6 +121,13 @@ class Tierlog(System):
             )
 
         eventually(balanced, SETTLE_SECONDS_MAX, ignoring=OSError)
+
+
+class TierlogForPulsar(Tierlog):
+    """The same cluster through Pulsar's client. It de-duplicates, as the Pulsar beside it does."""
+
+    client = "pulsar"
+    topic_config: ClassVar[Mapping[str, str]] = {"deduplication": "true"}
 
 
 class Released(Tierlog):
