@@ -12,6 +12,7 @@ from benchmarks.peers.generator import Generator
 from benchmarks.peers.shapes import KIB, Shape
 from benchmarks.peers.systems.base import SETTLE_SECONDS_MAX, STAND_IN, Background, System
 from benchmarks.peers.systems.offloading import Offloading
+from brokers.protocols.pulsar.names import DEFAULTS
 from metadata.cluster.nodes import choose
 from tests.faults.watching import healthy
 from tests.harness.cluster import Cluster
@@ -127,7 +128,8 @@ class TierlogForPulsar(Tierlog):
     """The same cluster through Pulsar's client. It de-duplicates, as the Pulsar beside it does."""
 
     client = "pulsar"
-    topic_config: ClassVar[Mapping[str, str]] = {"deduplication": "true"}
+    topic_config: ClassVar[Mapping[str, str]] = DEFAULTS | {"deduplication": "true"}
+    """With what a topic gets if a Pulsar client creates it, which is room for larger batches."""
 
 
 class Released(Tierlog):
