@@ -90,6 +90,8 @@ READ = Method("log.read", Fetch, Fetched)
 OFFSETS = Method("log.offsets", About, Offsets)
 FIND_TIME = Method("log.find_time", At, list[int])
 SEAL = Method("log.seal", About, int)
+SEAL_AT_STAGE = Method("log.seal_at_stage", About, int)
+"""From format 2 on."""
 PERMIT = Method("log.permit", About, Permit)
 REVOKE_PERMITS = Method("log.revoke_permits", About, Permit)
 SALVAGE = Method("log.salvage", About, list[tuple[int, int]])

@@ -37,7 +37,6 @@ from tierlog.runtime.rpc import Method
 
 READ_BYTES_MAX = 16 << 20
 _CALL_SECONDS = 30.0
-_SEAL_AT_STAGE = Method("log.seal_at_stage", About, int)
 
 Request = TypeVar("Request", bound=About)
 Reply = TypeVar("Reply")
@@ -89,7 +88,7 @@ class Logs:
         router.serve(calls.OFFSETS, self._offsets)
         router.serve(calls.FIND_TIME, self._find_time)
         router.serve(calls.SEAL, self._seal)
-        router.serve(_SEAL_AT_STAGE, self._seal_at_stage)
+        router.serve(calls.SEAL_AT_STAGE, self._seal_at_stage)
         router.serve(calls.PERMIT, self._permit)
         router.serve(calls.REVOKE_PERMITS, self._revoke_permits)
         router.serve(calls.SALVAGE, self._salvage)
@@ -197,7 +196,7 @@ class Logs:
 
     async def seal_at_stage(self, topic: Topic, number: int) -> int:
         """By an owner that knows how far the topic's key index is. Every later owner does too."""
-        return await self._route(_SEAL_AT_STAGE, About(topic, number))
+        return await self._route(calls.SEAL_AT_STAGE, About(topic, number))
 
     async def permit(self, topic: Topic, number: int) -> Permit:
         return await self._route(calls.PERMIT, About(topic, number))
