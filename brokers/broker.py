@@ -13,6 +13,7 @@ from bookies.client.sender import Sender
 from brokers.access.audit import Audit
 from brokers.access.service import Access
 from brokers.admin.backfills import BackfillAdmin
+from brokers.admin.chores import Chores
 from brokers.admin.cluster import Cluster
 from brokers.admin.erasing import Erasures
 from brokers.admin.key_index_steps import KeyIndexSteps
@@ -25,6 +26,7 @@ from brokers.admin.topics import TopicDefaults, Topics
 from brokers.admin.users import Users
 from brokers.calls import Calls
 from brokers.core.admission import Admission
+from brokers.core.attachments import Attachments
 from brokers.core.consumer import Consumer
 from brokers.core.named_producer import NamedProducers
 from brokers.core.outlets import Outlets
@@ -216,7 +218,7 @@ class Broker:
         defaults = TopicDefaults(
             config.copies, config.default_partitions, config.auto_create_topics
         )
-        partitions = Partitions(context, owners, logs)
+        partitions = Partitions(context, calls, owners, logs)
         self.core = Core(
             runtime=runtime,
             budget=self.budget,
@@ -249,6 +251,8 @@ class Broker:
             cluster=Cluster(context, self.membership, self.peers, self.clock),
             topics=Topics(runtime.clock, store, topics, self.audit, defaults),
             partitions=partitions,
+            chores=Chores(runtime.clock, tasks, calls, partitions),
+            attachments=Attachments(calls, topics, owners),
             backfills=BackfillAdmin(context, owners, partitions, tenants),
             moves=Moves(context, topics, owners),
             positions=Positions(runtime.clock, topics, logs, self.groups),

@@ -27,7 +27,7 @@ from metadata.topics.backfills import (
 from metadata.topics.manifest_summaries import load_summary
 from metadata.topics.partitions import load_partitions
 from metadata.topics.settings import UNLIMITED, TopicSettings
-from metadata.topics.topic import Mirrored, Topic, UnknownTopic, load_topic, topic_key
+from metadata.topics.topic import Mirrored, Terminated, Topic, UnknownTopic, load_topic, topic_key
 from tierlog.api import backfills as api
 from tierlog.api.errors import Throttled
 from tierlog.api.messages import Offload, PartitionState
@@ -63,6 +63,8 @@ class BackfillAdmin:
             return _with_plan(topic, old.record, latest)
         if topic.mirror:
             raise Mirrored.of(topic)
+        if topic.settings.terminated:
+            raise Terminated.of(topic)
         states = await self._partitions.states(topic)
         has_records = await self._has_records(topic, states)
         if has_records and (repeated := _check_addition(topic, old.record, new)):
@@ -212,6 +214,8 @@ class BackfillAdmin:
     def _obstacle(self, topic: Topic, backfill: Backfill, ends: Sequence[int]) -> str:
         if topic.mirror:
             return str(Mirrored.of(topic))
+        if topic.settings.terminated:
+            return str(Terminated.of(topic))
         try:
             self._check_quota(topic)
         except Invalid as refusal:

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator
 
+from brokers.calls import Calls
 from brokers.log.context import LogContext
 from brokers.ownership.owners import Owners
 from brokers.ownership.routing import Logs
@@ -13,16 +14,21 @@ from metadata.topics.topic import Topic, check_unprotected
 from tierlog import formats
 from tierlog.api.messages import Offload, PartitionState
 from tierlog.names import PartitionId
+from tierlog.runtime.rpc import Method
 from tierlog.runtime.tasks import gather
 from tierlog.schemas.topic import table_key
 
+OPEN_BYTES = Method("partitions.open_bytes", list[PartitionId], list[int])
+
 
 class Partitions:
-    def __init__(self, context: LogContext, owners: Owners, logs: Logs) -> None:
+    def __init__(self, context: LogContext, calls: Calls, owners: Owners, logs: Logs) -> None:
         self.leader, self.salvage = owners.leader, logs.salvage
         self._context = context
         self._owners = owners
         self._logs = logs
+        self._calls = calls
+        calls.serve(OPEN_BYTES, self._open_bytes_here)
 
     def table_url(self, topic: Topic) -> str:
         return self._context.cold.objects.url_of(table_key(topic.namespace, topic.id))
@@ -59,6 +65,17 @@ class Partitions:
         async for partition, hot, cold in usage.sizes(self._context.store, ids, open_bytes):
             yield partition, hot + cold
 
+    async def whole_sizes(self, ids: list[PartitionId]) -> list[int]:
+        """The same with the open segments of every owner that answers."""
+        answers, _ = await self._calls.ask_all(OPEN_BYTES, ids)
+        open_bytes = dict(zip(ids, map(max, zip(*answers, strict=True)), strict=False))
+
+        def size_of(partition: PartitionId, segment: Segment) -> int:
+            return open_bytes.get(partition, 0) if segment.end_offset is None else 0
+
+        sizes = usage.sizes(self._context.store, iter(ids), size_of)
+        return [hot + cold async for _, hot, cold in sizes]
+
     async def offload(self, topic: Topic, wanted: Offload) -> None:
         ends: dict[PartitionId, int] = {}
 
@@ -85,6 +102,9 @@ class Partitions:
             (await partition.confirmed_offsets()).end if offset is None else offset
         )
         return partition.offsets.start
+
+    async def _open_bytes_here(self, ids: list[PartitionId]) -> list[int]:
+        return [owned.open_bytes if owned else 0 for owned in map(self._owners.owned, ids)]
 
     async def _records(self, topic: Topic) -> AsyncIterator[dict[PartitionId, PartitionRecord]]:
         ids = topic.partition_ids()

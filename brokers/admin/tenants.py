@@ -51,6 +51,9 @@ class TenantAdmin:
     async def scopes(self) -> list[ScopeSummary]:
         return list(map(_summary, await list_scopes(self._store)))
 
+    async def scope(self, name: str) -> ScopeSummary:
+        return _summary((await load_scope(self._store, name)).scope)
+
     async def describe_tenant(self, name: str) -> TenantDetail:
         return TenantDetail(
             **asdict(_summary((await load_scope(self._store, name)).scope)),

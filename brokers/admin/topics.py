@@ -102,10 +102,19 @@ class Topics:
                 await self._audit.record(caller.name, "create_topic", name, refusal.code, namespace)
             raise
         deed = Deed(caller, Needs.CREATE, "create_topic", namespace, name)
-        inherited = await self._catalog.defaults(namespace) if config else {}
-        own = {key: value for key, value in (config or {}).items() if key not in inherited}
+        own = await self._not_inherited(namespace, config) if config else {}
         async with administering(self._audit, deed):
             await self.create(namespace, name, None, own)
+
+    async def create_for_pulsar(
+        self, namespace: str, name: str, partitions: int | None, config: Mapping[str, str]
+    ) -> Topic:
+        """Without `partitions`, a plain topic. The namespace's defaults come before `config`."""
+        own, count = (
+            await self._not_inherited(namespace, config),
+            1 if partitions is None else partitions,
+        )
+        return await self._catalog.create(namespace, name, count, own, partitioned=partitions == 1)
 
     async def update(
         self, namespace: str, name: str, change: Callable[[Topic], Topic], dry_run: bool = False
@@ -152,3 +161,7 @@ class Topics:
                     f"the purge goes on, and has not ended in {seconds:g} s: see `tierlog status`"
                 )
             await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+
+    async def _not_inherited(self, namespace: str, config: Mapping[str, str]) -> dict[str, str]:
+        inherited = await self._catalog.defaults(namespace)
+        return {key: value for key, value in config.items() if key not in inherited}

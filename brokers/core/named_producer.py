@@ -15,7 +15,7 @@ from brokers.core.admission import Admission
 from brokers.core.lanes import Lanes
 from brokers.core.publish_session import INLINE_INFLATED_BYTES_MAX
 from brokers.log.partition import Appended, Partition
-from metadata.topics.topic import Mirrored, Topic, UnknownTopic
+from metadata.topics.topic import Mirrored, Terminated, Topic, UnknownTopic
 from tierlog.errors import AlreadyExists, Invalid, NotOwner, TierlogError
 from tierlog.names import PartitionId
 from tierlog.records.batch import NO_PRODUCER, Batch
@@ -83,6 +83,8 @@ class NamedProducer:
         partition = await admission.owners.take(self.topic, number)
         if partition.topic.mirror:
             raise Mirrored.of(partition.topic)
+        if partition.is_terminated:
+            raise Terminated.of(partition.topic)
         partition.check_backlog()
         if not partition.topic.settings.deduplicates:
             return -1

@@ -63,6 +63,13 @@ class Outlet(ABC):
         return self._partition.offsets.stable
 
     @property
+    def has_ended(self) -> bool:
+        """Nothing more will come, not even a write that is pending or in an open transaction."""
+        partition = self._partition
+        is_terminated = partition.is_terminated and not self.topic.mirror
+        return is_terminated and partition.offsets.stable == partition.next_offset
+
+    @property
     def bytes_max(self) -> int:
         return self._seat.tenants.read_bytes_max(self.topic.namespace, OFFERED_BYTES_MAX)
 

@@ -2,6 +2,7 @@
 
 from brokers.log.errors import (
     BacklogFull,
+    BacklogHeld,
     OutOfOrderSequence,
     StaleProducerEpoch,
     TooLarge,
@@ -11,6 +12,7 @@ from brokers.log.errors import (
 
 __all__ = [
     "BacklogFull",
+    "BacklogHeld",
     "OutOfOrderSequence",
     "StaleProducerEpoch",
     "TooLarge",

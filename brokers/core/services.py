@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from brokers.access.audit import Audit
 from brokers.access.service import Access
 from brokers.admin.backfills import BackfillAdmin
+from brokers.admin.chores import Chores
 from brokers.admin.cluster import Cluster
 from brokers.admin.erasing import Erasures
 from brokers.admin.key_indexes import KeyIndexes
@@ -13,6 +14,7 @@ from brokers.admin.positions import Positions
 from brokers.admin.tenants import TenantAdmin
 from brokers.admin.topics import Topics
 from brokers.admin.users import Users
+from brokers.core.attachments import Attachments
 from brokers.core.consumer import NewConsumer
 from brokers.core.named_producer import NamedProducers
 from brokers.core.outlets import Outlets
@@ -60,6 +62,8 @@ class Core:
     cluster: Cluster
     topics: Topics
     partitions: Partitions
+    chores: Chores
+    attachments: Attachments
     moves: Moves
     backfills: BackfillAdmin
     positions: Positions

@@ -65,6 +65,11 @@ class Subscriber(Outlet):
         self._elect()
 
     @property
+    def name(self) -> str:
+        """What its subscription calls it."""
+        return self._name
+
+    @property
     def position(self) -> int:
         return self._dispatcher.cursor.acks.floor
 
@@ -302,7 +307,7 @@ class Subscriber(Outlet):
             count = self._lasts.rank(floor - 1)
             self._firsts.remove_range(0, self._firsts[count - 1] + 1)
             self._lasts.remove_range(0, floor)
-        if self._dispatcher.order.ready or self._feed.has_unread():
+        if self._dispatcher.order.ready or self._feed.has_unread() or self.has_ended:
             self._shard.notify()
 
     def _elect(self) -> None:

@@ -35,5 +35,11 @@ class BacklogFull(Unavailable):
     code = "backlog_full"
 
 
+class BacklogHeld(BacklogFull):
+    """A client that can wait for room should do so."""
+
+    code = "backlog_held"
+
+
 class KeyUndecided(Unavailable):
     code = "key_undecided"

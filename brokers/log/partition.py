@@ -22,7 +22,8 @@ from brokers.log.receipts import Receipts
 from brokers.log.roller import Roller
 from brokers.log.sequences import Sequences
 from metadata.topics.partitions import PartitionRecord
-from metadata.topics.topic import Mirrored, Topic, deleted_key, is_internal
+from metadata.topics.settings import UNLIMITED
+from metadata.topics.topic import Mirrored, Terminated, Topic, deleted_key, is_internal
 from tierlog.errors import Fenced, NotOwner, OffsetOutOfRange, TierlogError, Unavailable
 from tierlog.records.batch import (
     Batch,
@@ -107,6 +108,23 @@ class Partition:
         return self._roller.open_bytes
 
     @property
+    def is_terminated(self) -> bool:
+        return self._roller.settings.terminated
+
+    @property
+    def backlog_limit(self) -> int:
+        """In records, or -1. One in bytes goes by the mean size of those in the hot tier."""
+        settings, record = self._roller.settings, self.owned_record.record
+        if settings.backlog_bytes == UNLIMITED:
+            return settings.backlog_records
+        size_bytes = self.open_bytes + sum(each.size_bytes for each in record.sealed_segments)
+        if not (size_bytes and (records := self.offsets.end - record.hot_offset) > 0):
+            return settings.backlog_records
+        fitting = -(-settings.backlog_bytes * records // size_bytes)
+        is_limited = settings.backlog_records != UNLIMITED
+        return min(fitting, settings.backlog_records) if is_limited else fitting
+
+    @property
     def idle_seconds(self) -> float:
         """Pages of receipts keep it busy, since only an owner deletes them."""
         appender = self._appender
@@ -147,6 +165,8 @@ class Partition:
         if is_remembered and (first_try := self._first_try(header, request_id)):
             self._appender.tell(outcome, first_try)
             return
+        if settings.terminated:
+            raise Terminated.of(topic)
         check_bounds(batch, self.topic.name, settings, now_ms)
         append_time_ms = self._append_time_ms(now_ms)
         if self.keys and batch.key_hashes is None:

@@ -17,6 +17,7 @@ from tierlog.errors import AlreadyExists, Invalid, NotFound, TierlogError
 
 NOT_FOLLOWED = (
     "local.retention.ms",
+    "queue.backlog.bytes",
     "queue.backlog.records",
     "queue.delete.acknowledged",
     "queue.overflow",

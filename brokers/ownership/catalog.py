@@ -64,6 +64,11 @@ class Catalog:
             return topic
         raise UnknownTopic.named(name)
 
+    async def catch_up(self, topic: Topic) -> None:
+        """Until this broker's view has every change that was made to the topic before the call."""
+        loaded = await topics.load_topic(self._store, topic.namespace, topic.name)
+        await self.cache.reach(loaded.revision)
+
     async def live(self, namespace: str, name: str, topic_id: str) -> Topic | None:
         """None only if the topic is surely deleted: this broker's own view may lag."""
         topic = self.get(namespace, name)
@@ -83,6 +88,7 @@ class Catalog:
         validate_only: bool = False,
         inherit: bool = True,
         replication_factor: int | UnsetType = UNSET,
+        partitioned: bool = False,
     ) -> Topic:
         """With `inherit`, the defaults of the tenant and the namespace fill in `config`."""
         topic = Topic(
@@ -93,6 +99,7 @@ class Catalog:
             config=dict(config),
             created_ms=self._runtime.clock.now_ms(),
             replication_factor=replication_factor,
+            partitioned=partitioned,
         )
         return await self.add(topic, validate_only, inherit)
 

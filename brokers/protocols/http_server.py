@@ -1,4 +1,4 @@
-"""The HTTP server of a broker, which the API, the registry, the catalog and the console share."""
+"""The HTTP server of a broker, which the API, the console and the other adapters share."""
 
 import asyncio
 import functools
@@ -19,6 +19,7 @@ from brokers.protocols.http.replies import OPEN_STREAMS, Reply, respond
 from brokers.protocols.http.route import JSON, Call, Route
 from brokers.protocols.http.routes import PAGES, ROUTES
 from brokers.protocols.iceberg import server as iceberg
+from brokers.protocols.pulsar_admin import server as pulsar
 from brokers.protocols.registry import server as registry
 from tierlog.errors import Unavailable
 from tierlog.runtime.handshakes import Handshakes
@@ -72,7 +73,7 @@ class HttpServer:
         app[OPEN_STREAMS] = set()
         app.on_response_prepare.append(_forbid_sniffing)
         own = [*ROUTES, *PAGES, *console.PAGES]
-        others = (registry.serve, registry.ROUTES), (iceberg.serve, iceberg.ROUTES)
+        others = [(each.serve, each.ROUTES) for each in (registry, iceberg, pulsar)]
         for serve, routes in ((_serve, own), *others):
             for route in routes:
                 handler = functools.partial(serve, self._core, route)

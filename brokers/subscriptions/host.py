@@ -3,7 +3,7 @@
 from pyroaring import BitMap64
 
 from brokers.log.context import LogContext
-from brokers.log.errors import BacklogFull
+from brokers.log.errors import BacklogFull, BacklogHeld
 from brokers.ownership.owners import Owners
 from brokers.ownership.router import Router
 from brokers.state.shards import Shards
@@ -72,10 +72,14 @@ class Host:
             raise Unavailable(
                 f"the backlog of partition {number} of {topic.name!r} is not known yet"
             )
-        if (backlog := shard.backlog(end_offset)) >= topic.settings.backlog_records:
-            raise BacklogFull(
+        settings, limit = topic.settings, shard.partition.backlog_limit
+        if limit != UNLIMITED and (backlog := shard.backlog(end_offset)) >= limit:
+            rule = f"queue.backlog.bytes is {settings.backlog_bytes}"
+            if limit == settings.backlog_records:
+                rule = f"queue.backlog.records is {limit}"
+            raise (BacklogHeld if settings.overflow == "hold" else BacklogFull)(
                 f"partition {number} of {topic.name!r} has a backlog of {backlog} records, and "
-                f"queue.backlog.records is {topic.settings.backlog_records}"
+                + rule
             )
 
     async def _load(self, topic: Topic, number: int) -> Shard:
@@ -92,7 +96,7 @@ class Host:
             topic = partition.topic
             if self.definitions.known(topic.id) and not self.shards.loaded(partition.id):
                 settings = topic.settings
-                if settings.deletes_acknowledged or settings.backlog_records != UNLIMITED:
+                if settings.deletes_acknowledged or settings.limits_backlog:
                     self.shards.start_loading(topic, partition.id.number)
 
     async def _attach(self, visit: Visit) -> None:

@@ -213,7 +213,7 @@ class Shard:
 
     async def _tick(self) -> None:
         settings = self.partition.topic.settings
-        limited = settings.backlog_records != UNLIMITED
+        limited = settings.limits_backlog
         for feed in list(self.feeds.values()):
             if limited:
                 await asyncio.sleep(0)  # Each feed may read a whole step.
@@ -226,8 +226,8 @@ class Shard:
                 # Only reading tells messages from gaps, and from what the filter leaves out.
                 with contextlib.suppress(TierlogError):
                     feed.read_ahead(now)
-                if settings.drops_oldest:
-                    feed.dispatcher.shed(settings.backlog_records, self.partition.offsets.stable)
+                if settings.drops_oldest and (limit := self.partition.backlog_limit) != UNLIMITED:
+                    feed.dispatcher.shed(limit, self.partition.offsets.stable)
             self._movers[feed.dispatcher.cursor.id].attend()
         self._eager = limited or any(feed.dispatcher.doomed for feed in self.feeds.values())
         # A watched partition is not let go as idle, which would end every hold on a message.

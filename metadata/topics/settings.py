@@ -71,8 +71,13 @@ class TopicSettings:
     """Deletes the records that every subscription has acknowledged."""
     backlog_records: int
     """How many unacknowledged records a subscription may have in a partition. -1 is no limit."""
+    backlog_bytes: int
+    """The same in bytes, estimated from the mean size of the hot records. -1 is no limit."""
     overflow: str
-    """At that limit, either `refuse` producers or `drop-oldest` messages."""
+    """At either limit, `refuse` producers or `drop-oldest` messages. `hold` refuses too, but has
+    Pulsar's producers wait."""
+    terminated: bool
+    """Refuses all further records, and tells Pulsar's consumers when they have had the last."""
     snapshot_retention_ms: int
     """How far back the Iceberg table can be read. It is at least the offloader's grace period."""
     commit_interval_ms: int
@@ -81,12 +86,16 @@ class TopicSettings:
     """Text fields, such as `data.city`, by which Iceberg's readers can skip later files."""
 
     @property
+    def limits_backlog(self) -> bool:
+        return self.backlog_records != UNLIMITED or self.backlog_bytes != UNLIMITED
+
+    @property
     def drops_oldest(self) -> bool:
-        return self.backlog_records != UNLIMITED and self.overflow == "drop-oldest"
+        return self.limits_backlog and self.overflow == "drop-oldest"
 
     @property
     def refuses_overflow(self) -> bool:
-        return self.backlog_records != UNLIMITED and self.overflow == "refuse"
+        return self.limits_backlog and self.overflow != "drop-oldest"
 
     @property
     def compacts(self) -> bool:
@@ -118,6 +127,7 @@ class TopicSettings:
             (self.min_compaction_lag_ms, self.compacts),
             (self.delete_retention_ms, self.compacts),
             (self.backlog_records, self.deletes_acknowledged and self.drops_oldest),
+            (self.backlog_bytes, self.deletes_acknowledged and self.drops_oldest),
         ]
         return [limit if holds and limit != UNLIMITED else _INT64_MAX for limit, holds in limits]
 
@@ -215,7 +225,9 @@ SETTINGS = {
     "deduplication": Setting("deduplicates", "false", _flag),
     "queue.delete.acknowledged": Setting("deletes_acknowledged", "false", _flag),
     "queue.backlog.records": Setting("backlog_records", "-1", _limit),
-    "queue.overflow": Setting("overflow", "refuse", _one_of("refuse", "drop-oldest")),
+    "queue.backlog.bytes": Setting("backlog_bytes", "-1", _limit),
+    "queue.overflow": Setting("overflow", "refuse", _one_of("refuse", "hold", "drop-oldest")),
+    "terminated": Setting("terminated", "false", _flag),
     "iceberg.snapshot.retention.ms": Setting("snapshot_retention_ms", "0", _number(0, _CENTURY_MS)),
     "iceberg.commit.interval.ms": Setting("commit_interval_ms", "60000", _number(0, _DAY_MS)),
     "iceberg.bounds.fields": Setting("bounded_text", "", _names),
@@ -278,6 +290,7 @@ _FORMAT_1_TAKES: dict[str, Callable[[str], bool]] = {
     "cleanup.policy": bool,
     "local.retention.ms": lambda text: int(text) >= 0,
     "max.message.bytes": lambda text: int(text) <= MESSAGE_BYTES_MAX,
+    "queue.overflow": lambda text: text != "hold",
     **dict.fromkeys(
         (
             "max.compaction.lag.ms",
@@ -296,8 +309,10 @@ _FORMAT_1_TAKES: dict[str, Callable[[str], bool]] = {
             "iceberg.snapshot.retention.ms",
             "internal.segment.bytes",
             "max.decompressed.message.bytes",
+            "queue.backlog.bytes",
             "remote.copy.lag.bytes",
             "remote.copy.lag.ms",
+            "terminated",
         ),
         lambda text: False,
     ),

@@ -52,6 +52,14 @@ class Mirrored(Protected):
         )
 
 
+class Terminated(Protected):
+    code = "terminated"
+
+    @classmethod
+    def of(cls, topic: "Topic") -> "Terminated":
+        return cls(f"topic {topic.name!r} has terminated=true, and takes no more records")
+
+
 class Growth(NamedTuple):
     partitions_before: int
     at_ms: int

@@ -124,6 +124,11 @@ def _check_room(topic: Topic, number: int, records: int, size_bytes: int) -> Non
             f"{where} would hold {size_bytes} bytes, and retention.bytes would delete all but "
             f"{settings.retention_bytes} at once: raise that setting"
         )
+    if UNLIMITED < settings.backlog_bytes < size_bytes:
+        raise Unfit(
+            f"{where} would hold {size_bytes} bytes, and queue.backlog.bytes is "
+            f"{settings.backlog_bytes}: raise that setting"
+        )
     if UNLIMITED < settings.backlog_records < records:
         raise Unfit(
             f"{where} would get {records} records, and queue.backlog.records is "

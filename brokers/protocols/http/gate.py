@@ -49,8 +49,7 @@ async def _guarded(route: Route, call: Call) -> Any:
 
 
 async def _administer(route: Route, call: Call) -> Any:
-    target = "/".join(call.request.match_info.values()) or call.request.query.get("name", "")
-    deed = Deed(call.caller, route.needs, route.handler.__name__, call.namespace, target)
+    deed = Deed(call.caller, route.needs, route.handler.__name__, call.namespace, call.target)
     if route.method == hdrs.METH_GET:
         await authorize(call.core.audit, deed)
         return await route.handler(call)

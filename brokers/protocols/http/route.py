@@ -71,6 +71,11 @@ class Call:
         if "subscription" in path:
             self.caller.require(self.needs, self.namespace, path["subscription"], "groups")
 
+    @property
+    def target(self) -> str:
+        """What the audit log says that an action was done to."""
+        return "/".join(self.request.match_info.values()) or self.request.query.get("name", "")
+
     def may(self, name: str, of: Resource = "topics") -> bool:
         return self.caller.may(self.needs, self.namespace, name, of)
 

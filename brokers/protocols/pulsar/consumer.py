@@ -5,12 +5,13 @@ import contextlib
 import logging
 from collections.abc import Mapping
 
+from brokers.core.attachments import Attachment
 from brokers.core.outlet import Offer, Outlet
 from brokers.core.subscriber import Subscriber
 from brokers.protocols.pulsar import chunks, schemas
 from brokers.protocols.pulsar.frames import UNCHUNKED_BYTES_MAX, Frame, command_frame
-from brokers.protocols.pulsar.messages import Kind, Message, given
-from brokers.protocols.pulsar.session import Session
+from brokers.protocols.pulsar.messages import Kind, Message, given, text_of
+from brokers.protocols.pulsar.session import Session, properties_of
 from tierlog.errors import BrokenInvariant, NotOwner, TierlogError
 from tierlog.records.pulsar.page import Style
 from tierlog.schemas.pulsar.info import Kind as Type
@@ -20,7 +21,6 @@ FRAME_BYTES_MAX = UNCHUNKED_BYTES_MAX + (8 << 10)
 """Clients allow a little for the command."""
 OFFERS_PER_CLEARANCE_MAX = 8
 _RETRY_SECONDS = 1.0
-_FRAMING_ID_BYTES = 5
 _DECODING_SCHEMAS = (Type.JSON, Type.PROTOBUF, Type.AVRO, Type.PROTOBUF_NATIVE, Type.AUTO_CONSUME)
 log = logging.getLogger(__name__)
 
@@ -33,12 +33,15 @@ class Consumer:
         self.subscription: bytes = request.subscription
         self.name: bytes = request.consumer_name
         self.type: int = request.type
+        self.place = outlet.topic.id, outlet.number
         self.permits = 0
         self.began_ms = session.core.runtime.clock.now_ms()
         self.sent_messages = self.sent_bytes = 0
         self.style = Style(request.consumer_id, given(request, "epoch", -1))
         self._session = session
         self._whole = whole
+        self._properties = properties_of(request)
+        self._shown_end = False
         self._has_schema = request.schema.type in _DECODING_SCHEMAS
         self._framings: Mapping[int, bytes] | None = None
         self._schemas_known_below = 0
@@ -65,6 +68,28 @@ class Consumer:
 
     def review(self) -> None:
         self.outlet.news.set()
+
+    def describe(self) -> Attachment:
+        subscriber = self.subscriber
+        return Attachment(
+            partition=self.outlet.number,
+            name=text_of(self.name),
+            address=self._session.peer_host,
+            client=self._session.client,
+            since_ms=self.began_ms,
+            properties=self._properties,
+            subscription=text_of(self.subscription),
+            member=subscriber.name if subscriber else "",
+            is_active=subscriber.is_active if subscriber else True,
+            permits=max(0, self.permits),
+            unacknowledged=subscriber.unacknowledged if subscriber else 0,
+            backlog=self.outlet.backlog,
+            sent_messages=self.sent_messages,
+            sent_bytes=self.sent_bytes,
+        )
+
+    def detach(self) -> None:
+        self.outlet.close()
 
     def closing_frame(self) -> Frame:
         """The client then looks the topic up again, and attaches anew."""
@@ -115,6 +140,7 @@ class Consumer:
         outlet, pipeline = self.outlet, self._session.pipeline
         self._show_active()
         if self.permits <= 0 or outlet.offer(1) is None:
+            self._show_end()
             await outlet.news.wait()
             return
         await outlet.clear()
@@ -170,10 +196,13 @@ class Consumer:
             fields = {"consumer_id": self.style.consumer_id, "is_active": self._shown_active}
             self._session.pipeline.send(command_frame(Kind.ACTIVE_CONSUMER_CHANGE, **fields))
 
+    def _show_end(self) -> None:
+        if not self._shown_end and self.outlet.has_ended and not self.outlet.backlog:
+            self._shown_end = True
+            frame = command_frame(Kind.END_OF_TOPIC, consumer_id=self.style.consumer_id)
+            self._session.pipeline.send(frame)
+
     def _follow_schemas(self) -> None:
         framings = schemas.framings(self._session.core, self.outlet.topic)
         if framings is not self._framings:
-            by_id: dict[bytes, list[tuple[bytes, int]]] = {}
-            for version, framing in framings.items():
-                by_id.setdefault(framing[:_FRAMING_ID_BYTES], []).append((framing, version))
-            self._framings, self.style.framings = framings, by_id
+            self._framings, self.style.framings = framings, schemas.by_id(framings)

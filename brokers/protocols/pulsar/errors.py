@@ -4,9 +4,10 @@ from enum import IntEnum
 from typing import Any
 
 from brokers.core.named_producer import ProducerBusy
-from brokers.core.refusals import BacklogFull
+from brokers.core.refusals import BacklogFull, BacklogHeld
 from brokers.protocols.pulsar.schemas import IncompatibleSchema
 from cursor.subscriptions.errors import KeysTaken, SubscriptionBusy, UnknownSubscription
+from metadata.topics.topic import Terminated
 from tierlog.api.errors import QuotaExceeded
 from tierlog.errors import (
     Corrupt,
@@ -25,11 +26,13 @@ class Error(IntEnum):
     AUTHORIZATION = 4
     CONSUMER_BUSY = 5
     SERVICE_NOT_READY = 6
+    PRODUCER_HELD = 7
     PRODUCER_BLOCKED = 8
     CHECKSUM = 9
     TOPIC_NOT_FOUND = 11
     SUBSCRIPTION_NOT_FOUND = 12
     CONSUMER_NOT_FOUND = 13
+    TERMINATED = 15
     PRODUCER_BUSY = 16
     INVALID_TOPIC_NAME = 17
     INCOMPATIBLE_SCHEMA = 18
@@ -55,6 +58,7 @@ class NotOffered(Invalid):
 
 _ERRORS: dict[type, Error] = {
     BacklogFull: Error.PRODUCER_BLOCKED,
+    BacklogHeld: Error.PRODUCER_HELD,
     Corrupt: Error.PERSISTENCE,
     Forbidden: Error.AUTHORIZATION,
     IncompatibleSchema: Error.INCOMPATIBLE_SCHEMA,
@@ -65,6 +69,7 @@ _ERRORS: dict[type, Error] = {
     ProducerBusy: Error.PRODUCER_BUSY,
     QuotaExceeded: Error.PRODUCER_BLOCKED,
     SubscriptionBusy: Error.CONSUMER_BUSY,
+    Terminated: Error.TERMINATED,
     TierlogError: Error.SERVICE_NOT_READY,
     Unauthenticated: Error.AUTHENTICATION,
     UnknownConsumer: Error.CONSUMER_NOT_FOUND,

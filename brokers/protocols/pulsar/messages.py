@@ -40,6 +40,7 @@ class Kind(IntEnum):
     LOOKUP_RESPONSE = 24
     CONSUMER_STATS = 25
     CONSUMER_STATS_RESPONSE = 26
+    END_OF_TOPIC = 27
     SEEK = 28
     LAST_MESSAGE_ID = 29
     LAST_MESSAGE_ID_RESPONSE = 30
@@ -59,6 +60,7 @@ class Kind(IntEnum):
 
 _PARTS = {
     "Property": "1 string key, 2 string value",
+    "Pair": "1 bytes key, 2 bytes value",
     "Range": "1 int32 start, 2 int32 end",
     "Id": "1 int64 ledger, 2 int64 entry, 3 int32 partition, 4 int32 batch_index, 5 int64* ack_set",
     "Schema": "1 string name, 3 bytes schema_data, 4 int32 type, 5 Property* properties",
@@ -69,6 +71,10 @@ _PARTS = {
         13 bytes* encryption_keys, 16 bytes schema_version, 19 int64 deliver_at_time,
         20 int32 marker_type, 22 int64 transaction, 26 bytes uuid, 27 int32 chunks,
         28 int32 chunked_size, 29 int32 chunk_id""",
+    "ShownMetadata": """1 bytes producer_name, 2 int64 sequence_id, 3 int64 publish_time,
+        4 Pair* properties, 6 bytes key, 11 int32 batch_size, 12 int64 event_time,
+        16 bytes schema_version, 17 bool key_is_base64, 18 bytes ordering_key,
+        19 int64 deliver_at_time, 25 bool null_value""",
 }
 _COMMANDS = {
     Kind.CONNECT: """1 bytes client_version, 3 bytes auth_data, 4 int32 protocol_version,
@@ -78,10 +84,10 @@ _COMMANDS = {
     Kind.SUBSCRIBE: """1 bytes topic, 2 bytes subscription, 3 int32 type, 4 int64 consumer_id,
         5 int64 request_id, 6 bytes consumer_name, 7 int32 priority, 8 bool durable, 9 Id start,
         12 Schema schema, 13 int32 from_earliest, 15 bool creates_topic, 16 int64 rollback_seconds,
-        17 KeySharing key_sharing, 19 int64 epoch""",
+        17 KeySharing key_sharing, 19 int64 epoch, 10 Pair* properties""",
     Kind.PRODUCER: """1 bytes topic, 2 int64 producer_id, 3 int64 request_id, 4 bytes name,
         5 bool encrypted, 7 Schema schema, 8 int64 epoch, 9 bool named_by_user,
-        10 int32 access_mode, 13 bytes initial_subscription""",
+        10 int32 access_mode, 13 bytes initial_subscription, 6 Pair* properties""",
     Kind.SEND: "1 int64 producer_id, 2 int64 sequence_id, 6 int64 highest_sequence_id",
     Kind.SEND_RECEIPT: """1 int64 producer_id, 2 int64 sequence_id, 3 Id id,
         4 int64 highest_sequence_id""",
@@ -112,6 +118,7 @@ _COMMANDS = {
         4 double message_rate, 5 double byte_rate, 7 bytes consumer_name, 8 int64 permits,
         9 int64 unacknowledged, 11 string address, 12 string connected_since, 13 string type,
         15 int64 backlog""",
+    Kind.END_OF_TOPIC: "1 int64 consumer_id",
     Kind.SEEK: "1 int64 consumer_id, 2 int64 request_id, 3 Id id, 4 int64 publish_time",
     Kind.LAST_MESSAGE_ID: "1 int64 consumer_id, 2 int64 request_id",
     Kind.LAST_MESSAGE_ID_RESPONSE: "1 Id last, 2 int64 request_id, 3 Id mark_delete_position",
@@ -158,9 +165,11 @@ _POOL = _declare()
 Command: Message
 Metadata: Message
 Schema: Message
-Command, Metadata, Schema = (
+ShownMetadata: Message
+"""For the admin routes. A send has no use for these fields, and so does not parse them."""
+Command, Metadata, Schema, ShownMetadata = (
     message_factory.GetMessageClass(_POOL.FindMessageTypeByName(name))
-    for name in ("Command", "Metadata", "Schema")
+    for name in ("Command", "Metadata", "Schema", "ShownMetadata")
 )
 
 

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 
 import msgspec
 
+from brokers.core.attachments import Attachment
 from brokers.core.named_producer import Appended, NamedProducer
 from brokers.protocols.pulsar import schemas
 from brokers.protocols.pulsar.chunks import Joining, NeedsRoom
 from brokers.protocols.pulsar.errors import Error
 from brokers.protocols.pulsar.frames import Frame, Malformed, command_frame, read_entry
 from brokers.protocols.pulsar.lookup import read_version
-from brokers.protocols.pulsar.messages import Command, Kind, Message
+from brokers.protocols.pulsar.messages import Command, Kind, Message, text_of
 from brokers.protocols.pulsar.session import Session
+from metadata.topics.topic import Terminated
 from tierlog.api.errors import QuotaExceeded
 from tierlog.errors import Forbidden, Invalid, NotFound, TierlogError, Unauthenticated
 from tierlog.records.errors import DamagedBatch
@@ -56,8 +58,14 @@ class Send(msgspec.Struct):
 
 
 class Producer:
-    def __init__(self, session: Session, producer_id: int, named: NamedProducer) -> None:
+    def __init__(
+        self, session: Session, producer_id: int, named: NamedProducer, properties: dict[str, str]
+    ) -> None:
         self.named = named
+        self.place = named.topic.id, named.partition.number
+        self._properties = properties
+        self._began_ms = session.core.runtime.clock.now_ms()
+        self._is_detached = False
         self.hold = session.pipeline.intake.hold
         self._session = session
         self._id = producer_id
@@ -114,7 +122,11 @@ class Producer:
         if not self._has_warned:
             self._has_warned = True
             log.warning("refusing a Pulsar message for %r: %s", self.named.topic.name, error)
-        if session.is_cpp or (session.is_java and isinstance(error, DamagedBatch)):
+        if isinstance(error, Terminated) and session.is_java:
+            code = Error.TERMINATED
+        elif isinstance(error, Terminated):  # The others take it in only when they attach.
+            return self._reattach()
+        elif session.is_cpp or (session.is_java and isinstance(error, DamagedBatch)):
             code = Error.CHECKSUM
         elif session.is_java:
             code = Error.NOT_ALLOWED
@@ -126,8 +138,22 @@ class Producer:
 
     def review(self) -> None:
         self._reviews += 1
-        if self._joining and self._reviews > _REVIEWS_OF_CHUNKS_MAX:
+        if self._is_detached or (self._joining and self._reviews > _REVIEWS_OF_CHUNKS_MAX):
             self._session.pipeline.send(*self._reattach())
+
+    def describe(self) -> Attachment:
+        return Attachment(
+            partition=self.place[1],
+            name=text_of(self.named.name),
+            address=self._session.peer_host,
+            client=self._session.client,
+            since_ms=self._began_ms,
+            properties=self._properties,
+        )
+
+    def detach(self) -> None:
+        self._is_detached = True
+        self.named.close()
 
     def close(self) -> None:
         self.named.close()

@@ -11,7 +11,7 @@ from brokers.protocols.pulsar.lookup import version_bytes
 from brokers.protocols.pulsar.messages import Kind, Message, given, text_of
 from brokers.protocols.pulsar.names import find, parse_name
 from brokers.protocols.pulsar.producer import Producer, Replies
-from brokers.protocols.pulsar.session import Session
+from brokers.protocols.pulsar.session import Session, properties_of
 from tierlog.errors import Unavailable
 
 _NAME_BYTES = 9
@@ -79,7 +79,7 @@ class Producers:
             caller, topic, number, name, epoch, session.lanes, session.pipeline.mute
         )
         producer = self._by_id[request.producer_id] = Producer(
-            session, request.producer_id, attached
+            session, request.producer_id, attached, properties_of(request)
         )
         try:
             session.add(producer)

@@ -12,8 +12,17 @@ from brokers.schemas.pulsar_versions import PulsarVersions
 from metadata.topics.topic import Topic
 from tierlog.schemas.errors import InvalidSchema
 from tierlog.schemas.pulsar.info import Kind, SchemaInfo
+from tierlog.schemas.records import HEADER_BYTES
 
-__all__ = ["IncompatibleSchema", "SchemaInfo", "find", "for_consumer", "for_producer", "framings"]
+__all__ = [
+    "IncompatibleSchema",
+    "SchemaInfo",
+    "by_id",
+    "find",
+    "for_consumer",
+    "for_producer",
+    "framings",
+]
 
 
 class _Property(Protocol):
@@ -82,6 +91,14 @@ def framings(core: Core, topic: Topic) -> Mapping[int, bytes]:
     """By version, what Confluent's framing puts before a payload. It does no I/O, is the same
     object until it changes, and is as new as this broker's last call for the topic above."""
     return core.schemas.pulsar.framings(topic)
+
+
+def by_id(framings: Mapping[int, bytes]) -> dict[bytes, list[tuple[bytes, int]]]:
+    """Each framing with its version, by the bytes that name its schema."""
+    found: dict[bytes, list[tuple[bytes, int]]] = {}
+    for version, framing in framings.items():
+        found.setdefault(framing[:HEADER_BYTES], []).append((framing, version))
+    return found
 
 
 def _versions(core: Core) -> PulsarVersions:

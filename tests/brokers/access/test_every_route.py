@@ -19,6 +19,8 @@ OPEN = {
     "GET /v1/openapi.json",
     "* /registry/{rest}",
     "* /iceberg/{rest}",
+    "* /admin/{rest}",
+    "* /lookup/{rest}",
     "POST /iceberg/v1/oauth/tokens",
 }
 OWNERS = {"admin", "root"}

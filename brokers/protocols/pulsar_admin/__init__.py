@@ -1,0 +1,1 @@
+"""Pulsar's admin and look-up routes, on the HTTP port."""
