@@ -18,8 +18,9 @@ from tests.events.test_versions import Accounts
 from tests.simulator.client import RETRIABLE
 from tests.simulator.hot_mistakes import found_in_format_1
 from tests.simulator.kafka_client import KafkaClient, Leader, serve_kafka
+from tests.simulator.restore_workload import lose_etcd, restore, start_again
 from tests.simulator.runner import require_success
-from tests.simulator.script import scripted
+from tests.simulator.script import Log, scripted
 from tests.simulator.transfer_workload import KEYS, PARTITIONS, Teller, read_uncommitted
 from tierlog import NO_EVENTS, Invalid, Unavailable
 from tierlog.errors import NotOwner
@@ -56,6 +57,16 @@ class Bank(Teller):
             if end == offset:
                 return values
             offset = end
+
+    def send_and_forget(self, send):
+        async def once():
+            with contextlib.suppress(*RETRIABLE):
+                await send()
+
+        self.world.spawn(once())
+
+    def offload(self, number):
+        return Log(self.world, self.topic, number).offload()
 
     async def restart_brokers(self):
         for broker in self.world.brokers:
@@ -108,7 +119,7 @@ async def test_a_conflict_in_any_partition_leaves_nothing_for_any_reader(bank):
         wrong = {"ADA": 0, "BOB": 0, "CAT": 0, name: 7}
         assert await bank.move(b"refused", **wrong) == (globals()[name], 0)
     assert isinstance(await bank.move(b"b", ADA=0, BOB=0, CAT=0), dict)
-    for change in (bank.offsets, bank.restart_brokers, Accounts(bank.world, bank.topic).offload):
+    for change in (bank.offsets, bank.restart_brokers, lambda: bank.offload(0)):
         await bank.insist(change)
         for number, key in enumerate((ADA, BOB, CAT)):
             assert await bank.consumed(number) == await bank.values(key) == [b"a", b"b"]
@@ -183,12 +194,7 @@ async def test_a_coordinator_that_dies_at_any_moment_leaves_all_or_nothing(bank)
     for step in range(12):
         value, bank.broker = b"%d" % step, world.owner(LOG)
         send = bank.prepare(value, ADA=versions[ADA], BOB=versions[BOB])
-
-        async def once(send=send):
-            with contextlib.suppress(*RETRIABLE):
-                await send()
-
-        world.spawn(once())
+        bank.send_and_forget(send)
         await asyncio.sleep(0.005 * step)
         (dead := bank.broker).kill()
         killed_at = world.loop.now
@@ -204,6 +210,39 @@ async def test_a_coordinator_that_dies_at_any_moment_leaves_all_or_nothing(bank)
         await bank.insist(send)
     assert outcomes == {False, True}
     assert await bank.consumed(0) == await bank.values(ADA)
+
+
+@pytest.mark.parametrize("seconds", [0.015, 0.03, 0.045, 1])
+def test_a_restore_keeps_all_of_an_append_or_nothing(seconds):
+    async def scenario(world):
+        with late_markers(1, 5):
+            bank = await Bank.open(world)
+            await bank.move(b"first", ADA=NO_EVENTS, BOB=NO_EVENTS)
+            await asyncio.sleep(6)
+            bank.broker = world.owner(LOG)
+            bank.send_and_forget(bank.prepare(b"second", ADA=0, BOB=0))
+            await asyncio.sleep(seconds)
+            await lose_etcd(world)
+        await restore(world)
+        await start_again(world)
+        found = await bank.values(ADA)
+        assert found == await bank.values(BOB) == await bank.consumed(0) == await bank.consumed(1)
+        assert found == [b"first", b"second"] or (found == [b"first"] and seconds < 1)
+        assert isinstance(await bank.move(b"third", ANN=NO_EVENTS, CAT=NO_EVENTS), dict)
+
+    require_success(scenario, 0)
+
+
+@story
+async def test_a_restore_from_the_bucket_alone_takes_out_an_append_that_is_there_in_part(bank):
+    await bank.move(b"whole", ADA=NO_EVENTS, BOB=NO_EVENTS)
+    await bank.offload(1)
+    await bank.move(b"half", ADA=0, BOB=0)
+    await bank.offload(0)
+    await lose_etcd(bank.world, survivors=[])
+    await restore(bank.world, allow_missing=True)
+    await start_again(bank.world)
+    assert await bank.values(ADA) == await bank.values(BOB) == [b"whole"]
 
 
 @scripted

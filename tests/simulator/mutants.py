@@ -462,7 +462,11 @@ MUTANTS = {
         "transfers", AppendSteps._drive, "if result.conflict:", "if False:"
     ),
     "receipt-of-an-atomic-append": Mutant(
-        "transfers", Appends.commit, "self._store(receipt)", "pass"
+        "transfers",
+        Appends.commit,
+        "self._store(receipt)",
+        "pass",
+        story=atomic.test_a_retry_gets_the_first_answer_for_its_time_though_the_keys_are_gone.story,
     ),
     "history-waits-for-the-marker": Mutant(
         "transfers",
