@@ -82,4 +82,5 @@ class Datastore:
             raise _ERRORS.get(error.code, OperationalError)(str(error)) from error
 
     def close(self) -> None:
-        self._thread.close()
+        """It does not wait, since an application's `__del__` calls it, on any thread."""
+        self._thread.close(wait=False)
