@@ -59,18 +59,8 @@ class LogClient(AsyncClient):
 class Datastore:
     """For any number of threads. The arguments are those of `tierlog.Client`."""
 
-    def __init__(
-        self,
-        url: str | None = None,
-        *,
-        namespace: str | None = None,
-        token: str | None = None,
-        ca_file: str | None = None,
-        retry_seconds: float = 60,
-    ) -> None:
-        self.client = LogClient(
-            url, namespace=namespace, token=token, ca_file=ca_file, retry_seconds=retry_seconds
-        )
+    def __init__(self, url: str | None = None, **options: Any) -> None:
+        self.client = LogClient(url, **options)
         self._thread = LoopThread(self.client.close)
         weakref.finalize(self, self._thread.close, wait=False)
 
