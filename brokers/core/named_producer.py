@@ -86,7 +86,8 @@ class NamedProducer:
         if partition.is_terminated:
             raise Terminated.of(partition.topic)
         partition.check_backlog()
-        if not partition.topic.settings.deduplicates:
+        # Had it begun anew with the setting off, its writes would later pass for repeats.
+        if not (partition.topic.settings.deduplicates or partition.knows_name(self._hash)):
             return -1
         return await partition.last_sequence(self._hash)
 

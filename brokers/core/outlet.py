@@ -6,13 +6,14 @@ good until the next `await`.
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from pyroaring import BitMap64
 
 from brokers.access.caller import Caller
 from brokers.access.needs import Needs
+from brokers.core.sent_batches import Acknowledged, SentBatches
 from brokers.log.partition import Partition
 from brokers.subscriptions.entry_pages import EntryPages
 from brokers.tenants.service import Tenants
@@ -128,7 +129,8 @@ class Follower(Outlet):
 
     def __init__(self, seat: Seat, offset: int, splits_first: bool) -> None:
         super().__init__(seat)
-        self._start = self._offset = offset
+        self._start = self._offset = self._reached = offset
+        self._unacknowledged, self._batches = BitMap64(), SentBatches()
         self._before = BitMap64([offset - 1] if splits_first and offset else [])
 
     @property
@@ -144,7 +146,10 @@ class Follower(Outlet):
         self._offset = max(self._offset, start)
         while self._offset < stable and (page := self._pages.get(self._offset)):
             self._read_ahead_of(page)
-            if rest := between(page.offsets, self._offset, page.end_offset):
+            rest = between(page.offsets, self._offset, page.end_offset)
+            if self._offset < self._reached:
+                rest -= between(rest, 0, self._reached) - self._unacknowledged
+            if rest:
                 end = page.entry_of(lowest(rest, limit).max()).end
                 return Offer(page, between(rest, 0, end), self._before)
             self._offset = page.end_offset
@@ -157,4 +162,26 @@ class Follower(Outlet):
 
     def sent(self, offer: Offer, written: Written) -> float:
         self._offset = written.offsets.max() + 1
+        self._reached = max(self._reached, self._offset)
+        self._unacknowledged |= written.offsets
+        self._batches.add(written)
         return super().sent(offer, written)
+
+    def ack(self, acks: Iterable[Acknowledged], cumulative: bool) -> None:
+        """A batch counts only as a whole."""
+        for offset, mask in acks:
+            if offset < 0:
+                continue
+            if cumulative:
+                self._unacknowledged.remove_range(0, offset)
+                self._batches.forget_below(offset)
+            if mask is None:
+                entry = self._batches.find(offset) or Entry(offset, offset + 1, False)
+                self._unacknowledged.remove_range(entry.first, entry.end)
+                self._batches.forget(entry)
+
+    def rewind(self) -> None:
+        """All that is not acknowledged comes again."""
+        if self._unacknowledged:
+            self._offset = min(self._offset, self._unacknowledged.min())
+            self.news.set()

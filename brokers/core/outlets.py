@@ -73,8 +73,8 @@ class Outlets:
         """With no offset, or one past the end, from the end."""
         caller.require(Needs.CONSUME, topic.namespace, topic.name)
         partition = await self._owners.take(topic, number)
-        stable = (await partition.confirmed_offsets()).stable
-        offset = stable if offset is None else min(offset, stable)
+        _, stable, end = await partition.confirmed_offsets()
+        offset = stable if offset is None or offset > end else offset
         return Follower(self._seat(caller, partition), offset, splits_first)
 
     async def subscribe(

@@ -13,17 +13,16 @@ from pyroaring import BitMap64
 
 from brokers.access.needs import Needs
 from brokers.core.outlet import Offer, Outlet, Seat
+from brokers.core.sent_batches import Acknowledged, SentBatches
 from brokers.subscriptions.feed import Feed
 from brokers.subscriptions.shard import Shard
 from cursor.subscriptions.errors import SubscriptionBusy
 from cursor.subscriptions.offset_sets import between, without_bits
 from tierlog.errors import NotOwner, TierlogError
 from tierlog.records.pulsar.page import Entry, EntryPage, Written
+from tierlog.records.pulsar_headers import BATCH_MESSAGES_MAX
 
 OFFERED_MAX = 8192
-
-Acknowledged = tuple[int, int | None]
-"""An entry. Unless it is meant whole, the bits of those of its messages that are not."""
 
 
 @dataclass(slots=True)
@@ -33,6 +32,8 @@ class Company:
     members: list["Subscriber"] = field(default_factory=list)
     acks_by_index: bool = False
     """Its clients acknowledge a batch's messages one by one, so a masked batch is no trap."""
+    split: BitMap64 = field(default_factory=BitMap64)
+    """Batches whose first message has left alone, under their id. They stay split."""
 
 
 class Subscriber(Outlet):
@@ -56,7 +57,7 @@ class Subscriber(Outlet):
         self._dispatcher = feed.dispatcher
         self._name = name
         self._in_order = self.definition.settings.type in ("exclusive", "failover")
-        self._firsts, self._lasts = BitMap64(), BitMap64()
+        self._batches = SentBatches()
         self._acking = asyncio.Lock()
         self._dispatcher.attach_session(name, shard.now, timed=False)
         self._held = self._dispatcher.consumers[name].held
@@ -127,7 +128,12 @@ class Subscriber(Outlet):
                 end = max(page.entry_of(some.min()).first, page.entry_of(wanted.min()).end)
                 wanted = between(wanted, 0, end)
         first, end = page.entry_of(wanted.min()).first, page.entry_of(wanted.max()).end
-        return Offer(page, wanted, between(dispatcher.pending, first, end) - wanted, failures)
+        unsettled = between(dispatcher.pending, first, end) - wanted
+        if self.company.split:
+            unsettled |= between(self.company.split, first, end)
+        if dispatcher.read_offset < end:  # A mirror may have copied only the start of a batch.
+            unsettled.add(dispatcher.read_offset)
+        return Offer(page, wanted, unsettled, failures)
 
     async def clear(self) -> None:
         """A deposed owner would hand out what has been acknowledged elsewhere."""
@@ -136,8 +142,10 @@ class Subscriber(Outlet):
 
     def sent(self, offer: Offer, written: Written) -> float:
         self._dispatcher.deliver(self._name, written.offsets, self._shard.now)
-        self._firsts.update(written.firsts)
-        self._lasts.update(written.lasts)
+        self._batches.add(written)
+        if written.splits:
+            self.company.split.remove_range(0, max(0, self.position - BATCH_MESSAGES_MAX))
+            self.company.split.update(written.splits)
         if len(self.company.members) > 1:  # The others now hear of the next message first.
             for watchers in (self._shard.watchers, self._pages.watchers):
                 watchers[self.news.set] = watchers.pop(self.news.set)
@@ -170,18 +178,21 @@ class Subscriber(Outlet):
         self, acks: Sequence[Acknowledged], takes_masks: bool
     ) -> list[tuple[Entry, int | None]]:
         by_key, found = self.definition.settings.type == "key_shared", []
+        split = self.company.split
         for offset, mask in sorted(acks, key=lambda ack: ack[0]):
             start, stable, _ = self._partition.offsets
             if not 0 <= offset < stable:
                 continue
             page = await self._pages.wait_for(max(offset, start))
             entry = page.entry_from(max(offset, start))
-            if entry is None or entry.first != offset:
+            if entry is None or entry.first != offset or (mask is None and offset in split):
                 entry, mask = Entry(offset, offset + 1, False), None
             elif mask is None and entry.is_batch:
                 left = self._dispatcher.cursor.acks.missing_between(entry.first, entry.end)
                 present = page.offsets.range_cardinality(entry.first, entry.end)
-                is_whole = takes_masks or left == present == entry.end - entry.first
+                is_whole = left == present == entry.end - entry.first or (
+                    takes_masks and (present == entry.end - entry.first or not by_key)
+                )
                 if not is_whole or (by_key and not page.has_one_key(entry)):
                     entry = Entry(offset, offset + 1, False)
             found.append((entry._replace(end=min(entry.end, stable)), mask))
@@ -205,12 +216,11 @@ class Subscriber(Outlet):
         offsets = BitMap64()
         if entries is None or self._in_order:
             offsets |= self._held
-            self._firsts.clear()
-            self._lasts.clear()
+            self._batches.clear()
         else:
             for entry in filter(None, map(self._held_entry, entries)):
                 offsets.add_range(entry.first, entry.end)
-                self._forget(entry)
+                self._batches.forget(entry)
         if self._in_order:
             self._dispatcher.give_back(self._name, offsets)
         else:
@@ -270,24 +280,17 @@ class Subscriber(Outlet):
         last, dispatcher = page.entry_of(wanted.max()), self._dispatcher
         if (rest := last.end - wanted.max() - 1) == 0:
             return wanted
-        if dispatcher.read_offset < min(last.end, page.end_offset):
+        if dispatcher.read_offset < (end := min(last.end, page.end_offset)):
             self._admit()
             return between(wanted, 0, last.first)
-        return between(
-            BitMap64(dispatcher.order.choose(self._name, len(wanted) + rest)), 0, last.end
-        )
+        return between(BitMap64(dispatcher.order.choose(self._name, len(wanted) + rest)), 0, end)
 
     def _held_entry(self, offset: int) -> Entry | None:
         if offset < 0:
             return None
-        if offset in self._firsts:
-            return Entry(offset, self._lasts.next_set_bit(offset) + 1, True)
+        if batch := self._batches.find(offset):
+            return batch
         return Entry(offset, offset + 1, False) if offset in self._held else None
-
-    def _forget(self, entry: Entry) -> None:
-        if entry.is_batch and entry.first in self._firsts:
-            self._firsts.discard(entry.first)
-            self._lasts.discard(entry.end - 1)
 
     def _ack(self, acks: Sequence[tuple[Entry, int | None]], cumulative: bool) -> None:
         done, floor = BitMap64(), 0
@@ -302,11 +305,8 @@ class Subscriber(Outlet):
         self._dispatcher.ack(done, floor)
         for entry, mask in acks:
             if mask is None or not self._held.range_cardinality(entry.first, entry.end):
-                self._forget(entry)
-        if self._lasts and self._lasts.min() < (floor := self.position):
-            count = self._lasts.rank(floor - 1)
-            self._firsts.remove_range(0, self._firsts[count - 1] + 1)
-            self._lasts.remove_range(0, floor)
+                self._batches.forget(entry)
+        self._batches.forget_below(self.position)
         if self._dispatcher.order.ready or self._feed.has_unread() or self.has_ended:
             self._shard.notify()
 
@@ -320,6 +320,5 @@ class Subscriber(Outlet):
             dispatcher.put_first(best[self.number % len(best)]._name)
             for each in members:
                 if not each.is_active:
-                    each._firsts.clear()
-                    each._lasts.clear()
+                    each._batches.clear()
         self._shard.notify()

@@ -216,6 +216,9 @@ class Partition:
         first_try = self._first_try(header, request_id)
         return await self._appender.outcome(first_try) if first_try else None
 
+    def knows_name(self, hashed_name: int) -> bool:
+        return hashed_name in self._appender.accepted.names
+
     async def last_sequence(self, hashed_name: int) -> int:
         """Of a named producer, or -1. What it has had accepted so far is stored by then."""
         await self._as_owner(self._appender.drained())

@@ -63,6 +63,7 @@ class Connection(Pipeline):
         self._nothing: Replies = self._loop.create_future()
         self._nothing.set_result(None)
         self._silent_rounds = 0
+        self._has_asked_for_room = False
         self._keeping_alive = self._loop.call_later(KEEP_ALIVE_SECONDS, self._keep_alive)
         self._handlers: dict[int, Handler] = {
             Kind.PING: Handler(lambda _: self.send(command_frame(Kind.PONG)), None),
@@ -102,8 +103,12 @@ class Connection(Pipeline):
             try:
                 self._producers.send(command.send, rest, replies)
             except NeedsRoom as need:
+                self._has_asked_for_room = True
                 has_room = self.intake.reserve_for_decoding(need.size_bytes)
                 return self.start(frame, overlapping) if has_room else None
+            if self._has_asked_for_room:  # Its producer may have been closed meanwhile.
+                self._has_asked_for_room = False
+                self.intake.drop_decoded()
             return Started("Send", None, replies, True)
         if not session.client and kind == Kind.CONNECT:
             return Started("Connect", None, self.run(connect(session, command.connect)))

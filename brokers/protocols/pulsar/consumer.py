@@ -8,12 +8,13 @@ from collections.abc import Mapping
 from brokers.core.attachments import Attachment
 from brokers.core.outlet import Offer, Outlet
 from brokers.core.subscriber import Subscriber
+from brokers.memory.pool import NoRoom
 from brokers.protocols.pulsar import chunks, schemas
 from brokers.protocols.pulsar.frames import UNCHUNKED_BYTES_MAX, Frame, command_frame
 from brokers.protocols.pulsar.messages import Kind, Message, given, text_of
 from brokers.protocols.pulsar.session import Session, properties_of
 from tierlog.errors import BrokenInvariant, NotOwner, TierlogError
-from tierlog.records.pulsar.page import Style
+from tierlog.records.pulsar.page import Style, Written
 from tierlog.schemas.pulsar.info import Kind as Type
 
 PERMITS_MAX = 2**31
@@ -169,19 +170,31 @@ class Consumer:
             await schemas.find(session.core, session.caller, outlet.topic, None)
             self._schemas_known_below = end_offset
             return 0
-        pause_seconds, count = outlet.sent(offer, written), len(written.offsets)
-        self.sent_messages += count
-        self.sent_bytes += len(written.frames)
-        self._set_permits(self.permits - count)
-        if int.from_bytes(written.frames[:4]) + 4 <= FRAME_BYTES_MAX:
-            session.pipeline.send_joined(written.frames)
-            return pause_seconds
-        with session.core.budget.for_read(outlet.topic.namespace) as memory:
+        if int.from_bytes(written.frames[:4]) + 4 > FRAME_BYTES_MAX:
+            return await self._send_large(offer, written)
+        pause_seconds = self._count_sent(offer, written)
+        session.pipeline.send_joined(written.frames)
+        return pause_seconds
+
+    async def _send_large(self, offer: Offer, written: Written) -> float:
+        """It cannot wait for room, which its own page may be taking."""
+        outlet, session, budget = self.outlet, self._session, self._session.core.budget
+        with budget.for_read(outlet.topic.namespace) as memory:
             memory.add(len(written.frames))
+            if budget.is_far_over(memory):
+                raise NoRoom("too many large messages are on their way")
+            pause_seconds = self._count_sent(offer, written)
             uuid = b"%d-%d" % (outlet.number, written.offsets.min())
             frames = await session.core.runtime.blocking(chunks.fit, written.frames[4:], uuid)
         self._set_permits(self.permits - len(frames) + 1)
         session.pipeline.send(*frames)
+        return pause_seconds
+
+    def _count_sent(self, offer: Offer, written: Written) -> float:
+        pause_seconds, count = self.outlet.sent(offer, written), len(written.offsets)
+        self.sent_messages += count
+        self.sent_bytes += len(written.frames)
+        self._set_permits(self.permits - count)
         return pause_seconds
 
     def _set_permits(self, permits: int) -> None:

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 from brokers.access.admin import Deed, administering
 from brokers.access.needs import Needs
-from brokers.core.outlets import Joining, Outlet
-from brokers.core.subscriber import Acknowledged
+from brokers.core.outlets import Follower, Joining, Outlet
+from brokers.core.sent_batches import Acknowledged
 from brokers.protocols.pulsar import message_ids, schemas
 from brokers.protocols.pulsar.consumer import Consumer
 from brokers.protocols.pulsar.errors import NotOffered, UnknownConsumer
@@ -67,8 +67,10 @@ class Consumers:
         consumer, others = self._find(request), list[Acknowledged]()
         if request.HasField("validation_error"):
             log.warning("a Pulsar client drops a message of %r", consumer.outlet.topic.name)
-        if subscriber := consumer.subscriber:
-            acks = [message_ids.acknowledged(each) for each in request.ids]
+        acks = [message_ids.acknowledged(each) for each in request.ids]
+        if isinstance(consumer.outlet, Follower):
+            consumer.outlet.ack(acks, bool(request.cumulative))
+        elif subscriber := consumer.subscriber:
             if not self._session.is_java and any(mask is not None for _, mask in acks):
                 subscriber.company.acks_by_index = True
             others = subscriber.ack_held(acks, bool(request.cumulative))
@@ -76,14 +78,13 @@ class Consumers:
         return self._finish_ack(consumer, request, others) if waits else None
 
     def redeliver(self, request: Message) -> None:
-        """A reader has nothing that is unacknowledged, so it is sent back by attaching again."""
         consumer = self._find(request)
         consumer.style.epoch = max(consumer.style.epoch, given(request, "epoch", -1))
         if consumer.subscriber:
             entries = [message_ids.acknowledged(each)[0] for each in request.ids]
             consumer.subscriber.redeliver(entries or None)
-        else:
-            consumer.outlet.close()
+        elif isinstance(consumer.outlet, Follower):
+            consumer.outlet.rewind()
 
     async def seek(self, request: Message) -> list[Frame]:
         """The client must hear that the consumer is closed before it hears of the success."""
@@ -192,7 +193,7 @@ class Consumers:
         return Consumer(self._session, request, outlet, named.number is None)
 
     async def _follow(self, request: Message, topic: Topic, number: int) -> Outlet:
-        session, splits_first = self._session, False
+        session = self._session
         if TYPES[request.type] != "exclusive":
             raise NotOffered.feature(
                 "non-durable subscriptions, but for exclusive ones and readers"
@@ -203,9 +204,10 @@ class Consumers:
             offset = await self._offset_at(topic, number, time_ms)
         elif offset is None and request.HasField("start"):
             offset = message_ids.start_offset(request.start)
-            splits_first = not message_ids.names_index(request.start)
         elif offset is None and request.from_earliest:
             offset = 0
+        # A client drops what has a lower id than its start, as the rest of a batch would have.
+        splits_first = offset == request.start.entry
         return await session.core.outlets.follow(
             session.caller, topic, number, offset, splits_first
         )

@@ -2,8 +2,8 @@
 
 import struct
 
-from brokers.core.subscriber import Acknowledged
-from brokers.protocols.pulsar.messages import Message, given
+from brokers.core.sent_batches import Acknowledged
+from brokers.protocols.pulsar.messages import Message
 from brokers.protocols.pulsar.producer import LEDGER
 from tierlog.records.pulsar.page import Entry
 from tierlog.records.pulsar_headers import BATCH_MESSAGES_MAX
@@ -30,10 +30,6 @@ def seek_offset(message_id: Message) -> int | None:
     """Java's client names a message in a batch by a mask of that one and those behind it."""
     offset, mask = start_offset(message_id), _mask(message_id)
     return offset + (mask & -mask).bit_length() - 1 if mask and offset is not None else offset
-
-
-def names_index(message_id: Message) -> bool:
-    return bool(given(message_id, "batch_index", -1) >= 0)
 
 
 def id_of(offset: int, entry: Entry) -> dict[str, int]:

@@ -134,7 +134,9 @@ class Producer:
             code, self._told_to_attach = Error.UNKNOWN, True
             self.close()
         fields = {"producer_id": self._id, "error": code, "text": str(error)}
-        return [command_frame(Kind.SEND_ERROR, sequence_id=n, **fields) for n in sequence_ids]
+        frames = [command_frame(Kind.SEND_ERROR, sequence_id=n, **fields) for n in sequence_ids]
+        # Java's client sends all again too, if its own copy of a damaged message is sound.
+        return frames + self._reattach() if session.is_java and code == Error.CHECKSUM else frames
 
     def review(self) -> None:
         self._reviews += 1

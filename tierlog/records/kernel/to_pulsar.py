@@ -52,6 +52,7 @@ class Frames:
     met_unknown_schema = cython.declare(Bool, visibility="readonly")
     firsts = cython.declare(list, visibility="readonly")
     lasts = cython.declare(list, visibility="readonly")
+    splits = cython.declare(list, visibility="readonly")
 
     flags: Int
     sequence: Int
@@ -67,7 +68,7 @@ class Frames:
         self.takes_masks, self.by_key = style.takes_masks, style.by_key
         self.framings = style.framings
         self.command = Sink(64)
-        self.firsts, self.lasts = [], []
+        self.firsts, self.lasts, self.splits = [], [], []
 
     def write(
         self, wanted: Offsets, unsettled: Offsets, bytes_max: Int, frame_bytes_max: Int
@@ -75,8 +76,8 @@ class Frames:
         """The frames up to the one that passes `bytes_max`, and how many of `wanted` they hold.
 
         A frame over `frame_bytes_max` comes alone. `firsts` and `lasts` get the offsets that each
-        batch spans. A batch is split if it would mask one of `unsettled`: its acknowledgement
-        would cover that one too.
+        batch spans. A batch is split if it spans one of `unsettled`: its acknowledgement would
+        cover that one too. `splits` gets those whose first message goes alone.
         """
         rows: Rows = self.rows
         row: Int = rows.find(wanted[0])
@@ -103,6 +104,8 @@ class Frames:
             if done and self.out.at - start > frame_bytes_max:
                 self.out.at = start
                 break
+            if entry == split_entry == cython.cast(Int, wanted[done]):
+                self.splits.append(entry)
             done += count
             if size:
                 self.firsts.append(entry)
@@ -126,7 +129,7 @@ class Frames:
     def stays_whole(self, entry: Int, is_complete: Bool, is_shared: Bool) -> Bool:
         if self.by_key and not self.rows.has_one_key(entry):
             return False
-        return is_complete or (self.takes_masks and not is_shared)
+        return not is_shared and (is_complete or self.takes_masks)
 
     @cython.cfunc
     @cython.exceptval(-1)

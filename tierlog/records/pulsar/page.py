@@ -45,6 +45,8 @@ class Written(NamedTuple):
     firsts: list[int]
     """With `lasts`, the span of each entry that went as a batch."""
     lasts: list[int]
+    splits: list[int]
+    """The first messages of batches that went alone, and so with the id of the whole."""
     met_unknown_schema: bool
     """Some value seems to name a schema that is not among the framings."""
 
@@ -94,7 +96,8 @@ class EntryPage(msgspec.Struct):
         bytes_max = min(bytes_max, frame_bytes_max)
         data, count = frames.write(*arrays, bytes_max, frame_bytes_max)
         sent = wanted if count == len(offsets) else BitMap64(offsets[:count])
-        return Written(data, sent, frames.firsts, frames.lasts, frames.met_unknown_schema)
+        entries = frames.firsts, frames.lasts, frames.splits
+        return Written(data, sent, *entries, frames.met_unknown_schema)
 
 
 def index_entries(

@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from brokers.protocols.pulsar import connection
+from brokers.protocols.pulsar import chunks, connection
+from brokers.protocols.pulsar.frames import command_frame
 from brokers.protocols.pulsar.messages import Kind
 from tests.brokers.protocols.pulsar.wire import EXCLUSIVE, Wire, entry_of, send_frame
 from tests.harness.waiting import soon
@@ -58,3 +59,42 @@ async def test_a_silent_client_is_pinged_and_then_loses_all_that_it_held(broker,
 
     await asyncio.to_thread(fall_silent)
     await soon(lambda: broker.budget.free_bytes == free_bytes)
+
+
+async def test_room_for_a_closed_producers_chunks_is_given_back(broker):
+    budget, url = broker.budget, url_of(broker)
+    free_bytes = budget.free_bytes
+    with await asyncio.to_thread(Wire, url) as old, await asyncio.to_thread(Wire, url) as new:
+        name = (await asyncio.to_thread(old.produce, "t")).name
+        with budget.for_read("") as crowd:
+            crowd.add(budget.free_bytes - (8 << 20))
+            with budget.for_read("") as overdraft:
+                await overdraft.grow(4 << 20, finishing=True)
+                await asyncio.to_thread(send_chunks, old, [0], 10)
+                await soon(lambda: budget._waiters)
+                await asyncio.to_thread(new.produce, "t", name=name, named_by_user=False, epoch=1)
+        assert (await asyncio.to_thread(old.next_command)).type == Kind.CLOSE_PRODUCER
+    await soon(lambda: budget.free_bytes == free_bytes)
+
+
+async def test_many_readers_of_a_large_message_do_not_all_have_a_copy_at_once(broker, monkeypatch):
+    fit, used = chunks.fit, []
+
+    def note_and_fit(*args):
+        used.append(broker.budget.used_bytes)
+        return fit(*args)
+
+    def read():
+        with Wire(url_of(broker)) as wire:
+            wire.produce("t")
+            send_chunks(wire, range(15), 15)
+            assert {wire.next_command().type for _ in range(15)} == {Kind.SEND_RECEIPT}
+            for n in range(6):
+                wire.subscribe("t", EXCLUSIVE, 0, durable=False, consumer_id=n)
+            flows = (command_frame(Kind.FLOW, consumer_id=n, permits=9) for n in range(6))
+            wire.write(*map(b"".join, flows))
+            return sum(len(each.value) for each in wire.receive(6 * 4))
+
+    monkeypatch.setattr(chunks, "fit", note_and_fit)
+    assert await asyncio.to_thread(read) == 6 * 15 << 20
+    assert max(used) <= broker.budget.limit_bytes + (16 << 20)
