@@ -79,7 +79,7 @@ def backfill(
         _warn_of_retention(topic, plan)
         slicing = shuffle.slice_by_order(records, order[0], count, len(plan.first_offsets))
         job = Job(bucket, staging, plan, broker.schema(), slicing.count)
-        written = _write(shuffle.into_tasks(rows, job, slicing), job)
+        written = _write(shuffle.into_tasks(rows, records, order, job, slicing), job)
         done = requests.commit(_list_files(job, written))
     return Backfilled(records=done.records, repeated=False)
 

@@ -14,6 +14,11 @@ from tierlog.cold.manifest import ColdFile
 from tierlog.schemas.topic import TopicSchema
 
 RECORD_COLUMNS = ("key", "value", "headers", "timestamp")
+"""`headers` travels only if the caller has given that column."""
+SLICE = "slice"
+"""Travels only if a partition has several, as does `PRECEDING`."""
+PLACE = "place"
+"""Rises in the DataFrame's order, and so breaks ties."""
 TASK = "task"
 """The row's partition times the number of slices, plus its slice."""
 HASH = "hash"

@@ -40,7 +40,7 @@ class Rules:
 
     def _check_size(self, rows: pa.RecordBatch) -> None:
         sizes = pc.add(_lengths(rows["key"]), _lengths(rows["value"]))
-        if len(pairs := rows["headers"].flatten()):
+        if "headers" in rows.schema.names and len(pairs := rows["headers"].flatten()):
             sizes = pc.add(sizes, _header_bytes(rows["headers"], pairs))
         if (size_bytes := pc.max(sizes).as_py() + _FRAMING_BYTES) > self._rules.record_bytes_max:
             raise Invalid(

@@ -5,14 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
+from pyspark import TaskContext
 from pyspark.errors import AnalysisException
 from pyspark.sql import Column, DataFrame, types
 from pyspark.sql import functions as sql
 
 from spark_tiered_reader.backfilling.job import (
     HASH,
+    PLACE,
     PRECEDING,
     RECORD_COLUMNS,
+    SLICE,
     TASK,
     Job,
     fingerprint,
@@ -25,7 +28,7 @@ from tierlog.schemas.topic import DATA_TYPE
 SLICE_ROWS_MIN, SLICE_ROWS_MAX = 250_000, 10_000_000
 SLICES_MAX = 1024
 _SAMPLES_PER_SLICE = 100
-_ORDER, _PLACE = "order_", "place"
+_ORDER = "order_"
 _MICROS = "yyyy-MM-dd'T'HH:mm:ss.SSSSSS"
 _EXACT_JSON = {
     "timeZone": "UTC",
@@ -130,34 +133,49 @@ def slice_by_order(records: DataFrame, name: str, rows: int, partitions: int) ->
     return Slicing([values[len(values) * n // count] for n in range(1, count) if values], kind)
 
 
-def into_tasks(rows: DataFrame, job: Job, slicing: Slicing) -> DataFrame:
-    partitions = len(job.plan.first_offsets)
-    order = [name for name in rows.columns if name.startswith(_ORDER)]
-    # By its hash, so that a task which runs again sends a row without a key the same way.
-    spread = sql.when(sql.col("key").isNull(), sql.pmod(HASH, sql.lit(partitions)))
-    rows = rows.select(
-        *RECORD_COLUMNS,
-        HASH,
-        *order,
-        sql.monotonically_increasing_id().alias(_PLACE),
-        sql.coalesce("partition", spread).alias("partition"),
-        slicing.slice_of(sql.col(order[0]), 0, slicing.count).alias("slice"),
-    )
-    passed = [types.StructField(field.name, field.dataType) for field in rows.schema.fields[:-2]]
-    schema = types.StructType(passed).add(TASK, "integer").add(PRECEDING, "long")
+def into_tasks(
+    rows: DataFrame, records: DataFrame, order_by: Sequence[str], job: Job, slicing: Slicing
+) -> DataFrame:
+    """`rows` are the hashed `records`.
+
+    Most of Spark's time goes into handing rows to Python and back, and that grows with each
+    column. So none is sent that would be empty, or a copy of another.
+    """
+    given = {name.lower() for name in records.columns}
+    order = [_sorted_by(records, name, number) for number, name in enumerate(order_by)]
+    kept = [name for name in RECORD_COLUMNS if name != "headers" or name in given]
+    only_sorted = [name for name in order if name not in kept]
+    passed = rows.select(*kept, HASH, *only_sorted)
+    schema = types.StructType([types.StructField(f.name, f.dataType) for f in passed.schema])
+    schema.add(PLACE, "long").add(TASK, "integer")
+    routing = [sql.col("partition")] if "partition" in given else []
+    if slicing.count > 1:
+        routing.append(slicing.slice_of(sql.col(order[0]), 0, slicing.count).alias(SLICE))
+        schema.add(PRECEDING, "long")
 
     def route(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
         from spark_tiered_reader.backfilling.routing import route_rows  # It loads the kernel.
 
-        return route_rows(job, order, batches)
+        task = TaskContext.get()
+        assert task
+        return route_rows(job, order, task.partitionId(), batches)
 
-    routed, tasks = rows.mapInArrow(route, schema), partitions * job.slices
+    routed = rows.select(*passed.columns, *routing).mapInArrow(route, schema)
+    tasks = len(job.plan.first_offsets) * job.slices
     # The rows that tell how many come before have no order, and so are sorted first.
     if hasattr(type(routed), "repartitionById"):
-        ordered = routed.repartitionById(tasks, TASK).sortWithinPartitions(*order, _PLACE)
+        ordered = routed.repartitionById(tasks, TASK).sortWithinPartitions(*order, PLACE)
     else:
-        ordered = routed.repartition(tasks, TASK).sortWithinPartitions(TASK, *order, _PLACE)
-    return ordered.drop(*order, _PLACE)
+        ordered = routed.repartition(tasks, TASK).sortWithinPartitions(TASK, *order, PLACE)
+    return ordered.drop(*only_sorted, PLACE)
+
+
+def _sorted_by(records: DataFrame, name: str, number: int) -> str:
+    """Which column of the hashed rows holds the order column `name`."""
+    has_times = "timestamp" in map(str.lower, records.columns)
+    is_source = name == "timestamp" if has_times else number == 0
+    is_same = is_source and isinstance(_type_of(records, name), types.TimestampType)
+    return "timestamp" if is_same else f"{_ORDER}{number}"
 
 
 def _type_of(records: DataFrame, name: str) -> types.DataType:

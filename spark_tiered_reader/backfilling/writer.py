@@ -47,8 +47,9 @@ class _SliceWriter:
         self._encoder = self._new_encoder()
 
     def add(self, rows: pa.RecordBatch) -> None:
-        self._next_offset += pc.sum(rows[PRECEDING], min_count=0).as_py()
-        rows = rows.slice(rows.num_rows - rows[PRECEDING].null_count)
+        if self._job.slices > 1:
+            self._next_offset += pc.sum(rows[PRECEDING], min_count=0).as_py()
+            rows = rows.slice(rows.num_rows - rows[PRECEDING].null_count)
         if rows.num_rows:
             self.hash_sum = (self.hash_sum + pc.sum(rows[HASH]).as_py()) % 2**64
             self._encoder.add(self._cold_rows(rows))
@@ -76,7 +77,7 @@ class _SliceWriter:
             arrivals,
             rows["key"].cast(pa.binary()),
             rows["value"].cast(pa.binary()),
-            _headers(rows["headers"]),
+            _headers(rows),
         ]
         return pa.record_batch(columns, schema=SCHEMA)
 
@@ -101,8 +102,9 @@ class _SliceWriter:
         )
 
 
-def _headers(given: pa.ListArray) -> pa.ListArray:
+def _headers(rows: pa.RecordBatch) -> pa.ListArray:
     """A record without headers has an empty list."""
+    given = rows["headers"] if "headers" in rows.schema.names else pa.nulls(len(rows), HEADERS)
     counts = pc.list_value_length(given).fill_null(0).cast(pa.int32())
     ends = pa.concat_arrays([pa.array([0], pa.int32()), pc.cumulative_sum(counts)])
     return pa.ListArray.from_arrays(ends, given.flatten().cast(HEADERS.value_type), HEADERS)

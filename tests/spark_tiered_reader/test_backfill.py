@@ -173,7 +173,7 @@ def test_a_row_that_a_broker_would_refuse_is_refused(row, cause):
 
     def route(*rows):
         batch = pa.RecordBatch.from_pylist(list(rows), schema)
-        return list(route_rows(Job(None, None, plan, None, 1), ["order"], [batch]))
+        return list(route_rows(Job(None, None, plan, None, 1), ["order"], 0, [batch]))
 
     assert route(good, good)[0]["task"].to_pylist() == [home(b"k", 3)] * 2
     with pytest.raises(Invalid, match=cause):
@@ -194,8 +194,12 @@ def test_a_topic_is_copied_with_all_that_its_records_have(spark, server):
 
 @pytest.mark.long
 def test_rows_without_keys_are_spread_and_ties_keep_their_order(spark, server):
-    topic = LiveTopic(server, partitions=3)
-    load(spark.range(0, 300, 1, 4).selectExpr("string(id) AS value", "'same' AS at"), topic)
+    topic, setting = LiveTopic(server, partitions=3), "spark.sql.execution.arrow.maxRecordsPerBatch"
+    spark.conf.set(setting, 20)
+    try:
+        load(spark.range(0, 300, 1, 4).selectExpr("string(id) AS value", "'same' AS at"), topic)
+    finally:
+        spark.conf.unset(setting)
     messages = read_messages(topic.bootstrap, topic.name, 3)
     by_partition = [[int(m.value()) for m in messages if m.partition() == n] for n in range(3)]
     assert all(len(own) > 50 and own == sorted(own) for own in by_partition)
@@ -222,6 +226,18 @@ def test_slices_follow_one_another_by_any_kind_of_column(spark, server, monkeypa
     load(rows, topic, ["by.n", "key"])
     assert len(stored_files(topic)) == 4
     assert [int(m.value()) for m in read_messages(topic.bootstrap, topic.name)] == [*range(400)]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("order_by", "step"), [("timestamp", 1), ("at", -1)])
+def test_a_timestamp_gives_the_order_only_if_it_is_named(spark, server, order_by, step):
+    topic = LiveTopic(server)
+    rows = spark.range(50).selectExpr(
+        "string(id) AS value", "timestamp_micros(id) AS timestamp", "timestamp_micros(-id) AS at"
+    )
+    load(rows.orderBy(sql.hash("value")), topic, order_by)
+    found = [int(m.value()) for m in read_messages(topic.bootstrap, topic.name)]
+    assert found == [*range(50)][::step]
 
 
 @pytest.mark.long
