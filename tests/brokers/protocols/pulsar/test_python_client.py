@@ -83,7 +83,8 @@ def test_what_compaction_leaves_of_a_batch_can_be_read_and_acknowledged(
     native.create_topic(topic, config={"cleanup.policy": "compact"})
     sent = [{"content": b"%d" % n, "partition_key": key} for n, key in enumerate("abac")]
     ids = send_all(client.create_producer(topic, **BATCHING), sent)
-    pulsar_server.cli("topic", "offload", topic, "--evict", "--compact")
+    pulsar_server.cli("topic", "offload", topic, "--evict")
+    pulsar_server.cli("topic", "compact", topic)
     reader, consumer = client.create_reader(topic, MessageId.earliest), from_start(client, topic)
     assert [place_of(each.message_id()) for each in receive(reader, 3)] == ids[1:]
     assert not reader.has_message_available()
