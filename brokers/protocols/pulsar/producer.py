@@ -49,7 +49,7 @@ class Send(msgspec.Struct):
         self._end([self.producer.receipt(n, self.highest_id, stored) for n in self.sequence_ids])
 
     def set_exception(self, error: Exception) -> None:
-        self._end(self.producer.failed(self.sequence_ids, error))
+        self._end(self.producer.failed(self.sequence_ids, self.highest_id, error))
 
     def _end(self, frames: list[Frame]) -> None:
         if self.held_bytes:
@@ -97,7 +97,7 @@ class Producer:
             raise
         except TierlogError as error:
             self.hold(-held_bytes)
-            return replies.set_result(self.failed(sequence_ids, error))
+            return replies.set_result(self.failed(sequence_ids, highest_id, error))
         last = max(sequence_id, highest_id)
         return self.named.publish(
             Send(self, replies, sequence_ids, highest_id, last, entry, held_bytes)
@@ -111,7 +111,7 @@ class Producer:
         data = self._receipt.SerializeToString()
         return [len(data).to_bytes(4) + data]
 
-    def failed(self, sequence_ids: Sequence[int], error: Exception) -> list[Frame]:
+    def failed(self, sequence_ids: Sequence[int], highest_id: int, error: Exception) -> list[Frame]:
         """Each client fails one message and goes on at another error, and Go's at none. It sends
         all again until its time-out, so nothing behind that message may be stored meanwhile."""
         session = self._session
@@ -133,6 +133,8 @@ class Producer:
         else:
             code, self._told_to_attach = Error.UNKNOWN, True
             self.close()
+        if session.is_java:  # It knows a batch by its last id, and would send it again for ever.
+            sequence_ids = [max(n, highest_id) for n in sequence_ids]
         fields = {"producer_id": self._id, "error": code, "text": str(error)}
         frames = [command_frame(Kind.SEND_ERROR, sequence_id=n, **fields) for n in sequence_ids]
         # Java's client sends all again too, if its own copy of a damaged message is sound.

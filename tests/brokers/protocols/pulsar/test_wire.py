@@ -206,6 +206,14 @@ def test_a_client_that_sends_all_again_has_nothing_stored_behind_a_refusal(
     assert stored(native, topic) == kept
 
 
+@pytest.mark.parametrize(("client", "named"), [(JAVA, 12), (CPP, 10)])
+def test_a_refusal_names_a_batch_as_its_client_does(url, native, topic, client, named):
+    native.create_topic(topic, config={"max.message.bytes": "500"})
+    with Wire(url, client) as wire:
+        wire.produce(topic)
+        assert wire.send([bytes(200)] * 3, sequence_id=10).send_error.sequence_id == named
+
+
 def test_a_refused_message_never_passes_for_a_repeat(url, native, topic):
     native.create_topic(topic, config={"deduplication": "true", "max.message.bytes": "500"})
     with Wire(url) as wire:
