@@ -133,7 +133,7 @@ class Outlets:
         return Seat(caller, partition, pages, self._tenants, news, leave)
 
     async def _definition(self, topic: Topic, joining: Joining) -> Definition:
-        """Its type is fixed only while it has consumers."""
+        """Its type is fixed only while it has consumers, or settings that others rely on."""
         name, definitions = joining.subscription, self._subscriptions.definitions
 
         def settings(old: Definition | None) -> Settings:
@@ -145,6 +145,10 @@ class Outlets:
                 raise Invalid("with ack_on_delivery, a prefetched message would be lost on closing")
             if found and found.settings.type == joining.kind:
                 return found
+            if found and settings(found) != settings(None):
+                raise SubscriptionBusy(
+                    f"subscription {name!r} is {found.settings.type}, and has settings of its own"
+                )
             if found and await self._has_consumers(topic, found):
                 found = await definitions.load(topic, name)
                 if found and found.settings.type != joining.kind:
