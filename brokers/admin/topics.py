@@ -77,10 +77,11 @@ class Topics:
         config: Mapping[str, str],
         dry_run: bool = False,
         factor: int | UnsetType = UNSET,
+        topic_id: str = "",
     ) -> Topic:
         count = self.defaults.partitions if partitions is None else partitions
         return await self._catalog.create(
-            namespace, name, count, config, dry_run, replication_factor=factor
+            namespace, name, count, config, dry_run, replication_factor=factor, topic_id=topic_id
         )
 
     async def create_on_first_use(
@@ -89,6 +90,7 @@ class Topics:
         name: str,
         namespace: str = "",
         config: Mapping[str, str] | None = None,
+        topic_id: str = "",
     ) -> None:
         """The namespace's defaults come before `config`."""
         namespace = namespace or caller.namespace
@@ -104,7 +106,7 @@ class Topics:
         deed = Deed(caller, Needs.CREATE, "create_topic", namespace, name)
         own = await self._not_inherited(namespace, config) if config else {}
         async with administering(self._audit, deed):
-            await self.create(namespace, name, None, own)
+            await self.create(namespace, name, None, own, topic_id=topic_id)
 
     async def create_for_pulsar(
         self, namespace: str, name: str, partitions: int | None, config: Mapping[str, str]

@@ -89,10 +89,11 @@ class Catalog:
         inherit: bool = True,
         replication_factor: int | UnsetType = UNSET,
         partitioned: bool = False,
+        topic_id: str = "",
     ) -> Topic:
         """With `inherit`, the defaults of the tenant and the namespace fill in `config`."""
         topic = Topic(
-            id=self._runtime.new_id(),
+            id=topic_id or self._runtime.new_id(),
             namespace=namespace,
             name=name,
             partitions=partitions,

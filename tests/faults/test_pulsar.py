@@ -5,6 +5,8 @@ import threading
 import pulsar
 import pytest
 
+from brokers.protocols.pulsar.messages import Kind
+from tests.brokers.protocols.pulsar.wire import Wire
 from tests.harness.cluster import Cluster
 from tests.harness.pulsar import from_start, place_of, pulsar_client
 from tests.harness.waiting import eventually
@@ -87,3 +89,15 @@ def test_each_message_is_stored_once_and_each_unacknowledged_one_comes_again(
     for number, (_, entry, index) in load.received:
         assert entry + max(index, 0) == number
         assert load.receipts[number][1] in (entry, -1)
+
+
+def test_a_new_topic_is_owned_by_the_broker_that_its_lookup_names(cluster):
+    """Go's client gives up if that broker refuses its first producer."""
+    first, named = cluster.start().brokers[0], set()
+    eventually(lambda: len(first.get("/v1/status")["brokers"]) == 2)
+    with Wire(first.pulsar_url) as asking:
+        for topic in (f"new-{number}" for number in range(20)):
+            named.add(url := asking.ask(Kind.LOOKUP, topic=topic.encode()).url)
+            with Wire(url) as wire:
+                assert wire.produce(topic, name=b"first").name == b"first"
+    assert named == {broker.pulsar_url for broker in cluster.brokers}

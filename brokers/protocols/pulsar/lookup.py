@@ -11,7 +11,7 @@ from brokers.protocols.pulsar.session import Session
 from metadata.cluster.nodes import BrokerNode
 from metadata.topics.topic import UnknownTopic
 from tierlog.errors import Invalid, NotFound, Unavailable
-from tierlog.names import check_namespace
+from tierlog.names import PartitionId, check_namespace
 
 _CONNECT = 1
 _NON_PERSISTENT = 1
@@ -46,12 +46,12 @@ async def lookup(session: Session, request: Message) -> list[Frame]:
 
 
 async def owner_of(core: Core, caller: Caller, name: Name) -> BrokerNode:
-    """Any broker can make a topic that is missing, or say that it is."""
+    """The broker that makes a missing topic will own it, so they are spread by their names."""
     try:
         topic, number = await find(core, caller, name)
         owner = core.partitions.leader(topic.partition(number or 0))
     except UnknownTopic:
-        owner = core.cluster.this_broker
+        owner = core.partitions.leader(PartitionId("/".join(name), 0))
     if owner is None:
         raise Unavailable("no broker can take the partition")
     if not owner.pulsar_address:

@@ -15,7 +15,7 @@ from brokers.protocols.pulsar.errors import InvalidTopicName, NotOffered
 from metadata.topics.settings import MESSAGE_BYTES_MAX
 from metadata.topics.topic import Topic, UnknownTopic
 from tierlog.errors import AlreadyExists, Invalid
-from tierlog.names import DEFAULT_NAMESPACE, InvalidName, check_name, check_namespace
+from tierlog.names import DEFAULT_NAMESPACE, InvalidName, PartitionId, check_name, check_namespace
 
 DEFAULTS = {"max.message.bytes": str(MESSAGE_BYTES_MAX)}
 """For a topic that a Pulsar client creates. Kafka's limit is far below what such clients expect."""
@@ -25,6 +25,7 @@ _OTHER_DOMAINS = {
     "topic": "scalable topics",
     "segment": "scalable topics",
 }
+_IDS_TRIED_MAX = 1000
 _COORDINATORS = "pulsar/system/transaction_coordinator_assign"
 
 
@@ -100,8 +101,17 @@ async def find(core: Core, caller: Caller, name: Name, creates: bool = False) ->
         if not (creates and may_create(core, caller, name)):
             raise
     with contextlib.suppress(AlreadyExists):
-        await topics.create_on_first_use(caller, name.name, namespace, DEFAULTS)
+        await topics.create_on_first_use(caller, name.name, namespace, DEFAULTS, _own_id(core))
     return Named(await topics.find(namespace, name.name), None)
+
+
+def _own_id(core: Core) -> str:
+    """A new id that makes this broker the owner. Go's client would not look the topic up again."""
+    for _ in range(_IDS_TRIED_MAX):
+        owner = core.partitions.leader(PartitionId(topic_id := core.runtime.new_id(), 0))
+        if owner is None or owner.id == core.cluster.this_broker.id:
+            break
+    return topic_id
 
 
 def may_create(core: Core, caller: Caller, name: Name) -> bool:
