@@ -11,6 +11,7 @@ from tierlog.errors import Invalid
 from tierlog.schemas.errors import InvalidSchema
 from tierlog.schemas.pulsar.compatibility import problems
 from tierlog.schemas.pulsar.info import Kind, SchemaInfo
+from tierlog.schemas.pulsar.protobuf import with_message
 from tierlog.schemas.pulsar.translation import from_registry
 from tierlog.schemas.records import HEADER_BYTES
 from tierlog.schemas.source import Source
@@ -40,6 +41,12 @@ class Entry(NamedTuple):
     """What Confluent's framing puts before such a payload. Empty if it has no registry schema."""
     identity: str = ""
     is_live: bool = True
+    message: str = ""
+    """Which of a registered .proto file's it is. They share one `info`."""
+
+    @property
+    def exact(self) -> SchemaInfo:
+        return with_message(self.info, self.message) if self.message else self.info
 
     @property
     def schema_id(self) -> int:
@@ -109,8 +116,8 @@ def foreign_entries(schema_id: int, sources: Mapping[int, Source]) -> list[Entry
         return []
     head = schema_id.to_bytes(HEADER_BYTES)
     entries = [
-        Entry(REGISTRY_VERSIONS * place + schema_id, info, head + indexes)
-        for place, (indexes, info) in enumerate(found, 1)
+        Entry(REGISTRY_VERSIONS * place + schema_id, info, head + indexes, message=message)
+        for place, (info, indexes, message) in enumerate(found, 1)
     ]
     return entries[::-1]
 

@@ -84,7 +84,7 @@ async def find(
     """None asks for the latest."""
     caller.require(Needs.DESCRIBE, topic.namespace, topic.name)
     entry = (await _versions(core).history(topic)).find(version)
-    return (entry.version, entry.info) if entry else None
+    return (entry.version, entry.exact) if entry else None
 
 
 def framings(core: Core, topic: Topic) -> Mapping[int, bytes]:

@@ -21,6 +21,7 @@ from tierlog.schemas.pulsar.info import Kind, SchemaInfo, halves_of, joined
 ROUTES = Table()
 _SCHEMAS = ROOT + "/schemas/{tenant}/{namespace}/{topic}"
 _STRATEGY = "/schemaCompatibilityStrategy"
+_LISTED_BYTES_MAX = 16 << 20
 _UNDEFINED = "UNDEFINED"
 _LEVELS: dict[str, Level] = {
     "ALWAYS_COMPATIBLE": "NONE",
@@ -59,6 +60,8 @@ async def show_schema(call: AdminCall) -> object:
 @ROUTES.add("GET", _SCHEMAS + "/schemas", Needs.DESCRIBE)
 async def list_schemas(call: AdminCall) -> object:
     live = (await _history(call)).live()
+    if sum(len(each.info.schema_data) for each in live) > _LISTED_BYTES_MAX:
+        raise Invalid(f"the schemas have over {_LISTED_BYTES_MAX} bytes: ask for each version")
     return {"getSchemaResponses": await call.core.runtime.blocking(list, map(_shown, live))}
 
 
@@ -169,7 +172,7 @@ def _read_half(half: msgspec.Raw) -> bytes:
 
 
 def _shown(entry: Entry) -> dict[str, Any]:
-    info, data = entry.info, entry.info.schema_data
+    data = (info := entry.exact).schema_data
     if info.type is Kind.KEY_VALUE:
         data = b'{"key":%b,"value":%b}' % tuple(map(_show_half, halves_of(info)))
     shown = {"type": info.type.name, "data": data.decode(errors="replace")}

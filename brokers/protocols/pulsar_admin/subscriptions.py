@@ -25,7 +25,7 @@ from cursor.subscriptions.changes import unpack
 from cursor.subscriptions.definition import Definition
 from metadata.topics.topic import Topic
 from tierlog.api.subscriptions import Subscribe
-from tierlog.errors import AlreadyExists
+from tierlog.errors import AlreadyExists, Unavailable
 from tierlog.runtime.tasks import each_of, gather
 
 ROUTES = Table()
@@ -155,4 +155,6 @@ async def _acknowledge(
         number: (replace(acks[number], floor=floor), reached(standings[number]).end_offset)
         for number, floor in floors.items()
     }
+    if definition.name not in subscriptions.definitions.known(topic.id):
+        raise Unavailable(f"subscription {definition.name!r} has only just been made; try again")
     await subscriptions.follow(topic, definition.name, definition.settings, wanted)

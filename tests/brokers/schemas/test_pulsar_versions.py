@@ -292,6 +292,7 @@ async def test_the_registrys_json_and_protobuf_are_described(rig, client):
     assert Native.of((await other.find())[1]).root_message_type_name == "A"
     version, info = await other.find(2 * REGISTRY_VERSIONS + schema_id)
     assert other.framings[version] == schema_id.to_bytes(5) + b"\2\2"
+    assert Native.of(info).root_message_type_name == "B"
     assert "google/protobuf/timestamp.proto" in Native.of(info).files()
 
 

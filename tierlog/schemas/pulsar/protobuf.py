@@ -10,6 +10,7 @@ from google.protobuf.descriptor_pb2 import (
     FileDescriptorProto,
     FileDescriptorSet,
 )
+from msgspec.structs import replace
 
 from tierlog.schemas.avro.binary import long_bytes
 from tierlog.schemas.avro.types import RecordField, Type
@@ -102,6 +103,12 @@ def as_native(source: Source, imports: Imports, message: str) -> SchemaInfo:
         files += [known.pop(name) for name in file.dependency if name in known]
     native = Native(FileDescriptorSet(file=files).SerializeToString(), message, main.name)
     return SchemaInfo(schema_data=msgspec.json.encode(native), type=Kind.PROTOBUF_NATIVE)
+
+
+def with_message(info: SchemaInfo, message: str) -> SchemaInfo:
+    """Another message of the same files."""
+    native = replace(Native.of(info), root_message_type_name=message)
+    return replace(info, schema_data=msgspec.json.encode(native))
 
 
 def _path_of(file: FileDescriptorProto, full_name: str) -> tuple[int, ...]:

@@ -23,7 +23,7 @@ from tierlog.schemas.pulsar.info import (
 from tierlog.schemas.pulsar.json_types import as_json, json_schema_of
 from tierlog.schemas.source import SchemaType, Source, find_imports
 
-MESSAGES_MAX = 64
+MESSAGES_MAX = 256
 """Of one registered .proto file, that Pulsar's consumers can be told of."""
 
 
@@ -43,6 +43,15 @@ class Translation(NamedTuple):
     """What Confluent's framing has between the id and the payload."""
 
 
+class Described(NamedTuple):
+    """One type of value of a registered schema."""
+
+    info: SchemaInfo
+    indexes: bytes = b""
+    message: str = ""
+    """If set, `info` is that of the file's first message, since a copy for each would be large."""
+
+
 def to_registry(info: SchemaInfo) -> Translation | None:
     """None if the registry has no format for its payloads."""
     match info.type:
@@ -60,22 +69,26 @@ def to_registry(info: SchemaInfo) -> Translation | None:
     return None
 
 
-def from_registry(schema_id: int, sources: Mapping[int, Source]) -> list[tuple[bytes, SchemaInfo]]:
-    """For each type of value that Pulsar can describe, its `indexes` and that description."""
+def from_registry(schema_id: int, sources: Mapping[int, Source]) -> list[Described]:
+    """Each type of its values that Pulsar can describe."""
     source = sources[schema_id]
     schema = parse(source, sources)
     if isinstance(schema, JsonSchema):
-        return [(b"", info)] if (info := as_json(schema)) else []
+        return [Described(info)] if (info := as_json(schema)) else []
     if isinstance(schema, AvroSchema):
         if schema.root.kind == "bytes":
             return []
         data = source.text.encode()
         if source.references:
             data = msgspec.json.encode(normal_form(schema.root))
-        return [(b"", SchemaInfo(schema_data=data, type=Kind.AVRO))]
-    imports = find_imports(source, sources)
+        return [Described(SchemaInfo(schema_data=data, type=Kind.AVRO))]
+    if not schema.messages:
+        return []
+    first = protobuf.as_native(
+        source, find_imports(source, sources), schema.messages[0][1].full_name
+    )
     return [
-        (protobuf.indexes(path), protobuf.as_native(source, imports, message.full_name))
+        Described(first, protobuf.indexes(path), message.full_name)
         for path, message in schema.messages[:MESSAGES_MAX]
     ]
 

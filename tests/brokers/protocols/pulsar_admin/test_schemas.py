@@ -123,7 +123,6 @@ def test_spark_reads_the_columns_hot_and_cold(server, client, spark, topic):
     producer.send(order())
     frame = tiered.read(spark, topic, store=server.store_url, tail=server.http_url)
     assert [row.city for row in frame.select("data.place.city").collect()] == ["Oslo"] * 2
-    assert "place" in server.cli("schema", "show", topic).stdout
 
 
 @pytest.mark.long

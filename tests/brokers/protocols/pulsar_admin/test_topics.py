@@ -193,10 +193,12 @@ def test_any_broker_answers_for_all(tmp_path):
         admin.on("PUT", "t/offload", {"ledgerId": 0, "entryId": 0})
         admin.server = cluster.brokers[1]
         eventually(lambda: admin.on("GET", "t/offload")["status"] == "SUCCESS")
+        producer.close()
+        producers = [client.create_producer(name) for name in admin.on("GET", "")]
         last = admin.on("POST", "t/terminate/partitions")
         assert [(each["partitionIndex"], each["entryId"]) for each in last.values()] == [
             (number, 0) for number in range(count)
         ]
-        for _ in range(count):
+        for each in producers:
             with pytest.raises(pulsar.TopicTerminated):
-                producer.send(b"more")
+                each.send(b"more")
