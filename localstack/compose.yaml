@@ -53,8 +53,10 @@ services:
     ports:
       - 127.0.0.1:9092:9092
       - 127.0.0.1:8080:8080
+      - 127.0.0.1:6650:6650
       - 127.0.0.1:9093:9093
       - 127.0.0.1:8081:8081
+      - 127.0.0.1:6651:6651
     healthcheck:
       test: [CMD, etcdctl, --endpoints, "127.0.0.1:2379", endpoint, health]
       interval: 2s
@@ -75,13 +77,13 @@ services:
   broker-1:
     <<: *server
     command: >-
-      broker --kafka-port 9092 --http-port 8080
+      broker --kafka-port 9092 --http-port 8080 --pulsar-port 6650
       --host 0.0.0.0 --advertise 127.0.0.1 --allow-unauthenticated
 
   broker-2:
     <<: *server
     command: >-
-      broker --kafka-port 9093 --http-port 8081
+      broker --kafka-port 9093 --http-port 8081 --pulsar-port 6651
       --host 0.0.0.0 --advertise 127.0.0.1 --allow-unauthenticated
 
   offloader:

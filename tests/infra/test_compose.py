@@ -14,6 +14,7 @@ import pytest
 from tests.clients.common import new_topic, produce, read
 from tests.harness.cluster import Server
 from tests.harness.processes import ROOT, Process, free_port, run_tierlog
+from tests.harness.pulsar import from_start, pulsar_client, receive
 from tests.infra.artifacts import ETCD_BIN
 from tests.infra.terraform import BIN
 
@@ -42,7 +43,7 @@ def test_ports_are_published_on_loopback_only(services):
     assert all(int(port["published"]) == port["target"] for port in ports)
     assert {services[name]["network_mode"] for name in SERVERS} == {"service:etcd"}
     commands = " ".join(word for name in SERVERS for word in services[name]["command"])
-    served = re.findall(r"--(?:kafka|http)-port (\d+)", commands)
+    served = re.findall(r"--(?:kafka|http|pulsar)-port (\d+)", commands)
     assert sorted(served) == sorted(port["published"] for port in services["etcd"]["ports"])
 
 
@@ -111,3 +112,6 @@ def test_the_commands_make_a_working_cluster(services, s3_server, tmp_path, monk
         assert read(kafka, topic, 4) == values
         stored = s3_server.client().list_objects_v2(Bucket="tierlog")["Contents"]
         assert sum(each["Key"].endswith(".parquet") for each in stored) >= 4
+        with pulsar_client(f"pulsar://127.0.0.1:{ports['6650']}") as client:
+            messages = receive(from_start(client, topic), len(values))
+            assert sorted(message.data().decode() for message in messages) == values

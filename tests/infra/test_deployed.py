@@ -97,16 +97,18 @@ def test_the_balancer_is_internal_and_passes_tls_through(aws, outputs):
     (balancer,) = elb.describe_load_balancers()["LoadBalancers"]
     assert (balancer["Scheme"], balancer["Type"]) == ("internal", "network")
     assert outputs["bootstrap_servers"] == f"{balancer['DNSName']}:9092"
+    assert outputs["pulsar_url"] == f"pulsar+ssl://{balancer['DNSName']}:6651"
     listeners = elb.describe_listeners(LoadBalancerArn=balancer["LoadBalancerArn"])["Listeners"]
     assert {(each["Protocol"], each["Port"]) for each in listeners} == {
         ("TCP", 9092),
         ("TCP", 8443),
+        ("TCP", 6651),
     }
     groups = elb.describe_target_groups()["TargetGroups"]
     checks = [
         [each[f"HealthCheck{part}"] for part in ("Protocol", "Port", "Path")] for each in groups
     ]
-    assert checks == [["HTTPS", "8443", "/readyz"]] * 2
+    assert checks == [["HTTPS", "8443", "/readyz"]] * 3
 
 
 @pytest.mark.parametrize("output", ["store", "control_bucket"])
@@ -147,9 +149,9 @@ def test_the_security_groups_open_exactly_these_ports(aws, outputs):
         ("etcd", "etcd", 2380),
         *(("bookie", role, 3181) for role in ("broker", "offloader")),
         *(("broker", role, 3182) for role in ("broker", "offloader")),
-        *(("broker", "balancer", port) for port in (9092, 8443)),
+        *(("broker", "balancer", port) for port in (9092, 8443, 6651)),
     }
-    clients = {(to, VPC_CIDR, port) for to in ("balancer", "broker") for port in (9092, 8443)}
+    clients = {(to, VPC_CIDR, port) for to in ("balancer", "broker") for port in (9092, 8443, 6651)}
     monitors = {
         (to, "10.9.0.0/24", n) for to, n in zip(ROLES, (2381, 9464, 8443, 9464), strict=True)
     }

@@ -97,7 +97,7 @@ def test_nobody_gets_in_without_credentials(fleet, client):
 def test_brokers_answer_to_the_names_of_the_balancer(fleet, client):
     balancer = fleet.terraform.outputs["bootstrap_servers"].partition(":")[0]
     for name in (balancer, "log.example.com"):
-        for port in (9092, 8443):
+        for port in (9092, 8443, 6651):
             assert client.certificate(fleet["broker"][0], port, name)
         with pytest.raises(ssl.SSLCertVerificationError):
             client.certificate(fleet["bookie"][0], 9464, name)

@@ -3,6 +3,11 @@ output "bootstrap_servers" {
   value       = module.tierlog.bootstrap_servers
 }
 
+output "pulsar_url" {
+  description = "For Pulsar clients, with a token."
+  value       = module.tierlog.pulsar_url
+}
+
 output "url" {
   description = "The HTTP API and the console."
   value       = module.tierlog.url

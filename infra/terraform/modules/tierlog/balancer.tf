@@ -17,7 +17,7 @@ resource "aws_lb" "this" {
 }
 
 resource "aws_lb_target_group" "brokers" {
-  for_each = toset(["kafka", "http"])
+  for_each = toset(local.client_ports)
 
   name                 = "${var.name}-${each.key}"
   vpc_id               = var.vpc_id

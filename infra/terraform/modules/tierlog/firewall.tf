@@ -1,8 +1,6 @@
 locals {
   # Every connection inside the cluster. Each opens the way out at one end, and in at the other.
-  links = { for link in [
-    { from = "balancer", to = "broker", port = "kafka" },
-    { from = "balancer", to = "broker", port = "http" },
+  links = { for link in concat([for port in local.client_ports : { from = "balancer", to = "broker", port = port }], [
     { from = "broker", to = "broker", port = "broker_rpc" },
     { from = "offloader", to = "broker", port = "broker_rpc" },
     { from = "broker", to = "bookie", port = "bookie" },
@@ -12,14 +10,14 @@ locals {
     { from = "bookie", to = "etcd", port = "etcd" },
     { from = "etcd", to = "etcd", port = "etcd" },
     { from = "etcd", to = "etcd", port = "etcd_peer" },
-  ] : "${link.from} to ${link.port}" => link }
+  ]) : "${link.from} to ${link.port}" => link }
 
   metrics_ports = { etcd = "etcd_metrics", bookie = "metrics", offloader = "metrics", broker = "http" }
 
   # A set, since one range may be both a client and a monitor.
   openings = toset(concat(
     [
-      for each in setproduct(["balancer", "broker"], ["kafka", "http"], var.client_cidrs) :
+      for each in setproduct(["balancer", "broker"], local.client_ports, var.client_cidrs) :
       { to = each[0], port = each[1], cidr = each[2] }
     ],
     [

@@ -29,6 +29,7 @@ locals {
   ports = {
     kafka        = 9092
     http         = 8443
+    pulsar       = 6651
     broker_rpc   = 3182
     bookie       = 3181
     metrics      = 9464
@@ -36,4 +37,6 @@ locals {
     etcd_peer    = 2380
     etcd_metrics = 2381
   }
+
+  client_ports = concat(["kafka", "http"], var.pulsar ? ["pulsar"] : [])
 }

@@ -3,6 +3,11 @@ output "bootstrap_servers" {
   value       = "${aws_lb.this.dns_name}:${local.ports.kafka}"
 }
 
+output "pulsar_url" {
+  description = "For Pulsar clients, with a token."
+  value       = var.pulsar ? "pulsar+ssl://${aws_lb.this.dns_name}:${local.ports.pulsar}" : null
+}
+
 output "url" {
   description = "The HTTP API and the console."
   value       = "https://${aws_lb.this.dns_name}:${local.ports.http}"

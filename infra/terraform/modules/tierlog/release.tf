@@ -28,14 +28,14 @@ locals {
     broker = {
       ready_port = local.ports.http
       flags      = "--host $${ADDRESS} --zone $${ZONE}"
-      config = {
+      config = merge(var.pulsar ? { pulsar_port = local.ports.pulsar } : {}, {
         store            = local.store
         auth             = true
         admin_token_file = "admin.token"
         kafka_port       = local.ports.kafka
         http_port        = local.ports.http
         rpc_port         = local.ports.broker_rpc
-      }
+      })
     }
     offloader = {
       ready_port = local.ports.metrics

@@ -37,7 +37,7 @@ variable "wheelhouse" {
 }
 
 variable "client_cidrs" {
-  description = "Who may reach the load balancer and the brokers' Kafka and HTTP ports."
+  description = "Who may reach the load balancer and the brokers' Kafka, HTTP and Pulsar ports."
   type        = set(string)
 
   validation {
@@ -214,6 +214,12 @@ variable "history_days" {
   description = "How long etcd snapshots and old versions of objects are kept."
   type        = number
   default     = 7
+}
+
+variable "pulsar" {
+  description = "Serves Pulsar's clients on port 6651."
+  type        = bool
+  default     = true
 }
 
 variable "glue" {
