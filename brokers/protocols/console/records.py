@@ -43,7 +43,7 @@ class RecordQuery(Request, frozen=True, kw_only=True):
 class HistoryQuery(Request, frozen=True, kw_only=True):
     key: str = ""
     base64: bool = False
-    partition: Int32 = 0
+    partition: Int32 | None = None
     offset: Int64 = 0
 
 
@@ -121,11 +121,12 @@ async def show_history(call: Call) -> KeyRows:
     """Without an index it reads every partition, since producers partition differently."""
     query, topic = call.query(HistoryQuery), await call.topic()
     check_key(key := _key(query))
-    if topic.settings.indexes_keys:
+    # A search that began before the index was ready goes on as it began.
+    if topic.key_index == "on" and query.partition in (None, partition_of(topic, key)):
         return await _indexed_history(call, topic, key, query.offset)
     search, offset = _Search(call, topic), query.offset
     rows: list[Row] = []
-    for number in range(query.partition, topic.partitions):
+    for number in range(query.partition or 0, topic.partitions):
         if len(rows) == PAGE_RECORDS or search.time_is_up():
             return KeyRows(rows=rows, next=Position(number, offset))
         start, stable, _ = await call.core.reader.offsets(call.caller, topic, number)

@@ -9,7 +9,7 @@ from brokers.protocols.console.listing import Listing, ListQuery, page_by_name
 from brokers.protocols.http.route import Call
 from metadata.topics.settings import DEFAULTS, SETTINGS
 from metadata.topics.topic import Topic
-from tierlog.api.messages import Int32, Request
+from tierlog.api.messages import Int32, KeyIndexState, Request
 from tierlog.monitoring.exporter import paced
 
 PARTITIONS_PER_PAGE = 16
@@ -44,7 +44,7 @@ class TopicFacts(Struct, frozen=True, kw_only=True):
     id: str
     partitions: int
     mirror: str
-    indexes_keys: bool
+    key_index: KeyIndexState
     compacts: bool
     settings: list[SettingRow]
     may: list[Needs]
@@ -85,7 +85,7 @@ async def show_topic(call: Call) -> TopicFacts:
         id=topic.id,
         partitions=topic.partitions,
         mirror=topic.mirror,
-        indexes_keys=topic.settings.indexes_keys,
+        key_index=topic.key_index,
         compacts=topic.settings.compacts,
         settings=_settings(topic),
         may=[needs for needs in grants if call.caller.may(needs, topic.namespace, topic.name)],

@@ -18,7 +18,7 @@ function finder(facts) {
   const { query } = here();
   const key = textInput({ value: query.key });
   const form = choice({ text: "Text", base64: "Base64" }, query.form, { "aria-label": "Form of the key" });
-  const hint = facts.indexes_keys ? "Give a key." : "Give a key. This topic has no key.index, so all its records are read.";
+  const hint = facts.key_index === "on" ? "Give a key." : "Give a key. This topic's keys are not indexed, so all its records are read.";
   const result = h("section.card", {}, query.key || query.form ? search(facts) : empty(hint));
 
   function submit(event) {

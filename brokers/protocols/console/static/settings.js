@@ -24,12 +24,13 @@ function settings({ namespace, topic }) {
     return news;
   }
 
-  function render({ settings, partitions, may }) {
+  function render({ settings, partitions, key_index, may }) {
     const isAdmin = may.includes("admin");
     const change = (each) => button("Change", () => settingDialog({ namespace, topic }, each, alter), { label: `Change ${each.name}` });
+    const indexState = !["on", "off"].includes(key_index) && [" ", badge(key_index, "warn")];
     const columns = {
       Setting: (each) => [each.name, " ", !each.has_effect && badge("no effect", "quiet")],
-      Value: (each) => (each.value === "" ? quiet("empty") : h("code", {}, visible(each.value))),
+      Value: (each) => [each.value === "" ? quiet("empty") : h("code", {}, visible(each.value)), each.name === "key.index" && indexState],
       "Set by": (each) => SOURCES[each.source] ?? quiet("default"),
       ...(isAdmin && { "#": change }),
     };

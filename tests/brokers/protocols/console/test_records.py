@@ -250,6 +250,18 @@ def test_a_long_search_for_a_key_goes_on_by_itself_and_can_be_stopped(site, page
     expect(offsets(page)).to_have_text(numbers(12))
 
 
+@pytest.mark.long
+def test_a_key_is_found_in_every_partition_of_a_topic_that_cannot_be_indexed(site, page):
+    topic = site.new_topic(partitions=2)
+    for partition in (0, 1):
+        site.write(topic, [{"key": "k", "value": "x"}], partition=partition)
+    site.api("PATCH", f"/v1/topics/{topic}", {"config": {"key.index": "true"}})
+    site.visit(page, f"settings?topic={topic}")
+    expect(page.get_by_role("row").filter(has_text="key.index")).to_contain_text("false refused")
+    page.goto(f"{site.url}/#/history?topic={topic}&key=k")
+    expect(offsets(page)).to_have_text(["0: 0", "1: 0"])
+
+
 @pytest.mark.parametrize("indexed", [pytest.param(True, marks=pytest.mark.long), False])
 def test_one_keys_history_comes_from_both_tiers(site, page, indexed):
     topic = site.new_topic(partitions=3, config={"key.index": str(indexed)})
