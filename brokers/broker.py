@@ -61,7 +61,9 @@ from brokers.schemas.service import Schemas
 from brokers.subscriptions.dead_letters import DeadLetterMover
 from brokers.subscriptions.definitions import Definitions
 from brokers.subscriptions.host import Host
+from brokers.subscriptions.letters import LetterReader
 from brokers.subscriptions.receiving import Receiver
+from brokers.subscriptions.redrive import Redrives
 from brokers.subscriptions.service import Subscriptions
 from brokers.subscriptions.share_groups import ShareCoordinator
 from brokers.tenants.service import Tenants
@@ -188,8 +190,9 @@ class Broker:
         )
         publisher = Publisher(admission, store)
         definitions = Definitions(store)
-        new_mover = partial(DeadLetterMover, context, topics, logs, publisher.copy)
-        self.host: Host = Host(context, owners, definitions, new_mover)
+        letters = LetterReader(context, topics, logs)
+        new_mover = partial(DeadLetterMover, context, topics, letters, publisher.copy)
+        self.host: Host = Host(context, owners, definitions, new_mover, letters)
         self.subscriptions = Subscriptions(runtime, router, topics, logs, definitions)
         receiver = partial(Receiver, runtime, tasks, router)
         self.erasures = Erasures(context, topics, logs, definitions)
@@ -225,6 +228,7 @@ class Broker:
             meters=self.monitor.meters,
             access=self.access,
             subscriptions=self.subscriptions,
+            redrives=Redrives(router, topics, letters),
             consumer=partial(Consumer, router, receiver, topics, definitions, tenants, self.format),
             share_groups=ShareCoordinator(context, router, topics, self.groups, self.subscriptions),
             share_consumers=ShareConsumers(context, topics, tenants, self.host),

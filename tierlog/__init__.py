@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from tierlog.client.async_client import AsyncClient
     from tierlog.client.blocking_subscription import Subscription
     from tierlog.client.client import Client
+    from tierlog.client.message import Message
     from tierlog.client.records import NewRecord, Record
-    from tierlog.client.subscription import AsyncSubscription, Message
+    from tierlog.client.subscription import AsyncSubscription
     from tierlog.errors import (
         AlreadyExists,
         Forbidden,
@@ -62,7 +63,7 @@ _HOMES = {
     "Client": "client.client",
     "Erasure": "api.erasures",
     "KeyIndex": "api.key_index",
-    "Message": "client.subscription",
+    "Message": "client.message",
     "NO_EVENTS": "api.events",
     "NewRecord": "client.records",
     "PartlyStored": "api.errors",

@@ -12,7 +12,7 @@ from brokers.ownership.catalog import Catalog
 from brokers.ownership.routing import Logs
 from brokers.subscriptions.definitions import Definitions
 from metadata.store import Store
-from metadata.topics.dead_letters import ORIGIN_HEADER, load_holder_ids
+from metadata.topics.dead_letters import ORIGIN_HEADER, load_holder_ids, load_second_letter_revision
 from metadata.topics.deleted import list_deleted
 from metadata.topics.topic import Topic, UnknownTopic
 from tierlog.api.events import NO_EVENTS
@@ -28,6 +28,8 @@ class Holder(NamedTuple):
     is_deleted: bool
     feeders: tuple[str, ...]
     """The names of the source's other dead-letter topics whose own letters come here."""
+    second_letters: int = 0
+    """It rises whenever a redriven message may have got another letter on the way here."""
 
 
 class Letters(NamedTuple):
@@ -48,7 +50,9 @@ async def find_holders(
     """Its dead-letter topics, then theirs, and so on. A deleted one may yet be brought back."""
     deleted = {each.topic.id: each.topic for each in await list_deleted(store, source.namespace)}
     topics, feeders = [source], dict[str, tuple[str, ...]]()
+    revision = 0
     for topic in topics:
+        revision = max(revision, await load_second_letter_revision(store, topic))
         for holder in await _direct_holders(store, catalog, definitions, deleted, topic):
             if holder.id == source.id:
                 continue
@@ -58,7 +62,7 @@ async def find_holders(
             feeders[holder.id] = (*feeders.get(holder.id, ()), *names)
         if len(feeders) > HOLDERS_MAX:
             raise Invalid(f"an erasure covers {HOLDERS_MAX} dead-letter topics at most")
-    return [Holder(each, each.id in deleted, feeders[each.id]) for each in topics[1:]]
+    return [Holder(each, each.id in deleted, feeders[each.id], revision) for each in topics[1:]]
 
 
 async def find_letters(logs: Logs, source: Topic, holder: Holder, key: bytes) -> Letters:

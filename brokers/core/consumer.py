@@ -1,6 +1,6 @@
 """A subscription's consumer, for a signed-in caller: its grant, its quota, and all that it does."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 
 from brokers.access.caller import Caller
 from brokers.access.needs import Needs
@@ -8,15 +8,26 @@ from brokers.memory.pool import Reservation
 from brokers.ownership.catalog import Catalog
 from brokers.ownership.router import Router
 from brokers.subscriptions import calls
-from brokers.subscriptions.calls import Ack, AckSpans, Delivery, Nack, Place, Tried, Visit, all_done
+from brokers.subscriptions.calls import (
+    Ack,
+    AckSpans,
+    Delivery,
+    Extension,
+    Nack,
+    Place,
+    Tried,
+    Visit,
+    all_done,
+)
 from brokers.subscriptions.definitions import Definitions
-from brokers.subscriptions.ids import MessageIds
+from brokers.subscriptions.ids import MessageIds, parse_id, parse_ids
 from brokers.subscriptions.receiving import NewReceiver, Receiver
 from brokers.tenants.service import Tenants
 from cursor.subscriptions.definition import Definition
 from cursor.subscriptions.errors import UnknownSubscription
 from metadata.cluster.identity import ClusterFormat
 from metadata.topics.topic import Topic, UnknownTopic
+from tierlog.api.subscriptions import cut_reason
 from tierlog.errors import Invalid, OutcomeUnknown, Unavailable
 from tierlog.names import check_name
 from tierlog.records.headers import PackedHeaders
@@ -60,8 +71,7 @@ class Consumer:
 
     def start_prefetching(self) -> None:
         """From its next epoch on, what it receives cannot fail until it is marked as tried."""
-        if self._format.current < 2:
-            raise Invalid("prefetching needs format 2: run `tierlog upgrade`")
+        self._require_format_2("prefetching")
         if self.definition.settings.ack_on_delivery:
             raise Invalid("with ack_on_delivery, a prefetched message would be lost on closing")
         self._prefetches = True
@@ -146,14 +156,48 @@ class Consumer:
 
         all_done(await each_of(self._by_place(ids), ask, outcomes))
 
-    async def nack(self, ids: MessageIds, delay_ms: int | None = None) -> None:
+    async def nack(self, ids: MessageIds, delay_ms: int | None = None, reason: str = "") -> None:
         def ask(group: tuple[Place, str, dict[int, int]]) -> Awaitable[None]:
             place, generation, offsets = group
             nack = Nack(place, generation, [*offsets], self._name, delay_ms)
+            if reason:
+                explained = nack, cut_reason(reason)
+                return self._ask(place.log, calls.NACK_WITH_REASON, explained, repeatable=False)
             return self._ask(place.log, calls.NACK, nack, repeatable=False)
 
         self.confirm()
+        if reason:
+            self._require_format_2("a reason")
         all_done(await each_of(self._by_place(ids), ask, outcomes))
+
+    async def release(self, ids: MessageIds, delay_ms: int = 0) -> None:
+        def ask(group: tuple[Place, str, dict[int, int]]) -> Awaitable[None]:
+            place, generation, offsets = group
+            release = Nack(place, generation, [*offsets], self._name, delay_ms)
+            return self._ask(place.log, calls.RELEASE, release, repeatable=False)
+
+        self.confirm()
+        self._require_format_2("releasing a message")
+        all_done(await each_of(self._by_place(ids), ask, outcomes))
+
+    async def extend(self, ids: Sequence[str], hold_ms: int | None = None) -> list[str]:
+        """Returns the ids of the messages that this consumer no longer holds."""
+
+        async def ask(group: tuple[Place, str, dict[int, int]]) -> set[tuple[int, str, int]]:
+            place, generation, offsets = group
+            extension = Extension(place, generation, [*offsets], self._name, hold_ms)
+            gone = await self._ask(place.log, calls.EXTEND, extension)
+            return {(place.number, generation, offset) for offset in gone}
+
+        self.confirm()
+        self._require_format_2("extending a hold")
+        parts = all_done(await each_of(self._by_place(parse_ids(ids)), ask, outcomes))
+        lost = {each for part in parts for each in part}
+        return [text for text in ids if lost and parse_id(text)[:3] in lost]
+
+    def _require_format_2(self, what: str) -> None:
+        if self._format.current < 2:
+            raise Invalid(f"{what} needs format 2: run `tierlog upgrade`")
 
     def _by_place(self, ids: MessageIds) -> list[tuple[Place, str, dict[int, int]]]:
         topic, definition = self.topic, self.definition

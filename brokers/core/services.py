@@ -30,6 +30,7 @@ from brokers.monitoring.meters import Meters
 from brokers.monitoring.monitor import Monitor
 from brokers.ownership.moves import Moves
 from brokers.schemas.service import Schemas
+from brokers.subscriptions.redrive import Redrives
 from brokers.subscriptions.service import Subscriptions
 from brokers.subscriptions.share_groups import ShareCoordinator
 from brokers.transactions.service import TransactionCoordinator
@@ -47,6 +48,7 @@ class Core:
     listening: Listening
     schemas: Schemas
     subscriptions: Subscriptions
+    redrives: Redrives
     consumer: NewConsumer
     share_groups: ShareCoordinator
     share_consumers: ShareConsumers

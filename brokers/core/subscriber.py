@@ -6,6 +6,7 @@ message by its entry, so it remembers which entries it got as batches.
 
 import asyncio
 import contextlib
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -14,6 +15,7 @@ from pyroaring import BitMap64
 from brokers.access.needs import Needs
 from brokers.core.outlet import Offer, Outlet, Seat
 from brokers.core.sent_batches import Acknowledged, SentBatches
+from brokers.subscriptions.entry_pages import lone_entries
 from brokers.subscriptions.feed import Feed
 from brokers.subscriptions.shard import Shard
 from cursor.subscriptions.errors import SubscriptionBusy
@@ -111,12 +113,17 @@ class Subscriber(Outlet):
         self._feed.skip_deleted()
         if not self.is_active:
             return None
+        self._feed.read_redriven()
         if len(order.ready) < min(limit, OFFERED_MAX) or not order.choose(self._name, 1):
             self._admit()
         chosen = order.choose(self._name, min(limit, OFFERED_MAX, self._share()))
+        redriven = dispatcher.cursor.redriven.offsets
+        if chosen and chosen[0] in redriven:
+            return self._offer_redriven(chosen)
         if not chosen or (page := self._pages.get(chosen[0])) is None:
             return None
         wanted = self._whole_entries(page, between(BitMap64(chosen), 0, page.end_offset))
+        wanted -= redriven
         if gone := wanted - page.offsets:  # To compaction or erasure, since they were first read.
             dispatcher.ack(gone)
             self.news.set()
@@ -244,6 +251,15 @@ class Subscriber(Outlet):
             self._dispatcher.remove(self._name, self._shard.now, failed=False)
             self._elect()
 
+    def _offer_redriven(self, chosen: list[int]) -> Offer | None:
+        failures = self._dispatcher.cursor.failures.of
+        times = failures(chosen[0])
+        alike = itertools.takewhile(lambda offset: failures(offset) == times, chosen)
+        if not (records := self._feed.fetch_redriven(alike, self.bytes_max)):
+            return None
+        page = lone_entries(records)
+        return Offer(page, page.offsets.copy(), BitMap64(), times)
+
     def _admit(self) -> None:
         """One step. Only a key, a filter or a delay needs a look at each record."""
         feed, dispatcher, settings = self._feed, self._dispatcher, self._dispatcher.settings
@@ -300,6 +316,8 @@ class Subscriber(Outlet):
             else:
                 done |= without_bits(entry.first, entry.end, mask)
             floor = max(floor, entry.first) if cumulative and self._in_order else 0
+        # One that was in this batch is another delivery now.
+        done -= (done & self._dispatcher.cursor.redriven.offsets) - self._held
         if not (done or floor):
             return
         self._dispatcher.ack(done, floor)

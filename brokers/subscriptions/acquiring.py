@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from pyroaring import BitMap64
 
-from brokers.subscriptions.batch_pages import BatchPage
+from brokers.subscriptions.batch_pages import BatchPage, page_of
 from brokers.subscriptions.feed import Feed
 from brokers.subscriptions.pages import Pages
 from cursor.groups.members import Now
@@ -48,6 +48,7 @@ class Acquiring:
         """From one page, so that no batch is in a reply twice."""
         dispatcher, ready = self._dispatcher, self._dispatcher.order.ready
         self._feed.skip_deleted()
+        self.unfinished |= self._feed.read_redriven()
         if len(ready) < room.records:
             try:
                 self._read_ahead()
@@ -56,7 +57,7 @@ class Acquiring:
                     raise
         if not ready:
             return None
-        if (page := self._pages.get(ready.min())) is None:
+        if (page := self._next_page(room)) is None:
             self.unfinished = True
             return None
         wanted = between(ready, page.first_offset, page.end_offset)
@@ -75,6 +76,17 @@ class Acquiring:
         room.size_bytes -= sum(map(len, batches))
         room.used = True
         return Acquired(batches, offsets, sorted(counts, key=lambda each: each[0].start))
+
+    def _next_page(self, room: Room) -> BatchPage | None:
+        """It begins with the first ready message, and has only redriven ones, or none of them."""
+        ready, redriven = self._dispatcher.order.ready, self._dispatcher.cursor.redriven.offsets
+        if ready.min() in redriven:
+            records = self._feed.fetch_redriven(lowest(ready, room.records), room.size_bytes)
+            return page_of(records) if records else None
+        page = self._pages.get(ready.min())
+        if page and (later := ready & redriven):
+            return page._replace(end_offset=min(page.end_offset, later.min()))
+        return page
 
     def _apart_from_last_tries(self, wanted: BitMap64, room: Room) -> BitMap64:
         """A last try goes alone, or a record that kills its workers would take others with it."""

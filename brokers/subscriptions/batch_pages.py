@@ -1,6 +1,7 @@
 """A partition's committed batches, kept as they are, for consumers that decode them themselves."""
 
 import re
+import sys
 from typing import NamedTuple
 
 from pyroaring import BitMap64
@@ -9,8 +10,9 @@ from brokers.log.committed import committed_batches
 from brokers.log.partition import Read
 from cursor.subscriptions.offset_sets import between
 from cursor.subscriptions.routing import DELIVER_AT
-from tierlog.records.batch import BatchHeader
+from tierlog.records.batch import BatchHeader, read_header
 from tierlog.records.compression import inflate
+from tierlog.records.plain import Record, encode_batch
 from tierlog.records.subsets import record_offsets, some_records
 from tierlog.runtime.network import Buffer
 
@@ -54,6 +56,18 @@ class BatchPage(NamedTuple):
         skipped = self.offsets.range_cardinality(header.base_offset, own.min())
         count = self.offsets.range_cardinality(own.min(), own.max() + 1)
         return batch if count == header.record_count else some_records(batch, skipped, count)
+
+
+def page_of(records: list[Record]) -> BatchPage:
+    """For redriven messages, whose batches may have gone. Each gets one of its own."""
+    batches = []
+    for record in records:
+        encoded = encode_batch([record], headers_max=sys.maxsize).data
+        # The base offset comes first, and the checksum does not cover it.
+        batch = memoryview(record.offset.to_bytes(8) + encoded[8:])
+        batches.append((read_header(batch), batch))
+    offsets = BitMap64(record.offset for record in records)
+    return BatchPage(offsets.min(), offsets.max() + 1, batches, offsets, False, 0)
 
 
 def index_batches(read: Read, offset: int) -> BatchPage:

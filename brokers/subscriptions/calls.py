@@ -5,7 +5,9 @@ from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
+from cursor.subscriptions.changes import LetterLog
 from cursor.subscriptions.definition import Definition
+from cursor.subscriptions.redriven import Taken
 from metadata.topics.subscriptions import cursor_log
 from metadata.topics.topic import Topic
 from tierlog.api.replicas import AckState
@@ -71,6 +73,8 @@ class Delivery(Struct, frozen=True, array_like=True, gc=False):
     offset: int
     covers_from: int = 0
     """Acknowledged cumulatively, it covers nothing before this: that came in another reply."""
+    reason: str = ""
+    redriven: bool = False
 
 
 class Polled(NamedTuple):
@@ -98,6 +102,23 @@ class Nack(NamedTuple):
     offsets: list[int]
     consumer: str
     delay_ms: int | None
+
+
+class Extension(NamedTuple):
+    place: Place
+    generation: str
+    offsets: list[int]
+    consumer: str
+    hold_ms: int | None
+
+
+class Letters(NamedTuple):
+    """As `Dispatcher.redrive` takes them."""
+
+    place: Place
+    log: LetterLog
+    end: int
+    letters: list[tuple[int, int]]
 
 
 class Tried(NamedTuple):
@@ -143,6 +164,11 @@ TRIED = Method("subscription.tried", Tried, NoneType)
 ACK = Method("subscription.ack", Ack, NoneType)
 ACK_SPANS = Method("subscription.ack_spans", AckSpans, NoneType)
 NACK = Method("subscription.nack", Nack, NoneType)
+NACK_WITH_REASON = Method("subscription.nack_with_reason", tuple[Nack, str], NoneType)
+RELEASE = Method("subscription.release", Nack, NoneType)
+EXTEND = Method("subscription.extend", Extension, list[int])
+LETTER_MARKS = Method("subscription.letter_marks", Place, list[tuple[LetterLog, int]])
+REDRIVE = Method("subscription.redrive", Letters, Taken)
 SEEK = Method("subscription.seek", Seek, int)
 DESCRIBE = Method("subscription.describe", Place, Standing)
 SYNC = Method("subscription.sync", Place, NoneType)

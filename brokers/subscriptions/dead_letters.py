@@ -4,6 +4,10 @@ A message is acknowledged only once its copy is stored. A crash between the two 
 
 No copy may slip past an erasure. A move notes its target, gets a permit there, and then looks for
 erasures. An erasure stores its job, revokes the permits, and then looks for copies.
+
+A redriven message is copied from its earlier letter, which lasts until that topic's own job is
+done. So such a move notes itself after the permit, and then looks for that job. An erasure that
+finds a new note after it has stored all its jobs must be asked for again.
 """
 
 import contextlib
@@ -20,17 +24,20 @@ from brokers.log.context import LogContext
 from brokers.log.errors import TooLarge
 from brokers.log.partition import Permit
 from brokers.ownership.catalog import Catalog
-from brokers.ownership.routing import Logs
+from brokers.subscriptions import letters as names
 from brokers.subscriptions.feed import Feed
+from brokers.subscriptions.letters import LetterReader
 from brokers.subscriptions.pages import PAGE_BYTES
 from cursor.subscriptions.dispatch import REJECTED
+from cursor.subscriptions.redriven import LetterAt
 from cursor.subscriptions.routing import DELIVER_AT, deliver_at_ms
 from metadata.jobs.erasures import load_pending
-from metadata.topics.dead_letters import ORIGIN_HEADER, note_holder
+from metadata.topics.dead_letters import ORIGIN_HEADER, note_holder, note_second_letter
 from metadata.topics.settings import MESSAGE_BYTES_MAX
 from metadata.topics.topic import Topic, UnknownTopic
 from tierlog.api.partitioner import partition_for
 from tierlog.errors import AlreadyExists, Invalid, TierlogError, Unavailable
+from tierlog.names import PartitionId
 from tierlog.records.batch import Batch
 from tierlog.records.headers import PackedHeaders, last_header
 from tierlog.records.plain import Record, encode_batch, record_bytes, with_headers
@@ -66,17 +73,19 @@ class DeadLetterMover:
     """Goes round one feed's doomed messages, so that a refused one holds up no other."""
 
     def __init__(
-        self, context: LogContext, topics: Catalog, logs: Logs, copy: Copy, feed: Feed
+        self, context: LogContext, topics: Catalog, reader: LetterReader, copy: Copy, feed: Feed
     ) -> None:
         self.feed = feed
         self.problem = ""
+        self.moving = BitMap64()
+        """Those whose letters are being written."""
         self._remark = ""
         """The problem to show while no dead letter has one."""
         self._context = context
         self._topics = topics
         self._copy = copy
-        self._logs = logs
-        self._busy = False
+        self._reader = reader
+        self._logs = reader.logs
         self._next_offset = 0
         self._retry_at = 0.0
         self._noted_id = ""
@@ -89,7 +98,7 @@ class DeadLetterMover:
             self._give_up(doomed.copy())
         if not doomed:
             self.problem = self._remark
-        if self._busy or not doomed or self._context.runtime.clock.monotonic() < self._retry_at:
+        if self.moving or not doomed or self._context.runtime.clock.monotonic() < self._retry_at:
             return
         if self._next_offset > doomed.max():
             self._next_offset = 0
@@ -100,10 +109,12 @@ class DeadLetterMover:
             self._failed(error)
             return
         if records:
-            self._busy = True
-            self._context.tasks.spawn(self._bury(records))
+            self.moving = BitMap64(record.offset for record in records)
+            earlier = filter(None, map(self.feed.dispatcher.cursor.redriven.letter, self.moving))
+            self._context.tasks.spawn(self._bury(records, list(earlier)))
 
-    async def _bury(self, records: list[Record]) -> None:
+    async def _bury(self, records: list[Record], earlier: list[LetterAt]) -> None:
+        """`earlier` are the letters from which some of the records were read."""
         source, number = self.feed.partition.topic, self.feed.partition.id.number
         try:
             name = self.feed.dispatcher.settings.dead_letter_topic
@@ -111,13 +122,15 @@ class DeadLetterMover:
             for record in records:
                 at = number if record.key is None else partition_for(record.key, topic.partitions)
                 shares[at % topic.partitions].append(self._letter(record))
+            permits = {at: await self._permit(topic, at, shares[at][0].offset) for at in shares}
+            if earlier:
+                await self._check_earlier(earlier)
             for at, letters in shares.items():
-                permit = await self._permit(topic, at, letters[0].offset)
-                await self._write(topic, at, letters, permit)
+                await self._write(topic, at, letters, permits[at])
             self._next_offset = records[-1].offset + 1
         except TierlogError as error:
             self._failed(error)
-        self._busy = False
+        self.moving = BitMap64()
         self.feed.wake()
 
     async def _permit(self, holder: Topic, number: int, first_offset: int) -> Permit | None:
@@ -132,6 +145,19 @@ class DeadLetterMover:
         # One that has just ended has taken the partition from this owner.
         await partition.confirmed_offsets()
         return permit
+
+    async def _check_earlier(self, earlier: list[LetterAt]) -> None:
+        store, source = self._context.store, self.feed.partition.topic
+
+        async def check_erasures() -> None:
+            for at in sorted({PartitionId(each.log.topic_id, each.log.number) for each in earlier}):
+                if await load_pending(store, at):
+                    raise Unavailable("an erasure is under way, which may cover its earlier letter")
+
+        await check_erasures()  # Only so that a move which must wait disturbs no erasure.
+        await note_second_letter(store, source)
+        await check_erasures()
+        await self._reader.check_kept(source.namespace, earlier)
 
     async def _write(
         self, topic: Topic, number: int, letters: Sequence[Record], permit: Permit | None
@@ -152,20 +178,24 @@ class DeadLetterMover:
             self.feed.dispatcher.ack(BitMap64([letter.offset for letter in letters]))
 
     def _letter(self, record: Record) -> Record:
+        partition, cursor = self.feed.partition, self.feed.dispatcher.cursor
         origin = {
-            ORIGIN_HEADER: self.feed.partition.topic.name,
-            "dead-letter-subscription": self.feed.dispatcher.cursor.definition.name,
-            "dead-letter-partition": str(self.feed.partition.id.number),
-            "dead-letter-offset": str(record.offset),
+            ORIGIN_HEADER: partition.topic.name,
+            names.TOPIC_ID: partition.topic.id,
+            names.SUBSCRIPTION: cursor.definition.name,
+            names.PARTITION: str(partition.id.number),
+            names.OFFSET: str(record.offset),
         }
-        if deliver_at_ms(record.headers, self._context.runtime.clock.now_ms()) is None:
+        if reason := cursor.failures.reason(record.offset):
+            origin[names.REASON] = reason
+        elif deliver_at_ms(record.headers, self._context.runtime.clock.now_ms()) is None:
             given = last_header(record.headers, DELIVER_AT) or b""
-            origin["dead-letter-reason"] = f"{_BAD_TIME}: {given[:100].decode(errors='replace')}"
+            origin[names.REASON] = f"{_BAD_TIME}: {given[:100].decode(errors='replace')}"
         added = [(name, text.encode()) for name, text in origin.items()]
         if isinstance(record.headers, PackedHeaders):
             return record._replace(headers=with_headers(record.headers, added))
         # The topics that it came through before stay named, so that an erasure there finds it.
-        replaced = {DELIVER_AT, *origin} - {ORIGIN_HEADER}
+        replaced = {DELIVER_AT, *names.OWN_HEADERS}
         kept = [each for each in record.headers if each[0] not in replaced and each not in added]
         return record._replace(headers=kept + added)
 

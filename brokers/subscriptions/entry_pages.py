@@ -8,15 +8,20 @@ from brokers.log.committed import committed_batches
 from brokers.log.context import LogContext
 from brokers.log.partition import Partition, Read
 from brokers.memory.pool import Reservation
+from brokers.subscriptions.batch_pages import page_of
 from brokers.subscriptions.pages import KEPT_SECONDS, Pages
+from tierlog.records.headers import PackedHeaders
+from tierlog.records.plain import Record
 from tierlog.records.pulsar.page import Entry, EntryPage, index_entries
-from tierlog.records.pulsar_headers import salt_of
+from tierlog.records.pulsar_headers import MARK, salt_of
 
 PAGE_BYTES = 1 << 20
 
 
 class EntryPages(Pages[EntryPage]):
     """A batch from the cold tier may begin or end inside an entry."""
+
+    _partition: Partition
 
     def __init__(self, context: LogContext, partition: Partition) -> None:
         topic, number = partition.topic, partition.id.number
@@ -89,6 +94,17 @@ class EntryPages(Pages[EntryPage]):
     def _call_watchers(self) -> None:
         for watcher in list(self.watchers):
             watcher()
+
+
+def lone_entries(records: list[Record]) -> EntryPage:
+    """For redriven messages, which come without the batches that they were in."""
+    unmarked = [
+        each._replace(headers=[pair for pair in each.headers if pair[0] != MARK])
+        if not isinstance(each.headers, PackedHeaders)
+        else each
+        for each in records
+    ]
+    return index_entries(page_of(unmarked).batches, records[0].offset, [])
 
 
 def _index(salts: list[int], read: Read, offset: int) -> EntryPage:

@@ -1,15 +1,18 @@
 """A dispatcher, joined to its partition's records."""
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from pyroaring import BitMap64
 
 from brokers.log.partition import Partition
 from brokers.subscriptions.calls import Delivery
-from brokers.subscriptions.pages import DecodedPage, Pages
+from brokers.subscriptions.letters import LetterPages, message_of
+from brokers.subscriptions.pages import PAGE_BYTES, DecodedPage, Pages
 from cursor.groups.members import Now
 from cursor.subscriptions.dispatch import Dispatcher
+from tierlog.errors import TierlogError
 from tierlog.records.plain import Record, record_bytes
 
 RECORDS_PER_STEP_MAX = 2000
@@ -30,6 +33,7 @@ class Feed:
         dispatcher: Dispatcher,
         partition: Partition,
         pages: Pages[DecodedPage],
+        letters: LetterPages,
         wake: Callable[[], None],
     ) -> None:
         self.dispatcher = dispatcher
@@ -37,19 +41,22 @@ class Feed:
         self.wake = wake
         self.retired = False
         """After a seek, a deletion or a handover its dispatcher must change nothing more."""
+        self.problem = ""
         self._pages = pages
+        self._letters = letters
 
     def offer(self, consumer: str, limit: int, now: Now) -> Offer:
         dispatcher, order = self.dispatcher, self.dispatcher.order
         self.skip_deleted()
+        redriving = self.read_redriven()
         offsets = order.choose(consumer, limit)
         if len(offsets) == limit or not order.may_get_later_ones(consumer):
-            return Offer(offsets, False)
+            return Offer(offsets, redriving)
         before = dispatcher.read_offset
         unfinished = self.read_ahead(now)
         if dispatcher.read_offset > before:
             offsets = order.choose(consumer, limit)
-        return Offer(offsets, unfinished)
+        return Offer(offsets, unfinished or redriving)
 
     def deliver(
         self, consumer: str, offsets: Sequence[int], bytes_max: int, now: Now
@@ -59,16 +66,19 @@ class Feed:
         if not records:
             return [], 0
         cursor, number = self.dispatcher.cursor, self.partition.id.number
-        failures = cursor.failures.of if cursor.failures.by_times else lambda _: 0
+        failures, redriven = cursor.failures, cursor.redriven.offsets
+        any_failed = bool(failures.by_times)
         sent = BitMap64([each.offset for each in records])
         unsure = self.dispatcher.maybe_missed(consumer) - sent
         deliveries = [
             Delivery(
                 number,
                 cursor.generation,
-                failures(record.offset) + 1,
+                failures.of(record.offset) + 1 if any_failed else 1,
                 *record,
                 _end_of_those_below(unsure, record.offset) if unsure else 0,
+                failures.reason(record.offset) if any_failed else "",
+                record.offset in redriven,
             )
             for record in records
         ]
@@ -77,6 +87,8 @@ class Feed:
 
     def fetch(self, offsets: Sequence[int], bytes_max: int) -> tuple[list[Record], int]:
         """A message that compaction or erasure has removed meanwhile counts as acknowledged."""
+        if offsets and self.dispatcher.cursor.redriven.offsets.intersect(BitMap64(offsets)):
+            return self._fetch_singly(offsets, bytes_max)
         records: list[Record] = []
         page, size_bytes, gone = None, 0, BitMap64()
         for offset in offsets:
@@ -89,10 +101,30 @@ class Feed:
                 size_bytes += record_bytes(record)
             else:
                 gone.add(offset)
-        if gone:
-            self.dispatcher.ack(gone)
-            self.wake()
+        self._drop(gone)
         return records, size_bytes
+
+    def fetch_redriven(self, offsets: Iterable[int], bytes_max: int) -> list[Record]:
+        """For consumers that take batches: of the redriven messages with which these begin."""
+        redriven = self.dispatcher.cursor.redriven.offsets
+        leading = itertools.takewhile(redriven.__contains__, offsets)
+        some = [*itertools.islice(leading, RECORDS_PER_STEP_MAX)]
+        return self.fetch(some, min(max(1, bytes_max), PAGE_BYTES))[0]
+
+    def read_redriven(self) -> bool:
+        """One step. Returns whether there is more to read. A failure holds up no other message."""
+        unread, self.problem = self.dispatcher.unread_redriven, ""
+        if not unread:
+            return False
+        try:
+            records = self.fetch_redriven(unread, PAGE_BYTES)
+        except TierlogError as error:
+            self.problem = f"cannot read a redriven message: {error}"
+            return False
+        if records:
+            self.dispatcher.admit_redriven(records)
+            self.wake()
+        return bool(self.dispatcher.unread_redriven)
 
     def read_ahead(self, now: Now) -> bool:
         """One step. Returns whether there is more to read."""
@@ -115,6 +147,37 @@ class Feed:
     def has_unread(self) -> bool:
         dispatcher = self.dispatcher
         return dispatcher.room > 0 and dispatcher.read_offset < self.partition.offsets.stable
+
+    def _fetch_singly(self, offsets: Sequence[int], bytes_max: int) -> tuple[list[Record], int]:
+        """A redriven message is read from its letter, and from its own place if that has gone."""
+        records: list[Record] = []
+        redriven, size_bytes, gone = self.dispatcher.cursor.redriven, 0, BitMap64()
+        for offset in offsets:
+            record = None
+            if letter := redriven.letter(offset):
+                if (page := self._letters.get(letter)) is None:
+                    break
+                if found := page.find(letter.offset):
+                    record = message_of(found, offset)
+                else:
+                    redriven.lose_letter(offset)
+            if record is None and offset >= self.partition.offsets.start:
+                if (page := self._pages.get(offset)) is None:
+                    break
+                record = page.find(offset)
+            if record is None:
+                gone.add(offset)
+                continue
+            records.append(record)
+            if (size_bytes := size_bytes + record_bytes(record)) >= bytes_max:
+                break
+        self._drop(gone)
+        return records, size_bytes
+
+    def _drop(self, gone: BitMap64) -> None:
+        if gone:
+            self.dispatcher.ack(gone)
+            self.wake()
 
 
 def _end_of_those_below(offsets: BitMap64, offset: int) -> int:

@@ -12,7 +12,9 @@ from brokers.subscriptions import calls
 from brokers.subscriptions.calls import (
     Ack,
     AckSpans,
+    Extension,
     Follow,
+    Letters,
     Nack,
     Place,
     Poll,
@@ -23,9 +25,11 @@ from brokers.subscriptions.calls import (
     Visit,
 )
 from brokers.subscriptions.definitions import Definitions
+from brokers.subscriptions.letters import LetterReader
 from brokers.subscriptions.polling import Polling
 from brokers.subscriptions.shard import NewMover, Shard
-from cursor.subscriptions.changes import Change, pack, unpack
+from cursor.subscriptions.changes import Change, LetterLog, pack, unpack
+from cursor.subscriptions.redriven import Taken
 from metadata.topics.settings import UNLIMITED
 from metadata.topics.subscriptions import cursor_logs
 from metadata.topics.topic import Topic
@@ -37,13 +41,19 @@ TEND_SECONDS = 1.0
 
 class Host:
     def __init__(
-        self, context: LogContext, owners: Owners, definitions: Definitions, new_mover: NewMover
+        self,
+        context: LogContext,
+        owners: Owners,
+        definitions: Definitions,
+        new_mover: NewMover,
+        letters: LetterReader,
     ) -> None:
         self.shards = Shards(context.tasks, self._load)
         self._context = context
         self._owners = owners
         self.definitions = definitions
         self._new_mover = new_mover
+        self._letters = letters
 
     async def start(self, router: Router) -> None:
         await self.definitions.cache.start(self._context.tasks)
@@ -56,6 +66,11 @@ class Host:
         router.serve(calls.ACK, self._ack)
         router.serve(calls.ACK_SPANS, self._ack_spans)
         router.serve(calls.NACK, self._nack)
+        router.serve(calls.NACK_WITH_REASON, lambda explained: self._nack(*explained))
+        router.serve(calls.RELEASE, self._release)
+        router.serve(calls.EXTEND, self._extend)
+        router.serve(calls.LETTER_MARKS, self._letter_marks)
+        router.serve(calls.REDRIVE, self._redrive)
         router.serve(calls.ACKS, self._acks)
         router.serve(calls.FOLLOW, self._follow)
         router.serve(calls.SEEK, self._seek)
@@ -87,7 +102,9 @@ class Host:
         partition = await self._owners.take(topic, number)
         beside = await self._owners.take(cursor_logs(topic), number)
         log: StateLog[Change] = StateLog(beside, context.runtime.clock, context.tasks)
-        return await Shard.load(context, self.definitions, self._new_mover, partition, log)
+        return await Shard.load(
+            context, self.definitions, self._new_mover, self._letters, partition, log
+        )
 
     async def _tend(self) -> None:
         """A queue's rules hold without any consumer."""
@@ -138,12 +155,41 @@ class Host:
                 _check_written(shard, max(last for _, last in ack.spans))
                 feed.dispatcher.ack_spans(ack.spans)
 
-    async def _nack(self, nack: Nack) -> None:
+    async def _nack(self, nack: Nack, reason: str = "") -> None:
         shard = await self._shard_of(nack.place)
         async with shard.changing(nack.place) as feed:
             if feed.dispatcher.cursor.generation == nack.generation:
                 offsets = BitMap64(nack.offsets)
-                feed.dispatcher.nack(nack.consumer, offsets, shard.now, nack.delay_ms)
+                feed.dispatcher.nack(nack.consumer, offsets, shard.now, nack.delay_ms, reason)
+
+    async def _release(self, nack: Nack) -> None:
+        shard = await self._shard_of(nack.place)
+        async with shard.changing(nack.place) as feed:
+            if feed.dispatcher.cursor.generation == nack.generation:
+                offsets = BitMap64(nack.offsets)
+                feed.dispatcher.release(nack.consumer, offsets, shard.now, nack.delay_ms or 0)
+
+    async def _extend(self, asked: Extension) -> list[int]:
+        """Returns the offsets that are lost. A deposed owner must not say that none is."""
+        shard = await self._shard_of(asked.place)
+        feed = await shard.feed(asked.place)
+        if feed.dispatcher.cursor.generation != asked.generation:
+            return asked.offsets
+        offsets = BitMap64(asked.offsets)
+        lost = feed.dispatcher.extend(asked.consumer, offsets, shard.now, asked.hold_ms)
+        shard.schedule(feed)
+        await shard.confirm()
+        return list(lost)
+
+    async def _letter_marks(self, place: Place) -> list[tuple[LetterLog, int]]:
+        shard = await self._shard_of(place)
+        async with shard.log.answering():
+            return [*(await shard.feed(place)).dispatcher.cursor.redriven.next_letters.items()]
+
+    async def _redrive(self, asked: Letters) -> Taken:
+        shard = await self._shard_of(asked.place)
+        async with shard.changing(asked.place) as feed:
+            return shard.redrive(feed, asked)
 
     async def _seek(self, seek: Seek) -> int:
         shard = await self._shard_of(seek.place)

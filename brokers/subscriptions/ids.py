@@ -17,10 +17,15 @@ def message_id(delivery: Delivery) -> str:
     return f"{text}-{delivery.covers_from}" if delivery.covers_from else text
 
 
+def parse_id(text: str) -> tuple[int, str, int, int]:
+    """The partition, the generation, the offset, and from where it covers."""
+    if (found := _ID.fullmatch(text)) is None or int(found[4] or 0) > int(found[2]):
+        raise Invalid(f"{text[:50]!r} is no message id")
+    return int(found[1]), found[3], int(found[2]), int(found[4] or 0)
+
+
 def parse_ids(ids: Iterable[str]) -> MessageIds:
     groups: MessageIds = {}
-    for text in ids:
-        if (found := _ID.fullmatch(text)) is None or int(found[4] or 0) > int(found[2]):
-            raise Invalid(f"{text[:50]!r} is no message id")
-        groups.setdefault((int(found[1]), found[3]), {})[int(found[2])] = int(found[4] or 0)
+    for partition, generation, offset, covers_from in map(parse_id, ids):
+        groups.setdefault((partition, generation), {})[offset] = covers_from
     return groups

@@ -2,17 +2,19 @@
 
 import asyncio
 import bisect
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from functools import partial
 from operator import attrgetter
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from brokers.log.committed import committed_batches, read_bytes
-from brokers.log.partition import Partition, Read
+from brokers.log.partition import Offsets, Read
 from brokers.memory.budget import MemoryBudget
 from brokers.memory.decoding import decode
 from brokers.memory.pool import Reservation
+from metadata.topics.topic import Topic
 from tierlog.errors import OffsetOutOfRange, TierlogError, Unavailable
+from tierlog.names import PartitionId
 from tierlog.records.plain import Record, iterate_records, record_bytes
 from tierlog.runtime import Runtime
 from tierlog.runtime.tasks import Tasks
@@ -53,6 +55,18 @@ class Page(Protocol):
     def size_bytes(self) -> int: ...
 
 
+class Readable(Protocol):
+    """As much of a partition as pages need."""
+
+    @property
+    def id(self) -> PartitionId: ...
+    @property
+    def topic(self) -> Topic: ...
+    @property
+    def offsets(self) -> Offsets: ...
+    def read(self, offset: int, bytes_max: int, committed_only: bool) -> Awaitable[Read]: ...
+
+
 P = TypeVar("P", bound=Page)
 
 
@@ -62,7 +76,7 @@ class Pages(Generic[P]):
 
     def __init__(
         self,
-        partition: Partition,
+        partition: Readable,
         runtime: Runtime,
         tasks: Tasks,
         budget: MemoryBudget,

@@ -11,10 +11,11 @@ from brokers.log.partition import Partition
 from brokers.state.seeds import adopt_seed
 from brokers.state.state_log import StateLog
 from brokers.subscriptions.batch_pages import index_batches
-from brokers.subscriptions.calls import Place, Standing
+from brokers.subscriptions.calls import Letters, Place, Standing
 from brokers.subscriptions.dead_letters import DeadLetterMover
 from brokers.subscriptions.definitions import Definitions
 from brokers.subscriptions.feed import Feed
+from brokers.subscriptions.letters import LetterPages, LetterReader
 from brokers.subscriptions.pages import Pages, decode_page
 from brokers.subscriptions.seeds import CURSOR_FRAMES
 from cursor.groups.members import Now
@@ -22,10 +23,11 @@ from cursor.subscriptions.acks import Cursor, apply
 from cursor.subscriptions.changes import Change, Dropped
 from cursor.subscriptions.dispatch import Dispatcher
 from cursor.subscriptions.errors import UnknownSubscription
+from cursor.subscriptions.redriven import Taken
 from metadata.topics.settings import UNLIMITED
 from metadata.topics.subscriptions import seed_prefix
 from metadata.topics.topic import load_topic
-from tierlog.errors import NotOwner, TierlogError
+from tierlog.errors import NotOwner, TierlogError, Unavailable
 
 TICK_MS = 1000
 TRIM_SECONDS = 10.0
@@ -40,6 +42,7 @@ class Shard:
         context: LogContext,
         definitions: Definitions,
         new_mover: NewMover,
+        letters: LetterReader,
         partition: Partition,
         log: StateLog[Change],
     ) -> None:
@@ -55,6 +58,7 @@ class Shard:
         reading = (partition, context.runtime, context.tasks, context.budget, self.notify)
         self._pages = Pages(*reading, decode_page)
         self.batch_pages = Pages(*reading, index_batches)
+        self._letters = LetterPages(letters, partition.topic, self.notify)
         self._movers: dict[str, DeadLetterMover] = {}
         self._syncing = asyncio.Lock()
         self._checking = asyncio.Lock()
@@ -76,6 +80,7 @@ class Shard:
         context: LogContext,
         definitions: Definitions,
         new_mover: NewMover,
+        letters: LetterReader,
         partition: Partition,
         log: StateLog[Change],
     ) -> Self:
@@ -83,7 +88,7 @@ class Shard:
         await log.replay(CURSOR_FRAMES, lambda change: apply(cursors, change))
         seed = seed_prefix(partition.id)
         await adopt_seed(context.store, seed, CURSOR_FRAMES, log, lambda c: apply(cursors, c))
-        shard = cls(context, definitions, new_mover, partition, log)
+        shard = cls(context, definitions, new_mover, letters, partition, log)
         for cursor in cursors.values():
             shard._feed(cursor)
         await shard.sync()
@@ -151,13 +156,19 @@ class Shard:
     def seek(self, feed: Feed, offset: int, generation: str = "") -> int:
         start, stable, _ = self.partition.offsets
         old, generation = feed.dispatcher.cursor, generation or self._context.runtime.new_id()[:8]
-        cursor = Cursor(
-            old.definition, generation, min(max(offset, start, self._trimmed_offset), stable)
-        )
+        cursor = old.after_seek(generation, min(max(offset, start, self._trimmed_offset), stable))
         cursor.consumers = old.consumers
         self._record(self._feed(cursor))
         self.notify()
         return cursor.acks.floor
+
+    def redrive(self, feed: Feed, asked: Letters) -> Taken:
+        moving = self._movers[feed.dispatcher.cursor.id].moving
+        if any(offset in moving for offset, _ in asked.letters):
+            # The move ends with an acknowledgement, which would hit the redriven message.
+            raise Unavailable("a dead letter is only just being stored")
+        feed.skip_deleted()
+        return feed.dispatcher.redrive(asked.log, asked.letters, asked.end)
 
     def standing(self, feed: Feed) -> Standing:
         feed.skip_deleted()
@@ -168,7 +179,7 @@ class Shard:
             dispatcher.backlog(end_offset),
             {name: len(consumer.held) for name, consumer in dispatcher.consumers.items()},
             len(dispatcher.order.waiting),
-            self._movers[dispatcher.cursor.id].problem,
+            self._movers[dispatcher.cursor.id].problem or feed.problem,
         )
 
     def backlog(self, end_offset: int) -> int:
@@ -201,6 +212,7 @@ class Shard:
             feed.retired = True
         self._pages.close()
         self.batch_pages.close()
+        self._letters.close()
         self.partition.unwatch(self.notify)
         self.notify()
         async with self._tidying:
@@ -249,6 +261,7 @@ class Shard:
                 return
             self._pages.expire()
             self.batch_pages.expire()
+            self._letters.expire()
             with contextlib.suppress(NotOwner):
                 await self._keep_log()
                 await self._delete_acknowledged()
@@ -292,10 +305,14 @@ class Shard:
         return [each for feed in self.feeds.values() for each in feed.dispatcher.cursor.snapshot()]
 
     def _feed(self, cursor: Cursor) -> Cursor:
-        dispatcher = Dispatcher(cursor, self.log.add, self.now)
+        dispatcher = Dispatcher(
+            cursor, self.log.add, self.now, lambda: self._context.format.current >= 2
+        )
         if old := self.feeds.get(cursor.id):
             old.retired = True
-        feed = self.feeds[cursor.id] = Feed(dispatcher, self.partition, self._pages, self.notify)
+        feed = self.feeds[cursor.id] = Feed(
+            dispatcher, self.partition, self._pages, self._letters, self.notify
+        )
         self._movers[cursor.id] = self._new_mover(feed)
         return cursor
 

@@ -1,4 +1,4 @@
-"""The durable part of a cursor: a floor, the acknowledgements beyond it, and counts of failures."""
+"""The durable part of a cursor: a floor, the acknowledgements beyond it, failures and redrives."""
 
 from collections.abc import Iterator
 
@@ -12,10 +12,14 @@ from cursor.subscriptions.changes import (
     Dropped,
     Failed,
     Opened,
+    Redone,
+    Redriven,
     pack,
     unpack,
 )
 from cursor.subscriptions.definition import Definition
+from cursor.subscriptions.failures import Failures
+from cursor.subscriptions.redriven import RedrivenSet
 
 
 class AckSet:
@@ -47,33 +51,6 @@ class AckSet:
         return offset
 
 
-class Failures:
-    """How often each message has been delivered in vain."""
-
-    def __init__(self) -> None:
-        self.by_times: dict[int, BitMap64] = {}
-
-    def of(self, offset: int) -> int:
-        return next((times for times, some in self.by_times.items() if offset in some), 0)
-
-    def split(self, offsets: BitMap64) -> list[tuple[int, BitMap64]]:
-        """The offsets, grouped by their count."""
-        groups = [(times, offsets & some) for times, some in self.by_times.items()]
-        groups.append((0, offsets.difference(*self.by_times.values())))
-        return [(times, some) for times, some in groups if some]
-
-    def set(self, offsets: BitMap64, times: int) -> None:
-        self.forget(offsets, 0)
-        self.by_times.setdefault(times, BitMap64()).update(offsets)
-
-    def forget(self, offsets: BitMap64, floor: int) -> None:
-        for times, some in list(self.by_times.items()):
-            some -= offsets
-            some.remove_range(0, floor)
-            if not some:
-                del self.by_times[times]
-
-
 class Cursor:
     """One subscription in one partition. A seek makes a new one, of another generation."""
 
@@ -83,14 +60,26 @@ class Cursor:
         self.generation = generation
         self.acks = AckSet(floor)
         self.failures = Failures()
+        self.redriven = RedrivenSet()
         self.consumers: list[str] = []
 
     def acknowledge(self, offsets: BitMap64, floor: int) -> None:
         self.acks.add(offsets, floor)
-        self.failures.forget(offsets, floor)
+        if self.failures.by_times:
+            self.failures.forget((offsets | self.failures.below(floor)) - self.redriven.offsets)
+
+    def acknowledge_redriven(self, offsets: BitMap64) -> None:
+        self.redriven.remove(offsets)
+        self.failures.forget(offsets)
+
+    def after_seek(self, generation: str, floor: int) -> "Cursor":
+        """The letters that were taken stay so."""
+        cursor = Cursor(self.definition, generation, floor)
+        cursor.redriven.next_letters = dict(self.redriven.next_letters)
+        return cursor
 
     def backlog(self, start_offset: int, end_offset: int) -> int:
-        return self.acks.missing_between(start_offset, end_offset)
+        return self.acks.missing_between(start_offset, end_offset) + len(self.redriven.offsets)
 
     def opened(self) -> Opened:
         definition = replace(self.definition, starts=())
@@ -101,17 +90,20 @@ class Cursor:
         yield Attached(self.id, self.consumers)
         for packed in pack(self.acks.beyond):
             yield Acked(self.id, self.acks.floor, packed)
-        for times, offsets in self.failures.by_times.items():
+        yield from self.redriven.snapshot(self.id)
+        for times, reason, offsets in self.failures.groups():
             for packed in pack(offsets):
-                yield Failed(self.id, times, packed)
+                yield Failed(self.id, times, packed, reason)
 
 
 def apply(cursors: dict[str, Cursor], change: Change) -> None:
     """A trimmed log may begin with changes to cursors that only its snapshot then opens."""
     cursor = cursors.get(change.subscription)
     if isinstance(change, Opened):
-        if cursor is None or cursor.generation != change.generation:
+        if cursor is None:
             cursor = cursors[change.subscription] = Cursor(change.definition, change.generation, 0)
+        elif cursor.generation != change.generation:
+            cursor = cursors[change.subscription] = cursor.after_seek(change.generation, 0)
         cursor.definition = change.definition
         cursor.acknowledge(BitMap64(), change.floor)
     elif cursor:
@@ -119,7 +111,11 @@ def apply(cursors: dict[str, Cursor], change: Change) -> None:
             case Acked():
                 cursor.acknowledge(unpack(change.offsets), change.floor)
             case Failed():
-                cursor.failures.set(unpack(change.offsets), change.times)
+                cursor.failures.set(unpack(change.offsets), change.times, change.reason)
+            case Redriven():
+                cursor.redriven.add(change)
+            case Redone():
+                cursor.acknowledge_redriven(unpack(change.offsets))
             case Attached():
                 cursor.consumers = change.consumers
             case Dropped():

@@ -5,6 +5,7 @@ prefix of it is harmless.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec import Struct
 from pyroaring import BitMap64
@@ -37,6 +38,31 @@ class Failed(_Change, frozen=True):
 
     times: int
     offsets: bytes
+    reason: str = ""
+    """From format 2 on, as are the next two changes."""
+
+
+class LetterLog(NamedTuple):
+    """A partition of a dead-letter topic."""
+
+    topic_id: str
+    number: int
+    topic: str
+
+
+class Redriven(_Change, frozen=True):
+    """The letters before `next_letter` are taken, and these messages are to come again."""
+
+    log: LetterLog
+    next_letter: int
+    messages: list[tuple[int, int]] = []
+    """Each has its own offset, and that of its letter."""
+
+
+class Redone(_Change, frozen=True):
+    """These redriven messages are acknowledged."""
+
+    offsets: bytes
 
 
 class Attached(_Change, frozen=True):
@@ -49,7 +75,7 @@ class Dropped(_Change, frozen=True):
     pass
 
 
-Change = Opened | Acked | Failed | Attached | Dropped
+Change = Opened | Acked | Failed | Redriven | Redone | Attached | Dropped
 
 
 def pack(offsets: BitMap64) -> Iterator[bytes]:

@@ -3,6 +3,8 @@
 A message is pending from when it is read until it is acknowledged. Meanwhile it is ready, held by
 one consumer, or waiting: for its time, for a back-off, or for the dead-letter topic. Who holds what
 is not stored, so after a takeover every pending message is ready again.
+
+A redriven message goes through the same states. It is not in `pending`, and holds no floor back.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -13,10 +15,20 @@ from pyroaring import BitMap64
 
 from cursor.groups.members import Now
 from cursor.subscriptions.acks import Cursor
-from cursor.subscriptions.changes import Acked, Attached, Change, Failed, pack
+from cursor.subscriptions.changes import (
+    Acked,
+    Attached,
+    Change,
+    Failed,
+    LetterLog,
+    Redone,
+    Redriven,
+    pack,
+)
 from cursor.subscriptions.definition import Settings
 from cursor.subscriptions.errors import ConsumerClosed, StaleEpoch, SubscriptionBusy
 from cursor.subscriptions.orders import order_for
+from cursor.subscriptions.redriven import REDRIVEN_MAX, Taken
 from cursor.subscriptions.routing import Filter, deliver_at_ms
 from cursor.subscriptions.timers import Alarms, Leases
 from tierlog.records.headers import Headers, last_header
@@ -59,20 +71,31 @@ class Consumer:
 
 
 class Dispatcher:
-    """`emit` gets each change that the cursor's log must keep."""
+    """`emit` gets each change that the cursor's log must keep.
 
-    def __init__(self, cursor: Cursor, emit: Callable[[Change], None], now: Now) -> None:
+    `keeps_reasons` tells whether the cluster's format can store why a delivery has failed.
+    """
+
+    def __init__(
+        self,
+        cursor: Cursor,
+        emit: Callable[[Change], None],
+        now: Now,
+        keeps_reasons: Callable[[], bool] = lambda: True,
+    ) -> None:
         self.cursor = cursor
         self.consumers = {name: Consumer(now.steady_ms) for name in cursor.consumers}
         self.pending = BitMap64()
         self.doomed = BitMap64()
         """Waiting for the dead-letter topic."""
+        self.unread_redriven = cursor.redriven.offsets.copy()
         self.bad_time_offset: int | None = None
         """The last message whose time of delivery could not be read."""
         self.read_offset = cursor.acks.next_missing(0)
         self.order = order_for(self.settings.type)
         self.order.regroup(cursor.consumers)
         self._emit = emit
+        self._keeps_reasons = keeps_reasons
         self._filter = Filter(self.settings)
         self._leases, self._alarms = Leases(), Alarms()
         self._closed: dict[str, None] = {}
@@ -94,7 +117,8 @@ class Dispatcher:
 
     def backlog(self, end_offset: int) -> int:
         """An offset that has not been read yet counts as a message."""
-        return len(self.pending) + self.cursor.acks.missing_between(self.read_offset, end_offset)
+        unread = self.cursor.acks.missing_between(self.read_offset, end_offset)
+        return len(self.pending) + unread + len(self.cursor.redriven.offsets)
 
     def attach(self, name: str, now: Now, in_session: bool = False) -> bool:
         """Also a sign of life. Returns whether the consumer is new."""
@@ -138,7 +162,7 @@ class Dispatcher:
         if consumer := self.consumers.get(name):
             if not failed:
                 self._send_again(consumer, consumer.held.copy())
-            self._remove_consumer(name, now, wait_ms=0)
+            self._remove_consumer(name, now, 0, "its consumer ended with a failure")
 
     def enter_epoch(self, name: str, epoch: int, prefetches: bool = False) -> bool:
         """A consumer raises its epoch when a reply was lost. All that it holds then comes again,
@@ -179,9 +203,7 @@ class Dispatcher:
             doomed = (buries and due_ms is None) or failures.of(offset) >= limit
             delay_ms = due_ms - now.wall_ms if due_ms else 0
             self.pending.add(offset)
-            key = record.key
-            if by_key and record.headers:
-                key = last_header(record.headers, ORDERING_KEY) or key
+            key = _ordering_key(record) if by_key else None
             self.order.admit(offset, key, wait=doomed or delay_ms > 0)
             if doomed:
                 self.doomed.add(offset)
@@ -198,6 +220,37 @@ class Dispatcher:
             if times >= self._failures_max:
                 self.doomed |= some
         self._read_up_to(end_offset)
+
+    def redrive(self, log: LetterLog, letters: Sequence[tuple[int, int]], end: int) -> Taken:
+        """`letters` has this cursor's before the offset `end` of `log`, in order, as a message's
+        offset and its letter's. Those that were taken before are passed over."""
+        redriven, first = self.cursor.redriven, self.cursor.redriven.next_letter(log)
+        taken: dict[int, int] = {}
+        skipped, full = 0, False
+        for offset, letter_offset in (each for each in letters if each[1] >= first):
+            if full := len(redriven.offsets) + len(taken) >= REDRIVEN_MAX:
+                end = letter_offset
+                break
+            if offset in taken or not self._has_ended(offset):
+                skipped += 1
+            else:
+                taken[offset] = letter_offset
+        if end > first:
+            # A crash may have come between a letter and its message's acknowledgement.
+            self.ack(BitMap64(taken))
+            redriven.add(change := Redriven(self.cursor.id, log, end, [*taken.items()]))
+            self.unread_redriven.update(taken)
+            self._emit(change)
+        return Taken(len(taken), skipped, full)
+
+    def admit_redriven(self, records: Iterable[Readable]) -> None:
+        """Some of `unread_redriven`. They were due and passed the filter when they first came."""
+        for record in records:
+            doomed = self.cursor.failures.of(record.offset) >= self._failures_max
+            self.unread_redriven.remove(record.offset)
+            self.order.admit(record.offset, _ordering_key(record), wait=doomed)
+            if doomed:
+                self.doomed.add(record.offset)
 
     def deliver(self, name: str, offsets: BitMap64, now: Now) -> None:
         """They are a prefix of what `order.choose` has just given."""
@@ -217,11 +270,29 @@ class Dispatcher:
         if consumer := self.consumers.get(name):
             self._send_again(consumer, consumer.held & offsets)
 
-    def renew(self, offsets: BitMap64, now: Now) -> None:
+    def release(self, name: str, offsets: BitMap64, now: Now, delay_ms: int = 0) -> None:
+        """Those that the consumer holds come again after the delay, and no failure is counted."""
+        if (consumer := self.consumers.get(name)) and (released := consumer.held & offsets):
+            self._send_again(consumer, released, wait=delay_ms > 0)
+            if delay_ms > 0:
+                self._alarms.set(released, now.steady_ms + delay_ms)
+
+    def extend(self, name: str, offsets: BitMap64, now: Now, hold_ms: int | None) -> BitMap64:
+        """Renews those that the consumer is working on, and returns the others. A sign of life."""
+        if (consumer := self.consumers.get(name)) is None:
+            return offsets
+        consumer.seen_ms = now.steady_ms
+        if hold_ms:  # Rounded up by an eighth at most, or each hold could have its own deadline.
+            hold_ms += -hold_ms % (1 << (hold_ms // 16).bit_length())
+        held = (consumer.held & offsets) - consumer.untried
+        self.renew(held, now, hold_ms)
+        return offsets - held
+
+    def renew(self, offsets: BitMap64, now: Now, hold_ms: int | None = None) -> None:
         """They are held. The time to acknowledge them starts anew."""
         if offsets:
             self._leases.end(offsets)
-            self._leases.start(offsets, now.steady_ms, self.settings.ack_timeout_ms)
+            self._leases.start(offsets, now.steady_ms, hold_ms or self.settings.ack_timeout_ms)
 
     def mark_tried(self, name: str, epoch: int, offsets: BitMap64, now: Now) -> None:
         """The time to acknowledge them starts anew. An earlier epoch means earlier deliveries."""
@@ -231,12 +302,17 @@ class Dispatcher:
             self.renew(tried, now)
 
     def ack(self, offsets: BitMap64, floor: int = 0) -> None:
-        """These and all below `floor`, whoever holds them, and even if they were not read yet."""
+        """These and all below `floor`, whoever holds them, and even if they were not read yet.
+
+        The floor covers no redriven message, which may have come after later ones.
+        """
         done = self.pending & offsets
         if self.pending and self.pending.min() < floor:
             below = self.pending.copy()
             below.remove_range(floor, max(floor, self.read_offset))
             done |= below
+        if self.cursor.redriven.offsets:
+            done |= self._end_redriven(self.cursor.redriven.offsets & offsets)
         self.pending -= done
         self.doomed -= done
         self.order.remove(done)
@@ -253,6 +329,7 @@ class Dispatcher:
         done = BitMap64()
         for first, last in spans:
             done.add_range(max(first, last - _SKIP_KEPT_MAX), last + 1)
+        done -= self.cursor.redriven.offsets - BitMap64(last for _, last in spans)
         self.ack(done, max((last + 1 for first, last in spans if not first), default=0))
         end_offset = done.max()
         for consumer in self.consumers.values():
@@ -260,7 +337,9 @@ class Dispatcher:
             skipped.remove_range(end_offset, max(end_offset, self.read_offset))
             self._send_again(consumer, skipped)
 
-    def nack(self, name: str, offsets: BitMap64, now: Now, wait_ms: int | None = None) -> None:
+    def nack(
+        self, name: str, offsets: BitMap64, now: Now, wait_ms: int | None = None, reason: str = ""
+    ) -> None:
         """Only what the consumer holds. Without `wait_ms` the back-off applies."""
         if (consumer := self.consumers.get(name)) is None:
             return
@@ -271,14 +350,14 @@ class Dispatcher:
         for before, some in self.cursor.failures.split(failed):
             times = before + 1
             delay_ms = self.settings.wait_ms(times) if wait_ms is None else wait_ms
-            self._fail(some, times, now, delay_ms)
+            self._fail(some, times, now, delay_ms, reason)
 
     def reject(self, name: str, offsets: BitMap64, now: Now) -> None:
         """Those that the consumer holds never come again, as if they had failed too often."""
         if (consumer := self.consumers.get(name)) and (rejected := consumer.held & offsets):
             consumer.let_go(rejected)
             self._leases.end(rejected)
-            self._fail(rejected, REJECTED, now, 0)
+            self._fail(rejected, REJECTED, now, 0, "its consumer rejected it")
 
     def tick(self, now: Now) -> bool:
         """Returns whether anything happened."""
@@ -289,10 +368,10 @@ class Dispatcher:
             if consumer.seen_ms < oldest_ms and not consumer.in_session
         ]
         for name in lost:
-            self._remove_consumer(name, now, wait_ms=None)
+            self._remove_consumer(name, now, None, "its consumer fell silent")
         if expired := self._leases.expired(now.steady_ms):
             for name in self.consumers:
-                self.nack(name, expired, now)
+                self.nack(name, expired, now, reason="it was not acknowledged in time")
         if due := self._alarms.ring(now.steady_ms):
             self.order.resume(due)
         self._alarms.prune(self.order.waiting)
@@ -303,7 +382,8 @@ class Dispatcher:
         if self.room > 0:
             excess = len(self.pending) - limit
         else:
-            excess = min(self.backlog(end_offset) - limit, len(self.pending))
+            backlog = self.backlog(end_offset) - len(self.cursor.redriven.offsets)
+            excess = min(backlog - limit, len(self.pending))
         if excess > 0:
             self.ack(BitMap64(), self.pending[excess - 1] + 1)
 
@@ -320,10 +400,27 @@ class Dispatcher:
     def _failures_max(self) -> int:
         return self.settings.max_deliveries or REJECTED
 
-    def _fail(self, offsets: BitMap64, times: int, now: Now, delay_ms: int) -> None:
-        self.cursor.failures.set(offsets, times)
+    def _has_ended(self, offset: int) -> bool:
+        """Whether it is acknowledged, or would only become a dead letter once more."""
+        cursor = self.cursor
+        if offset in self.doomed or cursor.failures.of(offset) >= self._failures_max:
+            return True
+        return offset in cursor.acks and offset not in cursor.redriven.offsets
+
+    def _end_redriven(self, offsets: BitMap64) -> BitMap64:
+        """Returns those that were admitted."""
+        admitted = offsets - self.unread_redriven
+        self.unread_redriven -= offsets
+        self.cursor.acknowledge_redriven(offsets)
         for packed in pack(offsets):
-            self._emit(Failed(self.cursor.id, times, packed))
+            self._emit(Redone(self.cursor.id, packed))
+        return admitted
+
+    def _fail(self, offsets: BitMap64, times: int, now: Now, delay_ms: int, reason: str) -> None:
+        reason = reason if self._keeps_reasons() else ""
+        self.cursor.failures.set(offsets, times, reason)
+        for packed in pack(offsets):
+            self._emit(Failed(self.cursor.id, times, packed, reason))
         doomed = times >= self._failures_max
         self.order.take_back(offsets, wait=doomed or delay_ms > 0)
         if doomed:
@@ -345,13 +442,13 @@ class Dispatcher:
         self.read_offset = cursor.acks.next_missing(self.read_offset)
         cursor.acknowledge(BitMap64(), self.pending.min() if self.pending else self.read_offset)
 
-    def _send_again(self, consumer: Consumer, offsets: BitMap64) -> None:
+    def _send_again(self, consumer: Consumer, offsets: BitMap64, wait: bool = False) -> None:
         consumer.let_go(offsets)
         self._leases.end(offsets)
-        self.order.take_back(offsets, wait=False)
+        self.order.take_back(offsets, wait)
 
-    def _remove_consumer(self, name: str, now: Now, wait_ms: int | None) -> None:
-        self.nack(name, self.consumers[name].held, now, wait_ms)
+    def _remove_consumer(self, name: str, now: Now, wait_ms: int | None, reason: str) -> None:
+        self.nack(name, self.consumers[name].held, now, wait_ms, reason)
         del self.consumers[name]
         self._regroup()
 
@@ -362,3 +459,7 @@ class Dispatcher:
         if self.settings.type != "shared" and (lasting or self.cursor.consumers):
             self.cursor.consumers = lasting
             self._emit(Attached(self.cursor.id, self.cursor.consumers))
+
+
+def _ordering_key(record: Readable) -> bytes | None:
+    return (last_header(record.headers, ORDERING_KEY) if record.headers else None) or record.key

@@ -41,7 +41,7 @@ class Unordered:
         """It did not join after all."""
 
     def admit(self, offset: int, key: bytes | None, wait: bool) -> None:
-        """Offsets come in rising order."""
+        """Offsets come in rising order, but for redriven ones."""
         (self.waiting if wait else self.ready).add(offset)
 
     def choose(self, consumer: str, limit: int) -> list[int]:

@@ -11,6 +11,7 @@ from pyroaring import BitMap64
 from cursor.groups.members import Now
 from cursor.subscriptions.dispatch import Dispatcher
 from cursor.subscriptions.errors import NotAcquired
+from cursor.subscriptions.offset_sets import between
 from tierlog.errors import Invalid
 
 
@@ -59,6 +60,8 @@ def acknowledge(dispatcher: Dispatcher, member: str, judged: Judged, now: Now) -
     offsets: dict[Verdict, BitMap64] = defaultdict(BitMap64)
     for span, verdict in judged:
         floor = 0 if verdict is Verdict.RENEW else dispatcher.cursor.acks.floor
+        if span.start < floor:  # Only a redriven message is held there.
+            offsets[verdict] |= between(held, span.start, min(span.stop, floor))
         if (first := max(span.start, floor)) >= span.stop:
             continue
         if held.range_cardinality(first, span.stop) < span.stop - first:

@@ -7,6 +7,7 @@ import types
 from pathlib import Path
 
 from tests.docs.pages import PAGES, Reader, examples
+from tests.harness.waiting import eventually
 
 RUN_HERE = "erasure event-sourcing http kafka load-files monitoring pulsar python work-queues"
 RUN_ELSEWHERE = """
@@ -100,8 +101,21 @@ def test_work_queues(standalone, client):
         page.run("import tierlog", ("timeout=5", "timeout=5 if not work.__self__ else 0"))
         assert done == [b"resize 7.png"]
         client.produce("jobs", b"crop 7.png")
-        page.run("with tierlog.Client()", ("timeout=5", "5 if len(work.__self__) < 2 else 0"))
+        page.run(
+            'with tierlog.Client() as client, client.subscribe("jobs", "workers", prefetch',
+            ("timeout=5", "5 if len(work.__self__) < 2 else 0"),
+        )
         assert done[1:] == [b"crop 7.png"]
+        client.produce("jobs", b"no number")
+        page.run(
+            'with tierlog.Client() as client, client.subscribe("jobs", "workers", max_',
+            ("work(", "int("),
+            ("max_deliveries=5", "max_deliveries=1"),
+            ("timeout=5", "timeout=1"),
+        )
+        (letter,) = eventually(lambda: [*client.read("jobs-workers-DLQ")])
+        assert dict(letter.headers)["dead-letter-reason"].startswith(b"ValueError")
+        assert "Sent 1 dead letter back" in page.run("tierlog subscription redrive")
         client.produce("jobs", b"resize 8.png")
         assert "backlog" in page.run("tierlog topic alter").lower()
         assert "resize 8.png" in page.run("S=")

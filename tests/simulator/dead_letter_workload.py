@@ -1,4 +1,7 @@
-"""Every message becomes a dead letter, while its key is being erased. No copy may be left."""
+"""Every message becomes a dead letter, while its key is being erased. No copy may be left.
+
+Some are redriven meanwhile, and become dead letters again.
+"""
 
 import asyncio
 import contextlib
@@ -73,5 +76,11 @@ async def _kill_and_erase(source, consumer):
     while not source.stopping:
         key = b"<key %d>" % (count := count + 1)
         await source.write(key, b"stays", key)
-        await asyncio.gather(reject(await consumer.receive()), erase(key))
+        messages = await consumer.receive()
+        if random.random() < 0.5:
+            await reject(messages)
+            await asyncio.sleep(0.1)
+            await consumer.redrive()
+            messages = await consumer.receive()
+        await asyncio.gather(reject(messages), erase(key))
         await asyncio.sleep(random.uniform(0, 2))

@@ -61,6 +61,7 @@ from offloader.files.editor import Editor
 from offloader.files.group_logs import copy_log
 from offloader.files.offload_schedule import Mover
 from offloader.files.summary import record_commit
+from tests.brokers.subscriptions import test_redrive_stories as redrives
 from tests.events import test_atomic as atomic
 from tests.events import test_together as together
 from tests.simulator import test_bookies as bookie_cases
@@ -509,6 +510,21 @@ MUTANTS = {
         DeadLetterMover._write,
         "await self._copy(topic, number, batch, permit)",
         "pass",
+    ),
+    "letters-are-taken-once": Mutant(
+        "subscriptions",
+        Dispatcher.redrive,
+        "each[1] >= first",
+        "True",
+        story=redrives.test_a_step_that_arrives_late_sends_nothing_again.story,
+    ),
+    "redrive-is-stored": Mutant("subscriptions", Dispatcher.redrive, "self._emit(change)", "pass"),
+    "second-letters-are-noted": Mutant(
+        "dead-letters",
+        DeadLetterMover._check_earlier,
+        "await note_second_letter(store, source)",
+        "pass",
+        story=redrives.test_a_second_letter_does_not_slip_past_an_erasure.story,
     ),
     "cumulative-within-a-reply": Mutant(
         "subscriptions", Dispatcher.maybe_missed, "return consumer.held", "return BitMap64()"

@@ -76,9 +76,13 @@ class PrefetchingSubscriber(Subscriber):
             await asyncio.sleep(self.world.random.choice((0, 0.1)))
         await super().ack(*messages, cumulative=cumulative)
 
-    async def nack(self, *messages, delay_ms=None):
+    async def nack(self, *messages, **options):
         await self.hang_up()
-        await super().nack(*messages, delay_ms=delay_ms)
+        await super().nack(*messages, **options)
+
+    async def release(self, *messages, **options):
+        await self.hang_up()
+        await super().release(*messages, **options)
 
     async def hang_up(self):
         socket, self._socket = self._socket, None

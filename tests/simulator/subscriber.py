@@ -6,7 +6,7 @@ import asyncio
 from brokers.access.caller import Anyone
 from brokers.subscriptions.ids import message_id, parse_ids
 from tests.simulator.client import Client
-from tierlog.api.subscriptions import Subscribe
+from tierlog.api.subscriptions import Redrive, Subscribe
 from tierlog.errors import OutcomeUnknown, Unavailable
 
 
@@ -79,9 +79,30 @@ class Subscriber:
         ids = parse_ids(map(message_id, messages))
         await self.insist(lambda b, *where: self.consumer(b, *where).ack(ids, cumulative))
 
-    async def nack(self, *messages, delay_ms=None):
+    async def nack(self, *messages, delay_ms=None, reason=""):
         ids = parse_ids(map(message_id, messages))
-        await self.insist(lambda b, *where: self.consumer(b, *where).nack(ids, delay_ms))
+        await self.insist(lambda b, *where: self.consumer(b, *where).nack(ids, delay_ms, reason))
+
+    async def release(self, *messages, delay_ms=0):
+        ids = parse_ids(map(message_id, messages))
+        await self.insist(lambda b, *where: self.consumer(b, *where).release(ids, delay_ms))
+
+    async def extend(self, *messages, hold_ms=None):
+        """Returns those that are lost."""
+        ids = [message_id(each) for each in messages]
+        lost = await self.insist(lambda b, *where: self.consumer(b, *where).extend(ids, hold_ms))
+        return [each for each in messages if message_id(each) in lost]
+
+    async def redrive_step(self, **wanted):
+        asked = Redrive(**wanted)
+        return await self.insist(lambda b, *where: b.core.redrives.step(Anyone(), *where, asked))
+
+    async def redrive(self):
+        """Returns how many were sent, and how many passed over."""
+        steps = [await self.redrive_step()]
+        while steps[-1].more:
+            steps.append(await self.redrive_step(until=steps[-1].until))
+        return sum(each.sent for each in steps), sum(each.skipped for each in steps)
 
     async def seek(self, offset=None, time_ms=None):
         numbers = range(self.topic.partitions)

@@ -3,6 +3,10 @@
 Every message must end acknowledged or dead-lettered, none may come again once its acknowledgement
 is confirmed, and none may overtake an earlier one of its key. In some runs all of them prefetch,
 and then a message fails no more often than it was tried.
+
+Consumers also extend their holds, release messages, and say why one has failed. In half
+of the runs an operator redrives dead letters meanwhile. Every run ends with a whole redrive: then
+each message must have been acknowledged, and none came back more often than it has letters.
 """
 
 import asyncio
@@ -34,6 +38,11 @@ class SubscriptionWorkload(KafkaWorkload):
         self.overtaken = {}
         """Only a dead letter may be."""
         self.dead_letters = None
+        self.repaired = False
+        """From then on, poison is handled like any other message."""
+        self.stays = Counter()
+        """How often each message has surely been redriven."""
+        self.redriven_confirmed_at = {}
 
     def targets(self):
         partitions = self.topic.partition_ids()
@@ -44,18 +53,41 @@ class SubscriptionWorkload(KafkaWorkload):
 
     async def finish(self):
         last = self._new_consumer()
-        deadline = self.world.loop.now + 120
-        while any(getattr(each, "backlog", 1) for each in await last.describe()):
-            check(self.world.loop.now < deadline, "no progress: the backlog stays")
-            with contextlib.suppress(SubscriptionBusy):
-                await self._handle(last, {}, faithful=True)
-            await asyncio.sleep(0.2)
+        await self._work_off(last)
         dead = {each.value for each in await Client(self.world, self.dead_letters).read_all()}
         written = {value for values in self.by_key.values() for value in values}
         lost = sorted(written - self.ack_sent - dead)
         check(written and not lost, f"neither acknowledged nor dead-lettered: {lost}")
         for earlier, later in self.overtaken.items():
             check(earlier in dead, f"{later} overtook {earlier}")
+        await self._redrive_all(last, written)
+
+    async def _redrive_all(self, last, written):
+        self.repaired = True
+        await last.redrive()
+        await self._work_off(last)
+        lost = sorted(written - self.ack_sent)
+        check(not lost, f"a redrive has not brought back: {lost}")
+        letters = await Client(self.world, self.dead_letters).read_all()
+        for letter in letters:
+            self._check_reason(letter.value, dict(letter.headers)["dead-letter-reason"].decode())
+        counts = Counter(each.value for each in letters)
+        for value, times in self.stays.items():
+            check(times <= counts[value], f"{value} came back more often than it has letters")
+        check(await last.redrive() == (0, 0), "a repeated redrive has found letters")
+        for number in range(self.partitions):
+            values = [
+                each.value for each in await Client(self.world, self.topic, number).read_all()
+            ]
+            check(len(set(values)) == len(values), "the topic has a record twice")
+
+    async def _work_off(self, last):
+        deadline = self.world.loop.now + 120
+        while any(getattr(each, "backlog", 1) for each in await last.describe()):
+            check(self.world.loop.now < deadline, "no progress: the backlog stays")
+            with contextlib.suppress(SubscriptionBusy):
+                await self._handle(last, {}, faithful=True)
+            await asyncio.sleep(0.2)
 
     async def _run_all(self):
         self.dead_letters = await self.world.create_topic("dead")
@@ -65,11 +97,18 @@ class SubscriptionWorkload(KafkaWorkload):
             ack_timeout_ms=self.random.choice((2000, 60_000)),
             consumer_timeout_ms=3000,
             backoff_ms=self.random.choice((0, 100)),
-            max_deliveries=self.random.choice((4, 8)),
+            max_deliveries=self.random.choice((2, 4, 8)),
             dead_letter_topic="dead",
         )
         producers = [self._produce(number) for number in range(self.partitions)]
-        await asyncio.gather(*producers, *(self._supervise() for _ in range(3)))
+        operators = [self._redrive() for _ in range(self.random.choice((0, 0, 1, 2)))]
+        await asyncio.gather(*producers, *operators, *(self._supervise() for _ in range(3)))
+
+    async def _redrive(self):
+        """It is interrupted after each step."""
+        operator = Subscriber(self.world, self.topic)
+        while await self.pause(0.7):
+            await operator.redrive_step(limit=self.random.choice((1, 2, None)))
 
     async def _produce(self, number):
         client, sequence = Client(self.world, self.topic, number), 0
@@ -105,8 +144,9 @@ class SubscriptionWorkload(KafkaWorkload):
         """It loses replies and never says so, and acknowledges cumulatively."""
         messages = await consumer.receive_in_epoch_0(self.random.randint(1, 3))
         if messages and self.random.random() < 0.6:
-            self.ack_sent.update(each.value for each in messages)
+            self.ack_sent.update(each.value for each in messages if not each.redriven)
             last = {each.partition: each for each in messages}
+            self.ack_sent.update(each.value for each in last.values())
             await consumer.ack(*last.values(), cumulative=True)
 
     async def _skim_prefetched(self, consumer, held):
@@ -117,7 +157,14 @@ class SubscriptionWorkload(KafkaWorkload):
         held.update((each.value, each) for each in messages)
         if messages and random.random() < 0.6:
             last = messages[-1]
-            self.ack_sent.update(v for v, each in held.items() if each.partition == last.partition)
+            covered = (
+                value
+                for value, each in held.items()
+                if each.partition == last.partition
+                and each.offset <= last.offset
+                and not each.redriven
+            )
+            self.ack_sent.update((last.value, *covered))
             await consumer.ack(last, cumulative=True)
 
     async def _handle(self, consumer, held, faithful=False):
@@ -131,23 +178,50 @@ class SubscriptionWorkload(KafkaWorkload):
             held[message.value] = message
         done = [each for each in held.values() if faithful or random.random() < 0.6]
         good = [each for each in done if b"good" in each.value and random.random() < 0.9]
+        good = done if self.repaired else good
         if good:
             self.ack_sent.update(each.value for each in good)
             await consumer.ack(*good)
             for each in good:
-                self.confirmed_at.setdefault(each.value, self.world.loop.now)
-        if bad := [each for each in done if each not in good]:
-            await consumer.nack(*bad)
+                self._confirmed(each)
+        if (bad := [each for each in done if each not in good]) and random.random() < 0.25:
+            await consumer.release(*bad, delay_ms=random.choice((0, 100)))
+        elif bad:
+            await consumer.nack(*bad, reason=b"; ".join(each.value for each in bad).decode())
         for each in done:
             del held[each.value]
+        if held and random.random() < 0.3:
+            await consumer.extend(*held.values(), hold_ms=random.choice((None, 500, 4000)))
+
+    def _confirmed(self, message):
+        if not message.redriven:
+            self.confirmed_at.setdefault(message.value, self.world.loop.now)
+        else:
+            self.redriven_confirmed_at.setdefault(message.value, self.world.loop.now)
+
+    def _check_reason(self, value, reason):
+        check(value.decode() in reason or reason.startswith("it"), f"{value} failed for {reason!r}")
 
     def _check(self, message, consumer, held):
-        confirmed_at = self.confirmed_at.get(message.value, consumer.asked_at)
-        check(confirmed_at >= consumer.asked_at, f"{message.value} comes after its acknowledgement")
+        value, asked_at = message.value, consumer.asked_at
+        if not message.redriven:
+            confirmed_at = self.confirmed_at.get(value, asked_at)
+            check(confirmed_at >= asked_at, f"{value} comes after its acknowledgement")
+        elif self.redriven_confirmed_at.get(value, asked_at) < asked_at:
+            del self.redriven_confirmed_at[value]
+            self.stays[value] += 1
+        else:
+            self.stays[value] = self.stays[value] or 1
+        if message.count > 1:
+            self._check_reason(value, message.reason)
         self.tries[message.value] += 1
         counted = not self.prefetch or message.count <= self.tries[message.value]
         check(counted, f"{message.value} has failed more often than it was tried")
         values = self.by_key[message.key]
-        for earlier in values[: values.index(message.value)] if self.type != "shared" else ():
+        for earlier in (
+            values[: values.index(message.value)]
+            if self.type != "shared" and not message.redriven
+            else ()
+        ):
             if earlier not in held and earlier not in self.ack_sent:
                 self.overtaken[earlier] = message.value

@@ -18,6 +18,7 @@ from tierlog.api.paths import topic_path
 from tierlog.names import check_name
 
 RECEIVE_WAIT_MS_MAX = 30_000
+REASON_BYTES_MAX = 1000
 _YEAR_MS = 365 * 86_400_000
 
 SubscriptionType = Literal["exclusive", "failover", "shared", "key_shared"]
@@ -30,6 +31,12 @@ _Text = Annotated[str, Meta(max_length=255)]
 def subscription_path(topic: str, name: str) -> str:
     check_name(name, "subscription")
     return f"{topic_path(topic)}/subscriptions/{name}"
+
+
+def cut_reason(text: str) -> str:
+    """A worker that has failed must not fail again for the length of its stack trace."""
+    data = text[:REASON_BYTES_MAX].encode(errors="backslashreplace")
+    return data[:REASON_BYTES_MAX].decode(errors="ignore")
 
 
 class Subscribe(Request, frozen=True, kw_only=True):
@@ -131,9 +138,13 @@ class Prefetch(Request, frozen=True, kw_only=True):
     epoch: Annotated[int, Meta(ge=1, le=2**31 - 1)]
 
 
-class Delivered(StoredRecord, frozen=True, kw_only=True):
+class Delivered(StoredRecord, frozen=True, kw_only=True, omit_defaults=True):
+    """`reason` says why its last delivery failed. A `redriven` one has been a dead letter."""
+
     id: str
     delivery_count: int
+    reason: str | None = None
+    redriven: bool = False
 
 
 class Received(Struct, frozen=True):
@@ -141,17 +152,62 @@ class Received(Struct, frozen=True):
 
 
 class Acknowledge(Request, frozen=True, kw_only=True):
-    """`cumulative` also covers all that lies before each message in its partition."""
+    """`cumulative` also covers all that lies before each message in its partition.
+
+    It covers no redriven message, so acknowledge those singly.
+    """
 
     ids: Ids
     cumulative: bool = False
 
 
 class Reject(Request, frozen=True, kw_only=True):
-    """`delay_ms` takes the place of the back-off."""
+    """`delay_ms` takes the place of the back-off. A long `reason` is cut."""
 
     ids: Ids
     delay_ms: Span | None = None
+    reason: str = ""
+
+
+class Release(Request, frozen=True, kw_only=True):
+    """The messages come again after `delay_ms`, and no failure is counted."""
+
+    ids: Ids
+    delay_ms: Span = 0
+
+
+class Extend(Request, frozen=True, kw_only=True):
+    """The holds last for `hold_ms` from now, by default for `ack_timeout_ms`."""
+
+    ids: Ids
+    hold_ms: Annotated[int, Meta(ge=100, le=_YEAR_MS)] | None = None
+
+
+class Extended(Struct, frozen=True):
+    """`lost` has the ids of the messages that the consumer no longer holds."""
+
+    lost: list[str]
+
+
+class Redrive(Request, frozen=True, kw_only=True):
+    """One step, of at most `limit` letters. After the first, pass its reply's `until`."""
+
+    limit: Annotated[int, Meta(ge=1)] | None = None
+    until: list[Int64] | None = None
+
+
+class RedriveStep(Struct, frozen=True, kw_only=True):
+    """Ask again while there is `more`, unless it is `full`: then the consumers must catch up first.
+
+    `skipped` counts the letters whose messages are in the queue anyway. `until` has the ends of the
+    dead-letter topic, so that a message which fails again is not sent round and round.
+    """
+
+    sent: int
+    skipped: int
+    more: bool
+    full: bool
+    until: list[int]
 
 
 class CreditFrame(Request, frozen=True, kw_only=True, tag="credit"):
@@ -167,6 +223,14 @@ class AckFrame(Acknowledge, frozen=True, kw_only=True, tag="ack"):
 
 
 class NackFrame(Reject, frozen=True, kw_only=True, tag="nack"):
+    request: Int64 = 0
+
+
+class ReleaseFrame(Release, frozen=True, kw_only=True, tag="release"):
+    request: Int64 = 0
+
+
+class ExtendFrame(Extend, frozen=True, kw_only=True, tag="extend"):
     request: Int64 = 0
 
 
@@ -187,8 +251,11 @@ class MessagesFrame(Received, frozen=True, tag="messages"):
     pass
 
 
-class DoneFrame(Struct, frozen=True, tag="done"):
+class DoneFrame(Struct, frozen=True, tag="done", omit_defaults=True):
+    """After `extend`, `lost` has the ids of the messages that the consumer no longer holds."""
+
     request: int
+    lost: list[str] = []
 
 
 class ErrorFrame(Struct, frozen=True, tag="error"):
@@ -198,5 +265,7 @@ class ErrorFrame(Struct, frozen=True, tag="error"):
     request: int | None = None
 
 
-ConsumerFrame = CreditFrame | AckFrame | NackFrame
+HoldFrame = NackFrame | ReleaseFrame | ExtendFrame
+ConsumerFrame = CreditFrame | AckFrame | HoldFrame
+PrefetchFrame = FlowFrame | HoldFrame
 BrokerFrame = MessagesFrame | DoneFrame | ErrorFrame

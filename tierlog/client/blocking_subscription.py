@@ -30,4 +30,6 @@ class Subscription:
     ack = blocking(AsyncSubscription.ack)
     flush = blocking(AsyncSubscription.flush)
     nack = blocking(AsyncSubscription.nack)
+    release = blocking(AsyncSubscription.release)
+    extend = blocking(AsyncSubscription.extend)
     seek = blocking(AsyncSubscription.seek)

@@ -4,29 +4,32 @@ import asyncio
 import contextlib
 import math
 import secrets
-from collections.abc import AsyncIterator, Generator
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable, Generator
+from functools import partial
 from typing import Any, Self, TypeVar
 
 from msgspec import Struct
 
-from tierlog.api.messages import RECORDS_PER_REQUEST_MAX, Position, TopicSummary, from_data
+from tierlog.api.messages import RECORDS_PER_REQUEST_MAX, Position, TopicSummary
 from tierlog.api.paths import topic_path
 from tierlog.api.subscriptions import (
     Acknowledge,
-    Delivered,
+    Extend,
+    Extended,
     Receive,
     Received,
     Reject,
+    Release,
     SeekTo,
     Sought,
     Subscribe,
     SubscriptionSummary,
+    cut_reason,
     subscription_path,
 )
 from tierlog.client import wire
+from tierlog.client.message import Arrivals, Message
 from tierlog.client.prefetch import Prefetcher
-from tierlog.client.records import Record
 from tierlog.client.session import ATTEMPT_SECONDS, Session
 from tierlog.client.unawaited_acks import UnawaitedAcks
 from tierlog.errors import (
@@ -42,14 +45,6 @@ T = TypeVar("T")
 
 _WAIT_SECONDS_MAX = 10
 _BEAT_SECONDS_MAX = 2.5
-
-
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Message(Record):
-    """`delivery_count` is 1, plus the number of deliveries that failed before."""
-
-    id: str
-    delivery_count: int
 
 
 class AsyncSubscription:
@@ -74,6 +69,7 @@ class AsyncSubscription:
         self._epoch = 1
         self._closed = False
         self._arrived: list[Message] = []
+        self._arrivals = Arrivals()
         self._beating: asyncio.Task[None] | None = None
         self._fetching: asyncio.Task[None] | None = None
         self._unawaited = UnawaitedAcks(self._post_ack)
@@ -95,6 +91,7 @@ class AsyncSubscription:
             )
             await session.retrying(lambda: self._request("PUT", self._consumer))
             self._summary = summary
+            self._arrivals.are_ordered = summary.type in ("exclusive", "failover")
             self._beating = asyncio.create_task(self._beat(summary.consumer_timeout_ms / 4000))
             self._attached.add(self)
         return self
@@ -117,7 +114,7 @@ class AsyncSubscription:
         late = False
         while not self._arrived:
             if (prefetcher := self._prefetcher) and (taken := prefetcher.take(limit)):
-                self._arrived += map(_message, taken)
+                self._arrived += map(self._arrivals.add, taken)
                 await prefetcher.report(taken)
                 continue
             if late:
@@ -142,7 +139,10 @@ class AsyncSubscription:
         """
         self._check_open()
         self._unawaited.check()
-        for ids in _ids(messages):
+        groups = _ids(messages)
+        if cumulative and (redriven := self._arrivals.redriven_up_to(messages)):
+            await self.ack(*redriven, wait=wait)
+        for ids in groups:
             prefetcher = self._prefetcher
             if prefetcher and await prefetcher.ack(ids, cumulative, wait):
                 continue
@@ -150,6 +150,7 @@ class AsyncSubscription:
                 await self._post_ack(ids, cumulative)
             else:
                 self._unawaited.add(ids, cumulative)
+        self._arrivals.settle(messages)
         if self._unawaited.full:
             await self._unawaited.flush()
 
@@ -159,13 +160,39 @@ class AsyncSubscription:
             await self._prefetcher.confirm()
         await self._unawaited.flush()
 
-    async def nack(self, *messages: Message, delay_ms: int | None = None) -> None:
-        """They come again after the back-off, or after `delay_ms`."""
+    async def nack(
+        self, *messages: Message, delay_ms: int | None = None, reason: str | Exception = ""
+    ) -> None:
+        """They have failed, and come again after the back-off, or after `delay_ms`.
+
+        `reason` comes with the next delivery, or goes into the dead letter.
+        """
+        if not isinstance(reason, str):
+            reason = f"{type(reason).__name__}: {reason}"
+        text = cut_reason(reason)
+        await self._let_go(
+            "nack", messages, lambda ids: Reject(ids=ids, delay_ms=delay_ms, reason=text)
+        )
+
+    async def release(self, *messages: Message, delay_ms: int = 0) -> None:
+        """They come again after `delay_ms`, and no failure is counted."""
+        await self._let_go("release", messages, lambda ids: Release(ids=ids, delay_ms=delay_ms))
+
+    async def extend(self, *messages: Message, hold_ms: int | None = None) -> list[Message]:
+        """Hold them for `hold_ms` from now, by default for `ack_timeout_ms`.
+
+        Returns those that this consumer no longer holds, and that another may get.
+        """
         self._check_open()
-        # Where order counts, the prefetched messages must not overtake these.
-        async with self._settled(drop_prefetched=self._summary.type != "shared"):
-            for ids in _ids(messages):
-                await self._post("nack", Reject(ids=ids, delay_ms=delay_ms))
+        lost: set[str] = set()
+        await self.flush()  # The broker must know which prefetched ones were tried.
+        for ids in _ids(messages):
+            path, body = f"{self._consumer}/extend", Extend(ids=ids, hold_ms=hold_ms)
+            extended = await self._session.retrying(
+                partial(self._call, "POST", path, Extended, body)
+            )
+            lost.update(extended.lost)
+        return [each for each in messages if each.id in lost]
 
     async def seek(
         self,
@@ -207,6 +234,17 @@ class AsyncSubscription:
                 query, topic_id = {"failed": failed or None}, self._topic_id
                 await self._session.request("DELETE", self._consumer, query, topic_id=topic_id)
 
+    async def _let_go(
+        self, action: str, messages: tuple[Message, ...], body: Callable[[list[str]], Struct]
+    ) -> None:
+        self._check_open()
+        groups = _ids(messages)
+        self._arrivals.settle(messages)
+        # Where order counts, the prefetched messages must not overtake these.
+        async with self._settled(drop_prefetched=self._summary.type != "shared"):
+            for ids in groups:
+                await self._post(action, body(ids))
+
     async def _fetch(self, limit: int, wait_seconds: float) -> None:
         async def attempt() -> None:
             if not (self._prefetch and await self._await_prefetched(limit, wait_seconds)):
@@ -224,7 +262,7 @@ class AsyncSubscription:
             # A grant that goes during the request also costs the reply.
             self._epoch += 1
             raise
-        self._arrived += map(_message, received.messages)
+        self._arrived += map(self._arrivals.add, received.messages)
 
     async def _await_prefetched(self, limit: int, wait_seconds: float) -> bool:
         """False if the socket is refused. A poll then tells why, or takes its place for good."""
@@ -315,16 +353,3 @@ def _ids(messages: tuple[Message, ...]) -> list[list[str]]:
         raise TypeError("give messages one by one, as in ack(message) or ack(*messages)")
     ids, step = [message.id for message in messages], RECORDS_PER_REQUEST_MAX
     return [ids[at : at + step] for at in range(0, len(ids), step)]
-
-
-def _message(delivered: Delivered) -> Message:
-    return Message(
-        id=delivered.id,
-        delivery_count=delivered.delivery_count,
-        partition=delivered.partition,
-        offset=delivered.offset,
-        timestamp=delivered.timestamp_ms,
-        key=from_data(delivered.key),
-        value=from_data(delivered.value),
-        headers=[(header.key, from_data(header.value)) for header in delivered.headers],
-    )

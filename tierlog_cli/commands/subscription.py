@@ -2,23 +2,27 @@
 
 import click
 
+from tierlog.api.messages import TopicSummary
 from tierlog.api.paths import topic_path
 from tierlog.api.subscriptions import (
+    Redrive,
+    RedriveStep,
     SeekTo,
     Sought,
     SubscriptionDetail,
     SubscriptionList,
     subscription_path,
 )
-from tierlog.client.connection import Connection
+from tierlog.client.connection import RETRY_SECONDS, Connection
+from tierlog.errors import Unavailable
 from tierlog_cli.commands.consume import Start, to_option
 from tierlog_cli.options import client_options, json_option
-from tierlog_cli.output import print_json, print_table, printable
+from tierlog_cli.output import counted, print_json, print_table, printable
 
 
 @click.group()
 def subscription() -> None:
-    """List, show, move and delete a topic's subscriptions."""
+    """List, show, move, redrive and delete a topic's subscriptions."""
 
 
 @subscription.command("list")
@@ -80,6 +84,36 @@ def seek(connection: Connection, topic: str, name: str, to: Start, partition: in
     wanted = SeekTo(partition=partition, offset=to.offset, time_ms=to.time_ms, end=to == Start())
     sought = connection.call("POST", f"{subscription_path(topic, name)}/seek", Sought, body=wanted)
     print_table(("partition", "offset"), ((at.partition, at.offset) for at in sought.positions))
+
+
+@subscription.command()
+@click.argument("topic")
+@click.argument("name")
+@click.option("--limit", type=click.IntRange(1), help="At most this many, to try a fix on a few.")
+@client_options
+def redrive(connection: Connection, topic: str, name: str, limit: int | None) -> None:
+    """Send a subscription's dead letters back to it alone. A repeat sends only new ones."""
+    path = f"{subscription_path(topic, name)}/redrive"
+    topic_id = connection.get(f"{topic_path(topic)}/summary", TopicSummary).id
+    # After a lost reply, a repeat would not know how much of the limit is used.
+    options = {"topic_id": topic_id, "retry_seconds": 0 if limit else RETRY_SECONDS}
+    sent, skipped, until, more = 0, 0, None, True
+    try:
+        while more and sent != limit:
+            wanted = Redrive(limit=limit and limit - sent, until=until)
+            step = connection.call("POST", path, RedriveStep, None, wanted, **options)
+            sent, skipped = sent + step.sent, skipped + step.skipped
+            until, more = step.until, step.more
+            if step.full:
+                raise Unavailable(
+                    "a partition holds as many redriven messages as it can: repeat this once the "
+                    "consumers have worked them off"
+                )
+    finally:
+        if sent or not more:
+            click.echo(f"Sent {counted(sent, 'dead letter')} back to {name}")
+        if skipped:
+            click.echo(f"Passed over {skipped:,} whose messages are in the queue anyway")
 
 
 @subscription.command()

@@ -29,10 +29,14 @@ from tierlog.api.subscriptions import (
     CreditFrame,
     DoneFrame,
     ErrorFrame,
+    ExtendFrame,
     FlowFrame,
+    HoldFrame,
     MessagesFrame,
     NackFrame,
     Prefetch,
+    PrefetchFrame,
+    ReleaseFrame,
 )
 from tierlog.errors import Invalid, TierlogError
 from tierlog.runtime.network import Buffer
@@ -46,9 +50,11 @@ _ORDERLY = (0, WSCloseCode.OK, WSCloseCode.GOING_AWAY)
 _FRAME_INFLATION = 4
 """Message ids take about this many times their JSON."""
 _decode: Callable[[str | bytes], ConsumerFrame] = msgspec.json.Decoder(ConsumerFrame).decode
-_decode_flow = msgspec.json.Decoder(FlowFrame).decode
+_decode_flow: Callable[[str | bytes], PrefetchFrame] = msgspec.json.Decoder(PrefetchFrame).decode
 
-_Asked = tuple[int, Callable[[], Awaitable[None]]]
+_Work = Callable[[], Awaitable[list[str] | None]]
+"""It may return the ids of lost messages."""
+_Asked = tuple[int, _Work]
 """A request's number, and the work that it is answered after."""
 _Follow = Callable[[str | bytes], Awaitable[_Asked | None]]
 ROUTES = Routes()
@@ -74,13 +80,15 @@ async def consume_by_socket(call: Call) -> web.StreamResponse:
     Needs.CONSUME,
     "Prefetch a consumer's messages over a WebSocket",
     query=Prefetch,
-    frames=(FlowFrame, BrokerFrame),
+    frames=(PrefetchFrame, BrokerFrame),
 )
 async def prefetch_by_socket(call: Call) -> web.StreamResponse:
     with lasting(call):
         epoch, consumer = call.query(Prefetch).epoch, await consumer_of(call)
         session = PrefetchSession(call.core.listening, consumer, call.memory, call.reading, epoch)
-        return await _Socket(call, consumer, session).serve(partial(_follow_flow, session))
+        return await _Socket(call, consumer, session).serve(
+            partial(_follow_flow, consumer, session)
+        )
 
 
 async def _follow(consumer: Consumer, session: ConsumerSession, data: str | bytes) -> _Asked | None:
@@ -90,12 +98,30 @@ async def _follow(consumer: Consumer, session: ConsumerSession, data: str | byte
             return None
         case AckFrame():
             return frame.request, lambda: consumer.ack(parse_ids(frame.ids), frame.cumulative)
+        case _:
+            return frame.request, partial(_change_hold, consumer, frame)
+
+
+async def _change_hold(consumer: Consumer, frame: HoldFrame) -> list[str]:
+    match frame:
         case NackFrame():
-            return frame.request, lambda: consumer.nack(parse_ids(frame.ids), frame.delay_ms)
+            await consumer.nack(parse_ids(frame.ids), frame.delay_ms, frame.reason)
+        case ReleaseFrame():
+            await consumer.release(parse_ids(frame.ids), frame.delay_ms)
+        case ExtendFrame():
+            return await consumer.extend(frame.ids, frame.hold_ms)
+    return []
 
 
-async def _follow_flow(session: PrefetchSession, data: str | bytes) -> _Asked | None:
-    frame = _decode_flow(data)
+async def _follow_flow(
+    consumer: Consumer, session: PrefetchSession, data: str | bytes
+) -> _Asked | None:
+    async def change_hold(frame: HoldFrame) -> list[str]:
+        await session.report()  # The owner must know what was tried.
+        return await _change_hold(consumer, frame)
+
+    if not isinstance(frame := _decode_flow(data), FlowFrame):
+        return frame.request, partial(change_hold, frame)
     await session.note(frame.tried, frame.ack, frame.ack_cumulative, _FRAME_INFLATION * len(data))
     if frame.credit:
         session.grant(frame.credit)
@@ -149,10 +175,9 @@ class _Socket:
                 size_bytes = _FRAME_INFLATION * len(message.data)
                 await self._session.answer(partial(self._answer, *asked), size_bytes)
 
-    async def _answer(self, request: int, work: Callable[[], Awaitable[None]]) -> None:
-        answer: BrokerFrame = DoneFrame(request)
+    async def _answer(self, request: int, work: _Work) -> None:
         try:
-            await work()
+            answer: BrokerFrame = DoneFrame(request, await work() or [])
         except TierlogError as error:
             answer = _error_frame(error, request)
         with contextlib.suppress(ConnectionError):

@@ -13,9 +13,12 @@ from tierlog.api.subscriptions import (
     Acknowledge,
     Delivered,
     Detach,
+    Extend,
+    Extended,
     Receive,
     Received,
     Reject,
+    Release,
 )
 from tierlog.records.batch import NO_TIMESTAMP
 
@@ -60,10 +63,22 @@ async def ack_messages(call: Call) -> None:
     await consumer.ack(parse_ids(wanted.ids), wanted.cumulative)
 
 
-@ROUTES.add("POST", CONSUMER + "/nack", Needs.CONSUME, "Give messages back", Reject)
+@ROUTES.add("POST", CONSUMER + "/nack", Needs.CONSUME, "Fail messages", Reject)
 async def nack_messages(call: Call) -> None:
     wanted, consumer = await call.body(Reject), await consumer_of(call)
-    await consumer.nack(parse_ids(wanted.ids), wanted.delay_ms)
+    await consumer.nack(parse_ids(wanted.ids), wanted.delay_ms, wanted.reason)
+
+
+@ROUTES.add("POST", CONSUMER + "/release", Needs.CONSUME, "Give messages back, uncounted", Release)
+async def release_messages(call: Call) -> None:
+    wanted, consumer = await call.body(Release), await consumer_of(call)
+    await consumer.release(parse_ids(wanted.ids), wanted.delay_ms)
+
+
+@ROUTES.add("POST", CONSUMER + "/extend", Needs.CONSUME, "Hold messages for longer", Extend)
+async def extend_holds(call: Call) -> Extended:
+    wanted, consumer = await call.body(Extend), await consumer_of(call)
+    return Extended(await consumer.extend(wanted.ids, wanted.hold_ms))
 
 
 async def as_messages(call: Call, deliveries: Sequence[Delivery]) -> list[Delivered]:
@@ -77,6 +92,8 @@ def _messages(deliveries: Sequence[Delivery]) -> list[Delivered]:
         Delivered(
             id=message_id(each),
             delivery_count=each.count,
+            reason=each.reason or None,
+            redriven=each.redriven,
             partition=each.partition,
             offset=each.offset,
             timestamp_ms=None if each.timestamp == NO_TIMESTAMP else each.timestamp,

@@ -15,6 +15,8 @@ from tierlog.api.replicas import SubscriptionAcks, TopicAcks
 from tierlog.api.subscriptions import (
     ConsumerState,
     CursorState,
+    Redrive,
+    RedriveStep,
     SeekTo,
     Sought,
     Subscribe,
@@ -92,6 +94,14 @@ async def seek_subscription(call: Call) -> Sought:
     numbers = range(topic.partitions) if only is None else [topic.partition(only).number]
     offsets = await call.core.subscriptions.seek(topic, definition, numbers, to.offset, to.time_ms)
     return Sought([Position(*each) for each in zip(numbers, offsets, strict=True)])
+
+
+@ROUTES.add(
+    "POST", SUBSCRIPTION + "/redrive", Needs.CONSUME, "Send some dead letters back to it", Redrive
+)
+async def redrive_subscription(call: Call) -> RedriveStep:
+    wanted, (topic, definition) = await call.body(Redrive), await subscription_of(call)
+    return await call.core.redrives.step(call.caller, topic, definition, wanted)
 
 
 @ROUTES.add("DELETE", SUBSCRIPTION, Needs.ADMIN, "Delete a subscription")
