@@ -27,7 +27,7 @@ def test_a_mirror_shows_its_lag_and_its_problems(site, page):
     source, copy = site.new_namespace(), site.new_namespace()
     topic = site.new_topic(namespace=source, records=[{"value": "x"}])
     new = {"name": "west", "source": site.url, "source_namespace": source, "topics": ".*"}
-    _, token = site.new_token(source, action="consume", scope=source)
+    _, token = site.new_token(source, action="admin", scope=source)
     site.api("POST", f"/v1/mirrors?namespace={copy}", new | {"access": {"token": token}})
     site.visit(page)
     cells = page.get_by_role("region", name="Mirrors").locator("td")
