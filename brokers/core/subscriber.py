@@ -25,6 +25,8 @@ from tierlog.records.pulsar.page import Entry, EntryPage, Written
 from tierlog.records.pulsar_headers import BATCH_MESSAGES_MAX
 
 OFFERED_MAX = 8192
+SAVE_SECONDS = 0.2
+"""Acknowledgements that nobody waits for gather for so long, and share one write."""
 
 
 @dataclass(slots=True)
@@ -36,6 +38,7 @@ class Company:
     """Its clients acknowledge a batch's messages one by one, so a masked batch is no trap."""
     split: BitMap64 = field(default_factory=BitMap64)
     """Batches whose first message has left alone, under their id. They stay split."""
+    will_save: bool = False
 
 
 class Subscriber(Outlet):
@@ -129,8 +132,9 @@ class Subscriber(Outlet):
             self.news.set()
         if not (wanted := wanted - gone):
             return None
-        failures = dispatcher.cursor.failures.of(wanted.min())
-        for times, some in dispatcher.cursor.failures.split(wanted):
+        counted = dispatcher.cursor.failures
+        failures = counted.of(wanted.min())
+        for times, some in counted.split(wanted) if counted.by_times else ():
             if times != failures:
                 end = max(page.entry_of(some.min()).first, page.entry_of(wanted.min()).end)
                 wanted = between(wanted, 0, end)
@@ -208,6 +212,7 @@ class Subscriber(Outlet):
 
     async def flush(self) -> None:
         """Wait until its acknowledgements are durable."""
+        self._save()
         await self._shard.log.flush()
 
     async def finish(self) -> None:
@@ -283,14 +288,15 @@ class Subscriber(Outlet):
             feed.wake()
 
     def _share(self) -> int:
-        """Of what is ready. Consumers of a lower priority get only what the others cannot take."""
+        """Of what waits. Consumers of a lower priority get only what the others cannot take."""
         members = self.company.members
         if len(members) == 1 or self.definition.settings.type != "shared":
             return OFFERED_MAX
         priorities = [each.rank[0] for each in members if each.hungry or each is self]
         if min(priorities) < self.rank[0]:
             return 0
-        return -(-len(self._dispatcher.order.ready) // priorities.count(self.rank[0]))
+        count = len(self._dispatcher.order.ready) + self.end_offset - self._dispatcher.read_offset
+        return max(1, -(-count // priorities.count(self.rank[0])))
 
     def _whole_entries(self, page: EntryPage, wanted: BitMap64) -> BitMap64:
         last, dispatcher = page.entry_of(wanted.max()), self._dispatcher
@@ -320,13 +326,24 @@ class Subscriber(Outlet):
         done -= (done & self._dispatcher.cursor.redriven.offsets) - self._held
         if not (done or floor):
             return
-        self._dispatcher.ack(done, floor)
+        dispatcher = self._dispatcher
+        unblocks = dispatcher.room <= 0 or dispatcher.settings.type == "key_shared"
+        unblocks = unblocks or (self._in_order and bool(dispatcher.order.waiting))
+        dispatcher.ack(done, floor, saves=False)
+        if not self.company.will_save:
+            self.company.will_save = True
+            asyncio.get_running_loop().call_later(SAVE_SECONDS, self._save)
         for entry, mask in acks:
             if mask is None or not self._held.range_cardinality(entry.first, entry.end):
                 self._batches.forget(entry)
         self._batches.forget_below(self.position)
-        if self._dispatcher.order.ready or self._feed.has_unread() or self.has_ended:
+        if unblocks or self.has_ended:
             self._shard.notify()
+
+    def _save(self) -> None:
+        self.company.will_save = False
+        if not (self._feed.retired or self._shard.closed):
+            self._dispatcher.save()
 
     def _elect(self) -> None:
         """A failover subscription spreads the partitions over its best consumers, by name."""

@@ -301,7 +301,7 @@ class Dispatcher:
             consumer.untried -= tried
             self.renew(tried, now)
 
-    def ack(self, offsets: BitMap64, floor: int = 0) -> None:
+    def ack(self, offsets: BitMap64, floor: int = 0, saves: bool = True) -> None:
         """These and all below `floor`, whoever holds them, and even if they were not read yet.
 
         The floor covers no redriven message, which may have come after later ones.
@@ -321,7 +321,8 @@ class Dispatcher:
             if consumer.held.intersect(done):
                 consumer.let_go(done)
         self._settle(offsets, floor)
-        self.save()
+        if saves:
+            self.save()
 
     def ack_spans(self, spans: Sequence[tuple[int, int]]) -> None:
         """From each first offset to its last. What is held before them was in another reply,

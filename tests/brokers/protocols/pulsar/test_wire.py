@@ -264,3 +264,8 @@ def test_a_schema_that_is_registered_after_subscribing_is_named(pulsar_server, u
         version = wire.ask(Kind.GET_SCHEMA, topic=topic.encode()).schema_version
     assert (raw.value[5:], raw.common.schema_version) == (b"raw", b"")
     assert (avro.value, avro.common.schema_version) == (b"avro", version) and version
+
+
+def test_a_subscription_with_settings_of_its_own_keeps_its_type(wire, native, topic):
+    native.subscribe(topic, "s", max_deliveries=3).close()
+    assert "settings of its own" in wire.subscribe(topic, EXCLUSIVE).text
