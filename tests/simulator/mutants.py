@@ -518,7 +518,13 @@ MUTANTS = {
         "True",
         story=redrives.test_a_step_that_arrives_late_sends_nothing_again.story,
     ),
-    "redrive-is-stored": Mutant("subscriptions", Dispatcher.redrive, "self._emit(change)", "pass"),
+    "redrive-is-stored": Mutant(
+        "subscriptions",
+        Dispatcher.redrive,
+        "self._emit(change)",
+        "pass",
+        story=redrives.test_letters_go_back_once_and_to_their_own_subscription.story,
+    ),
     "second-letters-are-noted": Mutant(
         "dead-letters",
         DeadLetterMover._check_earlier,
