@@ -84,7 +84,7 @@ clients: dev tools etcd-release
 	@scripts/install-tools.sh go node postgres
 	@scripts/build-clients.sh
 	@$(MAKE_IN_TURN) .tools/jars/mirror.fetched .tools/jars/iceberg.fetched .tools/jars/flink.fetched \
-		.tools/jars/connect.fetched
+		.tools/jars/connect.fetched .tools/jars/pulsar.fetched .tools/jars/pulsar5.fetched
 	@for version in 3.5 4.0 4.1; do scripts/install-spark.sh $$version || exit; done
 
 minio:
