@@ -159,7 +159,7 @@ class Consumer:
     async def _send(self, offer: Offer) -> float:
         """Returns the seconds for which it is over its quota."""
         outlet, style, session = self.outlet, self.style, self._session
-        style.takes_masks = self.takes_masks
+        style.takes_masks, style.permits = self.takes_masks, self.permits
         if self._has_schema:
             self._follow_schemas()
         written = offer.page.write(

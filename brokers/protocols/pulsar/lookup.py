@@ -4,6 +4,7 @@ from brokers.access.caller import Caller
 from brokers.access.needs import Needs
 from brokers.core.services import Core
 from brokers.protocols.pulsar import schemas
+from brokers.protocols.pulsar.errors import InvalidTopicName
 from brokers.protocols.pulsar.frames import UNCHUNKED_BYTES_MAX, Frame, command_frame
 from brokers.protocols.pulsar.messages import Kind, Message, given, text_of
 from brokers.protocols.pulsar.names import Name, find, may_create, names_of, parse_name
@@ -39,7 +40,11 @@ async def count_partitions(core: Core, caller: Caller, name: Name, creates: bool
 
 
 async def lookup(session: Session, request: Message) -> list[Frame]:
-    owner = await owner_of(session.core, session.caller, parse_name(text_of(request.topic)))
+    """Java's client also looks up a pattern, and polls for new topics only after an answer."""
+    try:
+        owner = await owner_of(session.core, session.caller, parse_name(text_of(request.topic)))
+    except InvalidTopicName:  # That is said to whatever attaches under it.
+        owner = session.core.cluster.this_broker
     url = owner.pulsar_url
     fields = {"url": url, "tls_url": url, "outcome": _CONNECT, "authoritative": True}
     return [command_frame(Kind.LOOKUP_RESPONSE, request_id=request.request_id, **fields)]

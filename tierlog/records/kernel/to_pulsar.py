@@ -48,6 +48,7 @@ class Frames:
     failures: Int
     takes_masks: Bool
     by_key: Bool
+    permits: Int
     framings: object
     met_unknown_schema = cython.declare(Bool, visibility="readonly")
     firsts = cython.declare(list, visibility="readonly")
@@ -66,7 +67,7 @@ class Frames:
         self.rows, self.source, self.failures = rows, rows.source, failures
         self.consumer_id, self.epoch = style.consumer_id, style.epoch
         self.takes_masks, self.by_key = style.takes_masks, style.by_key
-        self.framings = style.framings
+        self.framings, self.permits = style.framings, style.permits
         self.command = Sink(64)
         self.firsts, self.lasts, self.splits = [], [], []
 
@@ -87,7 +88,7 @@ class Frames:
         done: Int = 0
         other: Int = 0
         split_entry: Int = -1
-        while done < len(wanted) and self.out.at < bytes_max:
+        while done < len(wanted) and done < self.permits and self.out.at < bytes_max:
             row = rows.find(wanted[done])
             entry: Int = rows.entries[row]
             size: Int = rows.batch_sizes[row] if entry != split_entry else 0

@@ -33,7 +33,9 @@ class Style(msgspec.Struct):
     takes_masks: bool = True
     """If not, what is left of a batch comes as lone messages."""
     by_key: bool = False
-    """If so, a batch with several keys comes as lone messages."""
+    """If so, a batch with several keys or none comes as lone messages."""
+    permits: int = 2**31
+    """No frame begins beyond so many messages. Only a batch that stays whole may overdraw."""
     framings: Mapping[bytes, Sequence[tuple[bytes, int]]] | None = None
     """The prefixes that name a schema, each with its version, by their first five bytes."""
 

@@ -45,6 +45,21 @@ def test_permits_count_messages_and_a_batch_may_overdraw(wire, topic):
     assert places(wire.receive(3)) == [(5, 0), (5, 1), (5, 2)]
 
 
+def test_a_split_batch_does_not_overdraw(wire, topic):
+    """Go's client has room for one frame a permit, and then stops reading its connection."""
+    wire.subscribe(topic, KEY_SHARED, permits=2)
+    assert places(wire.receive(2)) == [(0, -1), (1, -1)]
+    assert wire.stats().unacknowledged == 2
+    wire.tell(Kind.FLOW, consumer_id=1, permits=6)
+    assert places(wire.receive(6)) == [(offset, -1) for offset in range(2, 8)]
+
+
+def test_a_pattern_can_be_looked_up_and_not_written_to(url):
+    with Wire(url) as wire:
+        assert wire.ask(Kind.LOOKUP, topic=b"persistent://public/default/in-.*").url == url
+        assert wire.produce("persistent://public/default/in-.*").error == Error.INVALID_TOPIC_NAME
+
+
 def test_the_rest_of_a_batch_comes_again_under_its_ids(wire, topic):
     wire.subscribe(topic)
     wire.receive(8)
