@@ -92,9 +92,10 @@ class Tierlog(Administered):
     def secure(self):
         server, tokens = self._secured.start().wait_ready(), []
         for user, action in (("writer", "produce"), ("reader", "consume")):
-            server.post("/v1/users", {"name": user})
-            server.post(f"/v1/users/{user}/grants", {"action": action, "scope": "public/default"})
-            tokens.append(server.post(f"/v1/users/{user}/tokens")["token"])
+            server.cli("user", "create", user)
+            for granted in (action, "create"):
+                server.cli("grant", "add", user, granted, "public/default")
+            tokens.append(server.cli("token", "create", user).stdout.strip())
         return Secured(server.pulsar_url, server.security.ca_file, *tokens)
 
 

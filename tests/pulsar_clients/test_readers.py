@@ -147,7 +147,8 @@ def test_a_table_view_has_the_latest_value_of_each_key(server, client, topic, pa
     producer.send({"key": f"k{n % 5}", "value": f"m{n}"} for n in range(20))
     table = client.table(topic)
     expected = {f"k{n % 5}": f"m{n}" for n in range(15, 20)}
-    assert table.entries() == expected
+    # Over several partitions, Java's client may return while it still passes messages on.
+    eventually(lambda: table.entries() == expected, 30 if partitions else 0)
     producer.send([{"key": "k0", "value": "newer"}, {"key": "k1", "value": ""}])
     del expected["k1"]
     eventually(lambda: table.entries() == expected | {"k0": "newer"})

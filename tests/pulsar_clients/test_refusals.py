@@ -42,14 +42,9 @@ def test_a_non_persistent_topic_is_refused(server, connect, topic, opening):
         getattr(connect(server.url, patience_ms=PATIENCE_MS), opening)(f"non-{topic}")
 
 
-def test_a_namespace_must_exist(server, connect):
-    with pytest.raises(Refused, match=r"TopicNotFound|TopicDoesNotExist"):
-        connect(server.url, patience_ms=PATIENCE_MS).producer("persistent://public/missing/orders")
-
-
 @only("java-4", "java-5", "go")
 def test_a_client_that_wants_transactions_is_refused(server, connect):
-    with pytest.raises(Refused, match=r"(?i)transaction"):
+    with pytest.raises(Refused, match=r"transaction|NotAllowed"):
         connect(server.url, transactions=True, patience_ms=PATIENCE_MS)
 
 

@@ -10,7 +10,7 @@ pytestmark = [pytest.mark.long, pytest.mark.parametrize("server", ["tierlog"], i
 
 def evict(server, topic):
     name = topic.rpartition("/")[2]
-    server.cluster.brokers[0].post(f"/v1/topics/{name}/offload", {"evict": True})
+    server.cluster.brokers[0].text(f"/v1/topics/{name}/offload", b'{"evict": true}')
     [state] = server.cluster.get(f"/v1/topics/{name}")["partition_states"]
     assert state["hot_offset"] == state["end_offset"]
 
