@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.client_suites import franz_go, kafka_tools, sarama
+from tests.client_suites import franz_go, kafka_tools, pulsar_go, sarama
 from tests.client_suites.verdict import listed, summary, surprises
 from tests.harness.s3 import isolate_environment
 
@@ -16,6 +16,7 @@ SUITES = {
     "franz-go": franz_go.suite,
     "sarama": sarama.suite,
     "older-sarama": sarama.older_suite,
+    "pulsar-go": pulsar_go.suite,
     "tools": kafka_tools.suite,
 }
 

@@ -23,14 +23,15 @@ def go(*args, cwd, **env):
 class GoTests:
     """Each test has a process of its own, since one that panics ends all the others."""
 
-    def __init__(self, folder, module, package=".", tags=""):
+    def __init__(self, folder, module, package=".", tags="", seconds_max=SECONDS_MAX):
         source = Path(json.loads(go("mod", "download", "-json", module, cwd=folder))["Dir"])
-        self._folder, self._package, self._binary = folder, source / package, folder / "tests"
-        go("test", "-c", "-tags", tags, "-o", self._binary, cwd=self._package)
+        self.package, self._seconds_max = source / package, seconds_max
+        self._folder, self._binary = folder, folder / "tests"
+        go("test", "-c", "-tags", tags, "-o", self._binary, cwd=self.package)
 
     def calling(self, *helpers):
         """The names of the tests that call one of them, by any way."""
-        sources = (path.read_text() for path in sorted(self._package.glob("*_test.go")))
+        sources = (path.read_text() for path in sorted(self.package.glob("*_test.go")))
         calls = {
             function[1]: set(re.findall(r"(\w+)\(", function[0]))
             for source in sources
@@ -43,7 +44,7 @@ class GoTests:
 
     def run(self, name, env, *more_flags):
         """The outcomes of its subtests, or else its own. It can start no other program."""
-        flags = ["-test.v", f"-test.run=^{name}$", f"-test.timeout={SECONDS_MAX}s"]
+        flags = ["-test.v", f"-test.run=^{name}$", f"-test.timeout={self._seconds_max}s"]
         with (log := self._folder / f"{name}.log").open("wb") as out:
             done = subprocess.run(
                 [self._binary, *flags, *more_flags],
@@ -52,7 +53,7 @@ class GoTests:
                 stdin=subprocess.DEVNULL,
                 stdout=out,
                 stderr=out,
-                timeout=SECONDS_MAX + 120,
+                timeout=self._seconds_max + 120,
             )
         return outcomes_in(log.read_text(errors="replace"), name, done.returncode)
 
