@@ -250,6 +250,7 @@ class Subscriber(Outlet):
         if self.closed:
             return
         super().close()
+        self._save()  # Its partition may be about to leave.
         self.company.members.remove(self)
         del self._shard.watchers[self.news.set]
         if not (self._feed.retired or self._shard.closed):
