@@ -68,6 +68,8 @@ class Subscriber(Outlet):
         self._held = self._dispatcher.consumers[name].held
         company.members.append(self)
         shard.watchers[self.news.set] = None
+        for partition in (shard.partition, shard.log.partition):
+            partition.before_handover[self.flush] = None
         self._elect()
 
     @property
@@ -253,6 +255,8 @@ class Subscriber(Outlet):
         self._save()  # Its partition may be about to leave.
         self.company.members.remove(self)
         del self._shard.watchers[self.news.set]
+        for partition in (self._shard.partition, self._shard.log.partition):
+            del partition.before_handover[self.flush]
         if not (self._feed.retired or self._shard.closed):
             self._dispatcher.remove(self._name, self._shard.now, failed=False)
             self._elect()

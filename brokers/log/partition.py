@@ -35,6 +35,7 @@ from tierlog.records.batch import (
 from tierlog.records.entry import Decision, Entry
 from tierlog.records.keys import WrongPartition, with_key_hashes
 from tierlog.runtime.outcome import Outcome, pass_on
+from tierlog.runtime.tasks import gather
 
 __all__ = ["Appended", "Offsets", "OpenTransaction", "Partition", "Permit", "Read"]
 
@@ -66,6 +67,8 @@ class Partition:
         self.takes_copies = True
         """Until the promotion of its mirror."""
         self.flow = Flow()
+        self.before_handover: dict[Callable[[], Awaitable[None]], None] = {}
+        """What must still be written before it leaves in good order."""
         self._context = context
         self._clock = context.runtime.clock
         self._read_at = self._clock.monotonic()
@@ -370,6 +373,10 @@ class Partition:
 
     async def hand_over(self) -> None:
         """Finish the pending writes and close the segment, so the next owner recovers nothing."""
+        if self.before_handover:
+            with contextlib.suppress(TierlogError, TimeoutError):
+                async with asyncio.timeout(HANDOVER_SECONDS_MAX):
+                    await gather([finish() for finish in self.before_handover])
         self.leaving = True
         with contextlib.suppress(TierlogError, TimeoutError):
             async with asyncio.timeout(HANDOVER_SECONDS_MAX):

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from brokers.core import subscriber
 from brokers.protocols.pulsar import chunks, connection
 from brokers.protocols.pulsar.frames import command_frame
 from brokers.protocols.pulsar.messages import Kind
@@ -98,3 +99,29 @@ async def test_many_readers_of_a_large_message_do_not_all_have_a_copy_at_once(br
     monkeypatch.setattr(chunks, "fit", note_and_fit)
     assert await asyncio.to_thread(read) == 6 * 15 << 20
     assert max(used) <= broker.budget.limit_bytes + (16 << 20)
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["records first", "cursors first"])
+async def test_a_handover_keeps_acknowledgements_that_were_still_gathering(
+    broker, monkeypatch, order
+):
+    monkeypatch.setattr(subscriber, "SAVE_SECONDS", 600)
+
+    def acknowledge(wire):
+        wire.produce("t")
+        wire.send([b"done"])
+        wire.send([b"next"])
+        wire.subscribe("t")
+        wire.receive(2)
+        wire.tell(Kind.ACK, consumer_id=1, ids=[{"ledger": 0, "entry": 0}])
+        assert wire.stats().backlog == 1
+
+    def attach_again(wire):
+        wire.subscribe("t")
+        return wire.receive(1)[0].value
+
+    with await asyncio.to_thread(Wire, url_of(broker)) as wire:
+        await asyncio.to_thread(acknowledge, wire)
+        for partition in broker.owners.all_owned()[::order]:
+            await broker.owners.hand_over(partition)
+        assert await asyncio.to_thread(attach_again, wire) == b"next"
