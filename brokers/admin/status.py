@@ -10,7 +10,7 @@ import msgspec
 from bookies.client.repair import is_whole
 from brokers.admin.departures import DownBroker
 from brokers.admin.replicas import awaited_replicas
-from brokers.monitoring.lag import Lag
+from brokers.monitoring.lag_row import Lag
 from metadata.cluster.identity import Cluster, load_cluster
 from metadata.cluster.nodes import BookieRecord, Nodes
 from metadata.damage import metadata_problems

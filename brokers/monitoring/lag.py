@@ -2,15 +2,14 @@
 
 import asyncio
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
-
-import msgspec
+from typing import NamedTuple
 
 from brokers.groups.service import GroupCoordinator
 from brokers.log.context import LogContext
 from brokers.log.partition import Partition
 from brokers.monitoring.ends import Ends
 from brokers.monitoring.idle_backlogs import IdleBacklogs
+from brokers.monitoring.lag_row import Lag
 from brokers.monitoring.traffic import Scope
 from brokers.ownership.catalog import Catalog
 from brokers.ownership.owners import Owners
@@ -33,23 +32,6 @@ _METRICS = {
     "group": ("tierlog_group_lag_records", "Records after a group's committed positions."),
     "subscription": ("tierlog_subscription_lag_records", "Records that are not acknowledged."),
 }
-
-
-class Lag(msgspec.Struct, kw_only=True, gc=False):
-    """`records` is the sum over `partitions`, and lacks the `unknown` ones, which are out of reach.
-
-    In its `uncommitted` partitions a group has no position, so they count from their start.
-    """
-
-    kind: Literal["group", "subscription"]
-    namespace: str
-    name: str
-    topic: str
-    records: int = 0
-    consumers: int = 0
-    partitions: int = 0
-    unknown: int = 0
-    uncommitted: int = 0
 
 
 class _Place(NamedTuple):

@@ -11,7 +11,8 @@ from brokers.log.context import LogContext
 from brokers.log.partition import Partition
 from brokers.monitoring.ends import Ends
 from brokers.monitoring.gauges import Gauges
-from brokers.monitoring.lag import WAIT_SECONDS_MAX, Key, Lag, Lags, merge
+from brokers.monitoring.lag import WAIT_SECONDS_MAX, Key, Lags, merge
+from brokers.monitoring.lag_row import Lag
 from brokers.monitoring.meters import Meters
 from brokers.monitoring.tiers import Tiers
 from brokers.monitoring.traffic import STEP_SECONDS, Rates, Scope, Traffic, summed

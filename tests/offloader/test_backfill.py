@@ -37,6 +37,8 @@ from tierlog.errors import AlreadyExists, Invalid, NotOwner, OutcomeUnknown, Una
 from tierlog.names import DEFAULT_NAMESPACE
 from tierlog.records.row import HEADERS, TIME
 
+SLICES = 2
+"""Only with several does a task learn how many rows precede its own."""
 TASK_ROWS = pa.schema(
     {"key": pa.binary(), "value": pa.binary(), "headers": HEADERS, "timestamp": TIME}
     | {"hash": pa.int64(), "task": pa.int32(), "preceding": pa.int64()}
@@ -54,15 +56,16 @@ class Driver:
         new, topic = NewBackfill(id=self.id, **options), self.log.topic
         plan = (await self.admin.begin(topic, new)).plan
         staging = Staging(topic.namespace, topic.id, self.id)
-        self.job = Job(Bucket(self.log.rig.backend.url), staging, plan, None, 1)
+        self.job = Job(Bucket(self.log.rig.backend.url), staging, plan, None, SLICES)
         self.job.bucket.put(staging.open_key, b"")
         return self
 
     def write(self, number, *records, after=0):
         """A record is a (key, value) pair or a value."""
         pairs = (each if isinstance(each, tuple) else (None, each) for each in records)
-        rows = [{"key": k, "value": v, "hash": len(v), "task": number} for k, v in pairs]
-        batch = pa.RecordBatch.from_pylist([{"task": number, "preceding": after}, *rows], TASK_ROWS)
+        task = number * SLICES
+        rows = [{"key": k, "value": v, "hash": len(v), "task": task} for k, v in pairs]
+        batch = pa.RecordBatch.from_pylist([{"task": task, "preceding": after}, *rows], TASK_ROWS)
         self.written += write_slices(self.job, [batch])
 
     def commit(self):

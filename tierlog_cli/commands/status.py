@@ -5,7 +5,7 @@ from click.core import ParameterSource
 
 from brokers.admin.departures import DownBroker
 from brokers.admin.status import BrokerStatus, Status, cluster_status
-from brokers.monitoring.lag import Lag
+from brokers.monitoring.lag_row import Lag
 from tierlog.client.connection import Connection
 from tierlog.runtime.certificates import Certificates
 from tierlog_cli.commands.mirror import print_mirrors

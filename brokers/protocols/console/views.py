@@ -5,7 +5,7 @@ import heapq
 from msgspec import Struct
 
 from brokers.access.needs import Needs
-from brokers.monitoring.lag import Lag
+from brokers.monitoring.lag_row import Lag
 from brokers.monitoring.traffic import STEP_SECONDS, STEPS, WIDTH, Scope
 from brokers.protocols.console.listing import SearchQuery
 from brokers.protocols.http.route import Call

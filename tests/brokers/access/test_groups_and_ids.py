@@ -81,8 +81,8 @@ async def test_each_route_that_names_one_needs_a_grant_on_it(server):
     for method, path in named:
         assert (await server.http(other, method, path)).status == 403, path
         admitted += (await server.http(owner, method, path)).status != 403
-    # The rest are for admins: deleting either, and resetting a group.
-    assert admitted == len(named) - 3 > 10
+    # The rest are for admins: deleting either, also by Pulsar's route, and resetting a group.
+    assert admitted == len(named) - 4 > 10
 
 
 async def test_no_list_shows_another_teams(server):

@@ -29,7 +29,7 @@ class Echo(Pipeline):
         return Started("Echo", bytes(frame), self._responses[-1], write)
 
     def encode(self, header, response):
-        return [header, response]
+        return [[header, response]]
 
     def ended(self):
         pass

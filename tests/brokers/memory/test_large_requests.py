@@ -254,4 +254,4 @@ async def test_large_records_of_format_1_come_whole_by_every_route(node, http, c
     async def buried():
         return (await http("GET", f"/v1/topics/{letters}/partitions/0/records"))[1].get("records")
 
-    assert (await soon(buried))[0]["headers"][:-4] == AS_JSON[0][1]
+    assert (await soon(buried))[0]["headers"][:-5] == AS_JSON[0][1]

@@ -211,7 +211,7 @@ async def test_a_store_that_is_put_back_stops_the_offloader_and_brings_no_erased
     assert report.is_behind and report.partitions[0].losses == [Loss(2, 3, None)]
     assert not (await rebuild(rig, accept_loss=True)).is_behind
     assert await log.values() == [b"a"]
-    objects = {key: decoded_object(data) for key, data in rig.backend.objects.items()}
+    objects = {key: decoded_object(data) for key, data in rig.backend.objects.copy().items()}
     assert not holding(objects, ADA, b"secret")
     await becomes(lambda: other.rows("value"), [b"x"])
     await becomes(rig.problem, "")

@@ -26,7 +26,7 @@ def other_than_default(option):
     if option.is_flag:
         return not option.default
     if isinstance(option.type, click.IntRange):
-        return option.type.min + 1 if option.name == "metrics_port" else option.default + 1
+        return 1 + (option.default if isinstance(option.default, int) else option.type.min)
     if isinstance(option.type, click.Choice):
         return next(each for each in option.type.choices if each != option.default)
     return "debug"
