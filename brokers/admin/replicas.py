@@ -5,12 +5,12 @@ records of the key. So each replica is handed the key itself, encrypted so that 
 """
 
 import re
+from typing import TYPE_CHECKING
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives import hpke
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 
-from brokers.admin.erasure_jobs import Reach
 from metadata.jobs.erasures import ERASING
 from metadata.store import (
     OPERATIONS_MAX,
@@ -25,6 +25,9 @@ from metadata.topics.topic import Topic
 from tierlog import formats
 from tierlog.api import replicas as api
 from tierlog.errors import Corrupt, Invalid, NotFound
+
+if TYPE_CHECKING:  # It loads Arrow, which `tierlog status` must do without.
+    from brokers.admin.erasure_jobs import Reach
 
 REPLICAS = "replicas/"
 HANDED = "handed-erasures/"
@@ -123,7 +126,7 @@ class Replicas:
         await self._store.transact([], [Delete(_handed_key(namespace, replica_id, erasure_id))])
 
     async def hand_over(
-        self, topic: Topic, key: bytes, erasure_id: str, reach: Reach, origins: tuple[str, ...]
+        self, topic: Topic, key: bytes, erasure_id: str, reach: "Reach", origins: tuple[str, ...]
     ) -> None:
         puts = []
         for replica in await self._all(topic.namespace):

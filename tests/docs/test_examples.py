@@ -91,7 +91,7 @@ def test_kafka(standalone, client):
 def test_pulsar(client):
     with Reader("docs/guides/pulsar.md") as page, page.serve("tierlog standalone"):
         page.run("import pulsar")
-        assert '"shop"' in page.run("tierlog consume")
+        assert page.run("tierlog consume").startswith('{"total": 12}\nNAME')
         page.run("tierlog topic alter")
 
 
