@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar, get_type_hints
 
 import msgspec
 
-from tierlog.errors import Corrupt, NewerFormat
+from tierlog.errors import Corrupt, Invalid, NewerFormat
 
 FORMAT = 2
 """The newest, which this release reads and a new cluster takes."""
@@ -51,6 +51,14 @@ def check_format(found: int, supported: int, what: str) -> None:
         raise NewerFormat(
             f"{what} has format version {found}, and this tierlog reads up to {supported}: "
             "upgrade tierlog"
+        )
+
+
+def require(needed: int, cluster_format: int, what: str, error: type[Invalid] = Invalid) -> None:
+    """Refuse a feature that the cluster's oldest server might not know."""
+    if cluster_format < needed:
+        raise error(
+            f"{what} needs format {needed}: upgrade every server, and run `tierlog upgrade`"
         )
 
 

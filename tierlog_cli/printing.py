@@ -23,6 +23,9 @@ _SCHEMAS_KEPT_MAX = 1000
 _WARNINGS_MAX = 10
 _NULL = msgspec.Raw(b"null")
 
+whole_records_option = click.option(
+    "--json", "as_json", is_flag=True, help="Print whole records, as JSON Lines."
+)
 decode_option = click.option(
     "--decode", is_flag=True, help="Print what names an Avro, Protobuf or JSON schema as JSON."
 )

@@ -28,6 +28,7 @@ from metadata.topics.manifest_summaries import load_summary
 from metadata.topics.partitions import load_partitions
 from metadata.topics.settings import UNLIMITED, TopicSettings
 from metadata.topics.topic import Mirrored, Terminated, Topic, UnknownTopic, load_topic, topic_key
+from tierlog import formats
 from tierlog.api import backfills as api
 from tierlog.api.errors import Throttled
 from tierlog.api.messages import Offload, PartitionState
@@ -54,10 +55,7 @@ class BackfillAdmin:
         self._tenants = tenants
 
     async def begin(self, topic: Topic, new: api.NewBackfill) -> api.Backfill:
-        if self._context.format.current < 2:
-            raise Invalid(
-                "a backfill needs format 2: upgrade every server, and run `tierlog upgrade`"
-            )
+        formats.require(2, self._context.format.current, "a backfill")
         old = await self._wait_for_turn(topic, new.id)
         if (latest := old.record.latest) and latest.id == new.id:
             return _with_plan(topic, old.record, latest)

@@ -21,9 +21,10 @@ from metadata.jobs.erasures import (
 from metadata.jobs.sealed_keys import put_key
 from metadata.topics.partitions import load_partitions
 from metadata.topics.topic import Topic, UnknownTopic, load_topic
+from tierlog import formats
 from tierlog.api.partitioner import partition_for
 from tierlog.cold.documents import encode_document
-from tierlog.errors import Invalid, OutcomeUnknown, TierlogError
+from tierlog.errors import OutcomeUnknown, TierlogError
 from tierlog.runtime.tasks import in_parallel
 
 _COPY_SECONDS_MAX = 2.0
@@ -76,11 +77,8 @@ class ErasureJobs:
             # A search among dead letters could take the record that would name the key.
             pending = await load_pending(self._store, own)
             by_index = not any(job.erasure.is_searching for job in pending)
-        if not by_index and self._context.format.current < 2:
-            raise Invalid(
-                "without key.index, an erasure needs format 2: upgrade every server, and run "
-                "`tierlog upgrade`"
-            )
+        if not by_index:
+            formats.require(2, self._context.format.current, "without key.index, an erasure")
         is_spread = not by_index or topic.key_indexing is not None
         erasure_id = new_erasure_id(self._context.runtime, topic.partition(0) if is_spread else own)
         return Target(topic, key, erasure_id, by_index, is_spread)

@@ -27,6 +27,7 @@ from cursor.subscriptions.definition import Definition
 from cursor.subscriptions.errors import UnknownSubscription
 from metadata.cluster.identity import ClusterFormat
 from metadata.topics.topic import Topic, UnknownTopic
+from tierlog import formats
 from tierlog.api.subscriptions import cut_reason
 from tierlog.errors import Invalid, OutcomeUnknown, Unavailable
 from tierlog.names import check_name
@@ -71,7 +72,7 @@ class Consumer:
 
     def start_prefetching(self) -> None:
         """From its next epoch on, what it receives cannot fail until it is marked as tried."""
-        self._require_format_2("prefetching")
+        formats.require(2, self._format.current, "prefetching")
         if self.definition.settings.ack_on_delivery:
             raise Invalid("with ack_on_delivery, a prefetched message would be lost on closing")
         self._prefetches = True
@@ -167,7 +168,7 @@ class Consumer:
 
         self.confirm()
         if reason:
-            self._require_format_2("a reason")
+            formats.require(2, self._format.current, "a reason")
         all_done(await each_of(self._by_place(ids), ask, outcomes))
 
     async def release(self, ids: MessageIds, delay_ms: int = 0) -> None:
@@ -177,7 +178,7 @@ class Consumer:
             return self._ask(place.log, calls.RELEASE, release, repeatable=False)
 
         self.confirm()
-        self._require_format_2("releasing a message")
+        formats.require(2, self._format.current, "releasing a message")
         all_done(await each_of(self._by_place(ids), ask, outcomes))
 
     async def extend(self, ids: Sequence[str], hold_ms: int | None = None) -> list[str]:
@@ -190,14 +191,10 @@ class Consumer:
             return {(place.number, generation, offset) for offset in gone}
 
         self.confirm()
-        self._require_format_2("extending a hold")
+        formats.require(2, self._format.current, "extending a hold")
         parts = all_done(await each_of(self._by_place(parse_ids(ids)), ask, outcomes))
         lost = {each for part in parts for each in part}
         return [text for text in ids if lost and parse_id(text)[:3] in lost]
-
-    def _require_format_2(self, what: str) -> None:
-        if self._format.current < 2:
-            raise Invalid(f"{what} needs format 2: run `tierlog upgrade`")
 
     def _by_place(self, ids: MessageIds) -> list[tuple[Place, str, dict[int, int]]]:
         topic, definition = self.topic, self.definition

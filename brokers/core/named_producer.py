@@ -161,9 +161,6 @@ class NamedProducers:
         """For the producers of one connection."""
         return Lanes(self._admission.tasks)
 
-    def of(self, partition: PartitionId) -> list[NamedProducer]:
-        return list(self._attached.get(partition, {}).values())
-
     def attach(
         self,
         caller: Caller,

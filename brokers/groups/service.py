@@ -34,12 +34,6 @@ class Reset(NamedTuple):
     positions: list[CommittedOffset]
 
 
-class Configuring(NamedTuple):
-    group: GroupKey
-    changes: dict[str, str | None]
-    dry_run: bool
-
-
 class MemberAsks(NamedTuple):
     group: GroupKey
     member: Caller
@@ -52,7 +46,6 @@ MEMBER_POSITIONS = Method("group.member_positions", MemberAsks, PositionsView)
 RESET = Method("group.reset", Reset, NoneType)
 FOLLOW = Method("group.follow", Reset, NoneType)
 SETTINGS = Method("group.settings", GroupKey, dict[str, str])
-CONFIGURE = Method("group.configure", Configuring, NoneType)
 DELETE = Method("group.delete", GroupKey, NoneType)
 
 
@@ -76,7 +69,6 @@ class GroupCoordinator(Coordinator[GroupShard]):
         router.serve(RESET, self._reset)
         router.serve(FOLLOW, self._follow)
         router.serve(SETTINGS, self._settings)
-        router.serve(CONFIGURE, self._configure)
         router.serve(DELETE, self._delete)
 
     async def overview(self, namespace: str) -> list[GroupView]:
@@ -115,11 +107,8 @@ class GroupCoordinator(Coordinator[GroupShard]):
         await self._router.ask_owner(group_log(key), FOLLOW, Reset(key, positions))
 
     def settings(self, key: GroupKey) -> Awaitable[dict[str, str]]:
-        """This and `configure` need format 2."""
+        """It needs format 2."""
         return self._router.ask_owner(group_log(key), SETTINGS, key)
-
-    async def configure(self, key: GroupKey, changes: dict[str, str | None], dry_run: bool) -> None:
-        await self._router.ask_owner(group_log(key), CONFIGURE, Configuring(key, changes, dry_run))
 
     async def delete(self, key: GroupKey) -> None:
         await self._router.ask_owner(group_log(key), DELETE, key, repeatable=False)
@@ -153,9 +142,6 @@ class GroupCoordinator(Coordinator[GroupShard]):
 
     async def _settings(self, key: GroupKey) -> dict[str, str]:
         return await (await self.of(key)).settings(key)
-
-    async def _configure(self, asked: Configuring) -> None:
-        await (await self.of(asked.group)).configure(*asked)
 
     async def _delete(self, key: GroupKey) -> None:
         await (await self.of(key)).delete(key)

@@ -138,10 +138,7 @@ class Mirrors:
 
     async def _check(self, namespace: str, new: NewMirror) -> None:
         check_name(new.name, "mirror")
-        if self._parts.context.format.current < 2:
-            raise Invalid(
-                "a mirror needs format 2: upgrade every server, and run `tierlog upgrade`"
-            )
+        formats.require(2, self._parts.context.format.current, "a mirror")
         try:
             re.compile(new.topics)
         except (re.error, RecursionError, OverflowError) as error:

@@ -27,9 +27,10 @@ from brokers.log.salvage import salvage
 from brokers.ownership.owners import Owners
 from brokers.ownership.router import Router
 from metadata.topics.topic import Topic
+from tierlog import formats
 from tierlog.api.events import check_key
 from tierlog.api.partitioner import partition_for
-from tierlog.errors import Fenced, Invalid, Unavailable
+from tierlog.errors import Fenced, Unavailable
 from tierlog.records.batch import Batch, BatchHeader, read_header
 from tierlog.records.entry import parse_entries
 from tierlog.runtime.network import Buffer
@@ -108,8 +109,7 @@ class Logs:
         repeatable = batch.header.producer_id >= 0 or bool(request_id)
         method = calls.APPEND
         if batch.header.transactional:
-            if self._context.format.current < 2:
-                raise Invalid("until `tierlog upgrade`, transactions need the Kafka protocol")
+            formats.require(2, self._context.format.current, "a transaction over HTTP")
             method = calls.APPEND_IN_TRANSACTION
         return await self._route(method, request, batch.data, repeatable)
 
@@ -153,8 +153,7 @@ class Logs:
     async def history_backwards(
         self, topic: Topic, key: bytes, versions: range, limit: int
     ) -> History:
-        if self._context.format.current < 2:
-            raise Invalid("reading a history backwards needs format 2: run `tierlog upgrade`")
+        formats.require(2, self._context.format.current, "reading a history backwards")
         number = partition_of(topic, key)
         request = RecallBackwards(topic, number, key, versions.start, versions.stop, limit)
         return await self._route(calls.HISTORY_BACKWARDS, request)

@@ -18,6 +18,7 @@ from cursor.subscriptions.changes import LetterLog
 from cursor.subscriptions.definition import Definition
 from cursor.subscriptions.redriven import Taken
 from metadata.topics.topic import Mirrored, Topic
+from tierlog import formats
 from tierlog.api.subscriptions import Redrive, RedriveStep
 from tierlog.errors import Invalid, OffsetOutOfRange, Unavailable
 from tierlog.runtime.tasks import each_of, gather, outcomes
@@ -55,8 +56,7 @@ class Redrives:
         return RedriveStep(sent=0, skipped=0, full=False, until=until, more=False)
 
     async def _holder(self, caller: Caller, topic: Topic, definition: Definition) -> Topic:
-        if self._reader.context.format.current < 2:
-            raise Invalid("a redrive needs format 2: run `tierlog upgrade`")
+        formats.require(2, self._reader.context.format.current, "a redrive")
         if topic.mirror:
             raise Mirrored.of(topic)
         if not (name := definition.settings.dead_letter_topic):

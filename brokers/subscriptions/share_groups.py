@@ -10,7 +10,7 @@ from weakref import WeakValueDictionary
 
 from msgspec.structs import replace
 
-from brokers.groups.service import Configuring, GroupCoordinator, group_log
+from brokers.groups.service import GroupCoordinator, group_log
 from brokers.groups.shard import GroupShard
 from brokers.log.context import LogContext
 from brokers.ownership.catalog import Catalog
@@ -33,6 +33,12 @@ FROM_FORMAT = 2
 ADOPTING_MS = 2000
 """After this, one heartbeat begins no further subscription."""
 _FOR_SUBSCRIPTIONS = (names.LOCK_MS, names.DELIVERIES_MAX, names.DEAD_LETTER_TOPIC)
+
+
+class Configuring(NamedTuple):
+    group: GroupKey
+    changes: dict[str, str | None]
+    dry_run: bool
 
 
 class Dissolve(NamedTuple):

@@ -17,7 +17,7 @@ from brokers.transactions.participants import PartitionParticipant
 from brokers.transactions.shard import TransactionShard
 from metadata.topics.coordinator_logs import TRANSACTION_LOGS, log_of
 from metadata.topics.topic import Topic
-from tierlog.errors import Invalid
+from tierlog import formats
 from tierlog.records.batch import Batch, split
 from tierlog.runtime.network import Buffer
 
@@ -54,8 +54,7 @@ class AtomicAppends:
         return await self._ask_coordinator(topic, request_id, [])
 
     def _check_format(self) -> None:
-        if self._context.format.current < 2:
-            raise Invalid("an atomic append needs format 2: run `tierlog upgrade`")
+        formats.require(2, self._context.format.current, "an atomic append")
 
     def _ask_coordinator(
         self, topic: Topic, request_id: bytes, parts: Sequence[AtomicPart]

@@ -30,6 +30,7 @@ from cursor.groups.changes import CommittedOffset, GroupKey
 from cursor.groups.members import Caller
 from metadata.topics.coordinator_logs import TRANSACTION_LOGS, log_of, log_of_producer
 from metadata.topics.topic import Topic
+from tierlog import formats
 from tierlog.api.writers import WriterNeedsUpgrade, WriterReply, WriterStep
 from tierlog.monitoring.exporter import paced
 from tierlog.names import PartitionId
@@ -90,8 +91,7 @@ class TransactionCoordinator(Coordinator[TransactionShard]):
 
     async def take_writer_step(self, topic: Topic, request: WriterStep) -> WriterReply:
         """On any broker."""
-        if self._context.format.current < 2:
-            raise WriterNeedsUpgrade("exactly-once writes need format 2: run `tierlog upgrade`")
+        formats.require(2, self._context.format.current, "writing exactly once", WriterNeedsUpgrade)
         call = WriterCall(topic, request)
         log = TRANSACTION_LOGS.partition(log_of(*writer_key(call)))
         return await self._router.ask_owner(log, calls.WRITER_STEP, call)

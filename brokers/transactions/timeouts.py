@@ -4,6 +4,7 @@ from brokers.transactions.errors import InvalidTransactionTimeout
 from metadata.cluster.identity import ClusterFormat
 from metadata.cluster.transaction_timeouts import note_timeout
 from metadata.store import Store
+from tierlog import formats
 from tierlog.cold.transactions import USUAL_TIMEOUT_MS
 
 
@@ -19,11 +20,10 @@ class Timeouts:
             raise InvalidTransactionTimeout(
                 f"transaction.timeout.ms takes 1 to {self._timeout_ms_max}"
             )
-        if timeout_ms > USUAL_TIMEOUT_MS and self._format.current < 2:
+        if timeout_ms > USUAL_TIMEOUT_MS:
             # A restore by the earlier release would not allow for it.
-            raise InvalidTransactionTimeout(
-                f"a transaction.timeout.ms above {USUAL_TIMEOUT_MS} needs `tierlog upgrade`"
-            )
+            what = f"a transaction.timeout.ms above {USUAL_TIMEOUT_MS}"
+            formats.require(2, self._format.current, what, InvalidTransactionTimeout)
         await self.note(timeout_ms)
 
     async def note(self, timeout_ms: int) -> None:

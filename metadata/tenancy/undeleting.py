@@ -13,7 +13,7 @@ from metadata.topics.topic import (
     topic_key,
 )
 from tierlog import formats
-from tierlog.errors import AlreadyExists, Invalid, Unavailable
+from tierlog.errors import AlreadyExists, Unavailable
 from tierlog.names import check_name, check_namespace
 
 _ATTEMPTS_MAX = 8
@@ -28,8 +28,8 @@ async def undelete_topic(
     check_namespace(namespace)
     check_name(name)
     check_name(new_name)
-    if new_name != name and (cluster := await load_cluster(store)) and cluster.format < 2:
-        raise Invalid("a topic can come back under another name only after `tierlog upgrade`")
+    if new_name != name and (cluster := await load_cluster(store)):
+        formats.require(2, cluster.format, "bringing a topic back under another name")
     key = topic_key(namespace, new_name)
     for _ in range(_ATTEMPTS_MAX):
         found = await load_deleted(store, deleted_prefix(namespace, name))

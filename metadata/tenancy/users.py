@@ -172,10 +172,8 @@ async def recover_admin(store: Store, name: str, token: Token) -> None:
 
 async def _check_format(store: Store, user: User) -> None:
     """An older broker could not read the record, and would go by the one before."""
-    if (needed := user.least_format()) > 1:
-        cluster = await load_cluster(store)
-        if cluster and cluster.format < needed:
-            raise Invalid(f"this needs format {needed}: run `tierlog upgrade`")
+    if (needed := user.least_format()) > 1 and (cluster := await load_cluster(store)):
+        formats.require(needed, cluster.format, "this")
 
 
 def _key(name: str) -> str:

@@ -60,10 +60,7 @@ async def load_checks(store: Store, topic: Topic) -> dict[int, LoadedCheck]:
 
 def with_indexing_begun(old: Topic, new: Topic, new_id: str, cluster_format: int) -> Topic:
     """For a change of `key.index`, which takes effect in stages."""
-    if cluster_format < 2:
-        raise InvalidSetting(
-            "changing key.index needs format 2: upgrade every server, and run `tierlog upgrade`"
-        )
+    formats.require(2, cluster_format, "changing key.index", InvalidSetting)
     if old.key_index == "ending":
         raise Unavailable(f"the key index of topic {old.name!r} is being turned off; try again")
     if new.settings.indexes_keys:

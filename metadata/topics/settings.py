@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from tierlog import formats
 from tierlog.errors import Invalid
 
 UNLIMITED = -1
@@ -325,9 +326,7 @@ def check_storable(config: Mapping[str, str], cluster_format: int) -> None:
     for name, text in config.items():
         takes = _FORMAT_1_TAKES.get(name)
         if cluster_format < 2 and takes and not takes(text.strip()):
-            raise InvalidSetting(
-                f"{name}={text} needs format 2: upgrade every server, and run `tierlog upgrade`"
-            )
+            formats.require(2, cluster_format, f"{name}={text}", InvalidSetting)
 
 
 def indexes_keys(config: Mapping[str, str]) -> bool:

@@ -24,7 +24,7 @@ from tierlog.client.connection import Connection
 from tierlog.client.wire import Query
 from tierlog.errors import NotFound, OffsetOutOfRange
 from tierlog_cli.options import client_options
-from tierlog_cli.printing import Printer, decode_option
+from tierlog_cli.printing import Printer, decode_option, whole_records_option
 
 T = TypeVar("T")
 
@@ -74,7 +74,7 @@ to_option = click.option(
 )
 @click.option("--partition", type=click.IntRange(0), help="Only this partition.")
 @click.option("--until-end", is_flag=True, help="Stop at the end as it is now.")
-@click.option("--json", "as_json", is_flag=True, help="Print whole records, as JSON Lines.")
+@whole_records_option
 @decode_option
 @client_options
 def consume(

@@ -17,7 +17,7 @@ from tierlog.client.records import NewRecord
 from tierlog.errors import Invalid
 from tierlog_cli.commands.keys import key_options
 from tierlog_cli.options import client_options
-from tierlog_cli.printing import Printer, decode_option
+from tierlog_cli.printing import Printer, decode_option, whole_records_option
 
 CONFLICT_EXIT_CODE = 3
 INPUT_BYTES_MAX = 32 << 20
@@ -70,7 +70,7 @@ def append(
 @key_options
 @click.option("--from-version", type=click.IntRange(0), default=0, help="Leave out earlier ones.")
 @click.option("--latest", is_flag=True, help="Only the last record.")
-@click.option("--json", "as_json", is_flag=True, help="Print whole records, as JSON Lines.")
+@whole_records_option
 @decode_option
 @client_options
 def history(

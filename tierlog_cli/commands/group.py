@@ -51,7 +51,7 @@ def describe(connection: Connection, name: str, as_json: bool) -> None:
 
 @group.command()
 @click.argument("name")
-@click.option("--topic", required=True)
+@click.option("--topic", required=True, help="The topic whose positions move.")
 @to_option
 @click.option("--partition", type=click.IntRange(0), help="Only this partition.")
 @click.option("--dry-run", is_flag=True, help="Show the new positions, and change nothing.")

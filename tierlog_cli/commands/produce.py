@@ -92,7 +92,7 @@ def _timezone(_: click.Context, __: click.Parameter, text: str | None) -> tzinfo
     is_flag=True,
     help="Date a record now if its time is missing or before 1970, instead of stopping.",
 )
-@click.option("--encoding", help=f"If not UTF-8 or UTF-16. With lines, '{RAW}' takes any bytes.")
+@click.option("--encoding", help=f"If not UTF-8, -16 or -32. With lines, '{RAW}' takes any bytes.")
 @click.option("--delimiter", callback=_delimiter, help="For CSV, if it cannot be detected.")
 @click.option("--header-line", type=click.IntRange(1), help="For CSV, if it cannot be detected.")
 @click.option("--columns", callback=_columns, metavar="A,B", help="For CSV without a header.")

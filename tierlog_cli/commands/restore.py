@@ -43,7 +43,7 @@ class _Source(NamedTuple):
 
 
 @click.command()
-@setting("--metadata", metavar="URL", help="The empty etcd: etcd://HOST:PORT,HOST:PORT")
+@setting("--metadata", metavar="URL", help="The empty etcd, as etcd://HOST:PORT,HOST:PORT.")
 @setting("--store", metavar="URL", help="The cold tier: s3://bucket/prefix or a folder.")
 @click.option(
     "--data-dir",

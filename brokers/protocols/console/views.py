@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from brokers.access.needs import Needs
 from brokers.monitoring.lag_row import Lag
-from brokers.monitoring.traffic import STEP_SECONDS, STEPS, WIDTH, Scope
+from brokers.monitoring.traffic import STEP_SECONDS, WIDTH, Scope
 from brokers.protocols.console.listing import SearchQuery
 from brokers.protocols.http.route import Call
 from tierlog.monitoring.exporter import paced
@@ -17,7 +17,6 @@ LAGS_MAX = 200
 
 class Throughput(Struct, frozen=True, kw_only=True):
     step_seconds: int
-    steps_max: int
     end_ms: int
     steps: list[list[float]]
     busiest: list[tuple[str, list[float]]]
@@ -60,7 +59,6 @@ async def _throughput(call: Call, scope: Scope) -> Throughput:
     active = (item for item in rates.latest.items() if any(item[1]))
     return Throughput(
         step_seconds=STEP_SECONDS,
-        steps_max=STEPS,
         end_ms=now_ms - now_ms % (STEP_SECONDS * 1000),
         steps=[history[at : at + WIDTH] for at in range(0, len(history), WIDTH)],
         busiest=heapq.nlargest(BUSIEST_MAX, active, key=lambda item: item[1][0] + item[1][2]),

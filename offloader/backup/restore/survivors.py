@@ -87,7 +87,7 @@ async def gather_bookies(
             [b.id for b in waiting if not b.address],
         )
         if not starting and (consent.missing or not found.missing):
-            if waiting or planned is not None or any(consent):
+            if waiting or planned is not None or consent.missing or consent.hot_tier:
                 return found
             raise NoBookies(
                 "no bookie is waiting for the restore, so all that was not offloaded would be "
