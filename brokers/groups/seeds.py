@@ -20,7 +20,7 @@ from cursor.groups.changes import (
     Staged,
     Unstaged,
 )
-from cursor.groups.group import Groups
+from cursor.groups.groups import Groups
 from cursor.groups.members import Now
 from metadata.store import Store
 from metadata.topics.coordinator_logs import LOGS, log_of

@@ -12,7 +12,8 @@ from cursor.groups import errors
 from cursor.groups.assignors import Shape
 from cursor.groups.changes import Change, CommittedOffset, GroupKey, Profile, Slot
 from cursor.groups.consumers import JOINS, Answer, Consumer, Heartbeat
-from cursor.groups.group import Group, Groups
+from cursor.groups.group import Group
+from cursor.groups.groups import Groups
 from cursor.groups.members import Caller, Joined, Now
 from cursor.groups.settings import share_timing
 from cursor.groups.shares import ShareAnswer, ShareBeat

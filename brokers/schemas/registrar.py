@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Awaitable, Callable, Container, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Container
 from typing import TypeVar
 
 from msgspec import UNSET, UnsetType
@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from brokers.access.caller import Caller
 from brokers.access.needs import Needs
 from brokers.schemas import imports, subjects
-from brokers.schemas.candidates import Candidate, examine, stored_meaning
+from brokers.schemas.candidates import Candidate, examine
+from brokers.schemas.comparer import Comparer
 from brokers.schemas.errors import Code, Refusal
 from brokers.schemas.messages import Proposal
 from metadata.topics.schemas import (
@@ -28,18 +29,10 @@ from metadata.topics.schemas import (
 )
 from tierlog.errors import Unavailable
 from tierlog.runtime import Runtime
-from tierlog.schemas.parsing import (
-    check_flawless,
-    parse,
-    why_unreadable,
-)
-from tierlog.schemas.source import Source
+from tierlog.schemas.parsing import check_flawless
 
 WAITING_MAX = 256
 _ATTEMPTS_MAX = 32
-_COMPARED_MAX = subjects.VERSIONS_MAX
-"""The newest versions, among which another spelling of a schema is looked for."""
-_CACHED_MEANINGS_MAX = 20_000
 _WRITABLE: tuple[Mode, ...] = ("READWRITE", "IMPORT")
 T = TypeVar("T")
 
@@ -50,8 +43,7 @@ class Registrar:
         self._registries = registries
         self._lock = asyncio.Lock()
         self._waiting = 0
-        self._meanings: dict[str, str] = {}
-        """By fingerprint."""
+        self._comparer = Comparer(runtime, registries)
 
     async def register(
         self,
@@ -67,37 +59,35 @@ class Registrar:
         """
         _check_supported(proposal)
         has_id = (proposal.id or 0) > 0
-        async with self._turn():
-            for _ in range(_ATTEMPTS_MAX):
-                registry = await self._registries.load(namespace)
-                candidate = await self._examine(registry, proposal, deleted=has_id)
-                topic = candidate.topic_of(name) or name.removesuffix("-key")
-                if caller:
-                    caller.require(Needs.PRODUCE, namespace, topic)
-                if has_id:
-                    subjects.check_mode(registry, name, "a schema with an id", "IMPORT")
-                    number, guid = proposal.version or 0, imports.guid_of(proposal)
-                    place = imports.Place(name, proposal.id or 0, number, guid=guid)
-                    schema_id = await self._import(registry, place, candidate)
-                else:
-                    subjects.check_unreserved(name)
-                    candidate = candidate._replace(normalize=normalize or registry.normalizes(name))
-                    schema_id = await self._add(registry, name, candidate)
-                if schema_id:
-                    return schema_id
-        raise _restless()
+
+        async def attempt() -> int | None:
+            registry = await self._registries.load(namespace)
+            candidate = await self._examine(registry, proposal, deleted=has_id)
+            topic = candidate.topic_of(name) or name.removesuffix("-key")
+            if caller:
+                caller.require(Needs.PRODUCE, namespace, topic)
+            if has_id:
+                subjects.check_mode(registry, name, "a schema with an id", "IMPORT")
+                number, guid = proposal.version or 0, imports.guid_of(proposal)
+                place = imports.Place(name, proposal.id or 0, number, guid=guid)
+                return await self._import(registry, place, candidate)
+            subjects.check_unreserved(name)
+            candidate = candidate._replace(normalize=normalize or registry.normalizes(name))
+            return await self._add(registry, name, candidate)
+
+        return await self.in_turn(attempt)
 
     async def copy_in(self, namespace: str, place: imports.Place, proposal: Proposal) -> None:
         """Import a version for a mirror, whatever the mode. It raises Clash, or changes nothing
         if the version is there already."""
         _check_supported(proposal)
-        async with self._turn():
-            for _ in range(_ATTEMPTS_MAX):
-                registry = await self._registries.load(namespace)
-                candidate = await self._examine(registry, proposal, deleted=True)
-                if await self._import(registry, place, candidate):
-                    return
-        raise _restless()
+
+        async def attempt() -> int | None:
+            registry = await self._registries.load(namespace)
+            candidate = await self._examine(registry, proposal, deleted=True)
+            return await self._import(registry, place, candidate)
+
+        await self.in_turn(attempt)
 
     async def register_import(self, namespace: str, name: str, proposal: Proposal) -> int:
         """A file that a Pulsar schema imports, in a subject of its own. Returns its version."""
@@ -120,12 +110,12 @@ class Registrar:
         not of their field's type, so such flaws are let through.
         """
         candidate, subject = await self._examine(registry, proposal), registry.subject(name)
-        if known := await self._match(registry, subject.live, candidate):
+        if known := await self._comparer.match(registry, subject.live, candidate):
             return known.id, Change(registry.head)
         level = subject.compatibility or registry.head.compatibility
         compared = subject.live if level.endswith("TRANSITIVE") else subject.live[-1:]
         earlier = [version for version in compared if version.id not in judged]
-        await self._check_compatible(registry, subject, candidate, earlier)
+        await self._comparer.check_compatible(registry, subject, candidate, earlier)
         return await self._with_version(registry, name, candidate)
 
     async def in_turn(self, attempt: Callable[[], Awaitable[T | None]]) -> T:
@@ -134,7 +124,7 @@ class Registrar:
             for _ in range(_ATTEMPTS_MAX):
                 if (result := await attempt()) is not None:
                     return result
-        raise _restless()
+        raise Unavailable("the registry keeps changing; try again")
 
     async def leave_low_ids(self, namespace: str) -> None:
         """From now on give out ids far from those that a mirror's source has, or will give out.
@@ -158,7 +148,7 @@ class Registrar:
             versions = subjects.versions_of(registry, name, deleted)
             candidate = await self._examine(registry, proposal)
             candidate = candidate._replace(normalize=normalize or registry.normalizes(name))
-            if known := await self._match(registry, versions, candidate):
+            if known := await self._comparer.match(registry, versions, candidate):
                 return known
         raise Refusal(Code.NO_SCHEMA, f"subject {name!r} does not have this schema")
 
@@ -173,9 +163,9 @@ class Registrar:
             if version is not None and (earlier or version != "latest"):
                 earlier = [subjects.find_version(registry, name, version)]
             candidate = await self._examine(registry, proposal)
-            if not await self._match(registry, subject.live, candidate):
+            if not await self._comparer.match(registry, subject.live, candidate):
                 check_flawless(candidate.schema)
-            return await self._conflicts(registry, subject, candidate, earlier)
+            return await self._comparer.conflicts(registry, subject, candidate, earlier)
 
     async def delete(
         self, namespace: str, name: str, version: str | None, permanent: bool
@@ -233,14 +223,15 @@ class Registrar:
     async def _change(
         self, namespace: str, change: Callable[[Registry], tuple[Subject | Head, T]]
     ) -> T:
-        async with self._turn():
-            for _ in range(_ATTEMPTS_MAX):
-                registry = await self._registries.load(namespace)
-                new, result = change(registry)
-                subject, head = (None, new) if isinstance(new, Head) else (new, None)
-                if await self._registries.commit(registry, subject, None, head):
-                    return result
-        raise _restless()
+
+        async def attempt() -> tuple[T] | None:
+            registry = await self._registries.load(namespace)
+            new, result = change(registry)
+            subject, head = (None, new) if isinstance(new, Head) else (new, None)
+            done = await self._registries.commit(registry, subject, None, head)
+            return (result,) if done else None  # The result itself may be None.
+
+        return (await self.in_turn(attempt))[0]
 
     @contextlib.asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:
@@ -262,11 +253,11 @@ class Registrar:
     async def _add(self, registry: Registry, name: str, candidate: Candidate) -> int | None:
         """The schema's id, or None if the registry has changed."""
         subject = registry.subject(name)
-        if known := await self._match(registry, subject.live, candidate):
+        if known := await self._comparer.match(registry, subject.live, candidate):
             return known.id
         subjects.check_mode(registry, name, "a schema without an id", "READWRITE")
         check_flawless(candidate.schema)
-        await self._check_compatible(registry, subject, candidate, subject.live)
+        await self._comparer.check_compatible(registry, subject, candidate, subject.live)
         schema_id, change = await self._with_version(registry, name, candidate)
         return schema_id if await self._registries.apply(registry, change) else None
 
@@ -275,7 +266,7 @@ class Registrar:
     ) -> tuple[int, Change]:
         others = sorted((v for _, v in registry.all_versions()), key=lambda v: v.id)
         head, sources = registry.head, []
-        if elsewhere := await self._match(registry, others, candidate):
+        if elsewhere := await self._comparer.match(registry, others, candidate):
             schema_id = elsewhere.id
         else:
             schema_id = await imports.free_id(self._registries, registry)
@@ -292,50 +283,6 @@ class Registrar:
         done = await imports.put(self._runtime, self._registries, registry, place, candidate)
         return place.id if done else None
 
-    async def _match(
-        self, registry: Registry, versions: list[Version], candidate: Candidate
-    ) -> Version | None:
-        """The last that has the same text, or else the last that is another spelling of it."""
-        for version in reversed(versions):
-            if version.fingerprint == candidate.fingerprint:
-                return version
-        for version in reversed(versions[-_COMPARED_MAX:]):
-            if version.type == candidate.source.type and candidate.has_spellings:
-                if version.fingerprint not in self._meanings:
-                    await self._learn_meaning(registry, version)
-                if self._meanings[version.fingerprint] == candidate.meaning:
-                    return version
-        return None
-
-    async def _learn_meaning(self, registry: Registry, version: Version) -> None:
-        """It cannot replace the stored fingerprint, by which the first release finds schemas."""
-        sources = await self._registries.sources(registry.namespace, [version.id])
-        if len(self._meanings) >= _CACHED_MEANINGS_MAX:
-            self._meanings.clear()
-        found = await self._runtime.blocking(stored_meaning, sources[version.id], sources)
-        self._meanings[version.fingerprint] = found
-
-    async def _check_compatible(
-        self, registry: Registry, subject: Subject, candidate: Candidate, earlier: list[Version]
-    ) -> None:
-        if conflicts := await self._conflicts(registry, subject, candidate, earlier):
-            raise Refusal(
-                Code.INCOMPATIBLE,
-                f"the schema is incompatible with subject {subject.name!r}: {'; '.join(conflicts)}",
-            )
-
-    async def _conflicts(
-        self, registry: Registry, subject: Subject, candidate: Candidate, earlier: list[Version]
-    ) -> list[str]:
-        level = subject.compatibility or registry.head.compatibility
-        if level == "NONE":
-            return []
-        for version in reversed(earlier if level.endswith("TRANSITIVE") else earlier[-1:]):
-            sources = await self._registries.sources(registry.namespace, [version.id])
-            if found := await self._runtime.blocking(_compare, level, candidate, version, sources):
-                return found
-        return []
-
 
 def _configurable(registry: Registry, name: str | None) -> Subject | Head:
     subjects.check_mode(registry, name, "a change of settings", *_WRITABLE)
@@ -345,26 +292,7 @@ def _configurable(registry: Registry, name: str | None) -> Subject | Head:
     return registry.subject(name)
 
 
-def _restless() -> Unavailable:
-    return Unavailable("the registry keeps changing; try again")
-
-
 def _check_supported(proposal: Proposal) -> None:
     # A client would skip the rules that it never gets back, and they may be what encrypts a field.
     if any((proposal.rule_set or {}).values()) or any((proposal.metadata or {}).values()):
         raise Refusal(Code.NOT_PERMITTED, "rule sets and schema metadata are not supported")
-
-
-def _compare(
-    level: Level, candidate: Candidate, version: Version, sources: Mapping[int, Source]
-) -> list[str]:
-    new, old, problems = candidate.schema, parse(sources[version.id], sources), []
-    if not level.startswith("FORWARD"):
-        problems += [
-            f"it cannot read version {version.number}: {p}" for p in why_unreadable(new, old)
-        ]
-    if not level.startswith("BACKWARD"):
-        problems += [
-            f"version {version.number} cannot read it: {p}" for p in why_unreadable(old, new)
-        ]
-    return problems

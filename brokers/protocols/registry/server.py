@@ -11,7 +11,8 @@ from brokers.protocols.http.errors import CHALLENGE
 from brokers.protocols.http.gate import answer
 from brokers.protocols.http.replies import Reply, respond
 from brokers.protocols.http.route import Call, Route
-from brokers.protocols.registry.handlers import HANDLERS, RegistryCall
+from brokers.protocols.registry.call import RegistryCall
+from brokers.protocols.registry.handlers import HANDLERS
 from brokers.schemas.errors import Code, Refusal
 from tierlog.errors import (
     Forbidden,

@@ -7,9 +7,9 @@ import pytest
 from brokers.transactions import machine, writers
 from brokers.transactions.machine import Target, TransactionKey, Transactions
 from brokers.transactions.series import SERIES_KEPT
-from cursor.groups import group
 from cursor.groups.changes import GroupKey
 from cursor.groups.errors import GroupFull
+from cursor.groups.groups import Groups
 from cursor.groups.members import Now
 from tierlog.api.writers import Turn
 from tierlog.errors import Invalid
@@ -75,8 +75,8 @@ def test_a_tenant_with_no_long_series_is_refused_alone(table):
 
 
 def test_one_tenants_groups_keep_no_other_out(monkeypatch):
-    monkeypatch.setattr(group, "GROUPS_MAX", 1)
-    groups, now = group.Groups(lambda change: None), Now(0, 0)
+    monkeypatch.setattr("cursor.groups.groups.GROUPS_MAX", 1)
+    groups, now = Groups(lambda change: None), Now(0, 0)
     groups.ensure(GroupKey("a/b", "g"), now)
     with pytest.raises(GroupFull):
         groups.ensure(GroupKey("a/other", "g"), now)

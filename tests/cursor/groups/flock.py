@@ -9,7 +9,7 @@ from kafka.protocol.consumer.metadata import (
 from cursor.groups.assignors import Shape
 from cursor.groups.changes import Change, CommittedOffset, Profile
 from cursor.groups.consumers import Heartbeat, check_heartbeat
-from cursor.groups.group import Groups
+from cursor.groups.groups import Groups
 from cursor.groups.members import Caller
 from tests.cursor.groups.script import KEY, REBALANCE_MS, SESSION_MS, Script
 

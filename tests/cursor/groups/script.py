@@ -3,7 +3,7 @@
 from kafka.protocol.consumer.metadata import ConsumerProtocolSubscription
 
 from cursor.groups.changes import CommittedOffset, GroupKey, Profile
-from cursor.groups.group import Groups
+from cursor.groups.groups import Groups
 from cursor.groups.members import Caller, Now
 from cursor.groups.rebalance import GATHER_MS
 

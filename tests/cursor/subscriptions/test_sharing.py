@@ -9,7 +9,7 @@ from cursor.groups import errors as groups
 from cursor.groups import share_settings as names
 from cursor.groups.assignors import Shape
 from cursor.groups.changes import CommittedOffset, GroupKey
-from cursor.groups.group import Groups
+from cursor.groups.groups import Groups
 from cursor.groups.members import Caller, Now
 from cursor.groups.settings import changed, share_timing
 from cursor.groups.shares import ShareBeat
