@@ -17,6 +17,7 @@ class SourceTopic(NamedTuple):
     ids: tuple[str, ...]
     """Its own, and then its `origins`. Kafka before 2.8 has none."""
     partitions: int
+    partitioned: bool = False
 
 
 class Want(NamedTuple):

@@ -61,7 +61,7 @@ class TierlogSource:
 
     async def describe(self, names: Collection[str]) -> dict[str, SourceTopic | TierlogError]:
         return {
-            name: SourceTopic(name, (found.id, *found.origins), found.partitions)
+            name: SourceTopic(name, (found.id, *found.origins), found.partitions, found.partitioned)
             if isinstance(found, TopicSummary)
             else found
             for name, found in (await self._summaries(names)).items()

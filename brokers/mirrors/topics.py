@@ -94,6 +94,7 @@ async def _follow(parts: Parts, mirror: Mirror, found: SourceTopic, config: dict
         namespace=mirror.namespace,
         name=found.name,
         partitions=found.partitions,
+        partitioned=found.partitioned,
         config=usable | mirror.config,
         created_ms=runtime.clock.now_ms(),
         producer_floor=await next_producer_id(parts.context.store),

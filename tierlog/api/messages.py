@@ -77,7 +77,8 @@ class TopicChange(Request, frozen=True, kw_only=True):
 
 class TopicSummary(Struct, frozen=True, kw_only=True):
     """`mirror` names the mirror that is its only writer. `origins` has the ids of the topics in
-    other clusters whose offsets it has kept. Appends and histories work once `key_index` is on."""
+    other clusters whose offsets it has kept. Appends and histories work once `key_index` is on.
+    With `partitioned`, Pulsar's clients see even a single partition as a partitioned topic."""
 
     name: str
     id: str
@@ -87,6 +88,7 @@ class TopicSummary(Struct, frozen=True, kw_only=True):
     mirror: str = ""
     origins: tuple[str, ...] = ()
     key_index: KeyIndexState = "off"
+    partitioned: bool = False
 
 
 class TopicPage(Struct, frozen=True):
