@@ -20,11 +20,12 @@ from tierlog.records.batch import Batch
 from tierlog.records.compression import inflate
 from tierlog.records.kernel.json_text import count_values
 from tierlog.records.plain import iterate_values
+from tierlog.records.pulsar_headers import SCHEMA_ID
 from tierlog.runtime import Runtime
 from tierlog.schemas.bulk import BulkDecoder
 from tierlog.schemas.errors import Misfit, RecordDoesNotFit, excerpt
 from tierlog.schemas.json_schema.schema import JsonSchema
-from tierlog.schemas.naming import SCHEMA_HEADER, Naming
+from tierlog.schemas.naming import Naming
 from tierlog.schemas.records import RecordConverter
 from tierlog.schemas.topic import TopicSchema
 
@@ -36,7 +37,7 @@ CHECKS_MAX = 2
 """At once. The other threads are for disks."""
 VALUES_MAX = 2_000_000
 """In one record of JSON."""
-_HEADER_KEY = re.compile(SCHEMA_HEADER.encode())
+_HEADER_KEY = re.compile(SCHEMA_ID.encode())
 _STEP_ROWS = 1024
 
 

@@ -11,13 +11,10 @@ from brokers.log.partition import Read
 from cursor.subscriptions.offset_sets import between
 from cursor.subscriptions.routing import DELIVER_AT
 from tierlog.records.batch import BatchHeader, read_header
-from tierlog.records.compression import inflate
 from tierlog.records.plain import Record, encode_batch
-from tierlog.records.subsets import record_offsets, some_records
+from tierlog.records.subsets import Walk, some_records
 from tierlog.runtime.network import Buffer
 
-INDEXED_BYTES_MAX = 16 << 20
-"""A page ends with the batch that passes this."""
 _WHOLE_BYTES_MAX = 4096
 _BATCH_OVERHEAD_BYTES = 400
 _DELAY = re.compile(re.escape(DELIVER_AT.encode()))
@@ -71,20 +68,9 @@ def page_of(records: list[Record]) -> BatchPage:
 
 
 def index_batches(read: Read, offset: int) -> BatchPage:
-    batches, offsets, may_delay = [], BitMap64(), False
-    end_offset, inflated_bytes = offset, 0
-    for header, batch in committed_batches(read):
-        end_offset = header.base_offset + header.span
-        if not batch or header.control or not header.record_count:
-            continue
-        records = inflate(header, batch)
+    walk, batches, may_delay = Walk(committed_batches(read), offset), [], False
+    for header, batch, records in walk:
         batches.append((header, batch))
         may_delay = may_delay or bool(_DELAY.search(records))
-        if header.record_count == header.span:
-            offsets.add_range(header.base_offset, end_offset)
-        else:
-            offsets.update(record_offsets(header, records))
-        if (inflated_bytes := inflated_bytes + len(records)) >= INDEXED_BYTES_MAX:
-            break
     size_bytes = sum(map(len, read.batches)) + _BATCH_OVERHEAD_BYTES * len(batches)
-    return BatchPage(offset, end_offset, batches, offsets, may_delay, size_bytes)
+    return BatchPage(offset, walk.end_offset, batches, walk.offsets, may_delay, size_bytes)

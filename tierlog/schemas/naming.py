@@ -10,13 +10,13 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tierlog.records.pulsar_headers import SCHEMA_ID
 from tierlog.schemas.errors import Misfit
 from tierlog.schemas.limits import UNKNOWN_IDS_MAX
 from tierlog.schemas.records import HEADER_BYTES, RecordConverter
 from tierlog.schemas.source import id_in_guid
 from tierlog.schemas.topic import TopicSchema
 
-SCHEMA_HEADER = "__value_schema_id"
 _NAME_BYTES = {b"\0": HEADER_BYTES, b"\1": 17}
 """By the header's first byte: an id or a GUID. Protobuf's message indexes follow either."""
 FIRST_MESSAGE = b"\0"
@@ -49,7 +49,7 @@ class Naming:
         return self._without_foreign(named, rows)
 
     def by_header(self, values: pa.Array, headers: pa.Array) -> Named:
-        names = _last_values(headers, SCHEMA_HEADER)
+        names = _last_values(headers, SCHEMA_ID)
         if names is None:
             return Named(values, None)
         names = pc.if_else(values.is_valid(), names, _NOTHING).dictionary_encode()
@@ -71,7 +71,7 @@ class Naming:
         return _framed(schema_id) + ((indexes or FIRST_MESSAGE) if is_protobuf else b""), None
 
     def _identify(self, name: bytes) -> tuple[int, bytes]:
-        schema, indexes = split_name(name, SCHEMA_HEADER)
+        schema, indexes = split_name(name, SCHEMA_ID)
         if isinstance(schema, int):
             return schema, indexes
         if schema not in self._ids:

@@ -7,13 +7,10 @@ import msgspec
 from pyroaring import BitMap64
 
 from tierlog.records.batch import BatchHeader
-from tierlog.records.compression import inflate
 from tierlog.records.kernel.entries import Rows
 from tierlog.records.kernel.to_pulsar import Frames
-from tierlog.records.subsets import record_offsets
+from tierlog.records.subsets import Walk
 
-INFLATED_BYTES_MAX = 16 << 20
-"""A page ends with the compressed batch that passes this."""
 _ROW_BYTES = 48
 
 
@@ -48,7 +45,7 @@ class Written(NamedTuple):
     """With `lasts`, the span of each entry that went as a batch."""
     lasts: list[int]
     splits: list[int]
-    """The first messages of batches that went alone, and so with the id of the whole."""
+    """Where each batch begins whose messages went alone."""
     met_unknown_schema: bool
     """Some value seems to name a schema that is not among the framings."""
 
@@ -106,23 +103,10 @@ def index_entries(
     batches: Iterable[tuple[BatchHeader, memoryview]], offset: int, salts: list[int]
 ) -> EntryPage:
     """The batches go on from `offset`, or begin before it. An aborted one has no bytes."""
-    headers, parts, offsets = [], [], BitMap64()
-    first_offset, end_offset, inflated_bytes = offset, offset, 0
-    for header, batch in batches:
-        first_offset = min(first_offset, header.base_offset)
-        end_offset = header.base_offset + header.span
-        if not batch or header.control or not header.record_count:
-            continue
-        headers.append(header)
-        parts.append(records := inflate(header, batch))
-        if header.record_count == header.span:
-            offsets.add_range(header.base_offset, end_offset)
-        else:
-            offsets.update(record_offsets(header, records))
-        inflated_bytes += len(records) if header.codec else 0
-        if inflated_bytes >= INFLATED_BYTES_MAX:
-            break
-    rows = Rows(data := b"".join(parts), len(offsets), salts)
-    for header in headers:
+    walk = Walk(batches, offset)
+    parts = [(header, records) for header, _, records in walk]
+    rows = Rows(data := b"".join(records for _, records in parts), len(walk.offsets), salts)
+    for header, _ in parts:
         rows.add(header)
-    return EntryPage(first_offset, end_offset, len(data) + _ROW_BYTES * len(offsets), offsets, rows)
+    size_bytes = len(data) + _ROW_BYTES * len(walk.offsets)
+    return EntryPage(walk.first_offset, walk.end_offset, size_bytes, walk.offsets, rows)
