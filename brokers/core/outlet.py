@@ -1,10 +1,9 @@
 """Where one consumer's messages leave a partition that this broker owns, without being asked for.
 
-Whoever pushes them waits for `news` until there is an `offer`, and then for `clear`. An offer is
-good until the next `await`.
+Whoever pushes them waits for `news` until it `may_offer`, and then for `clear`. An offer is good
+until the next `await`. What is counted as `sent` leaves only after `release`.
 """
 
-import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
@@ -19,11 +18,19 @@ from brokers.subscriptions.entry_pages import EntryPages
 from brokers.tenants.service import Tenants
 from cursor.subscriptions.offset_sets import between, lowest
 from metadata.topics.topic import Topic
-from tierlog.errors import NotOwner, TierlogError
+from tierlog.errors import Invalid, NotOwner
 from tierlog.records.pulsar.page import Entry, EntryPage, Written
 from tierlog.runtime.tasks import Signal
 
 OFFERED_BYTES_MAX = 1 << 20
+
+
+class Undeliverable(Invalid):
+    code = "undeliverable"
+
+    def __init__(self, offset: int, cause: str) -> None:
+        super().__init__(f"the record at offset {offset} cannot be delivered: {cause}")
+        self.offset = offset
 
 
 class Offer(NamedTuple):
@@ -51,6 +58,8 @@ class Outlet(ABC):
         self.news = seat.news
         self.number = seat.partition.id.number
         self.closed = False
+        self.is_sent_away = False
+        """It was the broker that closed it, and so its client will attach again."""
         self._seat = seat
         self._partition = seat.partition
         self._pages = seat.pages
@@ -84,8 +93,24 @@ class Outlet(ABC):
     def backlog(self) -> int: ...
 
     @abstractmethod
+    def may_offer(self) -> bool:
+        """Cheap, and a guess. After a no, or after an `offer` of nothing, there will be news."""
+
+    @abstractmethod
     def offer(self, limit: int) -> Offer | None:
         """About `limit` messages at most, since an entry is not cut."""
+
+    @abstractmethod
+    async def release(self, written: Written) -> None:
+        """Wait until these may leave. If it fails, the consumer must attach again."""
+
+    @abstractmethod
+    def set_aside(self, problem: Undeliverable) -> bool:
+        """For the first message of an offer. Returns whether that is out of the way."""
+
+    @abstractmethod
+    def take_apart(self, written: Written) -> None:
+        """Its one batch did not leave after all, and is to come as lone messages."""
 
     def check(self) -> None:
         """Raises if the consumer must attach again."""
@@ -108,17 +133,16 @@ class Outlet(ABC):
         self.check()
         return await self._pages.last_record()
 
+    def send_away(self) -> None:
+        self.is_sent_away = True
+        self.close()
+
     def close(self) -> None:
         if not self.closed:
             self.closed = True
+            self.is_sent_away |= self._partition.closed
             self._seat.leave()
             self.news.set()
-
-    def _read_ahead_of(self, page: EntryPage) -> None:
-        """The next page loads while this one is sent."""
-        if page.end_offset < self._partition.offsets.stable:
-            with contextlib.suppress(TierlogError):  # It is raised again when that page is needed.
-                self._pages.get(page.end_offset)
 
 
 class Follower(Outlet):
@@ -129,9 +153,10 @@ class Follower(Outlet):
 
     def __init__(self, seat: Seat, offset: int, splits_first: bool) -> None:
         super().__init__(seat)
+        self.ended = Signal()
         self._start = self._offset = self._reached = offset
         self._unacknowledged, self._batches = BitMap64(), SentBatches()
-        self._before = BitMap64([offset - 1] if splits_first and offset else [])
+        self._split = BitMap64([offset - 1] if splits_first and offset else [])
 
     @property
     def position(self) -> int:
@@ -141,17 +166,26 @@ class Follower(Outlet):
     def backlog(self) -> int:
         return max(0, self._partition.offsets.stable - self._offset)
 
+    @property
+    def has_sent(self) -> bool:
+        return self._reached > self._start
+
+    def may_offer(self) -> bool:
+        start, stable, _ = self._partition.offsets
+        self._offset = max(self._offset, start)
+        return self._offset < stable and self._pages.get(self._offset) is not None
+
     def offer(self, limit: int) -> Offer | None:
         start, stable, _ = self._partition.offsets
         self._offset = max(self._offset, start)
         while self._offset < stable and (page := self._pages.get(self._offset)):
-            self._read_ahead_of(page)
+            self._pages.load_next(page)
             rest = between(page.offsets, self._offset, page.end_offset)
             if self._offset < self._reached:
                 rest -= between(rest, 0, self._reached) - self._unacknowledged
             if rest:
                 end = page.entry_of(lowest(rest, limit).max()).end
-                return Offer(page, between(rest, 0, end), self._before)
+                return Offer(page, between(rest, 0, end), self._split)
             self._offset = page.end_offset
         return None
 
@@ -167,6 +201,17 @@ class Follower(Outlet):
         self._batches.add(written)
         return super().sent(offer, written)
 
+    async def release(self, written: Written) -> None:
+        """Nothing of a follower is stored."""
+
+    def set_aside(self, problem: Undeliverable) -> bool:
+        return False
+
+    def take_apart(self, written: Written) -> None:
+        self._split.update(written.firsts)
+        self._batches.forget(Entry(written.firsts[0], written.lasts[0] + 1, True))
+        self._offset = min(self._offset, written.offsets.min())
+
     def ack(self, acks: Iterable[Acknowledged], cumulative: bool) -> None:
         """A batch counts only as a whole."""
         for offset, mask in acks:
@@ -179,6 +224,10 @@ class Follower(Outlet):
                 entry = self._batches.find(offset) or Entry(offset, offset + 1, False)
                 self._unacknowledged.remove_range(entry.first, entry.end)
                 self._batches.forget(entry)
+
+    def close(self) -> None:
+        super().close()
+        self.ended.set()
 
     def rewind(self) -> None:
         """All that is not acknowledged comes again."""

@@ -11,8 +11,10 @@ from msgspec.structs import replace
 
 from brokers.access.caller import Caller
 from brokers.access.needs import Needs
+from brokers.core.company import Company
 from brokers.core.outlet import Follower, Outlet, Seat
-from brokers.core.subscriber import Company, Subscriber
+from brokers.core.reader_seeks import ReaderSeeks
+from brokers.core.subscriber import Subscriber
 from brokers.log.context import LogContext
 from brokers.log.partition import Partition
 from brokers.ownership.owners import Owners
@@ -52,13 +54,14 @@ class Outlets:
         host: Host,
         subscriptions: Subscriptions,
     ) -> None:
+        self.seeks = ReaderSeeks(context)
         self._context = context
         self._owners = owners
         self._tenants = tenants
         self._host = host
         self._subscriptions = subscriptions
         self._pages: dict[Partition, EntryPages] = {}
-        self._companies: WeakKeyDictionary[Feed, Company] = WeakKeyDictionary()
+        self._companies: WeakKeyDictionary[Feed, Company[Subscriber]] = WeakKeyDictionary()
         self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         self._numbers = itertools.count(1)
 

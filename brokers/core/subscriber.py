@@ -1,44 +1,28 @@
 """A subscription's consumer in one partition, to which messages are pushed.
 
-It holds them without a time-out, until it acknowledges them, gives them back or leaves. It names a
-message by its entry, so it remembers which entries it got as batches.
+It holds them without a time-out, until it acknowledges them, gives them back or leaves.
 """
 
 import asyncio
 import contextlib
-import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
 
 from pyroaring import BitMap64
 
 from brokers.access.needs import Needs
-from brokers.core.outlet import Offer, Outlet, Seat
-from brokers.core.sent_batches import Acknowledged, SentBatches
-from brokers.subscriptions.entry_pages import lone_entries
+from brokers.core.company import Company
+from brokers.core.holdings import Holdings, Meant
+from brokers.core.outlet import Offer, Outlet, Seat, Undeliverable
+from brokers.core.picker import Picker
+from brokers.core.sent_batches import Acknowledged
 from brokers.subscriptions.feed import Feed
 from brokers.subscriptions.shard import Shard
 from cursor.subscriptions.errors import SubscriptionBusy
-from cursor.subscriptions.offset_sets import between, without_bits
 from tierlog.errors import NotOwner, TierlogError
-from tierlog.records.pulsar.page import Entry, EntryPage, Written
-from tierlog.records.pulsar_headers import BATCH_MESSAGES_MAX
+from tierlog.records.pulsar.page import Written
 
 OFFERED_MAX = 8192
-SAVE_SECONDS = 0.2
-"""Acknowledgements that nobody waits for gather for so long, and share one write."""
-
-
-@dataclass(slots=True)
-class Company:
-    """The subscribers of one feed, in the order in which they came."""
-
-    members: list["Subscriber"] = field(default_factory=list)
-    acks_by_index: bool = False
-    """Its clients acknowledge a batch's messages one by one, so a masked batch is no trap."""
-    split: BitMap64 = field(default_factory=BitMap64)
-    """Batches whose first message has left alone, under their id. They stay split."""
-    will_save: bool = False
+SET_ASIDE_MS = 10_000
 
 
 class Subscriber(Outlet):
@@ -47,12 +31,14 @@ class Subscriber(Outlet):
         seat: Seat,
         shard: Shard,
         feed: Feed,
-        company: Company,
+        company: "Company[Subscriber]",
         name: str,
         rank: tuple[int, str],
     ) -> None:
         """`rank` is its priority, of which the lowest wins, and what its client calls it."""
         super().__init__(seat)
+        self.name = name
+        """What its subscription calls it."""
         self.rank = rank
         self.company = company
         self.hungry = False
@@ -60,22 +46,16 @@ class Subscriber(Outlet):
         self._shard = shard
         self._feed = feed
         self._dispatcher = feed.dispatcher
-        self._name = name
         self._in_order = self.definition.settings.type in ("exclusive", "failover")
-        self._batches = SentBatches()
+        self._picker = Picker(shard, feed, seat.pages, name)
         self._acking = asyncio.Lock()
         self._dispatcher.attach_session(name, shard.now, timed=False)
-        self._held = self._dispatcher.consumers[name].held
+        self._holdings = Holdings(feed, seat.pages, name)
         company.members.append(self)
         shard.watchers[self.news.set] = None
         for partition in (shard.partition, shard.log.partition):
             partition.before_handover[self.flush] = None
-        self._elect()
-
-    @property
-    def name(self) -> str:
-        """What its subscription calls it."""
-        return self._name
+        company.elect(feed)
 
     @property
     def position(self) -> int:
@@ -87,17 +67,20 @@ class Subscriber(Outlet):
 
     @property
     def unacknowledged(self) -> int:
-        return len(self._held)
+        return len(self._holdings.offsets)
 
     @property
     def is_active(self) -> bool:
-        return not self._in_order or next(iter(self._dispatcher.consumers), "") == self._name
+        return not self._in_order or next(iter(self._dispatcher.consumers), "") == self.name
 
     def set_hungry(self, hungry: bool) -> None:
         """Whether it could take messages now. If not, the others get its share."""
         was_hungry, self.hungry = self.hungry, hungry
         if was_hungry and not hungry and len(self.company.members) > 1:
             self._shard.notify()
+
+    def stand_by(self) -> None:
+        self._holdings.batches.clear()
 
     def check_may_leave(self, force: bool) -> None:
         """For the subscription to be deleted."""
@@ -113,40 +96,16 @@ class Subscriber(Outlet):
         if self._feed.retired or self._shard.closed:
             raise NotOwner(f"subscription {self.definition.name!r} has changed or moved")
 
+    def may_offer(self) -> bool:
+        first = self._prepare(1)
+        if first is None or not self.company.share(self._feed, self, 1):
+            return False
+        return self._picker.is_loaded(first)
+
     def offer(self, limit: int) -> Offer | None:
-        dispatcher, order = self._dispatcher, self._dispatcher.order
-        self._feed.skip_deleted()
-        if not self.is_active:
+        if self._prepare(limit := min(limit, OFFERED_MAX)) is None:
             return None
-        self._feed.read_redriven()
-        if len(order.ready) < min(limit, OFFERED_MAX) or not order.choose(self._name, 1):
-            self._admit()
-        chosen = order.choose(self._name, min(limit, OFFERED_MAX, self._share()))
-        redriven = dispatcher.cursor.redriven.offsets
-        if chosen and chosen[0] in redriven:
-            return self._offer_redriven(chosen)
-        if not chosen or (page := self._pages.get(chosen[0])) is None:
-            return None
-        wanted = self._whole_entries(page, between(BitMap64(chosen), 0, page.end_offset))
-        wanted -= redriven
-        if gone := wanted - page.offsets:  # To compaction or erasure, since they were first read.
-            dispatcher.ack(gone)
-            self.news.set()
-        if not (wanted := wanted - gone):
-            return None
-        counted = dispatcher.cursor.failures
-        failures = counted.of(wanted.min())
-        for times, some in counted.split(wanted) if counted.by_times else ():
-            if times != failures:
-                end = max(page.entry_of(some.min()).first, page.entry_of(wanted.min()).end)
-                wanted = between(wanted, 0, end)
-        first, end = page.entry_of(wanted.min()).first, page.entry_of(wanted.max()).end
-        unsettled = between(dispatcher.pending, first, end) - wanted
-        if self.company.split:
-            unsettled |= between(self.company.split, first, end)
-        if dispatcher.read_offset < end:  # A mirror may have copied only the start of a batch.
-            unsettled.add(dispatcher.read_offset)
-        return Offer(page, wanted, unsettled, failures)
+        return self._picker.pick(self.company.share(self._feed, self, limit), self.bytes_max)
 
     async def clear(self) -> None:
         """A deposed owner would hand out what has been acknowledged elsewhere."""
@@ -154,67 +113,50 @@ class Subscriber(Outlet):
         await self._shard.confirm()
 
     def sent(self, offer: Offer, written: Written) -> float:
-        self._dispatcher.deliver(self._name, written.offsets, self._shard.now)
-        self._batches.add(written)
-        if written.splits:
-            self.company.split.remove_range(0, max(0, self.position - BATCH_MESSAGES_MAX))
-            self.company.split.update(written.splits)
+        self._dispatcher.deliver(self.name, written.offsets, self._shard.now)
+        self._holdings.batches.add(written)
+        self._dispatcher.split(self._splits(written))
         if len(self.company.members) > 1:  # The others now hear of the next message first.
             for watchers in (self._shard.watchers, self._pages.watchers):
                 watchers[self.news.set] = watchers.pop(self.news.set)
         return super().sent(offer, written)
 
+    async def release(self, written: Written) -> None:
+        """Whoever owns the partition next must know what an id of a split batch means."""
+        if self._splits(written):
+            await self._shard.log.flush()
+
+    def set_aside(self, problem: Undeliverable) -> bool:
+        """It waits like a delayed message, and a consumer of another protocol may take it."""
+        offsets, now = BitMap64([problem.offset]), self._shard.now
+        self._dispatcher.deliver(self.name, offsets, now)
+        self._dispatcher.release(self.name, offsets, now, SET_ASIDE_MS)
+        self._feed.undeliverable = problem.offset, str(problem)
+        self._shard.schedule(self._feed)
+        return True
+
+    def take_apart(self, written: Written) -> None:
+        self.check()
+        self._dispatcher.split(BitMap64(written.firsts))
+        self._dispatcher.give_back(self.name, self._holdings.let_go(written.firsts))
+        self._shard.notify()
+
     def ack_held(self, acks: Iterable[Acknowledged], cumulative: bool) -> list[Acknowledged]:
         """Returns those that it does not hold, which are for `ack_others`."""
         self.check()
-        found, others = [], []
-        for ack in acks:
-            if entry := self._held_entry(ack[0]):
-                found.append((entry, ack[1]))
-            else:
-                others.append(ack)
+        found, others = self._holdings.find_held(acks)
         self._ack(found, cumulative)
         return others
 
-    async def ack_others(
-        self, acks: Sequence[Acknowledged], cumulative: bool, takes_masks: bool
-    ) -> None:
-        """They were delivered over another connection, or have been taken back since.
-
-        A lone message from the start of a split batch has the id of the whole. So where the
-        batch may have been split, only that message counts, and the others come again.
-        """
+    async def ack_others(self, acks: Sequence[Acknowledged], cumulative: bool) -> None:
         async with self._acking:
-            self._ack(await self._find_entries(acks, takes_masks), cumulative)
-
-    async def _find_entries(
-        self, acks: Sequence[Acknowledged], takes_masks: bool
-    ) -> list[tuple[Entry, int | None]]:
-        by_key, found = self.definition.settings.type == "key_shared", []
-        split = self.company.split
-        for offset, mask in sorted(acks, key=lambda ack: ack[0]):
-            start, stable, _ = self._partition.offsets
-            if not 0 <= offset < stable:
-                continue
-            page = await self._pages.wait_for(max(offset, start))
-            entry = page.entry_from(max(offset, start))
-            if entry is None or entry.first != offset or (mask is None and offset in split):
-                entry, mask = Entry(offset, offset + 1, False), None
-            elif mask is None and entry.is_batch:
-                left = self._dispatcher.cursor.acks.missing_between(entry.first, entry.end)
-                present = page.offsets.range_cardinality(entry.first, entry.end)
-                is_whole = left == present == entry.end - entry.first or (
-                    takes_masks and (present == entry.end - entry.first or not by_key)
-                )
-                if not is_whole or (by_key and not page.has_one_key(entry)):
-                    entry = Entry(offset, offset + 1, False)
-            found.append((entry._replace(end=min(entry.end, stable)), mask))
-        self.check()
-        return found
+            found = await self._holdings.find_others(acks)
+            self.check()
+            self._ack(found, cumulative)
 
     async def flush(self) -> None:
         """Wait until its acknowledgements are durable."""
-        self._save()
+        self.company.save(self._shard, self._feed)
         await self._shard.log.flush()
 
     async def finish(self) -> None:
@@ -227,18 +169,11 @@ class Subscriber(Outlet):
     def redeliver(self, entries: Iterable[int] | None) -> None:
         """Those entries come again, or all that it holds. In a fixed order, nothing is counted."""
         self.check()
-        offsets = BitMap64()
-        if entries is None or self._in_order:
-            offsets |= self._held
-            self._batches.clear()
-        else:
-            for entry in filter(None, map(self._held_entry, entries)):
-                offsets.add_range(entry.first, entry.end)
-                self._batches.forget(entry)
+        offsets = self._holdings.let_go(None if self._in_order else entries)
         if self._in_order:
-            self._dispatcher.give_back(self._name, offsets)
+            self._dispatcher.give_back(self.name, offsets)
         else:
-            self._dispatcher.nack(self._name, offsets, self._shard.now, 0)
+            self._dispatcher.nack(self.name, offsets, self._shard.now, 0)
         self._shard.schedule(self._feed)
         self._shard.notify()
 
@@ -252,113 +187,35 @@ class Subscriber(Outlet):
         if self.closed:
             return
         super().close()
-        self._save()  # Its partition may be about to leave.
+        self.company.save(self._shard, self._feed)  # Its partition may be about to leave.
         self.company.members.remove(self)
         del self._shard.watchers[self.news.set]
         for partition in (self._shard.partition, self._shard.log.partition):
             del partition.before_handover[self.flush]
         if not (self._feed.retired or self._shard.closed):
-            self._dispatcher.remove(self._name, self._shard.now, failed=False)
-            self._elect()
+            self._dispatcher.remove(self.name, self._shard.now, failed=False)
+            self.company.elect(self._feed)
 
-    def _offer_redriven(self, chosen: list[int]) -> Offer | None:
-        failures = self._dispatcher.cursor.failures.of
-        times = failures(chosen[0])
-        alike = itertools.takewhile(lambda offset: failures(offset) == times, chosen)
-        if not (records := self._feed.fetch_redriven(alike, self.bytes_max)):
-            return None
-        page = lone_entries(records)
-        return Offer(page, page.offsets.copy(), BitMap64(), times)
+    def _prepare(self, count: int) -> int | None:
+        self._feed.skip_deleted()
+        return self._picker.prepare(count) if self.is_active else None
 
-    def _admit(self) -> None:
-        """One step. Only a key, a filter or a delay needs a look at each record."""
-        feed, dispatcher, settings = self._feed, self._dispatcher, self._dispatcher.settings
-        if settings.type == "key_shared" or settings.routing_keys or settings.headers:
-            feed.read_ahead(self._shard.now)
-            return
-        # In a fixed order, what is pending costs nothing, and a consumer need never acknowledge.
-        has_unread = dispatcher.read_offset < self._partition.offsets.stable
-        if not (has_unread and (self._in_order or dispatcher.room > 0)):
-            return
-        if (page := self._pages.get(dispatcher.read_offset)) is None:
-            return
-        if page.may_delay and not self._in_order:
-            feed.read_ahead(self._shard.now)
-            return
-        unread = between(page.offsets, dispatcher.read_offset, page.end_offset)
-        dispatcher.admit_all(unread, page.end_offset)
-        self._read_ahead_of(page)
-        self._shard.schedule(feed)
-        if not unread or len(self.company.members) > 1:
-            feed.wake()
+    def _splits(self, written: Written) -> BitMap64:
+        """A redriven message comes without its batch, and may have been the first of one."""
+        return BitMap64(written.splits) | (
+            written.offsets & self._dispatcher.cursor.redriven.offsets
+        )
 
-    def _share(self) -> int:
-        """Of what waits. Consumers of a lower priority get only what the others cannot take."""
-        members = self.company.members
-        if len(members) == 1 or self.definition.settings.type != "shared":
-            return OFFERED_MAX
-        priorities = [each.rank[0] for each in members if each.hungry or each is self]
-        if min(priorities) < self.rank[0]:
-            return 0
-        count = len(self._dispatcher.order.ready) + self.end_offset - self._dispatcher.read_offset
-        return max(1, -(-count // priorities.count(self.rank[0])))
-
-    def _whole_entries(self, page: EntryPage, wanted: BitMap64) -> BitMap64:
-        last, dispatcher = page.entry_of(wanted.max()), self._dispatcher
-        if (rest := last.end - wanted.max() - 1) == 0:
-            return wanted
-        if dispatcher.read_offset < (end := min(last.end, page.end_offset)):
-            self._admit()
-            return between(wanted, 0, last.first)
-        return between(BitMap64(dispatcher.order.choose(self._name, len(wanted) + rest)), 0, end)
-
-    def _held_entry(self, offset: int) -> Entry | None:
-        if offset < 0:
-            return None
-        if batch := self._batches.find(offset):
-            return batch
-        return Entry(offset, offset + 1, False) if offset in self._held else None
-
-    def _ack(self, acks: Sequence[tuple[Entry, int | None]], cumulative: bool) -> None:
-        done, floor = BitMap64(), 0
-        for entry, mask in acks:
-            if mask is None:
-                done.add_range(entry.first, entry.end)
-            else:
-                done |= without_bits(entry.first, entry.end, mask)
-            floor = max(floor, entry.first) if cumulative and self._in_order else 0
-        # One that was in this batch is another delivery now.
-        done -= (done & self._dispatcher.cursor.redriven.offsets) - self._held
+    def _ack(self, acks: Sequence[Meant], cumulative: bool) -> None:
+        done, dispatcher = self._holdings.covered(acks), self._dispatcher
+        covers_earlier = cumulative and self._in_order
+        floor = max((entry.first for entry, _ in acks), default=0) if covers_earlier else 0
         if not (done or floor):
             return
-        dispatcher = self._dispatcher
         unblocks = dispatcher.room <= 0 or dispatcher.settings.type == "key_shared"
         unblocks = unblocks or (self._in_order and bool(dispatcher.order.waiting))
         dispatcher.ack(done, floor, saves=False)
-        if not self.company.will_save:
-            self.company.will_save = True
-            asyncio.get_running_loop().call_later(SAVE_SECONDS, self._save)
-        for entry, mask in acks:
-            if mask is None or not self._held.range_cardinality(entry.first, entry.end):
-                self._batches.forget(entry)
-        self._batches.forget_below(self.position)
+        self.company.save_soon(self._shard, self._feed)
+        self._holdings.forget_ended(acks)
         if unblocks or self.has_ended:
             self._shard.notify()
-
-    def _save(self) -> None:
-        self.company.will_save = False
-        if not (self._feed.retired or self._shard.closed):
-            self._dispatcher.save()
-
-    def _elect(self) -> None:
-        """A failover subscription spreads the partitions over its best consumers, by name."""
-        members, dispatcher = self.company.members, self._dispatcher
-        spreads = self.definition.settings.type == "failover" and self.topic.is_partitioned
-        if spreads and members and len(members) == len(dispatcher.consumers):
-            ranked = sorted(members, key=lambda each: each.rank)
-            best = [each for each in ranked if each.rank[0] == ranked[0].rank[0]]
-            dispatcher.put_first(best[self.number % len(best)]._name)
-            for each in members:
-                if not each.is_active:
-                    each._batches.clear()
-        self._shard.notify()

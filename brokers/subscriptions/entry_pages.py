@@ -1,6 +1,7 @@
 """The pages from which a partition's records are pushed to consumers. They hold whole entries."""
 
 import asyncio
+import contextlib
 from collections.abc import Callable
 from functools import partial
 
@@ -10,6 +11,7 @@ from brokers.log.partition import Partition, Read
 from brokers.memory.pool import Reservation
 from brokers.subscriptions.batch_pages import page_of
 from brokers.subscriptions.pages import KEPT_SECONDS, Pages
+from tierlog.errors import TierlogError
 from tierlog.records.headers import PackedHeaders
 from tierlog.records.plain import Record
 from tierlog.records.pulsar.page import Entry, EntryPage, index_entries
@@ -37,6 +39,12 @@ class EntryPages(Pages[EntryPage]):
         super().close()
         self._expiring.cancel()
         self._partition.unwatch(self._call_watchers)
+
+    def load_next(self, page: EntryPage) -> None:
+        """It loads while this one is sent."""
+        if page.end_offset < self._partition.offsets.stable:
+            with contextlib.suppress(TierlogError):  # It is raised again when that page is needed.
+                self.get(page.end_offset)
 
     def passed(self, page: EntryPage) -> None:
         """A consumer has had all of it. With no other, its memory is better used for the next."""

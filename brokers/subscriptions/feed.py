@@ -41,9 +41,19 @@ class Feed:
         self.wake = wake
         self.retired = False
         """After a seek, a deletion or a handover its dispatcher must change nothing more."""
-        self.problem = ""
+        self.undeliverable: tuple[int, str] | None = None
+        """The last message that a consumer's protocol could not carry, and why."""
+        self._problem = ""
         self._pages = pages
         self._letters = letters
+
+    @property
+    def problem(self) -> str:
+        if self.undeliverable and not self._problem:
+            offset, cause = self.undeliverable
+            cursor = self.dispatcher.cursor
+            return cause if offset not in cursor.acks or offset in cursor.redriven.offsets else ""
+        return self._problem
 
     def offer(self, consumer: str, limit: int, now: Now) -> Offer:
         dispatcher, order = self.dispatcher, self.dispatcher.order
@@ -113,13 +123,13 @@ class Feed:
 
     def read_redriven(self) -> bool:
         """One step. Returns whether there is more to read. A failure holds up no other message."""
-        unread, self.problem = self.dispatcher.unread_redriven, ""
+        unread, self._problem = self.dispatcher.unread_redriven, ""
         if not unread:
             return False
         try:
             records = self.fetch_redriven(unread, PAGE_BYTES)
         except TierlogError as error:
-            self.problem = f"cannot read a redriven message: {error}"
+            self._problem = f"cannot read a redriven message: {error}"
             return False
         if records:
             self.dispatcher.admit_redriven(records)

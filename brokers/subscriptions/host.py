@@ -200,8 +200,11 @@ class Host:
         shard = await self._shard_of(place)
         async with shard.log.answering():
             cursor = (await shard.feed(place)).dispatcher.cursor
-            beyond = next(pack(cursor.acks.beyond), b"")  # The lowest, if they are very many.
-            return AckState(generation=cursor.generation, floor=cursor.acks.floor, beyond=beyond)
+            # The lowest, if they are very many.
+            beyond, split = (next(pack(each), b"") for each in (cursor.acks.beyond, cursor.split))
+            return AckState(
+                generation=cursor.generation, floor=cursor.acks.floor, beyond=beyond, split=split
+            )
 
     async def _follow(self, follow: Follow) -> None:
         """Acknowledgements add up. A seek at the source counts only while the topic is mirrored."""
@@ -214,6 +217,7 @@ class Host:
                     return
                 shard.seek(feed, min(floor, end_offset), acks.generation)
             dispatcher = shard.feeds[place.id].dispatcher
+            dispatcher.split(unpack(acks.split))
             own, floor = dispatcher.cursor.acks, min(floor, end_offset)
             beyond.remove_range(0, own.floor)
             if floor > own.floor or not beyond.issubset(own.beyond):

@@ -14,12 +14,14 @@ from cursor.subscriptions.changes import (
     Opened,
     Redone,
     Redriven,
+    Split,
     pack,
     unpack,
 )
 from cursor.subscriptions.definition import Definition
 from cursor.subscriptions.failures import Failures
 from cursor.subscriptions.redriven import RedrivenSet
+from tierlog.records.pulsar_headers import BATCH_MESSAGES_MAX
 
 
 class AckSet:
@@ -61,6 +63,7 @@ class Cursor:
         self.acks = AckSet(floor)
         self.failures = Failures()
         self.redriven = RedrivenSet()
+        self.split = BitMap64()
         self.consumers: list[str] = []
 
     def acknowledge(self, offsets: BitMap64, floor: int) -> None:
@@ -72,10 +75,16 @@ class Cursor:
         self.redriven.remove(offsets)
         self.failures.forget(offsets)
 
+    def add_split(self, offsets: BitMap64) -> None:
+        """A batch is forgotten once all of it is surely acknowledged."""
+        self.split.remove_range(0, max(0, self.acks.floor - BATCH_MESSAGES_MAX))
+        self.split |= offsets
+
     def after_seek(self, generation: str, floor: int) -> "Cursor":
-        """The letters that were taken stay so."""
+        """The letters that were taken stay so, as do the batches that were split."""
         cursor = Cursor(self.definition, generation, floor)
         cursor.redriven.next_letters = dict(self.redriven.next_letters)
+        cursor.split = self.split.copy()
         return cursor
 
     def backlog(self, start_offset: int, end_offset: int) -> int:
@@ -91,6 +100,8 @@ class Cursor:
         for packed in pack(self.acks.beyond):
             yield Acked(self.id, self.acks.floor, packed)
         yield from self.redriven.snapshot(self.id)
+        for packed in pack(self.split):
+            yield Split(self.id, packed)
         for times, reason, offsets in self.failures.groups():
             for packed in pack(offsets):
                 yield Failed(self.id, times, packed, reason)
@@ -116,6 +127,8 @@ def apply(cursors: dict[str, Cursor], change: Change) -> None:
                 cursor.redriven.add(change)
             case Redone():
                 cursor.acknowledge_redriven(unpack(change.offsets))
+            case Split():
+                cursor.add_split(unpack(change.offsets))
             case Attached():
                 cursor.consumers = change.consumers
             case Dropped():

@@ -39,7 +39,7 @@ class Failed(_Change, frozen=True):
     times: int
     offsets: bytes
     reason: str = ""
-    """From format 2 on, as are the next two changes."""
+    """From format 2 on, as are the next three changes."""
 
 
 class LetterLog(NamedTuple):
@@ -65,6 +65,12 @@ class Redone(_Change, frozen=True):
     offsets: bytes
 
 
+class Split(_Change, frozen=True):
+    """The batches that hold these offsets go to Pulsar's consumers only as lone messages."""
+
+    offsets: bytes
+
+
 class Attached(_Change, frozen=True):
     """All the consumers, the longest present first."""
 
@@ -75,7 +81,7 @@ class Dropped(_Change, frozen=True):
     pass
 
 
-Change = Opened | Acked | Failed | Redriven | Redone | Attached | Dropped
+Change = Opened | Acked | Failed | Redriven | Redone | Split | Attached | Dropped
 
 
 def pack(offsets: BitMap64) -> Iterator[bytes]:

@@ -23,6 +23,7 @@ from cursor.subscriptions.changes import (
     LetterLog,
     Redone,
     Redriven,
+    Split,
     pack,
 )
 from cursor.subscriptions.definition import Settings
@@ -264,6 +265,13 @@ class Dispatcher:
             consumer.untried |= offsets
         if consumer.timed:
             self._leases.start(offsets, now.steady_ms, self.settings.ack_timeout_ms)
+
+    def split(self, offsets: BitMap64) -> None:
+        """The batches that hold them go to Pulsar's consumers only as lone messages from now on."""
+        if offsets and (new := offsets - self.cursor.split):
+            self.cursor.add_split(new)
+            for packed in pack(new):
+                self._emit(Split(self.cursor.id, packed))
 
     def give_back(self, name: str, offsets: BitMap64) -> None:
         """Those that the consumer holds were never sent, and come again uncounted."""

@@ -14,6 +14,7 @@ from pyroaring import BitMap64
 
 from cursor.subscriptions.definition import Kind
 from cursor.subscriptions.errors import KeysTaken
+from cursor.subscriptions.offset_sets import between, lowest
 
 SLOTS = 65_536
 """Pulsar's, of which consumers may claim ranges. A key's is from its Murmur3 hash."""
@@ -48,6 +49,10 @@ class Unordered:
         """In rising order. Any prefix of them may then be handed over."""
         return list(itertools.islice(self.ready, limit))
 
+    def choose_set(self, consumer: str, limit: int) -> BitMap64:
+        """The same, by the run where the type allows it. It must not be changed."""
+        return lowest(self.ready, limit)
+
     def may_get_later_ones(self, consumer: str) -> bool:
         return True
 
@@ -74,6 +79,12 @@ class InOrder(Unordered):
     def choose(self, consumer: str, limit: int) -> list[int]:
         offsets = super().choose(consumer, limit) if self._consumers[:1] == [consumer] else []
         return offsets[: bisect.bisect(offsets, self.waiting.min())] if self.waiting else offsets
+
+    def choose_set(self, consumer: str, limit: int) -> BitMap64:
+        if self._consumers[:1] != [consumer]:
+            return BitMap64()
+        offsets = super().choose_set(consumer, limit)
+        return between(offsets, 0, self.waiting.min()) if self.waiting else offsets
 
     def may_get_later_ones(self, consumer: str) -> bool:
         return self._consumers[:1] == [consumer] and not self.waiting
@@ -158,6 +169,9 @@ class ByKey(Unordered):
                 chosen.append(offset)
         queue -= blocked
         return chosen
+
+    def choose_set(self, consumer: str, limit: int) -> BitMap64:
+        return BitMap64(self.choose(consumer, limit))
 
     def hand(self, consumer: str, offsets: BitMap64) -> None:
         super().hand(consumer, offsets)

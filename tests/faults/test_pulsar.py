@@ -6,7 +6,7 @@ import pulsar
 import pytest
 
 from brokers.protocols.pulsar.messages import Kind
-from tests.brokers.protocols.pulsar.wire import Wire
+from tests.brokers.protocols.pulsar.wire import KEY_SHARED, Wire
 from tests.harness.cluster import Cluster
 from tests.harness.pulsar import from_start, place_of, pulsar_client
 from tests.harness.waiting import eventually
@@ -89,6 +89,28 @@ def test_each_message_is_stored_once_and_each_unacknowledged_one_comes_again(
     for number, (_, entry, index) in load.received:
         assert entry + max(index, 0) == number
         assert load.receipts[number][1] in (entry, -1)
+
+
+@pytest.mark.long
+def test_a_late_ack_of_a_split_batchs_first_message_covers_no_other_after_a_crash(cluster):
+    """The owner dies as soon as the message has left, with nothing else to make it write."""
+    cluster.start()
+    with Client(cluster.url) as native:
+        native.create_topic("split")
+        native.produce("split", b"wakes an owner")
+    owner = cluster.owner("split")
+    with Wire(owner.pulsar_url) as wire:
+        wire.produce("split")
+        wire.subscribe("split", KEY_SHARED, permits=1, from_earliest=0)
+        wire.send([{"value": b"v", "key": key} for key in (b"a", b"b", b"c")])
+        assert wire.receive(1)[0].entry == 1
+        owner.kill()
+    [other] = [each for each in cluster.brokers if each is not owner]
+    with Wire(other.pulsar_url) as wire:
+        eventually(lambda: not hasattr(wire.subscribe("split"), "error"), 60)
+        assert [(each.entry, each.index) for each in wire.receive(3)] == [(1, -1), (2, -1), (3, -1)]
+        wire.ack(1)
+        assert wire.stats().backlog == 2
 
 
 def test_a_new_topic_is_owned_by_the_broker_that_its_lookup_names(cluster):

@@ -4,6 +4,7 @@ import pytest
 
 from tests.harness.waiting import eventually
 from tests.pulsar_clients.agents import Refused, numbered, only, values
+from tests.pulsar_clients.test_readers import a_moment_ms
 
 pytestmark = [pytest.mark.long, pytest.mark.parametrize("server", ["tierlog"], indirect=True)]
 
@@ -58,6 +59,20 @@ def test_clients_follow_a_topic_whose_owner_stops(server, connect, topic):
 
         eventually(has_all)
         assert [places[value] for value in numbered(12)] == [each.place for each in ids]
+    finally:
+        server.cluster.start()
+
+
+def test_a_readers_seek_by_time_outlasts_its_owner(server, connect, topic):
+    client = connect(server.cluster.pulsar_url)
+    producer, reader = client.producer(topic), client.reader(topic)
+    producer.send(numbered(3))
+    reader.seek_time(time=a_moment_ms())
+    assert reader.poll() is None
+    try:
+        assert server.cluster.owner(topic.rpartition("/")[2]).stop() == 0
+        producer.send(["new"])
+        assert values(reader.take_all(1)) == ["new"]
     finally:
         server.cluster.start()
 

@@ -48,11 +48,13 @@ class ReplicaState(Struct, frozen=True, kw_only=True):
 
 class AckState(Struct, frozen=True, kw_only=True):
     """All before `floor` is acknowledged, and the offsets in `beyond`, which is a 64-bit Roaring
-    bitmap. A seek changes the `generation`."""
+    bitmap. A seek changes the `generation`. `split` is another such bitmap, of the batches that
+    Pulsar's consumers have got as lone messages."""
 
     generation: str
     floor: int
     beyond: bytes
+    split: bytes = b""
 
 
 class SubscriptionAcks(Struct, frozen=True, kw_only=True):

@@ -8,7 +8,10 @@ from tierlog.errors import Invalid
 from tierlog.records.pulsar.incoming import PAYLOAD_BYTES_MAX, ZSTD
 
 CHUNKS_MAX = 100_000
-_CHUNK_BYTES = 1 << 20
+FRAME_BYTES_MAX = UNCHUNKED_BYTES_MAX + (8 << 10)
+"""Of what is sent. Clients allow a little for the command."""
+REPEATED_BYTES_MAX = 4 << 20
+"""The metadata of a message that is sent in chunks, each of which has all of it."""
 
 
 class NeedsRoom(Exception):
@@ -63,15 +66,30 @@ class Joining:
         return memoryview(self.payload)
 
 
+def problem_with(frame: memoryview) -> str:
+    """Why a MESSAGE that is too large cannot be made to `fit`."""
+    if (size_bytes := len(split_entry(frame)[1])) <= REPEATED_BYTES_MAX:
+        return ""
+    return (
+        f"its key and headers have {size_bytes} bytes, and Pulsar's frames can carry only "
+        f"{REPEATED_BYTES_MAX} with a message of this size. Read it through another protocol, "
+        "or seek past it"
+    )
+
+
 def fit(frame: memoryview, uuid: bytes) -> list[Frame]:
     """For a MESSAGE that no client would take. A batch can only be that large if it came
-    compressed, and so it leaves. Of two Protobufs in a row, the fields add up."""
+    compressed, and so it leaves. If it is too large even so, there are no frames.
+
+    Of two Protobufs in a row, the fields add up.
+    """
     command, metadata, payload = split_entry(frame)
     if Metadata.FromString(metadata).HasField("batch_size"):
         added = Metadata(compression=ZSTD, uncompressed_size=len(payload)).SerializeToString()
         packed = memoryview(cramjam.zstd.compress(payload, level=6))
-        return [entry_frame(command, bytes(metadata) + added, packed)]
-    step = max(_CHUNK_BYTES, UNCHUNKED_BYTES_MAX - len(metadata) - _CHUNK_BYTES)
+        fits = len(metadata) + len(packed) <= UNCHUNKED_BYTES_MAX
+        return [entry_frame(command, bytes(metadata) + added, packed)] if fits else []
+    step = UNCHUNKED_BYTES_MAX - len(metadata)
     starts, frames = range(0, max(len(payload), 1), step), []
     for number, start in enumerate(starts):
         added = Metadata(

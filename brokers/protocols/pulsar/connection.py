@@ -46,17 +46,11 @@ class Handler(NamedTuple):
 
 
 class Connection(Pipeline):
-    def __init__(
-        self,
-        connections: Connections,
-        link: Link,
-        core: Core,
-        notice_seek: Callable[[tuple[str, str], int | None], int | None],
-    ) -> None:
+    def __init__(self, connections: Connections, link: Link, core: Core) -> None:
         sign_in = SignIn(connections, link)
         super().__init__(connections, link, sign_in)
         lanes = core.named_producers.new_lanes()
-        session = self._session = Session(core, self, sign_in, link.peer_host, lanes, notice_seek)
+        session = self._session = Session(core, self, sign_in, link.peer_host, lanes)
         producers = self._producers = Producers(session)
         consumers = self._consumers = Consumers(session)
         self._loop = asyncio.get_running_loop()

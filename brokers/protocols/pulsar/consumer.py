@@ -3,14 +3,16 @@
 import asyncio
 import contextlib
 import logging
+import math
 from collections.abc import Mapping
 
 from brokers.core.attachments import Attachment
-from brokers.core.outlet import Offer, Outlet
+from brokers.core.outlet import Offer, Outlet, Undeliverable
 from brokers.core.subscriber import Subscriber
 from brokers.memory.pool import NoRoom
 from brokers.protocols.pulsar import chunks, schemas
-from brokers.protocols.pulsar.frames import UNCHUNKED_BYTES_MAX, Frame, command_frame
+from brokers.protocols.pulsar.chunks import FRAME_BYTES_MAX
+from brokers.protocols.pulsar.frames import Frame, command_frame
 from brokers.protocols.pulsar.messages import Kind, Message, given, text_of
 from brokers.protocols.pulsar.session import Session, properties_of
 from tierlog.errors import BrokenInvariant, NotOwner, TierlogError
@@ -18,10 +20,9 @@ from tierlog.records.pulsar.page import Style, Written
 from tierlog.schemas.pulsar.info import Kind as Type
 
 PERMITS_MAX = 2**31
-FRAME_BYTES_MAX = UNCHUNKED_BYTES_MAX + (8 << 10)
-"""Clients allow a little for the command."""
 OFFERS_PER_CLEARANCE_MAX = 8
 _RETRY_SECONDS = 1.0
+_REPORT_SECONDS = 60
 _DECODING_SCHEMAS = (Type.JSON, Type.PROTOBUF, Type.AVRO, Type.PROTOBUF_NATIVE, Type.AUTO_CONSUME)
 log = logging.getLogger(__name__)
 
@@ -47,7 +48,7 @@ class Consumer:
         self._framings: Mapping[int, bytes] | None = None
         self._schemas_known_below = 0
         self._shown_active: bool | None = None
-        self._problem = ""
+        self._report_at = -math.inf
         self._pushing: asyncio.Task[None] | None = None
         self._kind = self.subscriber.definition.settings.type if self.subscriber else ""
         self.style.by_key = self._kind == "key_shared"
@@ -55,8 +56,8 @@ class Consumer:
     @property
     def takes_masks(self) -> bool:
         """Only Java's client counts a masked message as acknowledged. Others would wait for it."""
-        subscriber = self.subscriber
-        return subscriber is None or self._session.is_java or subscriber.company.acks_by_index
+        session, subscriber = self._session, self.subscriber
+        return not subscriber or session.is_java or subscriber.company in session.acks_by_index
 
     def start(self) -> None:
         """Once the client has been told that it is attached."""
@@ -90,7 +91,7 @@ class Consumer:
         )
 
     def detach(self) -> None:
-        self.outlet.close()
+        self.outlet.send_away()
 
     def closing_frame(self) -> Frame:
         """The client then looks the topic up again, and attaches anew."""
@@ -121,13 +122,10 @@ class Consumer:
         while self._is_attached():
             try:
                 await self._push_some()
-                self._problem = ""
             except NotOwner:
                 break
             except TierlogError as error:
-                if self._problem != error.code:
-                    self._problem = error.code
-                    log.warning("a Pulsar consumer of %r waits: %s", self.outlet.topic.name, error)
+                self._report(error)
                 await asyncio.sleep(_RETRY_SECONDS)
 
     def _is_attached(self) -> bool:
@@ -140,9 +138,8 @@ class Consumer:
     async def _push_some(self) -> None:
         outlet, pipeline = self.outlet, self._session.pipeline
         self._show_active()
-        if self.permits <= 0 or outlet.offer(1) is None:
-            self._show_end()
-            await outlet.news.wait()
+        if self.permits <= 0 or not outlet.may_offer():
+            await self._wait_for_news()
             return
         await outlet.clear()
         for _ in range(OFFERS_PER_CLEARANCE_MAX):
@@ -152,9 +149,16 @@ class Consumer:
             if self.permits <= 0 or not self._is_attached():
                 return
             self._show_active()
-            if (offer := outlet.offer(self.permits)) is None or await self._send(offer):
+            if (offer := outlet.offer(self.permits)) is None:
+                await self._wait_for_news()
+                return
+            if await self._send(offer):
                 return
             await asyncio.sleep(0)
+
+    async def _wait_for_news(self) -> None:
+        self._show_end()
+        await self.outlet.news.wait()
 
     async def _send(self, offer: Offer) -> float:
         """Returns the seconds for which it is over its quota."""
@@ -173,12 +177,18 @@ class Consumer:
         if int.from_bytes(written.frames[:4]) + 4 > FRAME_BYTES_MAX:
             return await self._send_large(offer, written)
         pause_seconds = self._count_sent(offer, written)
+        await self._release(written)
         session.pipeline.send_joined(written.frames)
         return pause_seconds
 
     async def _send_large(self, offer: Offer, written: Written) -> float:
         """It cannot wait for room, which its own page may be taking."""
         outlet, session, budget = self.outlet, self._session, self._session.core.budget
+        if cause := chunks.problem_with(written.frames[4:]):
+            if not outlet.set_aside(problem := Undeliverable(written.offsets.min(), cause)):
+                raise problem
+            self._report(problem)
+            return 0
         with budget.for_read(outlet.topic.namespace) as memory:
             memory.add(len(written.frames))
             if budget.is_far_over(memory):
@@ -186,9 +196,27 @@ class Consumer:
             pause_seconds = self._count_sent(offer, written)
             uuid = b"%d-%d" % (outlet.number, written.offsets.min())
             frames = await session.core.runtime.blocking(chunks.fit, written.frames[4:], uuid)
+        if not frames:
+            outlet.take_apart(written)
+            self._set_permits(self.permits + len(written.offsets))
+            return pause_seconds
         self._set_permits(self.permits - len(frames) + 1)
+        await self._release(written)
         session.pipeline.send(*frames)
         return pause_seconds
+
+    async def _release(self, written: Written) -> None:
+        try:
+            await self.outlet.release(written)
+        except TierlogError as error:  # They count as held, so it must not go on without them.
+            raise NotOwner(str(error)) from error
+
+    def _report(self, error: TierlogError) -> None:
+        """The protocol has no way to tell the client."""
+        if (now := self._session.core.runtime.clock.monotonic()) >= self._report_at:
+            self._report_at = now + _REPORT_SECONDS
+            topic, number = self.outlet.topic.name, self.outlet.number
+            log.warning("a Pulsar consumer of partition %d of %r waits: %s", number, topic, error)
 
     def _count_sent(self, offer: Offer, written: Written) -> float:
         pause_seconds, count = self.outlet.sent(offer, written), len(written.offsets)

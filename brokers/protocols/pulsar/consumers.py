@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from brokers.access.admin import Deed, administering
 from brokers.access.needs import Needs
 from brokers.core.outlets import Follower, Joining, Outlet
+from brokers.core.reader_seeks import seek_key
 from brokers.core.sent_batches import Acknowledged
 from brokers.protocols.pulsar import message_ids, schemas
 from brokers.protocols.pulsar.consumer import Consumer
@@ -72,7 +73,7 @@ class Consumers:
             consumer.outlet.ack(acks, bool(request.cumulative))
         elif subscriber := consumer.subscriber:
             if not self._session.is_java and any(mask is not None for _, mask in acks):
-                subscriber.company.acks_by_index = True
+                self._session.acks_by_index.add(subscriber.company)
             others = subscriber.ack_held(acks, bool(request.cumulative))
         waits = others or request.HasField("request_id")
         return self._finish_ack(consumer, request, others) if waits else None
@@ -99,8 +100,11 @@ class Consumers:
             if consumer.subscriber:
                 await consumer.subscriber.seek(_END if offset is None else offset)
             else:
-                key = _reader_key(outlet.topic, outlet.number, consumer.subscription)
-                session.notice_seek(key, outlet.end_offset if offset is None else offset)
+                names = consumer.subscription, consumer.name, request.consumer_id
+                key = _seek_key(outlet.topic, outlet.number, *names)
+                await session.core.outlets.seeks.note(
+                    key, outlet.end_offset if offset is None else offset
+                )
         finally:
             consumer.close()
             session.pipeline.send(consumer.closing_frame())
@@ -198,19 +202,25 @@ class Consumers:
             raise NotOffered.feature(
                 "non-durable subscriptions, but for exclusive ones and readers"
             )
-        offset = session.notice_seek(_reader_key(topic, number, request.subscription), None)
-        if offset is None and request.rollback_seconds > 0:
+        outlets, offset = session.core.outlets, None
+        key = _seek_key(
+            topic, number, request.subscription, request.consumer_name, request.consumer_id
+        )
+        if sought := await outlets.seeks.find(key, request.start.SerializePartialToString()):
+            offset = sought.seek.offset
+        elif request.rollback_seconds > 0:
             time_ms = session.core.runtime.clock.now_ms() - 1000 * request.rollback_seconds
             offset = await self._offset_at(topic, number, time_ms)
-        elif offset is None and request.HasField("start"):
+        elif request.HasField("start"):
             offset = message_ids.start_offset(request.start)
-        elif offset is None and request.from_earliest:
+        elif request.from_earliest:
             offset = 0
         # A client drops what has a lower id than its start, as the rest of a batch would have.
         splits_first = offset == request.start.entry
-        return await session.core.outlets.follow(
-            session.caller, topic, number, offset, splits_first
-        )
+        follower = await outlets.follow(session.caller, topic, number, offset, splits_first)
+        if sought:
+            outlets.seeks.keep(sought, follower)
+        return follower
 
     async def _offset_at(self, topic: Topic, number: int, time_ms: int) -> int:
         session = self._session
@@ -221,7 +231,7 @@ class Consumers:
     ) -> list[Frame]:
         subscriber = consumer.subscriber
         if subscriber and others:
-            await subscriber.ack_others(others, bool(request.cumulative), consumer.takes_masks)
+            await subscriber.ack_others(others, bool(request.cumulative))
         if not request.HasField("request_id"):
             return []
         if subscriber:
@@ -245,5 +255,6 @@ def _joining(request: Message) -> Joining:
     )
 
 
-def _reader_key(topic: Topic, number: int, name: bytes) -> tuple[str, str]:
-    return str(topic.partition(number)), text_of(name)
+def _seek_key(topic: Topic, number: int, subscription: bytes, name: bytes, consumer_id: int) -> str:
+    """A reader keeps all of these when it attaches again."""
+    return seek_key(topic.partition(number), b"%d/%r/%r" % (consumer_id, subscription, name))

@@ -1,7 +1,7 @@
 """What the handlers of one connection share."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
+from weakref import WeakSet
 
 from brokers.access.caller import Caller
 from brokers.core.attachments import Attached
@@ -28,11 +28,11 @@ class Session:
     sign_in: SignIn
     peer_host: str
     lanes: Lanes
-    notice_seek: Callable[[tuple[str, str], int | None], int | None]
-    """Notes where a reader has moved, and returns the note that it replaces."""
     client: str = ""
     """Its library and version. Empty until it has connected."""
     attached: dict[Attached, None] = field(default_factory=dict)
+    acks_by_index: WeakSet[object] = field(default_factory=WeakSet)
+    """The companies in which this client has acknowledged a batch's messages one by one."""
 
     @property
     def caller(self) -> Caller:

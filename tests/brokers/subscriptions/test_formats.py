@@ -62,6 +62,17 @@ def test_a_frame_of_the_log():
         changes.unpack(BitMap64([5]).serialize()[:-1])
 
 
+def test_split_batches_outlast_a_snapshot_and_a_seek():
+    cursor, cursors = Cursor(definition(), "g", 3), {}
+    cursor.add_split(BitMap64([4]))
+    [frame] = encode_frames(cursor.after_seek("h", 0).snapshot())
+    packed = b"AQAAAAAAAAAAAAAAOjAAAAEAAAAAAAAAEAAAAAQA"
+    assert b'{"is":"split","subscription":"s","offsets":"%b"}' % packed in frame
+    for change in CURSOR_FRAMES.read_frame(frame, "it"):
+        apply(cursors, change)
+    assert cursors["s"].split == BitMap64([4])
+
+
 def test_the_keys():
     partition = PartitionId("t", 2)
     assert str(cursor_log(partition)) == "internal-subscriptions-t/2"

@@ -78,7 +78,7 @@ class Frames:
 
         A frame over `frame_bytes_max` comes alone. `firsts` and `lasts` get the offsets that each
         batch spans. A batch is split if it spans one of `unsettled`: its acknowledgement would
-        cover that one too. `splits` gets those whose first message goes alone.
+        cover that one too. `splits` gets the first offset of each batch that is split.
         """
         rows: Rows = self.rows
         row: Int = rows.find(wanted[0])
@@ -100,13 +100,12 @@ class Frames:
             )
             if size and not self.stays_whole(entry, count == size, shared):
                 split_entry, size, count = entry, 0, 1
+                self.splits.append(entry)
             start: Int = self.out.at
             self.put_frame(wanted, done, count, row, size)
             if done and self.out.at - start > frame_bytes_max:
                 self.out.at = start
                 break
-            if entry == split_entry == cython.cast(Int, wanted[done]):
-                self.splits.append(entry)
             done += count
             if size:
                 self.firsts.append(entry)

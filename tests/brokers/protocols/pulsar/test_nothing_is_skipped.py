@@ -2,10 +2,19 @@
 
 import confluent_kafka
 import pytest
+import urllib3
 
 from brokers.protocols.pulsar.errors import Error
 from brokers.protocols.pulsar.messages import Kind
-from tests.brokers.protocols.pulsar.wire import EXCLUSIVE, GO, Wire, entry_of, send_frame
+from tests.brokers.protocols.pulsar.wire import (
+    EXCLUSIVE,
+    GO,
+    KEY_SHARED,
+    Wire,
+    entry_of,
+    send_frame,
+)
+from tests.harness.waiting import eventually
 from tierlog import NewRecord
 from tierlog.records.pulsar_headers import BATCHED, MARK, salt_of
 
@@ -43,20 +52,108 @@ def test_a_batch_that_a_mirror_has_only_begun_covers_no_later_offset(
         assert wire.stats().backlog == 2 or not promoted
 
 
+def unload(server, topic):
+    url = f"{server.http_url}/admin/v2/persistent/public/default/{topic}/unload"
+    assert urllib3.request("PUT", url, timeout=30).status == 204
+
+
+def get_the_first_of_three_alone(wire, native, topic):
+    wire.produce(topic)
+    wire.send([b"0", b"1", b"2"])
+    with native.subscribe(topic, "s", start="earliest") as other:
+        other.nack(other.receive_many(3)[0], delay_ms=0)
+        wire.subscribe(topic)
+        assert [(each.entry, each.index) for each in wire.receive(1)] == [(0, -1)]
+        wire.leave()
+
+
+@pytest.mark.parametrize("meanwhile", ["nothing", "takeover", "seek"])
 @pytest.mark.parametrize("comes_again", [False, True])
-def test_a_late_ack_of_a_batchs_first_message_covers_no_other(url, native, topic, comes_again):
+def test_a_late_ack_of_a_batchs_first_message_covers_no_other(
+    pulsar_server, url, native, topic, comes_again, meanwhile
+):
     with Wire(url) as wire:
-        wire.produce(topic)
-        wire.send([b"0", b"1", b"2"])
-        with native.subscribe(topic, "s", start="earliest") as other:
-            other.nack(other.receive_many(3)[0], delay_ms=0)
-            wire.subscribe(topic)
-            assert [(each.entry, each.index) for each in wire.receive(1)] == [(0, -1)]
-            wire.leave()
+        get_the_first_of_three_alone(wire, native, topic)
+        if meanwhile == "takeover":
+            unload(pulsar_server, topic)
+        elif meanwhile == "seek":
+            pulsar_server.post(f"/v1/topics/{topic}/subscriptions/s/seek", {"offset": 0})
         wire.subscribe(topic, permits=100 * comes_again)
         wire.receive(3 * comes_again)
         wire.ack(0)
         assert wire.stats().backlog == 2
+
+
+def test_a_late_ack_of_a_whole_batch_covers_it(pulsar_server, url, topic):
+    with Wire(url) as wire:
+        wire.produce(topic)
+        wire.send([b"0", b"1", b"2"])
+        wire.subscribe(topic)
+        wire.receive(3)
+        unload(pulsar_server, topic)
+        wire.subscribe(topic, permits=0)
+        wire.ack(0)
+        assert wire.stats().backlog == 0
+
+
+def test_a_batch_that_was_split_by_key_stays_so_under_another_type(pulsar_server, url, topic):
+    with Wire(url) as wire:
+        wire.produce(topic)
+        wire.send([{"value": b"v", "key": key} for key in (b"a", b"b", b"c")])
+        wire.subscribe(topic, KEY_SHARED, permits=1)
+        wire.receive(1)
+        wire.leave()
+        wire.subscribe(topic, permits=0)
+        wire.ack(0)
+        assert wire.stats().backlog == 2
+
+
+@pytest.mark.parametrize("redriven", [0, 1])
+def test_the_ack_of_a_batch_does_not_cover_its_redriven_message(
+    pulsar_server, url, native, topic, redriven
+):
+    with Wire(url) as wire:
+        wire.produce(topic)
+        wire.send([b"0", b"1", b"2"])
+        with native.subscribe(topic, "s", start="earliest", max_deliveries=1) as other:
+            other.nack(other.receive_many(3)[redriven])
+        path = f"/v1/topics/{topic}/subscriptions/s"
+        eventually(lambda: pulsar_server.get(path)["backlog"] == 2)
+        wire.subscribe(topic)
+        assert [each.entry for each in wire.receive(2)] == [0, 0]
+        pulsar_server.cli("subscription", "redrive", topic, "s")
+        assert [(each.entry, each.index) for each in wire.receive(1)] == [(redriven, -1)]
+        wire.ack(0)
+        assert wire.stats().backlog == (1 if redriven else 3)
+        if not redriven:
+            wire.ack(*{each.entry for each in wire.receive(3)})
+            assert wire.stats().backlog == 0
+
+
+def test_a_readers_seek_lasts_until_its_client_knows_its_place_or_goes(pulsar_server, url, topic):
+    def attach(entry, permits):
+        start = {"ledger": 0 if entry >= 0 else -1, "entry": entry}
+        wire.subscribe(topic, EXCLUSIVE, permits, durable=False, start=start)
+
+    def first_from(entry):
+        attach(entry, 1)
+        return wire.receive(1)[0].entry
+
+    with Wire(url) as wire:
+        wire.produce(topic)
+        for number in range(4):
+            wire.send([b"v"], publish_time=1000 * (number + 1))
+        attach(-1, 0)
+        wire.ask(Kind.SEEK, consumer_id=1, publish_time=3000)
+        for _ in range(2):
+            unload(pulsar_server, topic)
+            assert first_from(-1) == 2
+        unload(pulsar_server, topic)
+        assert first_from(3) == 3
+        wire.ask(Kind.SEEK, consumer_id=1, publish_time=3000)
+        assert first_from(-1) == 2
+        wire.leave()
+        eventually(lambda: first_from(-1) == 0)
 
 
 @pytest.mark.parametrize("seeks", [False, True])

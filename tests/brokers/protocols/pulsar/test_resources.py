@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from brokers.core import subscriber
+from brokers.core import company
 from brokers.protocols.pulsar import chunks, connection
 from brokers.protocols.pulsar.frames import command_frame
 from brokers.protocols.pulsar.messages import Kind
@@ -105,7 +105,7 @@ async def test_many_readers_of_a_large_message_do_not_all_have_a_copy_at_once(br
 async def test_a_handover_keeps_acknowledgements_that_were_still_gathering(
     broker, monkeypatch, order
 ):
-    monkeypatch.setattr(subscriber, "SAVE_SECONDS", 600)
+    monkeypatch.setattr(company, "SAVE_SECONDS", 600)
 
     def acknowledge(wire):
         wire.produce("t")

@@ -1,6 +1,9 @@
 """What only hand-made frames show: masks, odd orders of commands, and bad input."""
 
+import random
+
 import cramjam
+import pulsar
 import pytest
 
 from brokers.protocols.pulsar.errors import Error
@@ -16,6 +19,7 @@ from tests.brokers.protocols.pulsar.wire import (
     send_frame,
 )
 from tests.harness.pulsar import from_start, pulsar_client, receive
+from tests.harness.waiting import eventually
 
 
 @pytest.fixture
@@ -82,6 +86,19 @@ def test_a_client_that_would_never_acknowledge_a_masked_batch_gets_lone_messages
         assert places(other.receive(6)) == [(2, -1), (3, -1), (4, -1), (5, 0), (5, 1), (5, 2)]
         other.ack(2, 3, 4, 5)
         assert other.stats().backlog == 0
+
+
+def test_one_clients_acks_by_index_bring_no_masked_batch_to_another(url, wire, topic):
+    with Wire(url, GO) as by_index, Wire(url, CPP) as other:
+        by_index.subscribe(topic, permits=1)
+        by_index.receive(5)
+        by_index.ack(0, mask=0b11000)
+        by_index.leave()
+        by_index.subscribe(topic, permits=1)
+        assert places(by_index.receive(2)) == [(0, 3), (0, 4)]
+        by_index.leave()
+        other.subscribe(topic, permits=2)
+        assert places(other.receive(2)) == [(3, -1), (4, -1)]
 
 
 @pytest.mark.parametrize(("entry", "mask", "first"), [(0, None, 5), (4, None, 5), (5, 0b110, 6)])
@@ -256,6 +273,39 @@ def test_a_batch_that_inflates_past_a_frame_leaves_compressed(url, topic):
         assert wire.next_command().type == Kind.SEND_RECEIPT
     with pulsar_client(url) as client:
         assert [len(each.data()) for each in receive(from_start(client, topic), 2)] == [3 << 20] * 2
+
+
+def test_a_batch_that_compresses_worse_than_it_came_leaves_as_lone_messages(url, topic):
+    """Its two halves are alike, which only a compressor with a long window sees."""
+    half = random.Random(1).randbytes(3 << 20)
+    metadata, payload = entry_of([half] * 2, compression=3, uncompressed_size=(6 << 20) + 18)
+    with Wire(url) as wire:
+        wire.produce(topic)
+        wire.write(send_frame(1, 0, metadata, bytes(cramjam.zstd.compress(payload, level=17))))
+        assert wire.next_command().type == Kind.SEND_RECEIPT
+    with pulsar_client(url) as client:
+        reader = client.create_reader(topic, pulsar.MessageId.earliest)
+        for consumer in (from_start(client, topic), reader):
+            assert [each.data() == half for each in receive(consumer, 2)] == [True] * 2
+
+
+def test_a_record_whose_key_fits_no_frame_is_named_and_holds_up_no_shared_consumer(
+    pulsar_server, url, native, topic
+):
+    native.create_topic(topic, config={"max.message.bytes": str(16 << 20)})
+    native.produce(topic, bytes(3 << 20), key=b"k" * (4000 << 10))
+    native.produce(topic, b"", key=b"k" * (6 << 20))
+    native.produce(topic, b"next")
+    with pulsar_client(url) as client:
+        large, last = receive(from_start(client, topic), 2)
+        assert (len(large.data()), len(large.partition_key())) == (3 << 20, 4000 << 10)
+        assert last.data() == b"next"
+    cause = "offset 1 cannot be delivered: its key and headers have"
+    assert cause in pulsar_server.cli("subscription", "describe", topic, "s").stdout
+    with Wire(url) as wire:
+        wire.subscribe(topic, EXCLUSIVE, durable=False, start={"ledger": 0, "entry": 1})
+        eventually(lambda: pulsar_server.log.count(cause) == 2)
+        assert wire.stats().backlog == 2
 
 
 @pytest.mark.parametrize("frame", [b"", b"\xff" * 9, b"\0\0\0\2\x08\x63", b"\0\0\0\1\xff"])
