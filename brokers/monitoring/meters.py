@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 
 from tierlog.monitoring.families import Family, Labels, Latencies, counter, histogram
 
-PROTOCOLS = ("kafka", "http")
+PROTOCOLS = ("kafka", "http", "pulsar")
 
 
 class Meters:
-    """`api` is the name of a Kafka request, or an HTTP method with its route's pattern."""
+    """`api` is the name of a request, or an HTTP method with its route's pattern."""
 
     def __init__(self) -> None:
         self._latencies: defaultdict[Labels, Latencies] = defaultdict(Latencies)

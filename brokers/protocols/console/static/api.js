@@ -3,7 +3,6 @@
 const TOKEN = "tierlog-token";
 const SECONDS_MAX = 20;
 
-export const hasToken = () => sessionStorage.getItem(TOKEN) !== null;
 export const keepToken = (token) => sessionStorage.setItem(TOKEN, token);
 export const dropToken = () => sessionStorage.removeItem(TOKEN);
 

@@ -40,9 +40,14 @@ def token_of(server, name, *grants):
 
 
 def test_a_wrong_token_is_refused_and_counted(server):
+    def count(name):
+        return float(server.text("/metrics").split(f'\n{name}{{protocol="pulsar"}}')[1].split()[0])
+
+    assert count("tierlog_connections_refused_total") == 0  # Or no alert would see the first.
+    before = count("tierlog_sign_ins_refused_total")
     with signed_in(server, "wrong" * 8) as client, pytest.raises(pulsar.PulsarException):
         client.create_producer(ORDERS)
-    assert 'tierlog_sign_ins_refused_total{protocol="pulsar"}' in server.text("/metrics")
+    assert count("tierlog_sign_ins_refused_total") > before
     assert "wrongwrong" not in server.log
 
 
