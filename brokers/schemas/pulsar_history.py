@@ -10,8 +10,8 @@ from metadata.topics.topic import Topic
 from tierlog.errors import Invalid
 from tierlog.schemas.errors import InvalidSchema
 from tierlog.schemas.pulsar.compatibility import problems
-from tierlog.schemas.pulsar.info import Kind, SchemaInfo
-from tierlog.schemas.pulsar.protobuf import with_message
+from tierlog.schemas.pulsar.info import Kind, SchemaInfo, description_of
+from tierlog.schemas.pulsar.protobuf import lacks_numbers, with_message
 from tierlog.schemas.pulsar.translation import from_registry
 from tierlog.schemas.records import HEADER_BYTES
 from tierlog.schemas.source import Source
@@ -50,7 +50,8 @@ class Entry(NamedTuple):
 
     @property
     def schema_id(self) -> int:
-        return int.from_bytes(self.framing[:HEADER_BYTES])
+        """0 if it has none of its own."""
+        return 0 if lacks_numbers(self.info) else int.from_bytes(self.framing[:HEADER_BYTES])
 
 
 class History(NamedTuple):
@@ -83,8 +84,15 @@ class History(NamedTuple):
 
     def framings(self) -> dict[int, bytes]:
         own = {each.version: each.framing for each in self.own if each.framing}
-        taken = set(own.values())
+        taken = {each.framing for each in self.own if each.schema_id}
         return {e.version: e.framing for e in self.foreign if e.framing not in taken} | own
+
+    def borrowed_framing(self, info: SchemaInfo) -> bytes:
+        """For a PROTOBUF schema without its fields' numbers, that of the registered message of its
+        name. Empty if there is none."""
+        name = description_of(info).root.name if lacks_numbers(info) else ""
+        named = (e for e in reversed(self.foreign) if name and e.is_live and e.message == name)
+        return next((each.framing for each in named), b"")
 
 
 def value_subject(topic: Topic) -> str:

@@ -104,7 +104,8 @@ class PulsarVersions:
                 return known.version
             await self._check(registry, history, topic, info)
             subjects.check_mode(registry, value_subject(topic), "a new schema", "READWRITE")
-            change, framing = Change(registry.head), b""
+            change = Change(registry.head)
+            framing = await self._runtime.blocking(history.borrowed_framing, info)
             if proposal:
                 schema_id, change = await self._for_values(registry, history, topic, proposal)
                 framing = schema_id.to_bytes(HEADER_BYTES) + indexes

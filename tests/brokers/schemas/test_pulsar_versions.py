@@ -264,6 +264,26 @@ async def test_protobuf_gets_columns_only_if_its_numbers_are_known(rig, client):
     assert await bare.producer(sent(Kind.PROTOBUF, described)) == 0 and bare.framings == {}
 
 
+async def test_protobuf_without_numbers_takes_those_of_its_registered_message(rig, client):
+    text = 'syntax = "proto3"; message A { int32 other = 1; } '
+    text += "message Method { bool response_streaming = 5; string name = 1; }"
+    schema_id = await register(client.log, "PROTOBUF", text)
+    schema = sent(Kind.PROTOBUF, record("Method", response_streaming="boolean", name="string"))
+    payload = api_pb2.Method(name="a", response_streaming=True).SerializeToString()
+    [row] = await client.typed(schema, payload)
+    assert row == {"name": "a", "response_streaming": True}
+    # A record of another protocol still comes under the registered schema's version.
+    named = [version for version, each in client.framings.items() if each == client.framings[0]]
+    assert named == [2 * REGISTRY_VERSIONS + schema_id, 0]
+    await client.core.schemas.pulsar.delete(client.topic)
+    assert (await client.find())[0] == REGISTRY_VERSIONS + schema_id
+
+    other = Client(await rig.create("other"))
+    await register(other.log, "PROTOBUF", text)
+    assert await other.producer(sent(Kind.PROTOBUF, record("B", name="string"))) == 0
+    assert 0 not in other.framings
+
+
 async def test_the_registrys_schemas_are_versions_too(client):
     first = await register(client.log, "AVRO", ONE)
     version, info = await client.find()

@@ -65,6 +65,10 @@ def native_files(info: SchemaInfo) -> Files:
     return Files(main, imports, _path_of(main, native.root_message_type_name))
 
 
+def lacks_numbers(info: SchemaInfo) -> bool:
+    return info.type is Kind.PROTOBUF and PARSING_INFO not in info.properties
+
+
 def described_file(info: SchemaInfo) -> Files | None:
     """None without the fields' numbers, which only Java's client sends: a guess could be wrong.
 
@@ -72,7 +76,7 @@ def described_file(info: SchemaInfo) -> Files | None:
     bytes and as numbers.
     """
     root = description_of(info).root
-    if PARSING_INFO not in info.properties or root.kind != "record":
+    if lacks_numbers(info) or root.kind != "record":
         return None
     try:
         numbered = msgspec.json.decode(info.properties[PARSING_INFO], type=list[_Numbered])
