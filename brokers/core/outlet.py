@@ -1,11 +1,11 @@
 """Where one consumer's messages leave a partition that this broker owns, without being asked for.
 
 Whoever pushes them waits for `news` until it `may_offer`, and then for `clear`. An offer is good
-until the next `await`. What is counted as `sent` leaves only after `release`.
+until the next `await`. What is counted as `sent` leaves only after `storing`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import NamedTuple
 
 from pyroaring import BitMap64
@@ -101,8 +101,8 @@ class Outlet(ABC):
         """About `limit` messages at most, since an entry is not cut."""
 
     @abstractmethod
-    async def release(self, written: Written) -> None:
-        """Wait until these may leave. If it fails, the consumer must attach again."""
+    def storing(self, written: Written) -> Awaitable[None] | None:
+        """What these must wait for before they leave. If it fails, the consumer attaches again."""
 
     @abstractmethod
     def set_aside(self, problem: Undeliverable) -> bool:
@@ -201,7 +201,7 @@ class Follower(Outlet):
         self._batches.add(written)
         return super().sent(offer, written)
 
-    async def release(self, written: Written) -> None:
+    def storing(self, written: Written) -> None:
         """Nothing of a follower is stored."""
 
     def set_aside(self, problem: Undeliverable) -> bool:

@@ -5,7 +5,7 @@ It holds them without a time-out, until it acknowledges them, gives them back or
 
 import asyncio
 import contextlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Iterable, Sequence
 
 from pyroaring import BitMap64
 
@@ -121,10 +121,9 @@ class Subscriber(Outlet):
                 watchers[self.news.set] = watchers.pop(self.news.set)
         return super().sent(offer, written)
 
-    async def release(self, written: Written) -> None:
+    def storing(self, written: Written) -> Awaitable[None] | None:
         """Whoever owns the partition next must know what an id of a split batch means."""
-        if self._splits(written):
-            await self._shard.log.flush()
+        return self._shard.log.flush() if self._splits(written) else None
 
     def set_aside(self, problem: Undeliverable) -> bool:
         """It waits like a delayed message, and a consumer of another protocol may take it."""

@@ -206,10 +206,14 @@ class Consumer:
         return pause_seconds
 
     async def _release(self, written: Written) -> None:
-        try:
-            await self.outlet.release(written)
-        except TierlogError as error:  # They count as held, so it must not go on without them.
-            raise NotOwner(str(error)) from error
+        if (storing := self.outlet.storing(written)) is None:
+            return
+        with self._session.core.budget.for_read(self.outlet.topic.namespace) as memory:
+            memory.add(len(written.frames))
+            try:
+                await storing
+            except TierlogError as error:  # They count as held, so it must not go on without them.
+                raise NotOwner(str(error)) from error
 
     def _report(self, error: TierlogError) -> None:
         """The protocol has no way to tell the client."""
