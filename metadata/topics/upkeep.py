@@ -6,6 +6,7 @@ from tierlog import formats
 
 UPKEEP = "upkeep/"
 SWEEPS = "sweeps/"
+RESERVATIONS = "reservations/"
 BARRIER_KEY = "barrier"
 """An offloader writes it, and knows its view to be current once it sees that write."""
 
@@ -29,3 +30,12 @@ class Sweep(formats.Stored, frozen=True, kw_only=True, gc=False):
     due_ms: int
     ranges: Annotated[tuple[tuple[int, int], ...], formats.Since(2)] = ()
     """The offsets with which the names of those objects begin. If empty, they may be any."""
+
+
+class Reservation(formats.Stored, frozen=True, kw_only=True, gc=False):
+    """What offloads of a partition have begun, whether or not they have ended."""
+
+    name_offset: int | None = None
+    """Of the last name that one of them was given."""
+    end_offset: int = 0
+    """No name before it is given out any more."""

@@ -11,12 +11,13 @@ from metadata.topics.mirror_tracks import TRACKS
 from metadata.topics.partitions import OPEN, PARTITIONS, Loaded, decode_partition, partition_key
 from metadata.topics.receipts import receipts_prefix
 from metadata.topics.topic import DeletedTopic, Topic, deleted_key
-from metadata.topics.upkeep import SWEEPS, UPKEEP
+from metadata.topics.upkeep import RESERVATIONS, SWEEPS, UPKEEP
 from offloader.catalog.names import publish_name
 from offloader.context import Context, Superseded
 from offloader.deletion.subscription_logs import purge_subscriptions
 from offloader.deletion.sweep import sweep
 from offloader.files.manifests import fetch_own, swap_manifest
+from offloader.files.reservations import revoke
 from tierlog import formats
 from tierlog.cold.claim import check_claim
 from tierlog.cold.documents import Fetched
@@ -72,7 +73,10 @@ async def _purge_partition(context: Context, partition: ColdPartition, loaded: L
     if loaded.record.open_segment:
         raise Unavailable(f"no broker has closed the open segment of partition {partition.number}")
     old = await _fetch_even_if_damaged(context, partition)
-    if old is None or not old.document.deleted:
+    is_open = old is None or not old.document.deleted
+    # A tombstone no longer tells how far the offloads came.
+    revoked = await revoke(context, partition, old.document.end_offset if old and is_open else 0)
+    if is_open:
         end_offset = loaded.record.next_offset
         tombstone = Manifest(
             cluster_id=context.cluster_id,
@@ -86,9 +90,9 @@ async def _purge_partition(context: Context, partition: ColdPartition, loaded: L
     await sweep(context, partition, None)
     await delete_prefix(context.store, receipts_prefix(partition.id))
     key = partition_key(partition.id)
-    kinds = PARTITIONS, OPEN, UPKEEP, SWEEPS, SUMMARIES
+    kinds = PARTITIONS, OPEN, UPKEEP, SWEEPS, SUMMARIES, RESERVATIONS
     deletes = [Delete(f"{kind}{partition.id}") for kind in kinds]
-    if not await context.store.transact([Unchanged(key, loaded.revision)], deletes):
+    if not await context.store.transact([Unchanged(key, loaded.revision), revoked], deletes):
         raise Superseded("the partition changed under the purge")
 
 

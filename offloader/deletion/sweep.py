@@ -31,7 +31,7 @@ from tierlog.cold.backend import MissingObject
 from tierlog.cold.backfills import backfill_of
 from tierlog.cold.claim import check_claim
 from tierlog.cold.documents import Fetched
-from tierlog.cold.layout import MANIFEST_NAME, ColdPartition, name_prefix, offset_of
+from tierlog.cold.layout import MANIFEST_NAME, ColdPartition, name_prefix, offset_of, reserved_name
 from tierlog.cold.manifest import Listed, Manifest, Page, Replaced
 from tierlog.cold.pages import fetch_page, find_files
 from tierlog.cold.ranges import touches
@@ -106,6 +106,8 @@ async def sweep(
     manifest = raised.document
     named = {MANIFEST_NAME, *needed, *(each.name for each in kept)}
     named.update(run.name for run in manifest.key_runs)
+    # Were its reservation lost, this name could be given again, and deleted after its commit.
+    named.add(reserved_name(manifest.end_offset, context.cluster_id))
     if backfill and backfill.needs_files:
         names = (key.removeprefix(partition.prefix) for key in keys)
         to_come = (name for name in names if offset_of(name) >= manifest.end_offset)

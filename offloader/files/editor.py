@@ -14,6 +14,7 @@ from offloader.files.edits import with_dated_gaps, with_replaced, with_spliced, 
 from offloader.files.eviction import evict
 from offloader.files.manifests import fetch_own, open_page, read_record, recall, swap_manifest
 from offloader.files.replaced import ReplacedList
+from offloader.files.reservations import reserve
 from offloader.files.summary import record_commit
 from offloader.files.sweep_plans import plan_sweep
 from offloader.files.tree import Tree
@@ -114,10 +115,20 @@ class Editor:
     async def prepare(self, *offsets: range) -> None:
         """Before objects that start at these offsets are written or replaced, so that they are
         swept however this process ends. A short history's folder is swept whole."""
-        wanted = joined([*(self._to_sweep or ()), *offsets]) if self.manifest.has_pages else []
+        wanted = self._sweep_with(offsets)
         if self._to_sweep not in ([], wanted):
             await plan_sweep(self.context, self.partition, wanted)
             self._to_sweep = wanted
+
+    async def reserve(self, offsets: range) -> bool:
+        """`prepare` for an offload. Whether it has the reserved name at their start."""
+        wanted = self._sweep_with([offsets])
+        is_own = await reserve(self.context, self.partition, offsets, wanted)
+        self._to_sweep = wanted
+        return is_own
+
+    def _sweep_with(self, offsets: Sequence[range]) -> list[range]:
+        return joined([*(self._to_sweep or ()), *offsets]) if self.manifest.has_pages else []
 
     async def plan_again(self) -> None:
         """An upload may have ended after the sweep that it was planned for, or the purge."""

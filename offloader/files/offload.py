@@ -46,7 +46,8 @@ async def offload_next(editor: Editor, pool: BookiePool) -> bool:
     context, notes = editor.context, SpanNotes()
     start_offset, end_offset = editor.record.start_offset, segments[-1].sealed_end
     offsets = range(first_offset, end_offset)
-    files = await write_files(editor, offsets, _read(editor, pool, segments, notes))
+    is_reserved = await editor.reserve(offsets)
+    files = await write_files(editor, offsets, _read(editor, pool, segments, notes), is_reserved)
     salvaged = [Gap(s.first_offset, s.sealed_end, s.sealed_ms) for s in segments if not s.replicas]
     if context.format.current >= 2:
         await notes.save(context, editor.partition, context.cluster_id, segments[-1].sealed_ms)

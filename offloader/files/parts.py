@@ -28,6 +28,11 @@ class PartWriter:
         """Until the next part is full."""
         return self._part_bytes - self._waiting_bytes
 
+    def fits_one_part(self, pieces: Sequence[bytes]) -> bool:
+        """Whether these are the whole object, and no larger than a part."""
+        is_unused = self._upload is None and not self._waiting
+        return is_unused and sum(map(len, pieces)) <= self._part_bytes
+
     async def write(self, pieces: Sequence[bytes]) -> None:
         self._add(pieces)
         while self._waiting_bytes >= self._part_bytes:
@@ -67,8 +72,7 @@ class PartWriter:
     async def _started(self) -> Upload:
         """A writer that slept through an erasure must not put the key back in the bucket.
 
-        The erasure aborts an upload that began before its raise, and any other stops here. Nothing
-        could stop a plain PUT.
+        The erasure aborts an upload that began before its raise, and any other stops here.
         """
         if self._upload is None:
             self._upload = await self._objects.start_upload(self._key())

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from msgspec.structs import replace
 
-from metadata.store import Put, Unchanged
+from metadata.store import Item, Put, Unchanged
 from metadata.topics.upkeep import SWEEPS, Sweep
 from offloader.context import ATTEMPTS_MAX, Context, Superseded
 from tierlog import formats
@@ -30,14 +30,22 @@ async def plan_sweep(
     It always writes, so that a sweep that is under way does not strike the partition off.
     """
     key = f"{SWEEPS}{partition.id}"
-    due_ms = context.now_ms() + context.config.grace_ms
     for _ in range(ATTEMPTS_MAX):
-        sweep = Sweep(namespace=partition.namespace, due_ms=due_ms, ranges=stored_ranges(ranges))
-        if item := await context.store.get(key):
-            old = formats.decode(item.value, Sweep, key)
-            both = [*ranges_of(old), *ranges] if old.ranges and ranges else []
-            sweep = replace(old, ranges=stored_ranges(both))
-        unchanged = Unchanged(key, item.revision if item else 0)
-        if await context.store.transact([unchanged], [Put(key, formats.encode(sweep))]):
+        unchanged, plan = planning(context, partition, ranges, await context.store.get(key))
+        if await context.store.transact([unchanged], [plan]):
             return
     raise Superseded(f"{key} keeps changing")
+
+
+def planning(
+    context: Context, partition: ColdPartition, ranges: Sequence[range], item: Item | None
+) -> tuple[Unchanged, Put]:
+    """The swap that adds the ranges to the stored plan."""
+    key = f"{SWEEPS}{partition.id}"
+    due_ms = context.now_ms() + context.config.grace_ms
+    sweep = Sweep(namespace=partition.namespace, due_ms=due_ms, ranges=stored_ranges(ranges))
+    if item:
+        old = formats.decode(item.value, Sweep, key)
+        both = [*ranges_of(old), *ranges] if old.ranges and ranges else []
+        sweep = replace(old, ranges=stored_ranges(both))
+    return Unchanged(key, item.revision if item else 0), Put(key, formats.encode(sweep))

@@ -8,6 +8,7 @@ import io
 import pyarrow.parquet as pq
 import pytest
 
+from bookies.client.pool import BookiePool
 from bookies.journal.disk import FolderDisk
 from bookies.server.bookie import Bookie, BookieConfig
 from brokers.broker import Broker, BrokerConfig
@@ -17,6 +18,8 @@ from metadata.store.sqlite import SqliteStore
 from metadata.topics.partitions import load_partition
 from metadata.topics.topic import with_config
 from offloader.context import Context
+from offloader.files.editor import editing
+from offloader.files.offload import offload_next
 from offloader.offloader import Offloader, OffloaderConfig
 from tests.harness.waiting import soon
 from tests.tierlog.cold.building import unfolded
@@ -196,6 +199,13 @@ class Log:
     async def offload(self, *records, seconds=60, **options):
         ends = {self.cold.id: await self.seal(*records)}
         await run_jobs(self.rig.store, self.rig.runtime, ends, seconds=seconds, **options)
+
+    async def offload_by_hand(self):
+        """As an offloader would that the others have given up."""
+        rig, broker = self.rig, self.rig.broker
+        pool = BookiePool(rig.runtime, broker.tasks, broker.peers, broker.nodes)
+        async with editing(rig.context(), self.topic, self.number) as editor:
+            await offload_next(editor, pool)
 
     async def offsets(self):
         found = await self.rig.broker.logs.offsets(self.topic, self.number)

@@ -58,7 +58,7 @@ async def test_a_sweep_lists_only_where_something_changed(rig):
     await rig.pass_time(DAY_MS + 1000, **UNMERGED)
     await becomes(lambda: log.stored_manifest.sweeps, 1)
     before = stored(log)
-    killed = rig.trap("finish_upload", ".parquet", after=True)
+    killed = rig.trap("put_if", ".parquet", after=True)
     await log.seal(b"last")
     await killed.reached.wait()
     (orphan,) = set(stored(log)) - set(before)

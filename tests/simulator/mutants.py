@@ -56,7 +56,7 @@ from offloader.catalog.publisher import Publisher
 from offloader.catalog.store_stamps import StoreStamps
 from offloader.deletion import sweep
 from offloader.erasure.eraser import Eraser
-from offloader.files import transaction_spans
+from offloader.files import reservations, transaction_spans
 from offloader.files.editor import Editor
 from offloader.files.group_logs import copy_log
 from offloader.files.offload_schedule import Mover
@@ -370,6 +370,13 @@ MUTANTS = {
         "await store.get(LIVE_BOOKIES + bookie)",
         "None",
         "copied_folder",
+    ),
+    "passed-names-are-plugged": Mutant(
+        "erasure",
+        reservations.reserve,
+        "not is_first and name_offset is not None",
+        "False",
+        story=erased.test_a_put_that_arrives_after_the_erasure_brings_nothing_back.story,
     ),
     "every-bookie-erases": Mutant(
         "erasure",

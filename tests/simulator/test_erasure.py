@@ -17,7 +17,8 @@ from tests.simulator.erasure_workload import INDEXED, Ledger, serve_erasures
 from tests.simulator.script import scripted
 from tests.simulator.stores import at_once
 from tests.simulator.time_passing import pass_time
-from tierlog.errors import NotFound, Unavailable
+from tests.simulator.world import check
+from tierlog.errors import NotFound, OutcomeUnknown, Unavailable
 from tierlog.records.entry import parse_entries
 
 ADA, BOB = b"<ada>", b"<bob>"
@@ -41,12 +42,34 @@ def keys_in_etcd(world, prefix):
     return [item.key for item in at_once(world.etcd.store.range(prefix)).items]
 
 
+def parquet_files(world):
+    return [key for key in world.bucket.backend.list_keys("") if key.endswith(".parquet")]
+
+
+@scripted
+async def test_a_put_that_arrives_after_the_erasure_brings_nothing_back(world):
+    ledger, bucket, held = await open_ledger(world), world.bucket.backend, []
+
+    def put_if(key, data, version):
+        if key.endswith(".parquet") and not held:
+            held.extend((key, data, version))
+            raise OutcomeUnknown("the request is still on its way")
+        return type(bucket).put_if(bucket, key, data, version)
+
+    bucket.put_if = put_if
+    await ledger.erase(ADA)
+    await ledger.until_done()
+    put_if(*held)
+    check(not ledger.traces(ADA), "a late PUT has brought an erased key back")
+
+
 async def erased_during_an_offload_with_a_bookie_down(world):
     ledger = await open_ledger(world)
     down, offloader = world.bookies[0], world.offloaders[0]
     await asyncio.sleep(1)
     down.kill()
-    world.bucket.after_write.append(lambda: world.bucket.backend.uploads and offloader.freeze())
+    files = parquet_files(world)
+    world.bucket.after_write.append(lambda: parquet_files(world) != files and offloader.freeze())
     await ledger.write(BOB, ADA)
     await ledger.client.insist(ledger.client.seal)
     await world.until(lambda: offloader.process.frozen, "the upload")

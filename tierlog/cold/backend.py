@@ -80,7 +80,7 @@ class Backend(Protocol):
     def list_uploads(self, prefix: str) -> list[Upload]: ...
 
     def list_keys(self, prefix: str) -> list[str]:
-        """At any depth, in order."""
+        """At any depth, in order. A plug counts as deleted, here and in the other lists."""
 
     def list_range(self, prefix: str, first_name: str, end_name: str) -> list[str]:
         """The keys whose rest lies between the two, in order."""

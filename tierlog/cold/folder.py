@@ -3,6 +3,7 @@
 import contextlib
 import fcntl
 import hashlib
+import itertools
 import os
 import secrets
 import shutil
@@ -10,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from tierlog.cold.backend import MissingObject, OldVersion, Upload, Versioned
+from tierlog.cold.layout import is_plug
 from tierlog.errors import OutcomeUnknown, TierlogError, Unavailable
 
 _DRAFT = ".~"
@@ -121,7 +123,7 @@ class FolderBackend:
         pass
 
     def _check_room(self, key: str, size_bytes: int) -> None:
-        if key.endswith(".parquet"):
+        if size_bytes and key.endswith(".parquet"):
             disk = shutil.disk_usage(self._root)
             if disk.free - size_bytes < min(_SPARED_BYTES_MAX, disk.total // 16):
                 raise Unavailable(f"cannot write {self.url}/{key}: the disk is nearly full")
@@ -148,7 +150,7 @@ class FolderBackend:
 
     def _entries(self, prefix: str) -> Iterator[os.DirEntry[str]]:
         with self._errors("list", prefix), contextlib.suppress(FileNotFoundError):
-            yield from os.scandir(self._root / prefix)
+            yield from itertools.filterfalse(_is_plug, os.scandir(self._root / prefix))
 
     @contextlib.contextmanager
     def _errors(
@@ -158,6 +160,13 @@ class FolderBackend:
             yield
         except OSError as error:
             raise kind(f"cannot {action} {self.url}/{key}: {error.strerror}") from error
+
+
+def _is_plug(entry: os.DirEntry[str]) -> bool:
+    try:
+        return is_plug(entry.name, entry.stat().st_size)
+    except FileNotFoundError:
+        return False
 
 
 def _version(data: bytes) -> str:

@@ -34,6 +34,7 @@ TENANCY_KEY = "@admin/tenancy"
 AUDIT_PREFIX = "@admin/audit/"
 MANIFEST_NAME = "manifest.json"
 PAGE_SUFFIX, KEY_RUN_SUFFIX, REPLACED_SUFFIX = ".page", ".keys", ".replaced"
+RESERVED_SUFFIX = ".put.parquet"
 
 
 class ColdPartition(NamedTuple):
@@ -85,8 +86,18 @@ def file_name(first_offset: int, fresh_id: str, schema_version: int = 0) -> str:
     return f"{name_prefix(first_offset)}{fresh_id}{name_suffix(schema_version)}"
 
 
+def reserved_name(first_offset: int, cluster_id: str) -> str:
+    """Of a file that an offload writes in one request."""
+    return f"{name_prefix(first_offset)}{cluster_id}{RESERVED_SUFFIX}"
+
+
+def is_plug(key: str, size_bytes: int) -> bool:
+    """Whether the object only keeps a late writer from its name."""
+    return not size_bytes and key.endswith(RESERVED_SUFFIX)
+
+
 def name_suffix(schema_version: int) -> str:
-    """A typed file's name ends with its columns' version, unless the first release wrote it."""
+    """It tells a typed file with a fresh name from one that the first release wrote."""
     return f".v{schema_version}.parquet" if schema_version else ".parquet"
 
 

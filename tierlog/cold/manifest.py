@@ -8,7 +8,7 @@ import msgspec
 
 from tierlog import formats
 from tierlog.cold.documents import Fetched, decode_document
-from tierlog.cold.layout import ColdPartition, name_suffix
+from tierlog.cold.layout import RESERVED_SUFFIX, ColdPartition, name_suffix
 from tierlog.cold.objects import ObjectStore
 from tierlog.runtime import Blocking
 
@@ -54,7 +54,8 @@ class ColdFile(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc
     @property
     def trusted_version(self) -> int:
         """Of its typed columns, if they were right when it was written. Otherwise 0."""
-        return self.schema_version if self.name.endswith(name_suffix(self.schema_version)) else 0
+        suffixes = name_suffix(self.schema_version), RESERVED_SUFFIX
+        return self.schema_version if self.name.endswith(suffixes) else 0
 
     @property
     def file_count(self) -> int:

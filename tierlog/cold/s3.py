@@ -15,6 +15,7 @@ from botocore.session import Session
 from botocore.utils import calculate_md5, determine_content_length
 
 from tierlog.cold.backend import MissingObject, OldVersion, UnusableStore, Upload, Versioned
+from tierlog.cold.layout import is_plug
 from tierlog.errors import OutcomeUnknown, TierlogError, Unavailable
 from tierlog.records.entry import checksum
 
@@ -158,7 +159,7 @@ class S3Backend:
 
     def list_keys(self, prefix: str) -> list[str]:
         found = self._list("Contents", prefix)
-        return [item["Key"].removeprefix(self._root) for item in found]
+        return [item["Key"].removeprefix(self._root) for item in found if not _is_plug(item)]
 
     def list_range(self, prefix: str, first_name: str, end_name: str) -> list[str]:
         folder = self._root + prefix
@@ -166,9 +167,9 @@ class S3Backend:
             pages = self._s3.get_paginator("list_objects_v2").paginate(
                 Bucket=self._bucket, Prefix=folder, StartAfter=folder + first_name
             )
-            keys = (item["Key"] for page in pages for item in page.get("Contents", ()))
-            inside = itertools.takewhile(lambda key: key < folder + end_name, keys)
-            return [key.removeprefix(self._root) for key in inside]
+            items = (item for page in pages for item in page.get("Contents", ()))
+            inside = itertools.takewhile(lambda item: item["Key"] < folder + end_name, items)
+            return [item["Key"].removeprefix(self._root) for item in inside if not _is_plug(item)]
 
     def list_folders(self, prefix: str) -> list[str]:
         found = self._list("CommonPrefixes", prefix, Delimiter="/")
@@ -184,9 +185,10 @@ class S3Backend:
             with self._errors("list", prefix):
                 paginator = self._s3.get_paginator("list_object_versions")
                 for page in paginator.paginate(Bucket=self._bucket, Prefix=self._root + prefix):
-                    marks = page.get("DeleteMarkers", ())
-                    deleted.update(item["Key"] for item in marks if item["IsLatest"])
-                    versions += (i for i in page.get("Versions", ()) if i["Key"] in deleted)
+                    marks, found = page.get("DeleteMarkers", ()), page.get("Versions", ())
+                    ends = (*marks, *filter(_is_plug, found))
+                    deleted.update(item["Key"] for item in ends if item["IsLatest"])
+                    versions += (i for i in found if i["Key"] in deleted and not i["IsLatest"])
                     markers += (item for item in marks if item["Key"] in deleted)
         except Unavailable as error:
             cause = error.__cause__
@@ -288,6 +290,10 @@ def _send_small_body_at_once(request: Any, **_: Any) -> None:
 def _add_content_md5(params: dict[str, Any], **_: Any) -> None:
     if "x-amz-checksum-crc32c" not in params["headers"]:
         params["headers"]["Content-MD5"] = calculate_md5(params["body"])
+
+
+def _is_plug(item: Any) -> bool:
+    return is_plug(item["Key"], item["Size"])
 
 
 def _crc32c(data: bytes) -> str:

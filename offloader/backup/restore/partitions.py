@@ -15,6 +15,7 @@ from offloader.backup.restore.tail import offload_tail
 from offloader.context import Context, Superseded
 from offloader.files.editor import editing
 from offloader.files.manifests import swap_manifest
+from offloader.files.reservations import plug
 from tierlog.cold.backend import MissingObject
 from tierlog.cold.layout import ColdPartition
 from tierlog.cold.manifest import Gap, Manifest
@@ -83,7 +84,7 @@ class PartitionRestorer:
         return editor.manifest
 
     async def _hand_over(self, partition: ColdPartition, progress: Progress | None) -> Manifest:
-        """From here on, no offloader of the lost cluster can commit."""
+        """From here on, no offloader of the lost cluster can commit, or make a late PUT."""
         context = self._context
         found = await find_manifest(context.objects, context.runtime.blocking, partition)
         old = found.document if found else Manifest(cluster_id="")
@@ -94,6 +95,8 @@ class PartitionRestorer:
         least = progress.reached_by(partition.topic_id).get(partition.number) if progress else None
         if least and not least.is_met_by(found.document if found else None):
             new = self._given_up(partition, new, least.end_offset)
+        if found and context.format.current >= 2:
+            await plug(context, partition, new.end_offset, old.cluster_id)
         if swapped := await swap_manifest(context, partition, found, new):
             return swapped.document
         raise Superseded(f"the old cluster still writes to {context.objects.url}: stop it")

@@ -143,19 +143,20 @@ async def test_a_damaged_manifest_stops_the_restore_until_it_is_put_back(rig, ne
     assert (await restore(new)).partitions[0].end_offset == 1
 
 
-async def test_an_old_offloader_that_wakes_up_changes_nothing(rig, new_rig):
+@pytest.mark.parametrize("has_written", [False, True])
+async def test_an_old_offloader_that_wakes_up_changes_nothing(rig, new_rig, has_written):
     log = await rig.create()
     await log.offload(b"a")
-    paused = rig.trap("finish_upload", ".parquet", after=True)
+    paused = rig.trap("put_if", ".parquet", after=has_written)
     await log.seal(b"late")
     await paused.reached.wait()
     await restore(new_rig())
-    manifest = log.manifest
+    manifest, files = log.manifest, log.stored_files()
 
     paused.released.set()
 
     await rig.problem_with("belongs to another cluster")
-    assert log.manifest == manifest
+    assert (log.manifest, log.stored_files()) == (manifest, files)
     assert await log.values() == [b"a", b"late"]
 
 

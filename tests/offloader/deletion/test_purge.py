@@ -9,7 +9,7 @@ from metadata.topics.lost_partitions import PURGED
 from metadata.topics.partitions import partition_key
 from metadata.topics.topic import UnknownTopic
 from offloader.context import Superseded
-from offloader.files.editor import editing
+from offloader.files.editor import Editor, editing
 from offloader.files.rewrite import rewrite
 from tests.offloader.rig import DAY_MS, HOUR_MS, becomes, on_both_stores
 from tierlog.cold.catalog import NamesRecord, read_topic
@@ -116,6 +116,30 @@ async def test_a_page_that_is_put_after_the_purge_is_swept_too(rig):
     assert [key for key in rig.backend.list_keys(log.cold.prefix) if key.endswith(".page")]
     await rig.pass_time(DAY_MS)
     await becomes(lambda: traces(log), tombstones(log))
+
+
+@pytest.mark.parametrize("call", ["reserve", "put_if"])
+async def test_an_offloader_that_slept_through_the_purge_puts_no_file(rig, monkeypatch, call):
+    log = await rig.create()
+    await rig.stop_offloaders()
+    await log.seal(b"a")
+    trap, reserve = rig.trap(call, ".parquet"), Editor.reserve
+
+    async def reserve_late(editor, offsets):
+        await trap.spring()
+        return await reserve(editor, offsets)
+
+    if call == "reserve":
+        monkeypatch.setattr(Editor, "reserve", reserve_late)
+    sleeper = asyncio.create_task(log.offload_by_hand())
+    await trap.reached.wait()
+    await delete(log)
+    await rig.pass_time(DAY_MS)
+    await becomes(lambda: traces(log), tombstones(log))
+    trap.released.set()
+    with pytest.raises(Superseded):
+        await sleeper
+    assert not log.stored_files()
 
 
 async def test_a_name_remembers_its_purged_topic(rig):

@@ -13,7 +13,7 @@ from tierlog.cold.backend import UnusableStore
 from tierlog.cold.claim import StoreClaim
 from tierlog.cold.documents import encode_document
 from tierlog.cold.layout import CLAIM_KEY
-from tierlog.errors import Corrupt, OutcomeUnknown, TierlogError
+from tierlog.errors import Corrupt, OutcomeUnknown, TierlogError, Unavailable
 
 
 async def planned_sweeps(rig):
@@ -51,6 +51,8 @@ async def test_a_crashed_upload_leaves_nothing_behind(rig):
 
 async def sweep_past_a_paused_upload(rig):
     log = await rig.create()
+    # The second try of an offload has a fresh name.
+    rig.trap("put_if", ".parquet", error=Unavailable("the first try fails"))
     paused = rig.trap("finish_upload", ".parquet", after=True)
     job = asyncio.ensure_future(log.offload(b"a", evict=True))
     await paused.reached.wait()
@@ -64,6 +66,19 @@ async def sweep_past_a_paused_upload(rig):
 @on_both_stores
 async def test_an_upload_that_was_swept_cannot_be_committed(rig):
     assert await sweep_past_a_paused_upload(rig) == [b"a"]
+
+
+async def test_a_file_under_the_name_that_an_offload_could_still_get_is_not_swept(rig):
+    log = await rig.create()
+    paused = rig.trap("put_if", ".parquet", after=True)
+    await log.seal(b"a")
+    await paused.reached.wait()
+    await sweep(rig.context(), log.cold, log.topic)
+    [stray] = log.stored_files()
+    paused.released.set()
+    await log.offload()
+    await sweep(rig.context(), log.cold, log.topic)
+    assert log.stored_files() == log.listed_files() != [stray]
 
 
 async def test_without_the_raise_that_upload_would_be_lost(rig, monkeypatch):

@@ -11,7 +11,7 @@ from offloader.files.editor import editing
 from offloader.files.rewrite import rewrite
 from tests.harness.traces import decoded_object, holding
 from tests.harness.waiting import soon
-from tests.offloader.rig import becomes, in_memory
+from tests.offloader.rig import DAY_MS, becomes, in_memory
 from tierlog import formats
 from tierlog.cold.key_index import find_groups, read_checked
 from tierlog.errors import NewerFormat, Unavailable
@@ -120,7 +120,7 @@ async def test_many_erasures_share_one_rewrite(bare_rig):
     await bare_rig.start_offloader()
     await finish(log, *ids)
     assert log.rows("key") == keys[:1]
-    assert sum(call == "finish_upload" for call, _ in bare_rig.calls) == 2
+    assert sum(call == "finish_upload" for call, _ in bare_rig.calls) == 1
 
 
 @pytest.mark.parametrize("call", ["start_upload", "put_part", "finish_upload"])
@@ -143,6 +143,28 @@ async def test_an_offloader_that_slept_through_the_erasure_uploads_no_copy(rig, 
     with pytest.raises(Superseded if call == "start_upload" else Unavailable):
         await sleeper
     assert not traces(rig, ADA) and "put_part" not in dict(rig.calls)
+
+
+@pytest.mark.parametrize("has_written", [False, True])
+@pytest.mark.parametrize("key_index", ["true", "false"])
+async def test_an_offload_that_slept_through_the_erasure_puts_no_copy(rig, has_written, key_index):
+    rig.backend.versioned = True
+    log = await rig.create(key_index=key_index)
+    await rig.stop_offloaders()
+    await log.seal((ADA, b"1"), (BOB, b"2"))
+    trap = rig.trap("put_if", ".parquet", after=has_written)
+    sleeper = asyncio.create_task(log.offload_by_hand())
+    await trap.reached.wait()
+    await rig.start_offloader()
+    await erase(log, ADA)
+    assert not traces(rig, ADA)
+    await log.offload((BOB, b"3"), compact=True)
+    await rig.pass_time(2 * DAY_MS)
+    await becomes(log.stored_files, log.listed_files())
+    trap.released.set()
+    with pytest.raises(Superseded):
+        await sleeper
+    assert not traces(rig, ADA) and await log.values() == [b"2", b"3"]
 
 
 async def test_a_listed_file_that_was_deleted_by_mistake_keeps_its_old_version(rig):

@@ -100,7 +100,7 @@ async def test_searches_share_their_reading_and_each_has_its_own_count(bare_rig)
     await finish(log, *ids)
     assert [(await shown(log, each)).records for each in ids] == [2, 3, 4, 5, 6]
     assert log.rows("key") == keys[:1]
-    assert sum(call == "finish_upload" for call, _ in bare_rig.calls) == 2
+    assert sum(call == "finish_upload" for call, _ in bare_rig.calls) == 1
 
 
 async def test_an_erasure_runs_until_its_slowest_partition_is_clean(rig):

@@ -80,7 +80,8 @@ async def test_a_segment_far_over_the_file_size_becomes_several_files(rig):
 @pytest.mark.parametrize(
     ("call", "key_part", "after", "error"),
     [
-        ("finish_upload", ".parquet", True, OutcomeUnknown("the reply is lost")),
+        ("put_if", ".parquet", False, OutcomeUnknown("the file is lost")),
+        ("put_if", ".parquet", True, OutcomeUnknown("the reply is lost")),
         ("put_if", "manifest", False, Unavailable("the commit fails")),
         ("put_if", "manifest", False, OutcomeUnknown("the commit is lost")),
         ("put_if", "manifest", True, OutcomeUnknown("the reply is lost")),
@@ -95,6 +96,15 @@ async def test_each_record_is_in_one_listed_file_whichever_step_fails(
     await log.offload(b"b", b"c", evict=True)
     assert trap.reached.is_set()
     assert log.rows("value") == await log.values() == [b"a", b"b", b"c"]
+
+
+async def test_a_small_file_takes_one_request_also_after_an_offload_has_failed(rig):
+    log = await rig.create()
+    rig.trap("put_if", ".parquet", error=OutcomeUnknown("the file is lost"))
+    await log.offload(b"a")
+    rig.calls.clear()
+    await log.offload(b"b")
+    assert [call for call, target in rig.calls if ".parquet" in target] == ["put_if"]
 
 
 async def test_a_consumer_that_paused_in_a_segment_resumes_after_its_eviction(rig):
@@ -189,8 +199,8 @@ async def test_offloaders_share_the_work_and_take_over(rig):
     for log in logs:
         await log.seal(b"a")
     await becomes(lambda: [log.rows("value") for log in logs], [[b"a"]] * 16)
-    assert sum(call == "start_upload" and key.endswith(".parquet") for call, key in rig.calls) == 16
-    trap = rig.trap("finish_upload", ".parquet")
+    assert sum(call == "put_if" and key.endswith(".parquet") for call, key in rig.calls) == 16
+    trap = rig.trap("put_if", ".parquet")
     for log in logs:
         await log.seal(b"b")
     await trap.reached.wait()

@@ -4,6 +4,7 @@ import hashlib
 import itertools
 
 from tierlog.cold.backend import MissingObject, OldVersion, Upload, Versioned
+from tierlog.cold.layout import is_plug
 from tierlog.errors import Unavailable
 
 
@@ -62,10 +63,10 @@ class MemoryBackend:
         return [upload for upload in self.uploads if upload.key.startswith(prefix)]
 
     def list_keys(self, prefix):
-        return sorted(key for key in self.objects if key.startswith(prefix))
+        return sorted(key for key in self._listed() if key.startswith(prefix))
 
     def list_range(self, prefix, first_name, end_name):
-        return sorted(key for key in self.objects if prefix + first_name < key < prefix + end_name)
+        return sorted(k for k in self._listed() if prefix + first_name < k < prefix + end_name)
 
     def list_folders(self, prefix):
         rests = (key.removeprefix(prefix) for key in self.list_keys(prefix))
@@ -83,6 +84,9 @@ class MemoryBackend:
     def destroy(self, versions):
         for version in versions:
             self.deleted.pop(version, None)
+
+    def _listed(self):
+        return (key for key, data in self.objects.items() if not is_plug(key, len(data)))
 
     def _version(self, key):
         return hashlib.sha256(self.objects[key]).hexdigest() if key in self.objects else None

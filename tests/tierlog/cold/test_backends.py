@@ -14,6 +14,7 @@ from tests.harness.processes import free_port
 from tests.harness.s3_proxy import S3Proxy
 from tests.tierlog.cold.memory import MemoryBackend
 from tierlog.cold.backend import MissingObject, UnusableStore
+from tierlog.cold.layout import reserved_name
 from tierlog.cold.objects import open_backend
 from tierlog.errors import OutcomeUnknown, Unavailable
 
@@ -171,6 +172,27 @@ def test_the_old_versions_of_deleted_objects_can_be_destroyed(backend):
     left = s3.list_object_versions(Bucket=bucket)
     keys = {each["Key"] for each in left["Versions"] + left["DeleteMarkers"]}
     assert keys == {"cold/a/1/live", "cold/a/10/gone"}
+
+
+def test_a_plug_takes_its_name_and_is_in_no_list(backend):
+    plug, file = (f"a/{reserved_name(offset, 'cluster')}" for offset in (1, 2))
+    assert backend.put_if(plug, b"", None) and backend.put_if(file, b"data", None)
+    assert backend.put_if(plug, b"data", None) is None
+    assert backend.get_range(plug, 0, 1) == b""
+    assert backend.list_keys("a/") == backend.list_range("a/", "0", "1") == [file]
+
+
+@pytest.mark.parametrize("backend", ["moto", MINIO], indirect=True)
+def test_the_versions_below_a_plug_can_be_destroyed_and_the_plug_stays(backend):
+    s3, bucket, key = backend._s3, backend._bucket, f"a/{reserved_name(1, 'cluster')}"
+    s3.put_bucket_versioning(Bucket=bucket, VersioningConfiguration={"Status": "Enabled"})
+    backend.put(key, b"data")
+    backend.delete([key])
+    assert backend.put_if(key, b"", None)
+    backend.destroy(backend.list_deleted("a/"))
+    left = s3.list_object_versions(Bucket=bucket)
+    assert [each["Size"] for each in left["Versions"]] == [0] and not left.get("DeleteMarkers")
+    assert backend.put_if(key, b"data", None) is None
 
 
 @pytest.mark.long
