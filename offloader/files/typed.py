@@ -35,7 +35,7 @@ class Converters:
         check_claim: Callable[[], Awaitable[None]],
     ) -> None:
         self._runtime = runtime
-        self._store = store
+        self.store = store
         self._objects = objects
         self._check_claim = check_claim
         self._schemas = TopicSchemas(store, runtime.blocking)
@@ -128,7 +128,7 @@ class Converters:
         names = {version.topic for subject in changed for version in subject.versions}
         subjects = {subject.name for subject in changed}
         topics = []
-        async for page in scan(self._store, topic_key(registry.namespace, "")):
+        async for page in scan(self.store, topic_key(registry.namespace, "")):
             for item in page.items:
                 with contextlib.suppress(TierlogError):  # The planner reports it.
                     topic = decode_topic(item)

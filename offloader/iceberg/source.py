@@ -6,12 +6,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
+from metadata.topics.manifest_summaries import load_summary
 from metadata.topics.topic import Topic
+from offloader.files.summary import is_fork
 from offloader.files.typed import Converters
 from offloader.iceberg.avro import Entry, new_entry
 from offloader.iceberg.state import Basis, Version
 from offloader.iceberg.versions import Versions
 from offloader.remembered import Remembered
+from tierlog.cold.backend import MissingObject
 from tierlog.cold.bounds import ColumnBounds
 from tierlog.cold.files import open_file
 from tierlog.cold.layout import ColdPartition
@@ -55,10 +58,9 @@ class Source:
     versions: Versions
 
     async def manifests(self, numbers: Iterable[int]) -> dict[int, Manifest]:
-        numbers, blocking = sorted(numbers), self.runtime.blocking
-        fetches = (fetch_manifest(self.objects, blocking, self._cold(n)) for n in numbers)
-        found = zip(numbers, await in_parallel(fetches), strict=True)
-        manifests = {number: fetched.document for number, fetched in found if fetched}
+        numbers = sorted(numbers)
+        found = zip(numbers, await in_parallel(map(self._manifest, numbers)), strict=True)
+        manifests = {number: manifest for number, manifest in found if manifest}
         if any(manifest.is_hiding for manifest in manifests.values()):
             raise Hidden(f"a backfill of topic {self.topic.name!r} is being published")
         return manifests
@@ -116,6 +118,18 @@ class Source:
             return new_entry(snapshot_id, sequence_number, number, url, file, own)
 
         return await self.runtime.blocking(lambda: [entry(*each) for each in added])
+
+    async def _manifest(self, number: int) -> Manifest | None:
+        """One that was rolled back may name files that are swept."""
+        cold = self._cold(number)
+        summary, _ = await load_summary(self.converters.store, cold.id)
+        if (found := await fetch_manifest(self.objects, self.runtime.blocking, cold)) is None:
+            return None
+        is_behind = found.document.version < summary.version and not found.document.deleted
+        if is_behind or is_fork(found, summary):
+            url = self.objects.url_of(cold.manifest_key)
+            raise MissingObject(f"{url} was rolled back: run `tierlog store rebuild`")
+        return found.document
 
     async def _bounds_of(self, number: int, file: ColdFile) -> Sequence[ColumnBounds]:
         """Without them, a damaged file is never skipped, and fails its readers."""
