@@ -13,7 +13,7 @@ from tierlog.cold.manifest import ColdFile, Listed, Page
 
 INPUTS_MAX = 256
 TINY_FILES_FACTOR = 5
-"""A merge takes three writes however little it holds, so tiny files wait for more neighbours."""
+"""A merge takes five writes however little it holds, so tiny files wait for more neighbours."""
 _TINY_SHARE = 64
 _GROWTH = 3
 _LAST_GROWTH = 1.5

@@ -34,7 +34,7 @@ async def reserve(
             name_offset = offsets.start if context.format.current >= 2 else None
         new = Reservation(name_offset=name_offset, end_offset=max(old.end_offset, offsets.stop))
         is_unplanned, plan = planning(context, partition, to_sweep, planned)
-        conditions = [_unchanged(key, item), is_unplanned, CreatedAt(record.key, record.created)]
+        conditions = _unchanged(key, item), is_unplanned, CreatedAt(record.key, record.created)
         if await context.store.transact(conditions, [Put(key, formats.encode(new)), plan]):
             if not is_first and name_offset is not None:
                 await plug(context, partition, name_offset, context.cluster_id)

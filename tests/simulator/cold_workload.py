@@ -187,7 +187,8 @@ class ColdWorkload:
         known, frozen = set(objects), asyncio.get_running_loop().create_future()
 
         def freeze():
-            new = [key for key in objects if key.endswith(".parquet") and key not in known]
+            files = (key for key, data in objects.items() if key.endswith(".parquet") and data)
+            new = [key for key in files if key not in known]
             up = {machine.server.id: machine for machine in world.offloaders if machine.server}
             if new and up and not frozen.done():
                 uploader = up[choose(str(self._partition), up)]
