@@ -24,7 +24,10 @@ ROW_GROUP_BYTES = 4 << 20
 """In memory. Replay decodes a row group at a time."""
 _PAGE_BYTES = 256 << 10
 """Stays in the processor's cache, which saves more time than the smaller window costs bytes."""
-_RARELY_REPEATED = ("offset", "value")
+_HEADER_KEY, _HEADER_VALUE = "headers.list.element.key", "headers.list.element.value"
+_RARELY_REPEATED = ("offset", "timestamp", "arrival", "value", _HEADER_VALUE)
+"""Where these do repeat, zstd makes them as small as a dictionary would."""
+_NEVER_PRUNED_BY = ("value", _HEADER_KEY, _HEADER_VALUE)
 
 
 class TypedColumns(Protocol):
@@ -178,7 +181,7 @@ def _open_writer(sink: "_Sink", schema: pa.Schema) -> pq.ParquetWriter:
         data_page_version="1.0",
         data_page_size=_PAGE_BYTES,
         use_dictionary=[path for path in leaves if path not in _RARELY_REPEATED],
-        write_statistics=[path for path in leaves if path != "value"],
+        write_statistics=[path for path in leaves if path not in _NEVER_PRUNED_BY],
         write_page_checksum=True,
         store_decimal_as_integer=True,
         store_schema=False,

@@ -1,6 +1,7 @@
 """Links over TCP. A frame is a big-endian 4-byte length and that many bytes, as in Kafka."""
 
 import asyncio
+import ctypes
 import os
 import ssl
 import struct
@@ -30,6 +31,9 @@ _PREFIX_BYTES = _PREFIX.size
 _PEEK_BYTES = 4 << 10
 _ON_TRUST_BYTES_MAX = 2 << 20
 """What a claimed length may allocate before its bytes have arrived, or four times what has."""
+_new_bytearray = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.c_ssize_t)(
+    ("PyByteArray_FromStringAndSize", ctypes.pythonapi)
+)
 
 
 class TcpLink(asyncio.BufferedProtocol):
@@ -160,7 +164,8 @@ class TcpLink(asyncio.BufferedProtocol):
 
     def _continue_frame(self, start: memoryview) -> None:
         self._trusted_bytes = max(self._trusted_bytes, 4 * len(start))
-        self._frame = memoryview(bytearray(min(self._frame_bytes, self._trusted_bytes)))
+        # Zeros would cost a bookie a twelfth of its time, and nobody sees a frame until it is full.
+        self._frame = memoryview(_new_bytearray(None, min(self._frame_bytes, self._trusted_bytes)))
         self._frame[: len(start)] = start
         self._filled_bytes = len(start)
 
