@@ -1,6 +1,6 @@
 """Offload: sealed segments become a Parquet file."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -20,6 +20,7 @@ from tierlog.errors import Corrupt
 from tierlog.names import PartitionId
 from tierlog.records.arrow import entries_to_arrow
 from tierlog.records.entry import Aborted, Entry
+from tierlog.runtime.tasks import ahead
 
 _USUAL_COMPRESSION = 4
 
@@ -102,8 +103,14 @@ async def _read(
         if later.has_aborts and later.first_offset >= segments[0].first_offset:
             found = await read_aborts(pool, partition, later)
             aborted += [each for each in found if each.first_offset < segments[-1].sealed_end]
-    for segment in segments:
-        async for entries in read_segment(editor.context, pool, partition, segment, start_offset):
+
+    async def read() -> AsyncGenerator[list[Entry], None]:
+        for each in segments:
+            async for entries in read_segment(editor.context, pool, partition, each, start_offset):
+                yield entries
+
+    async with ahead(read()) as reads:
+        async for entries in reads:
             yield committed_rows(entries, partition.number, aborted, start_offset, notes)
 
 

@@ -23,11 +23,6 @@ class PartWriter:
         self._upload: Upload | None = None
         self._receipts: list[str] = []
 
-    @property
-    def lacking_bytes(self) -> int:
-        """Until the next part is full."""
-        return self._part_bytes - self._waiting_bytes
-
     def fits_one_part(self, pieces: Sequence[bytes]) -> bool:
         """Whether these are the whole object, and no larger than a part."""
         is_unused = self._upload is None and not self._waiting

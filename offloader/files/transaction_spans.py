@@ -11,7 +11,7 @@ from tierlog.cold.layout import ColdPartition, progress_key
 from tierlog.cold.progress import Progress
 from tierlog.cold.transactions import MARGIN_MS, Commit, Span, TransactionSpans
 from tierlog.errors import Corrupt
-from tierlog.records.batch import is_commit, split
+from tierlog.records.batch import is_commit, read_header
 from tierlog.records.entry import Aborted, Committed, Entry, Kind
 
 
@@ -25,15 +25,15 @@ class SpanNotes:
         for producer_id, first_offset, marker_offset in aborted:
             aborts.setdefault(producer_id, []).append(range(first_offset, marker_offset))
         for entry in entries:
-            for header, batch in split(entry.batches):
-                who, first = header.producer_id, header.base_offset
-                if header.control and is_commit(batch):
-                    note = Committed.from_note(entry.note) if entry.kind == Kind.COMMIT else ()
-                    self._commits.append(Commit(who, first, *note))
-                elif header.control or not header.transactional:
-                    continue
-                elif not any(first in offsets for offsets in aborts.get(who, ())):
-                    self._extend(Span(who, first, first + header.span, entry.arrival_ms))
+            header = read_header(entry.batches)  # Only plain batches share an entry.
+            who, first = header.producer_id, header.base_offset
+            if header.control and is_commit(entry.batches):
+                note = Committed.from_note(entry.note) if entry.kind == Kind.COMMIT else ()
+                self._commits.append(Commit(who, first, *note))
+            elif header.control or not header.transactional:
+                continue
+            elif not any(first in offsets for offsets in aborts.get(who, ())):
+                self._extend(Span(who, first, first + header.span, entry.arrival_ms))
 
     def _extend(self, span: Span) -> None:
         last = self._spans[-1] if self._spans else None

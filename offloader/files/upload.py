@@ -1,7 +1,9 @@
-"""Streaming rows into new Parquet files, with a few parts of an upload in memory at a time."""
+"""Streaming rows into new Parquet files. One part is uploaded while the next is encoded."""
 
 import contextlib
-from collections.abc import AsyncGenerator, Iterable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterable, Iterator
+from functools import partial
+from typing import NamedTuple
 
 import pyarrow as pa
 from msgspec.structs import replace
@@ -13,6 +15,7 @@ from tierlog.cold.encoder import FileEncoder, TypedColumns
 from tierlog.cold.layout import file_name, reserved_name
 from tierlog.cold.manifest import ColdFile
 from tierlog.errors import TierlogError
+from tierlog.runtime.tasks import ahead
 
 Chunks = AsyncGenerator[Iterable[pa.RecordBatch], None]
 """Each chunk is iterated away from the event loop, so a lazy one may do heavy work."""
@@ -29,24 +32,45 @@ async def write_files(
     await editor.prepare(offsets)
     typed = await context.typing.converter(editor.topic) if context.typing else None
     files: list[ColdFile] = []
-    draft = _Draft(editor, typed, offsets.start if is_reserved else None)
+    first = _Draft(editor, typed, offsets.start if is_reserved else None)
+    writer = first.writer
     try:
-        async with contextlib.aclosing(chunks):
-            async for chunk in chunks:
-                rows = iter(chunk)
-                while await draft.fill(rows):
-                    if draft.size_bytes >= 2 * context.config.file_bytes:
-                        files += await draft.finish()
-                        draft = _Draft(editor, typed)
-                    else:
-                        await draft.send()
-        files += await draft.finish()
+        async with ahead(_encode(chunks, first, partial(_Draft, editor, typed))) as parts:
+            async for draft, pieces, file in parts:
+                writer = draft.writer
+                if file:
+                    files.append(await draft.store(pieces, file))
+                else:
+                    await writer.write(pieces)
         if context.typing and typed:
             await context.typing.note_written(editor.topic, typed)
         return files
     except TierlogError:
-        await draft.writer.abandon()
+        await writer.abandon()
         raise
+
+
+class _Part(NamedTuple):
+    draft: "_Draft"
+    pieces: list[bytes]
+    file: ColdFile | None = None
+    """With the last part."""
+
+
+async def _encode(
+    chunks: Chunks, draft: "_Draft", new_draft: Callable[[], "_Draft"]
+) -> AsyncGenerator[_Part, None]:
+    async with contextlib.aclosing(chunks):
+        async for chunk in chunks:
+            rows = iter(chunk)
+            while await draft.fill(rows):
+                if draft.is_full:
+                    yield await draft.finish()
+                    draft = new_draft()
+                else:
+                    yield draft.take()
+    if draft.has_rows:
+        yield await draft.finish()
 
 
 class _Draft:
@@ -65,8 +89,12 @@ class _Draft:
         self.writer = PartWriter(editor, lambda: self._name)
 
     @property
-    def size_bytes(self) -> int:
-        return self._encoder.size_bytes
+    def has_rows(self) -> bool:
+        return self._encoder.first_offset is not None
+
+    @property
+    def is_full(self) -> bool:
+        return self._encoder.size_bytes >= 2 * self._context.config.file_bytes
 
     @property
     def _name(self) -> str:
@@ -77,20 +105,22 @@ class _Draft:
         return await self._context.runtime.blocking(self._fill, rows)
 
     def _fill(self, rows: Iterator[pa.RecordBatch]) -> bool:
+        encoder, part_bytes = self._encoder, self._context.config.part_bytes
+        lacking_bytes = part_bytes - (encoder.size_bytes - encoder.ready_bytes) % part_bytes
         for batch in rows:
-            self._encoder.add(batch)
-            if self._encoder.ready_bytes >= self.writer.lacking_bytes:
+            encoder.add(batch)
+            if encoder.ready_bytes >= lacking_bytes:
                 return True
         return False
 
-    async def send(self) -> None:
-        await self.writer.write(self._encoder.take())
+    def take(self) -> _Part:
+        return _Part(self, self._encoder.take())
 
-    async def finish(self) -> list[ColdFile]:
-        if self._encoder.first_offset is None:
-            return []
+    async def finish(self) -> _Part:
         file = await self._context.runtime.blocking(self._encoder.finish, self._name)
-        pieces = self._encoder.take()
+        return _Part(self, self._encoder.take(), file)
+
+    async def store(self, pieces: list[bytes], file: ColdFile) -> ColdFile:
         # The sweep finds a file's name by its first row.
         if file.first_offset == self._reserved_offset and self.writer.fits_one_part(pieces):
             file = replace(file, name=reserved_name(file.first_offset, self._context.cluster_id))
@@ -101,4 +131,4 @@ class _Draft:
             await self.writer.finish(pieces)
         if self._context.tables and self._encoder.bounds:
             self._context.tables.note_bounds(file.name, self._encoder.bounds)
-        return [file]
+        return file

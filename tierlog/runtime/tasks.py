@@ -3,7 +3,15 @@
 import asyncio
 import contextlib
 import logging
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Iterable,
+    Sequence,
+)
 from typing import Any, TypeVar
 
 from tierlog.errors import TierlogError
@@ -76,9 +84,12 @@ class Signal:
         self._event.set()
 
     async def wait(self, seconds: float | None = None) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._event.wait()
+        if seconds is None:
+            await self._event.wait()
+        else:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    await self._event.wait()
         self._event.clear()
 
 
@@ -130,6 +141,30 @@ async def each_of(
     for at in range(0, len(items), ITEMS_AT_ONCE_MAX):
         results += await collect(map(work, items[at : at + ITEMS_AT_ONCE_MAX]))
     return results
+
+
+@contextlib.asynccontextmanager
+async def ahead(items: AsyncGenerator[T, None]) -> AsyncIterator[AsyncIterator[T]]:
+    """The same items, each made while the caller works on the one before. It closes `items`."""
+
+    async def make() -> list[T]:
+        async for item in items:
+            return [item]
+        return []
+
+    async def take() -> AsyncGenerator[T, None]:
+        nonlocal coming
+        while made := await coming:
+            coming = asyncio.ensure_future(make())
+            yield made.pop()
+
+    coming = asyncio.ensure_future(make())
+    async with contextlib.aclosing(items), contextlib.aclosing(take()) as taken:
+        try:
+            yield taken
+        finally:
+            coming.cancel()
+            await asyncio.gather(coming, return_exceptions=True)
 
 
 async def _repeat(seconds: float, step: Callable[[], Awaitable[object]], wake: Signal) -> None:

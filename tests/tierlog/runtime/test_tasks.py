@@ -4,7 +4,7 @@ import pytest
 
 from tests.harness.waiting import soon
 from tierlog.errors import Unavailable
-from tierlog.runtime.tasks import Signal, Tasks, gather, outcomes
+from tierlog.runtime.tasks import Signal, Tasks, ahead, gather, outcomes
 
 
 async def raising(error):
@@ -63,3 +63,46 @@ async def test_outcomes_returns_expected_errors_and_raises_bugs():
     assert await outcomes([raising(error), asyncio.sleep(0, 1)]) == [error, 1]
     with pytest.raises(KeyError):
         await outcomes([raising(error), raising(KeyError())])
+
+
+async def counting(made, error=None):
+    try:
+        for number in range(3):
+            await asyncio.sleep(0)
+            made.append(number)
+            yield number
+        if error:
+            raise error
+    finally:
+        made.append("closed")
+
+
+async def test_ahead_makes_one_item_more_than_was_taken():
+    made, seen = [], []
+    async with ahead(counting(made)) as items:
+        async for item in items:
+            await asyncio.sleep(0.01)
+            seen.append((item, made[-1]))
+    assert seen == [(0, 1), (1, 2), (2, "closed")]
+
+
+async def test_ahead_raises_an_error_after_the_items_before_it():
+    seen = []
+    with pytest.raises(Unavailable):
+        async with ahead(counting([], Unavailable("gone"))) as items:
+            async for item in items:
+                seen.append(item)
+    assert seen == [0, 1, 2]
+
+
+@pytest.mark.parametrize("pause", [None, 0, 0.01])
+async def test_ahead_leaves_nothing_running_when_its_caller_fails(pause):
+    made, before = [], asyncio.all_tasks()
+    with pytest.raises(KeyError):
+        async with ahead(counting(made)) as items:
+            await anext(items)
+            if pause is not None:
+                await asyncio.sleep(pause)
+            raise KeyError
+    assert made[-1] == "closed"
+    assert asyncio.all_tasks() == before
