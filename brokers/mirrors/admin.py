@@ -164,6 +164,8 @@ class Mirrors:
         """Returns how many topics match."""
         try:
             async with following(self._parts, mirror) as opened:
+                if opened.erasures:
+                    await opened.erasures.check_grant()
                 wanted = await survey(self._parts, mirror, opened.source)
                 self._check_names(mirror, wanted.topics)
                 clashes = await opened.schemas.clashes(wanted)

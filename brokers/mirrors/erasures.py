@@ -14,7 +14,7 @@ from metadata.store import list_records
 from metadata.topics.topic import DELETED, DeletedTopic, Topic, topic_key
 from tierlog.api.mirrors import MirroredPartition
 from tierlog.api.replicas import HandedErasure, Replica, ReplicaState
-from tierlog.errors import NotFound, TierlogError, Unavailable
+from tierlog.errors import Forbidden, NotFound, TierlogError, Unavailable
 
 RETRY_MS = 60_000
 
@@ -33,6 +33,16 @@ class ErasureFollower:
         self._seen_ms: dict[str, int] = {}
         self._jobs: dict[tuple[str, str], str] = {}
         """By the source's id for the erasure, and the id of the topic here."""
+
+    async def check_grant(self) -> None:
+        try:
+            with contextlib.suppress(NotFound):
+                await self._source.get(self._path, ReplicaState)
+        except Forbidden:
+            raise Forbidden(
+                f"the token needs `admin` on its namespace {self._source.namespace}, because a "
+                "mirror learns the erased keys, and holds their erasures up"
+            ) from None
 
     async def enlist(self, wanted: Wanted) -> None:
         """Before a topic's first record is copied, or an erasure could miss the copy."""

@@ -236,6 +236,13 @@ def test_after_a_dead_source_the_loss_is_reported_and_no_offset_is_reused(
             topic = new_topic(there, key_index="true")
             version = there.append(topic, b"ada", [b"opened"], expected_version=tierlog.NO_EVENTS)
         config = tmp_path / "source.properties"
+        source.text("/v1/users", b'{"name": "reader"}')
+        source.text("/v1/users/reader/grants", b'{"action": "consume", "scope": "public/default"}')
+        token = source.post("/v1/users/reader/tokens")["token"]
+        config.write_text(f"token={token}\nssl.ca.location={source.security.ca_file}")
+        flags = ("--from", source.http_url, "--topics", topic, "--client-config", config)
+        refusal = standalone.cli("mirror", "create", "weak", *flags, check=False).stderr
+        assert "needs `admin` on its namespace public/default" in refusal
         config.write_text(
             f"token={source.security.token}\nssl.ca.location={source.security.ca_file}"
         )
