@@ -20,6 +20,7 @@ _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _VERBATIM = ("sasl.username", "sasl.password", "token")
 """Java has no such settings, and librdkafka's files have no escapes."""
 _JAAS_OPTION = re.compile(r"""(\w+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s;]+))""")
+_QUOTED = re.compile(r"""(["']).*\1""")
 _KNOWN_PREFIXES = ("security.", "sasl.", "ssl.", "token", "bootstrap.", "basic.", "schema.")
 
 
@@ -27,6 +28,10 @@ def read_client_config(path: Path) -> SourceAccess:
     settings = _read_properties(path)
     if not any(name.startswith(_KNOWN_PREFIXES) for name in settings):
         raise Invalid(f"{path} has none of a Kafka client's settings, and no token")
+    for name, value in settings.items():
+        # A password may really have them.
+        if _QUOTED.fullmatch(value) and name.startswith(_KNOWN_PREFIXES) and "password" not in name:
+            raise Invalid(f"{name} in {path} has quotes around it: leave them out")
     protocol = settings.get("security.protocol", "PLAINTEXT").upper()
     if protocol not in _PROTOCOLS:
         raise Invalid(f"security.protocol in {path} takes {', '.join(_PROTOCOLS)}")

@@ -41,6 +41,8 @@ def test_each_clients_way_to_write_a_password_gives_the_same(tmp_path, text):
     [
         ("hunter2", "none of a Kafka client's settings"),
         ("sasl.username=ada\nsasl.password=hunter2", "security.protocol"),
+        ('token="hunter2"', "token in .* has quotes"),
+        ("token=a\nssl.endpoint.identification.algorithm='none'", "algorithm in .* has quotes"),
         (SASL.replace("PLAIN", "GSSAPI"), "SCRAM-SHA-512"),
         (SASL + "sasl.password=hunter2", "sasl.username"),
         ("security.protocol=SSL\nssl.ca.location=absent.pem", "absent.pem"),
