@@ -306,7 +306,7 @@ class Broker:
         await self.tenants.start()
         await self._balancer.start()
         await self.core.moves.start()
-        await self.host.start(self.router)
+        await self.host.start(self.router, self.rpc)
         await self._cache_eraser.start(self.rpc)
         self.rpc.handle(REACHES_METADATA, partial(reaches_metadata, store))
         self.access.stay_fresh(tasks, self.nodes, self.peers)

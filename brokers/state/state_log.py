@@ -127,6 +127,13 @@ class StateLog(Generic[C]):
         await self.partition.seal()
         await self.partition.trim(start)
 
+    async def rewrite(self, snapshot: Callable[[], Iterable[C]]) -> int:
+        """Drop every segment with a change from before this call. Returns where those ended."""
+        await self.flush()
+        end_offset = await self.partition.seal()
+        await self.compact(snapshot)
+        return end_offset
+
     def _next_write(self) -> _Write[C]:
         if self._queued is None:
             self._queued = _Write()

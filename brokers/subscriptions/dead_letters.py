@@ -221,6 +221,8 @@ class DeadLetterMover:
     def _failed(self, error: TierlogError) -> None:
         if not self.problem:
             name = self.feed.dispatcher.cursor.definition.name
-            log.warning("subscription %r cannot move a dead letter: %s", name, error)
+            # A refusal may quote the record, and no erasure reaches a log.
+            cause = error.code if isinstance(error, Invalid) else error
+            log.warning("subscription %r cannot move a dead letter: %s", name, cause)
         self.problem = f"cannot move a dead letter: {error}"
         self._retry_at = self._context.runtime.clock.monotonic() + RETRY_SECONDS

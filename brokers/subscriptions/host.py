@@ -30,11 +30,14 @@ from brokers.subscriptions.polling import Polling
 from brokers.subscriptions.shard import NewMover, Shard
 from cursor.subscriptions.changes import Change, LetterLog, pack, unpack
 from cursor.subscriptions.redriven import Taken
+from metadata.jobs.erasures import FORGET_LETTERS, FORGET_REASONS, Notice
 from metadata.topics.settings import UNLIMITED
 from metadata.topics.subscriptions import cursor_logs
 from metadata.topics.topic import Topic
 from tierlog.api.replicas import AckState
-from tierlog.errors import Invalid, Unavailable
+from tierlog.errors import Invalid, NotOwner, Unavailable
+from tierlog.names import PartitionId
+from tierlog.runtime.rpc_server import RpcServer
 
 TEND_SECONDS = 1.0
 
@@ -55,7 +58,7 @@ class Host:
         self._new_mover = new_mover
         self._letters = letters
 
-    async def start(self, router: Router) -> None:
+    async def start(self, router: Router, server: RpcServer) -> None:
         await self.definitions.cache.start(self._context.tasks)
         router.serve(calls.ATTACH, self._attach)
         router.serve(calls.DETACH, self._detach)
@@ -76,6 +79,8 @@ class Host:
         router.serve(calls.SEEK, self._seek)
         router.serve(calls.DESCRIBE, self._describe)
         router.serve(calls.SYNC, self._sync)
+        server.handle(FORGET_LETTERS, self._forget_letters)
+        server.handle(FORGET_REASONS, self._forget_reasons)
         self._context.tasks.every(TEND_SECONDS, self._tend)
 
     def check_backlog(self, topic: Topic, number: int, end_offset: int) -> None:
@@ -232,6 +237,18 @@ class Host:
         shard = await self._shard_of(place)
         await shard.sync()
         await shard.log.flush()
+
+    async def _forget_letters(self, notice: Notice) -> bool:
+        for shard in self.shards.all_loaded():
+            shard.forget_letters(PartitionId(*notice.partition))
+        self.shards.drop_closed()
+        return True
+
+    async def _forget_reasons(self, asked: tuple[Topic, int]) -> int:
+        try:
+            return await (await self.shards.get(*asked)).forget_reasons()
+        except NotOwner:
+            return -1
 
     async def _shard_of(self, place: Place) -> Shard:
         return await self.shards.get(place.topic, place.number)

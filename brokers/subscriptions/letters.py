@@ -118,8 +118,10 @@ class LetterPages:
         remote, pages = self._pages[letter.log]
         return _NO_PAGE if letter.offset < remote.offsets.start else pages.get(letter.offset)
 
+    def has_read(self, partition: PartitionId) -> bool:
+        return any(remote.id == partition for remote, _ in self._pages.values())
+
     def expire(self) -> None:
-        """An erasure in another topic takes no page from here, so none may last."""
         if (now := self._reader.context.runtime.clock.monotonic()) >= self._expire_at:
             self._expire_at = now + KEPT_SECONDS
             for _, pages in self._pages.values():

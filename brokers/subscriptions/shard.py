@@ -5,6 +5,8 @@ import contextlib
 from collections.abc import AsyncIterator, Callable
 from typing import Self
 
+from pyroaring import BitMap64
+
 from brokers.groups.shard import read_clock
 from brokers.log.context import LogContext
 from brokers.log.partition import Partition
@@ -28,10 +30,13 @@ from metadata.topics.settings import UNLIMITED
 from metadata.topics.subscriptions import seed_prefix
 from metadata.topics.topic import load_topic
 from tierlog.errors import NotOwner, TierlogError, Unavailable
+from tierlog.names import PartitionId
 
 TICK_MS = 1000
 TRIM_SECONDS = 10.0
 """Each trim may end a segment."""
+LOOK_UP_SECONDS_MAX = 2.0
+"""For the failed messages after an erasure. Those that it does not reach lose their reasons."""
 
 NewMover = Callable[[Feed], DeadLetterMover]
 
@@ -170,6 +175,24 @@ class Shard:
         feed.skip_deleted()
         return feed.dispatcher.redrive(asked.log, asked.letters, asked.end)
 
+    def forget_letters(self, holder: PartitionId) -> None:
+        """Its pages go, and with the shard's state so do the holds on them and their reasons."""
+        if self._letters.has_read(holder):
+            self._letters.close()
+            self.log.close("an erasure has removed dead letters that it may hold")
+
+    async def forget_reasons(self) -> int:
+        """Those of messages that are gone. Returns the offset before which the log had any."""
+        async with self._tidying:
+            cursors = [feed.dispatcher.cursor for feed in self.feeds.values()]
+            explained = BitMap64().union(
+                *(cursor.failures.explained - cursor.redriven.offsets for cursor in cursors)
+            )
+            gone = explained - await self._still_there(explained)
+            for cursor in cursors:
+                cursor.failures.forget_reasons(gone)
+            return await self.log.rewrite(self._snapshot)
+
     def standing(self, feed: Feed) -> Standing:
         feed.skip_deleted()
         dispatcher, end_offset = feed.dispatcher, self.partition.offsets.stable
@@ -217,6 +240,18 @@ class Shard:
         self.notify()
         async with self._tidying:
             chores.cancel()
+
+    async def _still_there(self, offsets: BitMap64) -> BitMap64:
+        """As many as can be looked up in a moment."""
+        found, page = BitMap64(), None
+        with contextlib.suppress(TimeoutError, TierlogError):
+            async with asyncio.timeout(LOOK_UP_SECONDS_MAX):
+                for offset in offsets.iter_equal_or_larger(self.partition.offsets.start):
+                    if page is None or offset >= page.end_offset:
+                        page = await self._pages.wait_for(offset)
+                    if page.find(offset):
+                        found.add(offset)
+        return found
 
     async def _check_in_turn(self) -> None:
         async with self._checking:

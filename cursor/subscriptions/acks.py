@@ -23,6 +23,8 @@ from cursor.subscriptions.failures import Failures
 from cursor.subscriptions.redriven import RedrivenSet
 from tierlog.records.pulsar_headers import BATCH_MESSAGES_MAX
 
+FAILED_AGAIN = "it has failed again after a redrive"
+
 
 class AckSet:
     """Every offset below `floor`, Pulsar's mark-delete position, and those in `beyond`."""
@@ -103,8 +105,14 @@ class Cursor:
         for packed in pack(self.split):
             yield Split(self.id, packed)
         for times, reason, offsets in self.failures.groups():
-            for packed in pack(offsets):
-                yield Failed(self.id, times, packed, reason)
+            yield from self.failed(offsets, times, reason)
+
+    def failed(self, offsets: BitMap64, times: int, reason: str) -> Iterator[Failed]:
+        """A redriven message's reason stays in memory: its letter's erasure cannot reach a log."""
+        again = offsets & self.redriven.offsets if reason else BitMap64()
+        for some, text in ((offsets - again, reason), (again, FAILED_AGAIN)):
+            for packed in pack(some):
+                yield Failed(self.id, times, packed, text)
 
 
 def apply(cursors: dict[str, Cursor], change: Change) -> None:

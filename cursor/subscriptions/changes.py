@@ -1,4 +1,4 @@
-"""The changes to cursors, as a subscription log stores them. They hold no part of any record.
+"""The changes to cursors, as a subscription log stores them. Only a reason may quote a record.
 
 Each may be applied twice. A snapshot is made of the same changes and takes nothing away, so any
 prefix of it is harmless.

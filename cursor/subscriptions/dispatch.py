@@ -19,7 +19,6 @@ from cursor.subscriptions.changes import (
     Acked,
     Attached,
     Change,
-    Failed,
     LetterLog,
     Redone,
     Redriven,
@@ -428,8 +427,8 @@ class Dispatcher:
     def _fail(self, offsets: BitMap64, times: int, now: Now, delay_ms: int, reason: str) -> None:
         reason = reason if self._keeps_reasons() else ""
         self.cursor.failures.set(offsets, times, reason)
-        for packed in pack(offsets):
-            self._emit(Failed(self.cursor.id, times, packed, reason))
+        for change in self.cursor.failed(offsets, times, reason):
+            self._emit(change)
         doomed = times >= self._failures_max
         self.order.take_back(offsets, wait=doomed or delay_ms > 0)
         if doomed:

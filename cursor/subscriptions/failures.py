@@ -12,13 +12,13 @@ class Failures:
     def __init__(self) -> None:
         self.by_times: dict[int, BitMap64] = {}
         self._by_reason: dict[str, BitMap64] = {}
-        self._explained = BitMap64()
+        self.explained = BitMap64()
 
     def of(self, offset: int) -> int:
         return next((times for times, some in self.by_times.items() if offset in some), 0)
 
     def reason(self, offset: int) -> str:
-        if offset not in self._explained:
+        if offset not in self.explained:
             return ""
         return next(text for text, some in reversed(self._by_reason.items()) if offset in some)
 
@@ -31,7 +31,7 @@ class Failures:
     def groups(self) -> Iterator[tuple[int, str, BitMap64]]:
         """All, by count and reason. Given to `set` in this order, they make the same again."""
         for times, some in self.by_times.items():
-            yield times, "", some - self._explained
+            yield times, "", some - self.explained
         for reason, explained in self._by_reason.items():
             for times, some in self.split(explained):
                 yield times, reason, some
@@ -41,9 +41,9 @@ class Failures:
         self.by_times.setdefault(times, BitMap64()).update(offsets)
         if reason:
             self._by_reason[reason] = self._by_reason.pop(reason, BitMap64()) | offsets
-            self._explained |= offsets
+            self.explained |= offsets
         if len(self._by_reason) > REASONS_MAX:
-            self._explained -= self._by_reason.pop(next(iter(self._by_reason)))
+            self.explained -= self._by_reason.pop(next(iter(self._by_reason)))
 
     def below(self, floor: int) -> BitMap64:
         found = BitMap64().union(*(some for some in self.by_times.values() if some.min() < floor))
@@ -56,8 +56,11 @@ class Failures:
             some -= offsets
             if not some:
                 del self.by_times[times]
-        if self._explained.intersect(offsets):
-            self._explained -= offsets
+        self.forget_reasons(offsets)
+
+    def forget_reasons(self, offsets: BitMap64) -> None:
+        if self.explained.intersect(offsets):
+            self.explained -= offsets
             for reason in [
                 text for text, some in self._by_reason.items() if some.intersect(offsets)
             ]:

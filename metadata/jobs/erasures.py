@@ -27,6 +27,7 @@ from metadata.store import (
     list_items,
 )
 from metadata.tenancy import audit
+from metadata.topics.topic import Topic
 from tierlog import formats
 from tierlog.errors import NotFound, Unavailable
 from tierlog.names import PartitionId
@@ -83,6 +84,8 @@ class Erasure(formats.Stored, frozen=True, kw_only=True):
     partitions: Annotated[int, formats.Since(2)] = 0
     """Of a head: how many the topic had. One that was never used has no part."""
     is_part: Annotated[bool, formats.Since(2)] = False
+    has_log_mark: Annotated[bool, formats.Since(2)] = False
+    """`mark_revision` is now that of a mark on the partition's cursor log, which held reasons."""
 
     @property
     def is_searching(self) -> bool:
@@ -116,6 +119,10 @@ SEAL_DECIDED = Method("erasure.seal_decided", Notice, bool)
 """Asks a broker to seal the partition, if it owns it and that lets more of it be offloaded."""
 FORGET = Method("erasure.forget", Notice, bool)
 """A broker answers once it holds nothing of the partition from before the mark."""
+FORGET_LETTERS = Method("erasure.forget_letters", Notice, bool)
+"""Then it drops what its subscriptions have read from there, which nobody can serve it again."""
+FORGET_REASONS = Method("erasure.forget_reasons", tuple[Topic, int], int)
+"""The owner writes its cursors' log anew, and answers with the offset to mark. Others with -1."""
 
 
 def erasure_partition(erasure_id: str) -> PartitionId:

@@ -7,14 +7,19 @@ import contextlib
 from collections.abc import Awaitable, Sequence
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from bookies import protocol
 from bookies.client.pool import BookiePool
-from metadata.cluster.nodes import BrokerNode, Nodes
+from metadata.cluster.nodes import Nodes
 from metadata.jobs import erasures
 from metadata.jobs.erasure_copies import update_copies
 from metadata.jobs.erasures import MARKS, Erasure, Mark, Notice, Pending, decode_mark
 from metadata.jobs.sealed_keys import destroy_keys
 from metadata.store import Delete, Put, Unchanged
+from metadata.topics.lost_partitions import PURGED
+from metadata.topics.partitions import partition_key
+from metadata.topics.subscriptions import cursor_log
 from metadata.topics.topic import Topic
 from offloader.agenda import NOW
 from offloader.context import Context, Superseded
@@ -27,12 +32,15 @@ from tierlog import formats
 from tierlog.cold.layout import ColdPartition
 from tierlog.errors import TierlogError, Unavailable
 from tierlog.names import PartitionId
+from tierlog.runtime.rpc import Method
 from tierlog.runtime.rpc_client import RpcClient
 from tierlog.runtime.tasks import gather
 
+Q = TypeVar("Q")
 T = TypeVar("T")
 KEPT_MS = erasures.KEPT_DAYS * 86_400_000
 _PROBLEM_CHARS_MAX = 300
+_WHOLE_LOG = 2**62
 
 
 class Eraser:
@@ -124,7 +132,12 @@ class Eraser:
         await destroy_keys(context.objects, [job.id for job in jobs if job.erasure.search])
         revision = await self._mark(partition, end_offset)
         await erasures.update_pending(
-            self._store, jobs, stage="servers", mark_revision=revision, problem=""
+            self._store,
+            jobs,
+            stage="servers",
+            mark_revision=revision,
+            has_log_mark=False,
+            problem="",
         )
 
     async def _counted(
@@ -179,6 +192,8 @@ class Eraser:
         """Any bookie may once have held the partition. A server that joins later reads the mark."""
         nodes = Nodes(self._store)
         await nodes.load()
+        if self._context.format.current >= 2:
+            jobs = await self._clean_subscriptions(partition, jobs, nodes)
         revision = min(job.erasure.mark_revision for job in jobs)
         bookies = [bookie for bookie in nodes.bookies.values() if bookie.state != "lost"]
         clean_revision = min(
@@ -186,11 +201,45 @@ class Eraser:
             default=revision,
         )
         done = [job for job in jobs if job.erasure.mark_revision <= clean_revision]
-        notice = Notice(partition, max(job.erasure.mark_revision for job in done))
-        await gather(self._forget(broker, notice) for broker in nodes.brokers.values())
+        revision = max(job.erasure.mark_revision for job in done)
+        await self._ask_brokers(nodes, erasures.FORGET, Notice(partition, revision))
+        if any(job.erasure.has_log_mark for job in done):
+            await self._ask_brokers(nodes, erasures.FORGET, Notice(cursor_log(partition), revision))
         now_ms = self._context.latest_ms()
         await erasures.update_pending(self._store, done, stage="done", problem="", ended_ms=now_ms)
         return self._context.now_ms() if len(done) < len(jobs) else None
+
+    async def _clean_subscriptions(
+        self, partition: PartitionId, jobs: Sequence[Pending], nodes: Nodes
+    ) -> Sequence[Pending]:
+        """Once for each job, or the bookies would never catch up with the marks."""
+        new = [job for job in jobs if not job.erasure.has_log_mark]
+        if not new:
+            return jobs
+        # In this order: then no consumer holds an erased message, so none can give a reason for it.
+        notice = Notice(partition, max(job.erasure.mark_revision for job in new))
+        await self._ask_brokers(nodes, erasures.FORGET, notice)
+        await self._ask_brokers(nodes, erasures.FORGET_LETTERS, notice)
+        if (end_offset := await self._forget_reasons(partition, nodes)) is None:
+            return jobs
+        revision = await self._mark(cursor_log(partition), end_offset)
+        marked = [(j, replace(j.erasure, mark_revision=revision, has_log_mark=True)) for j in new]
+        earlier = [job for job in jobs if job.erasure.has_log_mark]
+        return [*earlier, *await erasures.swap_pending(self._store, marked)]
+
+    async def _forget_reasons(self, partition: PartitionId, nodes: Nodes) -> int | None:
+        """The offset before which its cursors' log has been dropped. None if it never had one."""
+        keys = [partition_key(cursor_log(partition)), PURGED + partition.topic_id]
+        record, purged = await self._store.get_many(keys)
+        if record is None:
+            return _WHOLE_LOG if purged else None
+        if (live := self._view.topics.get(partition.topic_id)) is None:
+            raise Unavailable("its subscriptions may quote the key: purge the deleted topic")
+        asked = live.topic, partition.number
+        for answer in await self._ask_brokers(nodes, erasures.FORGET_REASONS, asked):
+            if answer >= 0:
+                return answer
+        raise Unavailable("no broker has taken the partition, to clean its subscriptions")
 
     async def _erase(self, bookie: str, revision: int, nodes: Nodes) -> int:
         if bookie not in nodes.live_bookies:
@@ -201,9 +250,11 @@ class Eraser:
         call = self._pool.call(protocol.ERASE, protocol.EraseRequest(bookie, revision))
         return await _from(f"bookie {bookie}", call)
 
-    async def _forget(self, broker: BrokerNode, notice: Notice) -> None:
-        call = self._rpc.call(broker.rpc_address, erasures.FORGET, notice)
-        await _from(f"broker {broker.id}", call)
+    async def _ask_brokers(self, nodes: Nodes, method: Method[Q, T], request: Q) -> list[T]:
+        return await gather(
+            _from(f"broker {broker.id}", self._rpc.call(broker.rpc_address, method, request))
+            for broker in nodes.brokers.values()
+        )
 
     async def _report(self, jobs: Sequence[Pending], problem: str) -> None:
         with contextlib.suppress(TierlogError):

@@ -98,6 +98,9 @@ def test_no_trace_of_an_erased_key_is_left_and_a_restore_brings_none_back(
         assert producer.flush(60) == 0
         client.produce("other", b"shares a journal file")
         assert offsets(ADA) == [0, 2, 4]
+        with client.subscribe("accounts", "mailer", start="earliest", type="shared") as mailer:
+            for message in [mailer.receive(30) for _ in range(6)]:
+                mailer.nack(message, reason=f"no mail for {message.key}: {message.value}")
         for text in (ADA, SECRET):
             assert search.kinds(old, text) == {"object", "version", "bookie-0"}
 

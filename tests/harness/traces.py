@@ -1,7 +1,9 @@
 """Searching stored bytes for what should have been erased, also where they are compressed."""
 
+import base64
 import contextlib
 import io
+import re
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -12,8 +14,10 @@ from tierlog.records.plain import decode_batches
 
 
 def decoded_object(data):
-    """Its bytes and, if it is Parquet, every value and statistic of every column."""
+    """Its bytes, the batches of a log's copy, and of Parquet every value and statistic."""
     parts = [bytes(data)]
+    if copied := re.search(rb'"batches":"([^"]*)"', data):
+        parts.append(base64.b64decode(copied[1]))
     if data[-4:] == b"PAR1":
         with contextlib.suppress(pa.ArrowException, OSError):
             file = pq.ParquetFile(io.BytesIO(data))

@@ -66,7 +66,9 @@ async def _kill_and_erase(source, consumer):
     async def reject(messages):
         await asyncio.sleep(random.uniform(0, 0.05))
         with contextlib.suppress(Invalid):
-            await consumer.nack(*messages)
+            for key in sorted({each.key for each in messages}):
+                own = [each for each in messages if each.key == key]
+                await consumer.nack(*own, reason=f"cannot take {key}")
 
     async def erase(key):
         await asyncio.sleep(random.uniform(0, 0.05))

@@ -180,6 +180,12 @@ def _cached(broker):
             parts += found if isinstance(found, list) else [_decoded(found)]
     for partition in broker.owners.all_owned():
         parts += [entry.encoded for entry in partition._reading._tail._entries if entry]
+    for shard in broker.host.shards.all_loaded():
+        pages = [shard._pages, *(each for _, each in shard._letters._pages.values())]
+        parts += [repr(page.records).encode() for each in pages for _, page, _ in each._pages]
+        parts += [
+            repr([*f.dispatcher.cursor.failures.groups()]).encode() for f in shard.feeds.values()
+        ]
     return b"\n".join(parts)
 
 

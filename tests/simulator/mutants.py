@@ -32,6 +32,7 @@ from brokers.log.receipts import Receipts
 from brokers.log.roller import Roller
 from brokers.ownership.store_check import StoreCheck
 from brokers.subscriptions.dead_letters import DeadLetterMover
+from brokers.subscriptions.shard import Shard
 from brokers.transactions.append_steps import AppendSteps
 from brokers.transactions.appends import Appends
 from brokers.transactions.machine import Transactions
@@ -58,7 +59,7 @@ from offloader.deletion import sweep
 from offloader.erasure.eraser import Eraser
 from offloader.files import reservations, transaction_spans
 from offloader.files.editor import Editor
-from offloader.files.group_logs import copy_log
+from offloader.files.group_logs import copy_log, without_reasons
 from offloader.files.offload_schedule import Mover
 from offloader.files.summary import record_commit
 from tests.brokers.subscriptions import test_redrive_stories as redrives
@@ -544,6 +545,27 @@ MUTANTS = {
     ),
     "dead-letters-are-erased": Mutant(
         "dead-letters", Erasures._erase_letters, "= letters.last_offset", "= -1"
+    ),
+    "reasons-are-erased": Mutant(
+        "dead-letters",
+        Shard.forget_reasons,
+        "cursor.failures.forget_reasons(gone)",
+        "pass",
+        story=redrives.test_an_erasure_removes_the_reasons_of_its_own_messages.story,
+    ),
+    "copies-hold-no-reason": Mutant(
+        "dead-letters",
+        without_reasons,
+        "_REASON not in batches",
+        "True",
+        story=redrives.test_an_erasure_removes_the_reasons_of_its_own_messages.story,
+    ),
+    "redriven-letters-are-forgotten": Mutant(
+        "dead-letters",
+        Shard.forget_letters,
+        "self._letters.has_read(holder)",
+        "False",
+        story=redrives.test_erasing_a_letter_leaves_nothing_of_its_redriven_message.story,
     ),
     "letters-wait-for-erasures": Mutant(
         "dead-letters", DeadLetterMover._permit, "job.erasure.may_cover(first_offset)", "False"

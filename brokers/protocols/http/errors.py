@@ -80,7 +80,9 @@ async def errors_as_json(request: web.Request, handler: Handler) -> web.StreamRe
     except (web.HTTPException, ConnectionError):
         raise
     except Exception:
-        log.exception("%s %s failed", request.method, request.rel_url.raw_path)
+        # Not the path, which may hold a key. No erasure reaches a log.
+        resource = request.match_info.route.resource
+        log.exception("%s %s failed", request.method, resource.canonical if resource else "?")
         return _failure(500, "internal", "the broker failed on this request: see its log")
 
 

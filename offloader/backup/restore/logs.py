@@ -6,6 +6,7 @@ from offloader.backup.restore.chain import last_run
 from offloader.backup.restore.plan import Plan
 from offloader.backup.restore.survivors import Survivors
 from offloader.context import Context
+from offloader.files.group_logs import without_reasons
 from tierlog.cold.documents import encode_document, fetch_document
 from tierlog.cold.layout import LOGS_PREFIX
 from tierlog.cold.log_copy import LogCopy, log_copy_key
@@ -46,5 +47,5 @@ async def _read(survivors: Survivors, log: PartitionId) -> LogCopy:
     """What lies before a hole was dropped after a snapshot, and may undo a deletion in the hole."""
     pieces = last_run(await survivors.log_of(log))
     entries = [entry async for some in survivors.read(log, pieces) for entry in some]
-    batches = b"".join(entry.batches for entry in entries)
+    batches = without_reasons(log, b"".join(entry.batches for entry in entries))
     return LogCopy(as_of_ms=entries[-1].arrival_ms if entries else 0, batches=batches)

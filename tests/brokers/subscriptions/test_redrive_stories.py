@@ -2,23 +2,29 @@
 
 import asyncio
 from dataclasses import replace
-from unittest.mock import patch
+from unittest.mock import AsyncMock, patch
 
 from brokers.admin import erasure_jobs
+from brokers.admin.erasing import Erasures
+from brokers.core.admission import Admission
+from brokers.subscriptions import dead_letters
 from brokers.subscriptions.redrive import Redrives
 from cursor.subscriptions import dispatch
 from cursor.subscriptions.share_acks import Verdict
 from metadata.jobs.erasures import ERASING
+from metadata.topics.topic import delete_topic
 from tests.brokers.subscriptions import test_share_stories as shares
 from tests.brokers.subscriptions.test_stories import offload, offsets, on_broker, write
 from tests.monitoring.test_lag import lags, restart
 from tests.simulator.client import Client
-from tests.simulator.erasure_workload import INDEXED
+from tests.simulator.erasure_workload import INDEXED, Ledger, serve_erasures
 from tests.simulator.restore_workload import lose_etcd, restore, start_again
 from tests.simulator.runner import require_success
 from tests.simulator.stores import at_once
 from tests.simulator.subscriber import Subscriber
 from tests.simulator.world import check
+from tierlog.cold.layout import LOGS_PREFIX
+from tierlog.errors import Invalid
 from tierlog.records.plain import Record
 
 QUEUE = {"queue.delete.acknowledged": "true"}
@@ -228,8 +234,101 @@ async def test_an_erased_key_is_not_delivered_from_its_letter(world):
     await workers.release(*await workers.drain())
     await on_broker(world, lambda broker: broker.erasures.erase_key(topic, b"k1"))
     await erased(world)
-    await asyncio.sleep(2)
     assert (offsets(await workers.drain()), await backlog(workers)) == ([0, 2], 2)
+
+
+async def quoting(world, config, **settings):
+    """Ada's and Bob's messages have each failed once, for a reason that quotes it."""
+    serve_erasures(world)
+    for broker in world.brokers:
+        broker.kill()
+        broker.start()
+    ledger = Ledger(world, await world.create_topic("jobs", 1, config))
+    await ledger.write(b"<ada>", b"<bob>")
+    settings |= {"type": "shared", "consumer_timeout_ms": 600_000}
+    workers = await Subscriber.attached(world, ledger.topic, **settings)
+    await fail_quoting(workers)
+    return ledger, workers
+
+
+async def fail_quoting(workers):
+    for message in await workers.drain():
+        await workers.nack(message, delay_ms=0, reason=f"cannot take {message.value}")
+
+
+async def erase_reasons(world, config):
+    ledger, workers = await quoting(world, config)
+    await fail_quoting(workers)
+    await asyncio.sleep(120)  # The log is copied to the bucket.
+    assert len(ledger.traces(b"cannot take b'<jobs 0>'")) > 1
+    assert world.bucket.backend.list_keys(LOGS_PREFIX)
+    await ledger.erase(b"<ada>")
+    await ledger.until_done()
+    await ledger.check_all()
+    [left] = await workers.drain()
+    assert (left.count, left.reason) == (3, "cannot take b'<jobs 1>'")
+
+
+@story
+async def test_an_erasure_removes_the_reasons_of_its_own_messages(world):
+    await erase_reasons(world, INDEXED)
+
+
+@story
+async def test_a_search_removes_them_too(world):
+    await erase_reasons(world, {})
+
+
+@story
+async def test_erasing_a_letter_leaves_nothing_of_its_redriven_message(world):
+    """The message's own partition has had its turn, as when its job is the first to end."""
+    await world.create_topic("dead", 1, INDEXED)
+    ledger, workers = await quoting(world, INDEXED, max_deliveries=2, dead_letter_topic="dead")
+    await fail_quoting(workers)
+    await asyncio.sleep(2)
+    await workers.redrive()
+    with patch.object(Erasures, "_erase_letters", AsyncMock()):
+        await on_broker(world, lambda broker: broker.erasures.erase_key(ledger.topic, b"<ada>"))
+    await erased(world)
+    await fail_quoting(workers)
+    holder = await dead(world, ledger.topic)
+    await on_broker(world, lambda broker: broker.erasures.erase_key(holder, b"<ada>"))
+    while at_once(world.etcd.store.range(ERASING)).items:
+        await workers.release(*await workers.receive(wait=0))
+    check(not ledger.traces(b"<ada>", b"<jobs 0>"), "the redriven message has left a trace")
+    assert [each.key for each in await workers.drain()] == [b"<bob>"]
+
+
+@story
+async def test_an_erasure_in_a_topic_that_is_deleted_meanwhile_ends_with_its_purge(world):
+    ledger, _ = await quoting(world, INDEXED)
+    for offloader in world.offloaders:
+        offloader.kill()
+    await ledger.erase(b"<ada>")
+    await delete_topic(world.etcd.store, ledger.topic.namespace, "jobs", world.clock.now_ms())
+    for offloader in world.offloaders:
+        offloader.start()
+    await ledger.until_done()
+    assert not ledger.traces(b"<ada>", b"<jobs 0>")
+
+
+@story
+async def test_a_letters_refusal_stays_out_of_the_servers_log(world):
+    refuse = AsyncMock(side_effect=Invalid("<ada> does not fit the schema"))
+    with patch.object(Admission, "check", refuse), patch.object(dead_letters, "log") as log:
+        _, workers = await failed(world, 1)
+    assert "<ada>" in str(await workers.describe())
+    assert log.warning.called and "<ada>" not in str(log.mock_calls)
+
+
+@story
+async def test_a_restore_stores_no_reason(world):
+    ledger, _ = await quoting(world, INDEXED)
+    await lose_etcd(world, survivors=world.bookies)
+    await restore(world)
+    await start_again(world)
+    assert [each.count for each in await Subscriber(world, ledger.topic).drain()] == [2, 2]
+    assert not ledger.traces(b"cannot take")
 
 
 @story
@@ -261,8 +360,8 @@ async def test_a_second_letter_does_not_slip_past_an_erasure(world):
 
 @shares.story
 async def test_a_share_group_gets_redriven_records_among_new_ones(world):
-    dead_letters = {"errors.deadletterqueue.topic.name": "dead"}
-    topic, member = await shares.first_member(world, dead_letters)
+    settings = {"errors.deadletterqueue.topic.name": "dead"}
+    topic, member = await shares.first_member(world, settings)
     await write(world, topic, [Record(value=b"%d" % n) for n in range(4)])
     await member.receive()
     verdicts = {0: Verdict.REJECT, 1: Verdict.RELEASE, 2: Verdict.REJECT, 3: Verdict.RELEASE}

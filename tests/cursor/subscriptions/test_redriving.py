@@ -7,6 +7,7 @@ from pyroaring import BitMap64
 
 from brokers.state.frames import encode_frames
 from brokers.subscriptions.seeds import CURSOR_FRAMES
+from cursor.subscriptions.acks import FAILED_AGAIN
 from cursor.subscriptions.changes import Failed, LetterLog, Redone, Redriven, pack
 from cursor.subscriptions.dispatch import Dispatcher
 from cursor.subscriptions.failures import REASONS_MAX
@@ -91,6 +92,8 @@ def test_the_log_and_every_prefix_of_a_snapshot_give_the_same_cursor(kind, seed)
             desk.ack(*held, *desk.it.doomed)
         redrive(desk, random.randrange(step + 1))
     wanted, snapshot = stored(desk.it.cursor), [*desk.it.cursor.snapshot()]
+    for offset, (times, reason) in wanted[0].items():
+        wanted[0][offset] = times, FAILED_AGAIN if reason and offset in wanted[1] else reason
     assert wanted[1] and stored(replayed(snapshot)) == wanted
     for count in range(len(snapshot) + 1):
         assert stored(replayed(desk.log + snapshot[:count])) == wanted
