@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from tests.pulsar_clients.agents import CLIENTS, Refused, numbered, values
+from tests.pulsar_clients.agents import CLIENTS, Refused, numbered, only, values
 
 pytestmark = pytest.mark.long
 
@@ -94,6 +94,15 @@ def test_a_chunked_message_goes_whole_to_one_of_several_consumers(client, topic)
     client.producer(topic, chunking=True).send([large := noise(11 << 20)])
     found = [each.value for consumer in consumers if (each := consumer.poll(4000))]
     assert found == [large]
+
+
+@only("java-4", "java-5")
+def test_threads_may_share_a_producer_that_chunks(client, topic):
+    """Their chunks are then mixed."""
+    sent = [f"{each} " * (1 if each < "m2" else 100_000) for each in numbered(8)]
+    producer = client.producer(topic, chunking=True, chunk_bytes=1000)
+    producer.send({"value": each, "own_thread": True} for each in sent)
+    assert sorted(values(client.subscribe(topic).take_all(8))) == sent
 
 
 def test_too_large_a_message_fails_alone(client, topic):

@@ -18,8 +18,8 @@ class NeedsRoom(Exception):
     """Messages that each had a part of the memory might never be finished. So one is begun only
     if all of it fits."""
 
-    def __init__(self, metadata: Message) -> None:
-        self.size_bytes = size_of(metadata)
+    def __init__(self, size_bytes: int) -> None:
+        self.size_bytes = size_bytes
 
 
 def size_of(metadata: Message) -> int:
@@ -33,20 +33,14 @@ class Joining:
     client whose connection breaks sends them all again."""
 
     def __init__(self, metadata: Message) -> None:
-        self.uuid = metadata.uuid
-        self.sequence_ids: list[int] = []
         self.payload = bytearray()
         self.size_bytes = size_of(metadata)
         """As claimed. It counts in the memory budget from the first chunk on."""
         self.problem = ""
         self._next_id = 0
 
-    def continues_with(self, metadata: Message) -> bool:
-        return bool(metadata.chunk_id and metadata.uuid == self.uuid)
-
-    def add(self, sequence_id: int, metadata: Message, payload: memoryview) -> bool:
+    def add(self, metadata: Message, payload: memoryview) -> bool:
         """Whether it was the last."""
-        self.sequence_ids.append(sequence_id)
         if metadata.chunk_id != self._next_id:
             self.problem = "a chunk is missing, so the message is not stored by this try"
         elif len(self.payload) + len(payload) > self.size_bytes:

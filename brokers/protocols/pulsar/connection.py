@@ -21,9 +21,9 @@ from brokers.protocols.pulsar.consumers import Consumers
 from brokers.protocols.pulsar.errors import NotOffered, error_fields
 from brokers.protocols.pulsar.frames import Frame, Malformed, command_frame, read_command
 from brokers.protocols.pulsar.messages import FIELDS, Kind, Message
-from brokers.protocols.pulsar.producer import Replies
 from brokers.protocols.pulsar.producers import Producers
 from brokers.protocols.pulsar.session import Session
+from brokers.protocols.pulsar.unfinished import Replies
 from tierlog.errors import TierlogError, Unavailable
 from tierlog.runtime.network import Link
 

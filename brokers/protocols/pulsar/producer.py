@@ -1,6 +1,5 @@
 """One producer's sends, and their receipts."""
 
-import asyncio
 import logging
 from collections.abc import Sequence
 
@@ -9,12 +8,12 @@ import msgspec
 from brokers.core.attachments import Attachment
 from brokers.core.named_producer import Appended, NamedProducer
 from brokers.protocols.pulsar import schemas
-from brokers.protocols.pulsar.chunks import Joining, NeedsRoom
 from brokers.protocols.pulsar.errors import Error
 from brokers.protocols.pulsar.frames import Frame, Malformed, command_frame, read_entry
 from brokers.protocols.pulsar.lookup import read_version
 from brokers.protocols.pulsar.messages import Command, Kind, Message, text_of
 from brokers.protocols.pulsar.session import Session
+from brokers.protocols.pulsar.unfinished import Begun, Replies, Unfinished
 from metadata.topics.topic import Terminated
 from tierlog.api.errors import QuotaExceeded
 from tierlog.errors import Forbidden, Invalid, NotFound, TierlogError, Unauthenticated
@@ -26,8 +25,6 @@ _ABOUT_THE_PRODUCER = (Forbidden, NotFound, QuotaExceeded, Unauthenticated)
 """The client hears of these when it attaches again."""
 _REVIEWS_OF_CHUNKS_MAX = 2
 log = logging.getLogger(__name__)
-
-Replies = asyncio.Future[list[Frame] | None]
 
 
 class Send(msgspec.Struct):
@@ -69,7 +66,7 @@ class Producer:
         self.hold = session.pipeline.intake.hold
         self._session = session
         self._id = producer_id
-        self._joining: Joining | None = None
+        self._unfinished = Unfinished(session.pipeline.intake)
         self._reviews = 0
         self._told_to_attach = False
         self._has_warned = False
@@ -80,28 +77,18 @@ class Producer:
         """The last schema version: as it was sent, as a number, and its id in the registry."""
 
     def send(self, request: Message, rest: memoryview, replies: Replies) -> None:
-        sequence_id, highest_id, held_bytes = request.sequence_id, request.highest_sequence_id, 0
-        sequence_ids: Sequence[int] = (sequence_id,)
+        sequence_id, highest_id = request.sequence_id, request.highest_sequence_id
         try:
             metadata, data, payload = read_entry(rest)
-            if self._joining or metadata.chunks > 1:
-                if not self._join(sequence_id, metadata, payload):
-                    return replies.set_result(None)
-                if joined := self._joining:
-                    self._end_joining()
-                    sequence_ids = joined.sequence_ids
-                    held_bytes = joined.size_bytes
-                    payload = joined.whole()
+            if self._unfinished.messages or metadata.chunks > 1:
+                return self._send_in_turn(request, metadata, data, payload, replies)
             entry = self._incoming(metadata, data, payload)
         except Malformed:
             raise
         except TierlogError as error:
-            self.hold(-held_bytes)
-            return replies.set_result(self.failed(sequence_ids, highest_id, error))
+            return replies.set_result(self.failed((sequence_id,), highest_id, error))
         last = max(sequence_id, highest_id)
-        return self.named.publish(
-            Send(self, replies, sequence_ids, highest_id, last, entry, held_bytes)
-        )
+        return self.named.publish(Send(self, replies, (sequence_id,), highest_id, last, entry))
 
     def receipt(self, sequence_id: int, highest_id: int, offset: int) -> Frame:
         """A repeat has the id (-1, -1)."""
@@ -142,7 +129,8 @@ class Producer:
 
     def review(self) -> None:
         self._reviews += 1
-        if self._is_detached or (self._joining and self._reviews > _REVIEWS_OF_CHUNKS_MAX):
+        is_stuck = self._unfinished.messages and self._reviews > _REVIEWS_OF_CHUNKS_MAX
+        if self._is_detached or is_stuck:
             self._session.pipeline.send(*self._reattach())
 
     def describe(self) -> Attachment:
@@ -161,7 +149,7 @@ class Producer:
 
     def close(self) -> None:
         self.named.close()
-        self._drop_chunks()
+        self._unfinished.drop()
         self._session.remove(self)
 
     def retire(self) -> None:
@@ -176,33 +164,44 @@ class Producer:
         closing = command_frame(Kind.CLOSE_PRODUCER, producer_id=self._id, request_id=-1)
         return [] if told else [closing]
 
-    def _join(self, sequence_id: int, metadata: Message, payload: memoryview) -> bool:
-        """Whether a message is complete. A client that begins another has given up the last."""
-        if self._joining and not self._joining.continues_with(metadata):
-            self._drop_chunks()
-        if metadata.chunks <= 1:
-            self._drop_chunks()
-            return True
+    def _send_in_turn(
+        self,
+        request: Message,
+        metadata: Message,
+        data: memoryview,
+        payload: memoryview,
+        replies: Replies,
+    ) -> None:
         if self.named.closed:
             raise Invalid("the producer is closed")
-        if self._joining is None:
-            intake = self._session.pipeline.intake
-            if (need := NeedsRoom(metadata)).size_bytes > intake.decoding_room_bytes:
-                raise need
-            intake.count_decoded(need.size_bytes)
-            intake.unfinished_messages += 1
-            self._joining = Joining(metadata)
-        self._reviews = 0
-        return self._joining.add(sequence_id, metadata, payload)
+        unfinished = self._unfinished
+        if (begun := unfinished.find(metadata)) is None:
+            # Any client but Java's has given up the last message when it begins another.
+            if not self._session.is_java or unfinished.is_repeat(metadata):
+                unfinished.drop()
+            begun = unfinished.begin(metadata, len(data) + len(payload))
+        if begun is unfinished.messages[0]:
+            self._reviews = 0
+        if unfinished.add(begun, request.sequence_id, metadata, payload):
+            begun.highest_id = request.highest_sequence_id
+            try:
+                whole = begun.joining.whole() if begun.joining else memoryview(bytes(payload))
+                begun.outcome = self._incoming(metadata, memoryview(bytes(data)), whole)
+            except TierlogError as error:
+                begun.outcome = error
+        for each in unfinished.take_all(replies):
+            self._publish(each)
 
-    def _drop_chunks(self) -> None:
-        if self._joining:
-            self.hold(-self._joining.size_bytes)
-            self._end_joining()
-
-    def _end_joining(self) -> None:
-        self._joining = None
-        self._session.pipeline.intake.unfinished_messages -= 1
+    def _publish(self, begun: Begun) -> None:
+        ids, highest_id, outcome = begun.sequence_ids, begun.highest_id, begun.outcome
+        begun.joining = begun.outcome = None
+        if isinstance(outcome, Incoming):
+            last = max(ids[-1], highest_id)
+            send = Send(self, begun.replies, ids, highest_id, last, outcome, begun.held_bytes)
+            self.named.publish(send)
+        elif outcome:
+            self.hold(-begun.held_bytes)
+            begun.replies.set_result(self.failed(ids, highest_id, outcome))
 
     def _incoming(self, metadata: Message, data: memoryview, payload: memoryview) -> Incoming:
         if metadata.encryption_keys:

@@ -10,8 +10,9 @@ from brokers.protocols.pulsar.frames import Frame, command_frame
 from brokers.protocols.pulsar.lookup import version_bytes
 from brokers.protocols.pulsar.messages import Kind, Message, given, text_of
 from brokers.protocols.pulsar.names import find, parse_name
-from brokers.protocols.pulsar.producer import Producer, Replies
+from brokers.protocols.pulsar.producer import Producer
 from brokers.protocols.pulsar.session import Session, properties_of
+from brokers.protocols.pulsar.unfinished import Replies
 from tierlog.errors import Unavailable
 
 _NAME_BYTES = 9

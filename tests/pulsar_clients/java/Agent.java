@@ -117,6 +117,9 @@ public final class Agent {
         if (given.has("compression")) {
             builder.compressionType(CompressionType.valueOf(text("compression").toUpperCase()));
         }
+        if (given.has("chunk_bytes")) {
+            builder.chunkMaxMessageSize(number("chunk_bytes"));
+        }
         if (flag("chunking")) {
             builder.enableBatching(false).enableChunking(true);
         }
@@ -180,7 +183,10 @@ public final class Agent {
             TypedMessageBuilder builder = producer.newMessage();
             builder.value(encode(schemas.get(producer), message.get("value")));
             message.fields().forEachRemaining(field -> set(builder, field.getKey(), field.getValue()));
-            sent.add(builder.sendAsync());
+            sent.add(message.has("own_thread")
+                ? CompletableFuture.supplyAsync(builder::sendAsync, task -> new Thread(task).start())
+                    .thenCompose(each -> (CompletableFuture<MessageId>) each)
+                : builder.sendAsync());
         }
         producer.flush();
         return sent.stream().map(each -> describe(each.join())).toList();

@@ -197,9 +197,10 @@ def test_a_lookup_can_leave_a_topic_uncreated(pulsar_server, url, topic):
     assert topic not in pulsar_server.text("/v1/topics")
 
 
-def chunk(number, count, payload):
-    fields = {"uuid": b"u", "chunks": count, "chunk_id": number, "sequence_id": 9}
-    return send_frame(1, 9, *entry_of([payload], False, **fields))
+def chunk(number, count, payload, sequence_id=9):
+    fields = {"chunks": count, "chunk_id": number, "sequence_id": sequence_id}
+    fields["uuid"] = b"%d" % sequence_id
+    return send_frame(1, sequence_id, *entry_of([payload], False, **fields))
 
 
 def test_no_chunk_has_a_receipt_until_all_are_stored(wire, native, topic):
@@ -208,6 +209,28 @@ def test_no_chunk_has_a_receipt_until_all_are_stored(wire, native, topic):
     wire.write(chunk(1, 2, b"cd"))
     assert [wire.next_command().send_receipt.id.entry for _ in range(2)] == [8, 8]
     assert stored(native, topic)[8:] == [b"abcd"]
+
+
+def test_the_messages_of_javas_threads_may_come_between_one_anothers_chunks(url, native, topic):
+    native.create_topic(topic, config={"deduplication": "true"})
+    plain = send_frame(1, 3, *entry_of([b"c"], False, sequence_id=3))
+    frames = [chunk(0, 2, b"a", 1), chunk(0, 3, b"b", 2), plain, chunk(1, 3, b"b", 2)]
+    frames += [chunk(1, 2, b"a", 1), chunk(2, 3, b"b", 2)]
+    with Wire(url) as wire:
+        wire.produce(topic, name=b"n")
+        wire.write(*frames)
+        receipts = [wire.next_command().send_receipt for _ in frames]
+    assert [each.sequence_id for each in receipts] == [1, 2, 3, 2, 1, 2]
+    assert [each.id.entry for each in receipts] == [0, 1, 2, 1, 0, 1]
+    assert stored(native, topic) == [b"aa", b"bbb", b"c"]
+
+
+def test_another_client_that_begins_a_message_has_given_up_the_last(url, native, topic):
+    with Wire(url, GO) as wire:
+        wire.produce(topic)
+        wire.write(chunk(0, 2, b"a"))
+        assert wire.send([b"next"], sequence_id=10).send_receipt.sequence_id == 10
+    assert stored(native, topic) == [b"next"]
 
 
 def test_chunks_without_their_start_or_past_the_limit_are_refused(wire, native, topic):
