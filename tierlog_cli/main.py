@@ -25,7 +25,7 @@ COMMANDS = {
     "group": ("commands.group:group", "List, show, reset and delete consumer groups."),
     "subscription": (
         "commands.subscription:subscription",
-        "List, show, move and delete subscriptions.",
+        "List, show, move, redrive and delete subscriptions.",
     ),
     "mirror": ("commands.mirror:mirror", "Copy topics from Kafka or another tierlog."),
     "schema": ("commands.schema:schema", "Give a topic a schema, and apply it to its history."),
@@ -42,7 +42,7 @@ COMMANDS = {
     "verify": ("commands.verify:verify", "Check the cold tier's manifests, files and checksums."),
     "store": ("commands.store:group", "Move the cold tier's store, or rebuild its manifests."),
     "clock": ("commands.clock:clock", "Confirm a clock that has jumped."),
-    "restore": ("commands.restore:restore", "Build a new cluster from the cold tier alone."),
+    "restore": ("commands.restore:restore", "Build a new cluster from the bucket and the bookies."),
 }
 
 
@@ -73,4 +73,4 @@ class LazyGroup(click.Group):
 @click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="tierlog", message="tierlog %(version)s")
 def main() -> None:
-    """An event log for Kafka clients that keeps its history as Parquet, for Spark to read."""
+    """An event log for Kafka and Pulsar clients that keeps its history as Parquet, for Spark."""

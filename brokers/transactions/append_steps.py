@@ -1,4 +1,4 @@
-"""A coordinator's steps through an atomic append. docs/design/architecture.md numbers them."""
+"""A coordinator's steps through an atomic append. docs/design/coordinators.md numbers them."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence

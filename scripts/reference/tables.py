@@ -1,6 +1,7 @@
 """Settings, metrics, stored formats and the Terraform module."""
 
 import ast
+import inspect
 import re
 from collections.abc import Iterator
 
@@ -64,7 +65,11 @@ def manifest() -> str:
     def describe(kind: type) -> str:
         rows = ((code(name), doc) for name, doc in field_docs(kind).items())
         return paragraphs(
-            [f"### {kind.__name__}", kind.__doc__ or "", table(("Field", "Note"), rows)]
+            [
+                f"### {kind.__name__}",
+                inspect.cleandoc(kind.__doc__ or ""),
+                table(("Field", "Note"), rows),
+            ]
         )
 
     return paragraphs(map(describe, _MANIFEST_PARTS))
