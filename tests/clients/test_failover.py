@@ -183,9 +183,8 @@ def test_a_transaction_that_is_open_over_a_roll_and_a_takeover_aborts_unseen(clu
     files = (cluster.folder / "cold").glob(
         f"*/*/{cluster.get(f'/v1/topics/{topic}')['id']}/0/*.parquet"
     )
-    values = {
-        each for file in files for each in pyarrow.parquet.read_table(file)["value"].to_pylist()
-    }
+    tables = (pyarrow.parquet.read_table(file) for file in files if file.stat().st_size)
+    values = {each for table in tables for each in table["value"].to_pylist()}
     assert values == {value.encode() for value in kept}
 
 

@@ -84,7 +84,7 @@ async def test_a_few_new_records_wait_for_more_up_to_a_day_or_the_maximum_lag(ri
 @in_memory
 @pytest.mark.parametrize("bytes_max", [2000, 60], ids=["on the disk", "in shares"])
 async def test_more_keys_than_fit_in_memory_take_one_pass(rig, seed, bytes_max):
-    await rig.pass_time(0, key_index_bytes=bytes_max, row_group_bytes=1000, file_bytes=8000)
+    await rig.pass_time(0, key_index_bytes=bytes_max, row_group_bytes=1000, file_bytes=6000)
     log = await rig.create(delete_retention_ms=0)
     noise, latest = random.Random(seed), {}
     for _ in range(4):
