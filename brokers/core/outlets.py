@@ -28,7 +28,6 @@ from cursor.subscriptions.definition import Definition, Kind, Settings
 from cursor.subscriptions.errors import SubscriptionBusy, UnknownSubscription
 from metadata.topics.topic import Topic
 from tierlog.errors import Invalid, TierlogError
-from tierlog.names import PartitionId
 from tierlog.runtime.tasks import Signal
 
 __all__ = ["Follower", "Joining", "Outlet", "Outlets", "Subscriber"]
@@ -64,11 +63,6 @@ class Outlets:
         self._companies: WeakKeyDictionary[Feed, Company[Subscriber]] = WeakKeyDictionary()
         self._turns: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
         self._numbers = itertools.count(1)
-
-    def subscribers(self, partition: PartitionId) -> list[Subscriber]:
-        shard = self._host.shards.loaded(partition)
-        companies = (self._companies.get(feed) for feed in shard.feeds.values()) if shard else ()
-        return [member for company in companies if company for member in company.members]
 
     async def follow(
         self, caller: Caller, topic: Topic, number: int, offset: int | None, splits_first: bool

@@ -164,12 +164,11 @@ def _declare() -> descriptor_pool.DescriptorPool:
 _POOL = _declare()
 Command: Message
 Metadata: Message
-Schema: Message
 ShownMetadata: Message
 """For the admin routes. A send has no use for these fields, and so does not parse them."""
-Command, Metadata, Schema, ShownMetadata = (
+Command, Metadata, ShownMetadata = (
     message_factory.GetMessageClass(_POOL.FindMessageTypeByName(name))
-    for name in ("Command", "Metadata", "Schema", "ShownMetadata")
+    for name in ("Command", "Metadata", "ShownMetadata")
 )
 
 
