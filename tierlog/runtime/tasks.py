@@ -152,13 +152,14 @@ async def ahead(items: AsyncGenerator[T, None]) -> AsyncIterator[AsyncIterator[T
             return [item]
         return []
 
+    coming = asyncio.ensure_future(make())
+
     async def take() -> AsyncGenerator[T, None]:
         nonlocal coming
         while made := await coming:
             coming = asyncio.ensure_future(make())
             yield made.pop()
 
-    coming = asyncio.ensure_future(make())
     async with contextlib.aclosing(items), contextlib.aclosing(take()) as taken:
         try:
             yield taken
