@@ -103,7 +103,7 @@ class NamedProducer:
             partition = admission.owners.owned(self.partition)
             is_quick = entry.inflated_bytes <= INLINE_INFLATED_BYTES_MAX
             is_quick = is_quick and self._lanes.is_clear(self._lane)
-            if partition and is_quick and not partition.topic.settings.validates_values:
+            if partition and is_quick and not partition.settings.validates_values:
                 entry.inflate()
                 self._append(partition, sending)
             else:
@@ -139,11 +139,11 @@ class NamedProducer:
         if self.closed:
             raise NotOwner("an earlier write must be sent again first")
         self.topic, sending.next_offset = partition.topic, partition.next_offset
-        partition.write(self._batch(sending), sending, b"", 0, True)
+        partition.write(self._batch(partition, sending), sending, b"", 0, True)
 
-    def _batch(self, sending: Sending) -> Batch:
+    def _batch(self, partition: Partition, sending: Sending) -> Batch:
         producer = NO_PRODUCER
-        if self.topic.settings.deduplicates:
+        if partition.settings.deduplicates:
             if not 0 <= sending.last_sequence <= SEQUENCE_MAX:
                 raise Invalid(f"with deduplication, a sequence id is from 0 to {SEQUENCE_MAX}")
             producer = producer_fields(self._hash, sending.last_sequence)

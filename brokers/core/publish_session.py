@@ -148,7 +148,7 @@ class PublishSession:
         topic = admission.topics.get(request.namespace, write.topic)
         partition = topic and admission.owners.owned(topic.partition(write.number))
         checks_keys = partition and partition.keys and batch and batch.header.codec
-        checks_more = checks_keys or (topic and topic.settings.validates_values)
+        checks_more = checks_keys or (partition and partition.settings.validates_values)
         if batch and partition and not checks_more and self._lanes.is_clear(lane):
             self._append(request, write, partition, batch)
         else:

@@ -22,7 +22,7 @@ from brokers.log.receipts import Receipts
 from brokers.log.roller import Roller
 from brokers.log.sequences import Sequences
 from metadata.topics.partitions import PartitionRecord
-from metadata.topics.settings import UNLIMITED
+from metadata.topics.settings import UNLIMITED, TopicSettings
 from metadata.topics.topic import Mirrored, Terminated, Topic, deleted_key, is_internal
 from tierlog.errors import Fenced, NotOwner, OffsetOutOfRange, TierlogError, Unavailable
 from tierlog.records.batch import (
@@ -109,6 +109,10 @@ class Partition:
     def open_bytes(self) -> int:
         """The size of the open segment."""
         return self._roller.open_bytes
+
+    @property
+    def settings(self) -> TopicSettings:
+        return self._roller.settings
 
     @property
     def is_terminated(self) -> bool:

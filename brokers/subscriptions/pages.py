@@ -25,7 +25,8 @@ DECODED_BYTES_MAX = 4 << 20
 PAGES_MAX = 16
 READS_AT_ONCE_MAX = 4
 KEPT_SECONDS = 1.0
-_INLINE_BYTES_MAX = 16 << 10
+_INLINE_BYTES_MAX = 256 << 10
+_INLINE_RECORDS_MAX = 256
 _RECORD_OVERHEAD_BYTES = 200
 _offset = attrgetter("offset")
 
@@ -170,9 +171,14 @@ class Pages(Generic[P]):
 
 
 def _is_small(read: Read) -> bool:
-    return read_bytes(read) <= _INLINE_BYTES_MAX and not any(
-        header.codec for header, _ in committed_batches(read)
-    )
+    """A thread would take longer to get its turn than the work takes."""
+    if read_bytes(read) > _INLINE_BYTES_MAX:
+        return False
+    records = 0
+    for header, _ in committed_batches(read):
+        if header.codec or (records := records + header.record_count) > _INLINE_RECORDS_MAX:
+            return False
+    return True
 
 
 def decode_page(read: Read, offset: int) -> DecodedPage:
