@@ -61,6 +61,7 @@ class View:
         self.lost: dict[PartitionId, None] = {}
         """The partitions that were used, and have no record."""
         self.unreadable: dict[str, str] = {}
+        self.takeover_listeners: list[Callable[[], None]] = []
         self._store = store
         self._changed = changed
         self._started = False
@@ -130,8 +131,11 @@ class View:
                 self.topics.pop(topic_id, None)
             case DeletedTopic(topic=topic):
                 self.deleted.pop(topic.id, None)
-            case PartitionRecord():
+            case PartitionRecord(epoch=epoch):
                 self.hot.pop(PartitionId.parse(_split(key)[1]), None)
+                if new and isinstance(new.record, PartitionRecord) and new.record.epoch > epoch:
+                    for listener in self.takeover_listeners:
+                        listener()
             case Summary():
                 self.summaries.pop(PartitionId.parse(_split(key)[1]), None)
         if new is None:

@@ -21,7 +21,7 @@ from offloader.view import View
 from tierlog.cold.layout import ColdPartition
 from tierlog.names import PartitionId
 
-_SMALL_SEGMENT_BYTES = 1 << 20
+SMALL_SEGMENT_BYTES = 1 << 20
 _SEAL_LATE_MS = 10_000
 _WAITED_ROLL_MS_MAX = 600_000
 
@@ -139,7 +139,7 @@ class Mover:
     def _visit_ms(self, topic: Topic, record: PartitionRecord, segment: Segment) -> int:
         """An eviction alone takes a request to the store, so a small one waits for a seal."""
         due_ms, settings = self._eviction_ms(topic, record, segment), topic.settings
-        is_small = segment.size_bytes < _SMALL_SEGMENT_BYTES and due_ms > segment.sealed_ms
+        is_small = segment.size_bytes < SMALL_SEGMENT_BYTES and due_ms > segment.sealed_ms
         if is_small and record.open_segment and settings.roll_ms <= _WAITED_ROLL_MS_MAX:
             return max(due_ms, record.open_segment.opened_ms + settings.roll_ms + _SEAL_LATE_MS)
         return due_ms

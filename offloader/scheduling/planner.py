@@ -35,6 +35,7 @@ from offloader.files.offload_schedule import Mover
 from offloader.iceberg.mending import TableMender
 from offloader.replica_repair import ReplicaRepairer, health
 from offloader.scheduling.admin_tasks import AdminTasks
+from offloader.scheduling.failovers import Failovers
 from offloader.scheduling.jobs import JobRunner
 from offloader.scheduling.manifest_checks import ManifestChecks
 from offloader.scheduling.upkeep import tend, upkeep_due_ms
@@ -64,13 +65,15 @@ class Planner:
         self._manifest_checks = ManifestChecks(context, view, self._is_mine)
         self.stamps = StoreStamps(context, pool.nodes, rpc)
         self._place = WatchCache(context.store, PLACE_KEY, stored(Place), self._place_changed)
+        self._failovers = Failovers(context.runtime.clock)
+        view.takeover_listeners.append(self._failovers.note_takeover)
         self._health: object = None
         self._regroup = Signal()
         self._old_revision = self._first_revision = 0
 
         config, clock = context.config, context.runtime.clock
         by_partition = self._partition_agenda
-        self._offloads = by_partition("offload", self._mover.visit, config.offloads_max)
+        self._offloads = by_partition("offload", self._offload, config.offloads_max)
         self._upkeep = by_partition("upkeep", partial(tend, context, view), config.rewrites_max)
         self._sweeps = by_partition("sweep", partial(sweep_if_due, context, view), _WORKERS_MAX)
         self._repairs = by_partition("repair", self._repairer.visit, _WORKERS_MAX)
@@ -271,6 +274,11 @@ class Planner:
     def _name(self, topic_id: str) -> str:
         topic = self._view.topic(topic_id)
         return f"{topic.namespace}/{topic.name}" if topic else topic_id
+
+    async def _offload(self, partition: PartitionId) -> int | None:
+        record, end_offset = self._view.hot.get(partition), self._mover.end_offset(partition)
+        later_ms = self._failovers.put_off_ms(record, end_offset) if record else None
+        return later_ms or await self._mover.visit(partition)
 
     async def _purge(self, topic_id: str) -> int | None:
         deleted = self._view.deleted.get(topic_id)
