@@ -45,8 +45,8 @@ _FILES_AT_ONCE = 256
 _WORDS_AT_ONCE = 64 * BLOCK_NUMBERS
 _ROW_BYTES = 24
 """A word, and the room to sort it."""
-_NO_WORDS = pa.array([], pa.uint64())
-_HASH_MASK = pa.scalar((1 << 64) - 1 - SLOT_MASK, pa.uint64())
+_NO_WORDS = pa.nulls(0, pa.uint64())
+_HASH_MASK = (1 << 64) - 1 - SLOT_MASK
 
 Words = AsyncIterator[pa.UInt64Array]
 
@@ -154,7 +154,8 @@ async def _slot_words(
         if rows["offset"][0].as_py() < offsets.start or rows["offset"][-1].as_py() >= offsets.stop:
             rows = rows.filter(inside)
         keys = (stays(rows) if stays else rows)["key"].drop_null().combine_chunks()
-        hashes = pc.bit_wise_and(hash_column(keys) if len(keys) else _NO_WORDS, _HASH_MASK)
+        hashes = hash_column(keys) if len(keys) else _NO_WORDS
+        hashes = pc.bit_wise_and(hashes, pa.scalar(_HASH_MASK, pa.uint64()))
         return pc.bit_wise_or(pc.unique(hashes), pa.scalar(slot, pa.uint64()))
 
     for file in files:

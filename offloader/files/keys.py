@@ -17,7 +17,7 @@ from tierlog.cold.encoder import is_tombstone
 from tierlog.errors import Unavailable
 from tierlog.records.keys import hash_column
 
-NO_KEYS = pa.table({"key": pa.array([], pa.binary()), "offset": pa.array([], pa.int64())})
+NO_KEYS = pa.Table.from_batches([], pa.schema({"key": pa.binary(), "offset": pa.int64()}))
 BUCKETS = 256
 _FREQUENT_SHARE = 16
 _HASHED_ROW_BYTES = 32

@@ -134,7 +134,16 @@ def test_bookies_and_client_commands_load_no_large_library(modules, unwanted):
     assert not {"botocore", "pandas", "pyarrow", "pyiceberg", *unwanted} & set(loaded)
 
 
-def test_an_offloader_starts_without_pyiceberg():
-    loaded = loaded_by("offloader.typed_offloader")
+@pytest.mark.parametrize(
+    "modules",
+    [
+        "offloader.typed_offloader",
+        "brokers.broker, brokers.protocols.http_server, brokers.protocols.kafka.server, "
+        "brokers.protocols.pulsar.server",
+    ],
+)
+def test_offloaders_and_brokers_start_without_pandas_or_pyiceberg(modules):
+    """Arrow loads pandas, if it is there, to convert a Python value. A constant must not do so."""
+    loaded = loaded_by(modules)
     assert "pyarrow" in loaded
-    assert "pyiceberg" not in loaded
+    assert not {"pandas", "pyiceberg"} & set(loaded)

@@ -20,7 +20,7 @@ from tierlog.schemas.topic import TopicSchema
 _NAME_BYTES = {b"\0": HEADER_BYTES, b"\1": 17}
 """By the header's first byte: an id or a GUID. Protobuf's message indexes follow either."""
 FIRST_MESSAGE = b"\0"
-_NOTHING = pa.scalar(None, pa.binary())
+_NOTHING = pa.nulls(1, pa.binary())[0]
 _FOREIGN = "the record was mirrored, and its schema has not come from the mirror's source"
 
 
