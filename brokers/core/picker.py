@@ -77,7 +77,7 @@ class Picker:
         """One step. Only a key, a filter or a delay needs a look at each record."""
         feed, dispatcher, settings = self._feed, self._dispatcher, self._dispatcher.settings
         if settings.type == "key_shared" or settings.routing_keys or settings.headers:
-            feed.read_ahead(self._shard.now)
+            feed.read_ahead(self._shard.now, sends_batches=True)
             return
         # In a fixed order, what is pending costs nothing, and a consumer need never acknowledge.
         in_order = settings.type != "shared"
@@ -87,7 +87,7 @@ class Picker:
         if (page := self._pages.get(dispatcher.read_offset)) is None:
             return
         if page.may_delay and not in_order:
-            feed.read_ahead(self._shard.now)
+            feed.read_ahead(self._shard.now, sends_batches=True)
             return
         unread = between(page.offsets, dispatcher.read_offset, page.end_offset)
         dispatcher.admit_all(unread, page.end_offset)

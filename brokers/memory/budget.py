@@ -46,6 +46,11 @@ class MemoryBudget(MemoryPool):
     def for_read(self, namespace: str) -> Reservation:
         return Reservation(self, Account(tenant_of(namespace), "reads"))
 
+    def has_room_to_keep(self, namespace: str) -> bool:
+        """Whether its readers hold less than half of what they may."""
+        account = Account(tenant_of(namespace), "reads")
+        return self.held_bytes(account) < 2 * self.room_bytes(account)
+
     def for_bookie_read(self, namespace: str) -> Reservation:
         """From a pool of its own, since the reader may hold this one's overdraft."""
         return Reservation(self._bookie_reads, Account(tenant_of(namespace), "reads"))

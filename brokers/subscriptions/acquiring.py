@@ -72,6 +72,8 @@ class Acquiring:
         counted = dispatcher.cursor.failures.split(offsets)
         counts = [(run, times + 1) for times, some in counted for run in runs(some)]
         dispatcher.deliver(member, offsets, self._now)
+        if page.offsets.max() in offsets:
+            self._pages.passed(page)
         room.records -= len(offsets)
         room.size_bytes -= sum(map(len, batches))
         room.used = True
@@ -108,7 +110,7 @@ class Acquiring:
         filters = dispatcher.settings.routing_keys or dispatcher.settings.headers
         page = None if filters else self._pages.get(dispatcher.read_offset)
         if filters or (page and page.may_delay):
-            feed.read_ahead(self._now)
+            feed.read_ahead(self._now, sends_batches=True)
         elif page:
             unread = between(page.offsets, dispatcher.read_offset, page.end_offset)
             room = dispatcher.room

@@ -47,9 +47,10 @@ class EntryPages(Pages[EntryPage]):
                 self.get(page.end_offset)
 
     def passed(self, page: EntryPage) -> None:
-        """A consumer has had all of it. With no other, its memory is better used for the next."""
         if len(self.watchers) == 1:
-            self.discard(page)
+            self._discard(page)
+        else:
+            super().passed(page)
 
     async def last_record(self) -> tuple[int, Entry] | None:
         """The offset and the entry of the last one that can be delivered."""

@@ -109,6 +109,8 @@ class Feed:
             if record := page.find(offset):
                 records.append(record)
                 size_bytes += record_bytes(record)
+                if record is page.records[-1]:
+                    self._pages.passed(page)
             else:
                 gone.add(offset)
         self._drop(gone)
@@ -136,8 +138,8 @@ class Feed:
             self.wake()
         return bool(self.dispatcher.unread_redriven)
 
-    def read_ahead(self, now: Now) -> bool:
-        """One step. Returns whether there is more to read."""
+    def read_ahead(self, now: Now, sends_batches: bool = False) -> bool:
+        """One step. Returns whether there is more to read. Batches are sent from other pages."""
         if not self.has_unread():
             return False
         dispatcher = self.dispatcher
@@ -146,6 +148,8 @@ class Feed:
             end = first + min(dispatcher.room, RECORDS_PER_STEP_MAX)
             end_offset = page.records[end].offset if end < len(page.records) else page.end_offset
             dispatcher.admit(page.records[first:end], end_offset, now)
+            if sends_batches and end_offset == page.end_offset:
+                self._pages.passed(page)
             self.wake()
         return self.has_unread()
 

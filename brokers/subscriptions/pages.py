@@ -115,10 +115,10 @@ class Pages(Generic[P]):
                 raise Unavailable(f"offset {offset} has left this broker")
         return page
 
-    def discard(self, page: P) -> None:
-        for kept in [each for each in self._pages if each[1] is page]:
-            kept[2].release()
-            self._pages = [each for each in self._pages if each is not kept]
+    def passed(self, page: P) -> None:
+        """A consumer has had all of it. It stays for others, unless the next would lack room."""
+        if not self._budget.has_room_to_keep(self._partition.topic.namespace):
+            self._discard(page)
 
     def expire(self) -> None:
         """Failed reads are tried again after this."""
@@ -163,6 +163,11 @@ class Pages(Generic[P]):
         if _is_small(read):
             return self._make(read, offset)
         return await decode(self._runtime.blocking, memory, self._make, read, offset)
+
+    def _discard(self, page: P) -> None:
+        for kept in [each for each in self._pages if each[1] is page]:
+            kept[2].release()
+            self._pages = [each for each in self._pages if each is not kept]
 
     def _drop(self, count: int) -> None:
         for _, _, memory in self._pages[:count]:
