@@ -25,7 +25,8 @@ def natively(node):
         client.subscribe("t", "w", start="earliest", prefetch=4) as subscription,
     ):
         for _ in range(RECORDS):
-            assert (message := subscription.receive(SECONDS))
+            message = subscription.receive(SECONDS)
+            assert message
             subscription.ack(message)
             yield message.key
 
