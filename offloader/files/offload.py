@@ -65,7 +65,7 @@ async def offload_next(editor: Editor, pool: BookiePool) -> bool:
             with_appended(manifest, files, context.latest_ms()),
             gaps=(*manifest.gaps, *salvaged),
             end_offset=end_offset,
-            complete_ms=max(manifest.complete_ms, segments[-1].sealed_ms),
+            complete_ms=max(manifest.complete_ms, _complete_ms(editor.record, segments[-1])),
         )
 
     await editor.edit(extend)
@@ -80,6 +80,12 @@ async def read_segment(
         entries = await read_entries(pool, partition, segment, offset, context.config.read_bytes)
         yield entries
         offset = entries[-1].end_offset
+
+
+def _complete_ms(record: PartitionRecord, last: Segment) -> int:
+    """A takeover seals a segment after its successor has acknowledged records."""
+    later = (each for each in record.segments if each.first_offset >= last.sealed_end)
+    return min([last.sealed_ms, *(each.opened_ms for each in later)])
 
 
 def _one_file(ready: Sequence[Segment], limits: FileLimits) -> Sequence[Segment]:
