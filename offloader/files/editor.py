@@ -166,7 +166,10 @@ class Editor:
             raise Superseded("the manifest changed under a commit")
         finally:
             if tables := self.context.tables:
-                tables.changed(self.topic, self.partition.number, done.document if done else None)
+                # Unless the summary names it, the commit may have landed on a rolled-back manifest.
+                is_recorded = done and done.version == self._summary.record.tag
+                known = self.manifest if is_recorded else None
+                tables.changed(self.topic, self.partition.number, known)
 
     async def replace_files(
         self, old: Sequence[ColdFile], new: Sequence[ColdFile], start_offset: int = 0

@@ -225,7 +225,7 @@ class Planner:
         tables, topic = self._context.tables, self._view.topic(partition.topic_id)
         if tables and topic and self._is_mine(partition):
             known = self._context.manifests.get(ColdPartition(topic.namespace, *partition))
-            is_current = known and known.document.version >= self._view.summary(partition).version
+            is_current = known and known.version == self._view.summary(partition).tag
             tables.changed(
                 topic, partition.number, known.document if known and is_current else None
             )
