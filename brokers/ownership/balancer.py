@@ -12,7 +12,7 @@ from brokers.ownership.catalog import Catalog
 from brokers.ownership.owners import Owners
 from metadata.store import Event, HistoryCompacted, scan
 from metadata.store.watch_cache import WatchCache
-from metadata.topics.partitions import OPEN, OWNERS, PARTITIONS, decode_partition
+from metadata.topics.partitions import OPEN, OWNERS, PARTITIONS, LostRecord, decode_partition
 from metadata.topics.subscriptions import served_partition
 from metadata.topics.topic import Topic, internal_topic_of, is_internal
 from tierlog.errors import Fenced, TierlogError, Unavailable
@@ -160,8 +160,15 @@ def _can_go_on(partition: Partition, topic: Topic) -> bool:
 
 
 async def _refreshed(partition: Partition) -> None:
-    with contextlib.suppress(Fenced):
+    """One partition's damaged record must not stop the broker."""
+    try:
         await partition.owned_record.refresh()
+    except (Fenced, LostRecord):
+        partition.owned_record.ended()
+    except Unavailable:
+        raise
+    except TierlogError as error:
+        log.error("%s", error)
 
 
 async def fence_deleted(context: LogContext, topic: Topic) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -18,7 +19,8 @@ from metadata.topics.partitions import (
     used_key,
 )
 from metadata.topics.topic import topic_key
-from tests.simulator.script import Log, problems, scripted
+from tests.simulator.runner import require_success
+from tests.simulator.script import Log, many_logs, problems, scripted
 
 
 def restart_on(etcd, machines):
@@ -156,6 +158,27 @@ async def test_an_open_segment_shows_that_a_record_is_lost_even_without_its_mark
     await asyncio.sleep(5)
     assert "is missing from the metadata" in await log.refusal(owner)
     assert await world.etcd.store.get(partition_key(log.id)) is None
+
+
+@pytest.mark.parametrize("harm", [Delete, partial(Put, value=b"{")], ids=["lost", "damaged"])
+def test_a_broker_that_finds_a_bad_record_after_a_compaction_serves_the_others(harm):
+    async def story(world):
+        await world.start(brokers=1, offloaders=0)
+        (harmed, other), [broker] = await many_logs(world, 2), world.brokers
+        server, store = broker.server, world.etcd.store
+        world.etcd.cut_off.append(broker.host)
+        last = await store.get(partition_key(other.id))
+        await store.transact([], [Put(last.key, last.value)])
+        await asyncio.sleep(0.1)  # The watch is held up with that change, and so misses the next.
+        await store.transact([], [harm(partition_key(harmed.id))])
+        await store.transact([], [Put(last.key, last.value)])
+        world.etcd.compact()
+        world.etcd.mend()
+        await asyncio.sleep(5)
+        await other.write_once(broker)
+        assert broker.server is server
+
+    require_success(story, 0)
 
 
 def test_a_record_names_only_so_many_empty_segments_and_only_at_its_end():
