@@ -332,6 +332,8 @@ class Broker:
 
     def _lease_lost(self) -> None:
         self.owners.close_all("the broker's lease is gone")
+        # An erasure does not wait for a broker that has left, and its mark may be seen late.
+        self.tasks.spawn(self.cold.drop())
 
     def _problems(self) -> list[str]:
         return [self.store_check.problem, self.cold.problem, self.clock.problem]

@@ -111,6 +111,18 @@ async def test_an_erasure_is_done_once_a_bookie_that_was_down_is_declared_lost(w
 
 
 @scripted
+async def test_a_broker_that_loses_its_lease_keeps_nothing_that_may_be_erased_meanwhile(world):
+    ledger = await open_ledger(world)
+    await ledger.erase(BOB)
+    await finish(ledger)
+    owner = world.owner(ledger.id)
+    assert f"{owner.host} cache" in ledger.traces(ADA)
+    await world.etcd.store.revoke_lease(owner.server.membership.lease)
+    await asyncio.sleep(3)
+    assert owner.server.membership.sure and f"{owner.host} cache" not in ledger.traces(ADA)
+
+
+@scripted
 async def test_dead_entries_leave_a_file_whose_live_ones_stay_readable(world):
     ledger = await open_ledger(world)
     other = Ledger(world, await world.create_topic("other", 1))

@@ -147,9 +147,9 @@ class ColdReader:
         """The manifest may have changed. Files never do, so what is cached of them stays."""
         self._manifests.distrust(partition)
 
-    async def drop(self, partition: PartitionId) -> None:
-        """Keep no byte of its files: an erasure has deleted some."""
-        folder = f"/{partition}/"
+    async def drop(self, partition: PartitionId | None = None) -> None:
+        """Keep no byte of its files, or of any: an erasure may have deleted some."""
+        folder = f"/{partition}/" if partition else ""
 
         def matches(key: Hashable) -> bool:
             return folder in str(key[0] if isinstance(key, tuple) else key)
