@@ -49,7 +49,7 @@ class ColdChecks:
         self._history = history
         self._objects = world.bucket.backend.objects
         self._manifest_data = None
-        self._record_revision = 0
+        self._record_revision = self._last_start_offset = 0
         self._rows = {}
         self._arrivals_ms = {}
         self._kept_until_ms = {}
@@ -243,6 +243,7 @@ class ColdChecks:
             return
         self._record_revision = item.revision
         record = self._world.record(self._cold.id)
+        self._last_start_offset = record.start_offset
         check(self.manifest.end_offset >= record.hot_offset, "records are in neither tier")
         retention_ms, now_ms = self._settings.retention_ms, self._world.clock.now_ms()
         for offset in range(self.may_start_at, record.start_offset):
@@ -254,7 +255,8 @@ class ColdChecks:
         self.may_start_at = max(self.may_start_at, record.start_offset)
 
     def _start_offset(self):
-        return self._world.record(self._cold.id).start_offset
+        """The record may be lost for now."""
+        return self._last_start_offset
 
     def _rows_of(self, name):
         if name not in self._rows:
