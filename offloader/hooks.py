@@ -38,7 +38,7 @@ class Tables(Protocol):
     def changed(self, topic: Topic, number: int, manifest: Manifest | None = None) -> None:
         """The partition's files may have changed: to those of `manifest`, if that is known."""
 
-    def note_bounds(self, name: str, bounds: Sequence[ColumnBounds]) -> None:
+    def note_bounds(self, key: str, bounds: Sequence[ColumnBounds]) -> None:
         """Of a file that is about to be committed. It saves reading them from the footer."""
 
     def problems(self) -> list[str]: ...

@@ -130,5 +130,7 @@ class _Draft:
         else:
             await self.writer.finish(pieces)
         if self._context.tables and self._encoder.bounds:
-            self._context.tables.note_bounds(file.name, self._encoder.bounds)
+            self._context.tables.note_bounds(
+                self._partition.file_key(file.name), self._encoder.bounds
+            )
         return file

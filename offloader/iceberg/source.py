@@ -54,6 +54,7 @@ class Source:
     objects: ObjectStore
     converters: Converters
     bounds: Remembered[str, Sequence[ColumnBounds]]
+    """By the file's key. Its name may be that of a file in any other partition."""
     topic: Topic
     versions: Versions
 
@@ -110,11 +111,11 @@ class Source:
     ) -> list[Entry]:
         typed = [each for each in added if with_bounds and each[1].trusted_version]
         found = await in_parallel(self._bounds_of(*each) for each in typed) if typed else []
-        bounds = {file.name: own for (_, file), own in zip(typed, found, strict=True)}
+        bounds = {(n, file.name): own for (n, file), own in zip(typed, found, strict=True)}
 
         def entry(number: int, file: ColdFile) -> Entry:
             url = self.objects.url_of(self._cold(number).file_key(file.name))
-            own = bounds.get(file.name, ())
+            own = bounds.get((number, file.name), ())
             return new_entry(snapshot_id, sequence_number, number, url, file, own)
 
         return await self.runtime.blocking(lambda: [entry(*each) for each in added])
@@ -133,7 +134,7 @@ class Source:
 
     async def _bounds_of(self, number: int, file: ColdFile) -> Sequence[ColumnBounds]:
         """Without them, a damaged file is never skipped, and fails its readers."""
-        if (known := self.bounds.pop(file.name)) is not None:
+        if (known := self.bounds.pop(self._cold(number).file_key(file.name))) is not None:
             return known
         with contextlib.suppress(Corrupt):
             opened = await open_file(self.objects, self.runtime.blocking, self._cold(number), file)

@@ -102,8 +102,8 @@ class IcebergTables:
         is_urgent = manifest and len(manifest.changes) >= CHANGES_MAX // 8
         self._agenda.want(topic.id, 0 if is_urgent else self._due_ms(topic, standing))
 
-    def note_bounds(self, name: str, bounds: Sequence[ColumnBounds]) -> None:
-        self._bounds.put(name, bounds)
+    def note_bounds(self, key: str, bounds: Sequence[ColumnBounds]) -> None:
+        self._bounds.put(key, bounds)
 
     def shown_version(self, topic: Topic, number: int) -> int:
         standing = self._standings.get(topic.id)

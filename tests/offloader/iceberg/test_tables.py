@@ -10,10 +10,12 @@ from offloader.iceberg import format_1, history, versions
 from offloader.iceberg.state import PartitionListing, TableState
 from tests.harness.waiting import soon
 from tests.offloader.typed_bench import TOPIC, Bench, open_table, partition
+from tests.offloader.typed_rig import register, start_typed_offloader
 from tests.tierlog.schemas.samples import avro_value, decimal, json_object, optional, record
 from tierlog import formats
 from tierlog.errors import Corrupt, NewerFormat, Unavailable
 from tierlog.runtime.tasks import Tasks
+from tierlog.schemas.topic import table_key
 
 METADATA = "acme/shop/t1/iceberg/metadata/"
 
@@ -265,3 +267,25 @@ async def test_the_state_keeps_its_bytes_and_a_newer_one_stops_the_sweep(bench):
     bench.backend.put(key, re.sub(rb'(format\\":)[12]', rb"\g<1>3", bench.backend.get(key).data))
     with pytest.raises(NewerFormat):
         await bench.tables.release(TOPIC, 0, bench.commit([]), 0)
+
+
+async def test_files_of_one_name_in_several_partitions_have_their_own_bounds(rig):
+    topics = [await rig.create(name, 2) for name in ("first", "second")]
+    logs = [topic.partition(number) for topic in topics for number in range(2)]
+    for n, log in enumerate(logs):
+        await register(log, "JSON", json_object(n="integer"))
+        await log.append(b'{"n": %d}' % n)
+    await start_typed_offloader(rig)
+    await asyncio.gather(*(log.offload() for log in logs))
+    assert len({log.manifest.files[0].name for log in logs}) == 1
+
+    def table(log):
+        return open_table(rig.objects.url_of(table_key(log.topic.namespace, log.topic.id)))
+
+    def have_all_rows():
+        return all(table(topic).scan().count() == 2 for topic in topics)
+
+    await soon(have_all_rows, ignoring=(ValueError, OSError))
+    for n, log in enumerate(logs):
+        (task,) = table(log).scan(EqualTo("data.n", n)).plan_files()
+        assert log.cold.prefix in task.file.file_path
