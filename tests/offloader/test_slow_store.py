@@ -28,7 +28,7 @@ def test_a_default_client_replays_through_2_s_requests_and_no_range_is_fetched_t
     tmp_path, s3, proxy
 ):
     noise = random.Random(0)
-    values = [noise.randbytes(10_000) for _ in range(3000)]
+    values = [noise.randbytes(10_000) for _ in range(6000)]
     with Standalone(tmp_path, s3) as server:
         topic = new_topic(server.kafka_address)
         producer = Producer(settings(server.kafka_address))
