@@ -36,7 +36,7 @@ from tierlog.records.batch import BatchHeader
 REMEMBERED_SECONDS = 600
 SAVED_MAX = 4_000_000
 _PAGES_PER_READ = 16
-_BATCH = struct.Struct(">cqhii")
+_BATCH = struct.Struct(">cqhiI")
 _PRODUCER = struct.Struct(">cq")
 log = logging.getLogger(__name__)
 
@@ -212,4 +212,5 @@ def _request_name(request_id: bytes) -> bytes:
 
 
 def _batch_name(producer_id: int, epoch: int, sequence: int, span: int) -> bytes:
-    return _BATCH.pack(b"b", producer_id, epoch, sequence, span)
+    """A refused batch is looked up too, and may claim any span."""
+    return _BATCH.pack(b"b", producer_id, epoch, sequence, span % 2**32)

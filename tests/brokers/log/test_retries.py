@@ -26,6 +26,7 @@ from tests.brokers.protocols.http.api import Api
 from tests.brokers.protocols.kafka.wire import connect
 from tests.brokers.protocols.kafka.wire import values as fetched_values
 from tests.harness.waiting import soon
+from tests.tierlog.records.samples import resealed
 from tierlog import formats
 from tierlog.names import DEFAULT_NAMESPACE
 from tierlog.records.plain import Record, encode_batch
@@ -170,6 +171,17 @@ async def test_a_stored_write_is_not_refused_by_a_later_limit(tmp_path, monkeypa
         async with connect(server.broker.membership.record.kafka_address) as server.wire:
             assert not any([await way(server, 1) for way in WAYS])
         assert await server.stored() == stored
+
+
+@pytest.mark.parametrize("last_offset_delta", [2**31 - 1, -(2**31)])
+async def test_a_refused_batch_of_any_span_is_no_retry(tmp_path, last_offset_delta):
+    data = bytearray(batch(7).data)
+    data[23:27] = last_offset_delta.to_bytes(4, signed=True)
+    async with serving(tmp_path, 1) as server:
+        assert await by_kafka(server, 0)
+        result = await server.wire.produce("t", resealed(data))
+        assert result.error_code in (Code.INVALID_RECORD, Code.CORRUPT_MESSAGE)
+        assert await by_kafka(server, 1) == [1]
 
 
 async def test_a_request_that_was_stored_in_part_is_not_called_refused(tmp_path, monkeypatch):
