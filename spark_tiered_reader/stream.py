@@ -1,7 +1,9 @@
 """A topic as a streaming DataFrame."""
 
+import contextlib
 import os
-from typing import Literal
+from collections.abc import Iterator
+from typing import Any, Literal
 from weakref import WeakSet
 
 from pyspark.sql import DataFrame, SparkSession
@@ -73,7 +75,8 @@ def read_stream(
         skip_expired=not fail_on_data_loss,
     )
     if spark not in _registered:
-        spark.dataSource.register(TopicSource)
+        with _active(spark):
+            spark.dataSource.register(TopicSource)
         _registered.add(spark)
     return (
         spark.readStream.format(TopicSource.name())
@@ -81,6 +84,25 @@ def read_stream(
         .options(**TopicSource.options_for(StreamSettings(fetcher, start, limit)))
         .load()
     )
+
+
+@contextlib.contextmanager
+def _active(spark: SparkSession) -> Iterator[None]:
+    """Spark refuses a source that the thread's active session has, even if that is another."""
+    if not hasattr(spark, "_jsc"):  # Spark Connect
+        yield
+        return
+    jvm: Any = spark._jvm
+    sessions = jvm.org.apache.spark.sql.SparkSession
+    earlier = sessions.getActiveSession()
+    sessions.setActiveSession(spark._jsparkSession)
+    try:
+        yield
+    finally:
+        if earlier.isDefined():
+            sessions.setActiveSession(earlier.get())
+        else:
+            sessions.clearActiveSession()
 
 
 def _checked_start(start: Literal["earliest", "latest"] | GivenOffsets) -> Start:

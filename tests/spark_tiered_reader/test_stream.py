@@ -37,6 +37,15 @@ def test_a_restart_after_a_crash_neither_skips_nor_repeats(spark, server, tmp_pa
     assert values(batches) == list(range(21))
 
 
+def test_two_sessions_of_one_program_each_have_their_stream(spark, tmp_path):
+    topic = StoredTopic(str(tmp_path / "store"))
+    topic.fill(range(2))
+    for session in (spark, spark.newSession()):
+        frame = tiered.read_stream(session, "orders", store=tmp_path / "store")
+    assert [row.offset for row in drain(frame, tmp_path / "checkpoint")] == [0, 1]
+    assert spark._jvm.SparkSession.getActiveSession().get() == spark._jsparkSession
+
+
 def test_a_running_stream_follows_the_tail(spark, server, tmp_path):
     topic, batches = LiveTopic(server), []
     topic.produce([0])
