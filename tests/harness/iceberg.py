@@ -31,7 +31,10 @@ def open_table(location):
 
 
 def read_with_all(location, from_offset=0):
-    """The rows in order, with `plain` values. `location` is the table's, or one version's."""
+    """The rows in order, with `plain` values. `location` is the table's, or one version's.
+
+    A file that is swept meanwhile is an OSError, whichever reader misses it.
+    """
     rows = _in_order(_rows(_open(location).scan(f"offset >= {from_offset}").to_arrow()))
     assert _in_order(_read_with_java(location, from_offset)) == rows, f"Java differs on {location}"
     assert _in_order(_read_with_duckdb(location, from_offset)) == rows, f"DuckDB on {location}"
@@ -104,6 +107,8 @@ def _read_with_java(location, from_offset):
     _java().stdin.write(json.dumps(request).encode() + b"\n")
     _java().stdin.flush()
     reply = json.loads(_java().stdout.readline() or '"Java has ended"')
+    if isinstance(reply, str) and "NotFoundException" in reply:
+        raise FileNotFoundError(f"{location}: {reply}")
     assert isinstance(reply, list), f"{location}: {reply}"
     return reply
 
@@ -131,6 +136,11 @@ def open_duckdb():
 
 
 def _read_with_duckdb(location, from_offset):
+    import duckdb
+
     with open_duckdb() as connection:
         query = 'SELECT * FROM iceberg_scan(?) WHERE "offset" >= ?'
-        return _rows(connection.execute(query, [location, from_offset]).to_arrow_table())
+        try:
+            return _rows(connection.execute(query, [location, from_offset]).to_arrow_table())
+        except duckdb.IOException as error:
+            raise OSError(error) from error

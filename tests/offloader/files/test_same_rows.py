@@ -37,7 +37,7 @@ class Story:
 
     async def play(self, rig):
         rng, lineage, written = self.rng, self.lineage, []
-        self.log = log = await rig.create(f"story-{self.seed}")
+        self.log = log = await rig.create(f"story-{self.seed}", iceberg_commit_interval_ms=0)
         if lineage.kind == "JSON":
             written.append(lineage.write())
             await log.offload(written[0][0], evict=True)
