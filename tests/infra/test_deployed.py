@@ -81,7 +81,7 @@ def test_brokers_and_offloaders_are_in_groups_and_have_no_data_disk(aws, templat
             each["HealthCheckType"],
         )
         for each in groups
-    } == {"tierlog-broker": (2, 3, 2, "EC2"), "tierlog-offloader": (1, 3, 0, "EC2")}
+    } == {"tierlog-broker": (2, 3, 3, "EC2"), "tierlog-offloader": (1, 3, 0, "EC2")}
     for template in templates:
         (disk,) = template["BlockDeviceMappings"]
         assert (disk["DeviceName"], disk["Ebs"]["Encrypted"]) == ("/dev/xvda", True)
