@@ -361,6 +361,30 @@ async def commit_to(writers, value, producer=0):
 
 
 @scripted
+async def test_a_tail_that_is_dated_in_the_future_does_not_vouch_for_what_is_lost(world):
+    log = await named_log(world)
+    world.offloaders[0].kill()
+    for broker in world.brokers:
+        broker.clock.skew_ms = 100_000
+    await log.write()
+    await asyncio.sleep(1)
+    lagging = world.bookies[0]
+    world.wires.cut(log.owner.host, lagging.host)
+    lost = await log.write()
+    lost_ms = world.clock.now_ms()
+    for broker in world.brokers:
+        broker.kill(power_loss=True)
+        broker.clock.skew_ms = 0
+    await asyncio.sleep(1)
+    world.wires.mend_all()
+
+    [partition] = (await restored_from(world, [lagging], allow_missing=True)).partitions
+
+    assert partition.end_offset == 1 and lost not in (await values_of(log)).values()
+    assert partition.complete_ms < lost_ms
+
+
+@scripted
 async def test_the_bucket_alone_gives_only_whole_transactions(world):
     log = await named_log(world, partitions=2)
     both = first, second = Transactions(log), Transactions(Log(world, log.topic, 1))

@@ -4,6 +4,7 @@ from collections.abc import Container, Sequence
 
 from msgspec.structs import replace
 
+from metadata.cluster.clock import TOLERANCE_MS
 from offloader.backup.restore.chain import Piece
 from offloader.backup.restore.plan import Plan
 from offloader.backup.restore.survivors import Survivors
@@ -20,12 +21,14 @@ from tierlog.records.entry import Aborted, Entry
 class Outline:
     """What must be known of the whole tail before any of its rows can be written."""
 
-    def __init__(self, first_offset: int, complete_ms: int) -> None:
+    def __init__(self, first_offset: int, complete_ms: int, began_ms: int) -> None:
         self.end_offset = first_offset
         self.complete_ms = complete_ms
         """Up to the first hole."""
         self.holes: list[tuple[int, int]] = []
         self.aborted: list[Aborted] = []
+        self._ahead_ms = began_ms + TOLERANCE_MS
+        """An entry that is dated later may have arrived at any time."""
         self._open: dict[int, int] = {}
         """The first offset of each producer's open transaction."""
 
@@ -34,7 +37,8 @@ class Outline:
             self.holes.append((self.end_offset, entries[0].first_offset))
             self.abort_open(())
         if not self.holes:
-            self.complete_ms = max(self.complete_ms, entries[-1].arrival_ms)
+            dated = (each.arrival_ms for each in entries if each.arrival_ms <= self._ahead_ms)
+            self.complete_ms = max([self.complete_ms, *dated])
         self.end_offset = entries[-1].end_offset
         for header, batch in (each for entry in entries for each in split(entry.batches)):
             who, offset = header.producer_id, header.base_offset
@@ -60,7 +64,7 @@ async def offload_tail(
 ) -> None:
     """`committing` are the producers whose commit was decided, but has no marker here yet."""
     context, partition, notes = editor.context, editor.partition, SpanNotes()
-    outline = Outline(editor.manifest.end_offset, editor.manifest.complete_ms)
+    outline = Outline(editor.manifest.end_offset, editor.manifest.complete_ms, plan.began_ms)
     async for entries in survivors.read(partition.id, pieces):
         outline.add(entries)
     outline.abort_open(committing)
