@@ -150,7 +150,9 @@ class RestoreWorkload(KafkaWorkload):
             if certain and not self._was_uncertain:
                 check(position == max(shown, default=0), f"{position} is not the last of {shown}")
             elif clocks_agree and not self._was_uncertain:
-                allowed = (0, *shown, restored.partitions[slot].end_offset)
+                partition = restored.partitions[slot]
+                rewound = [start for start, end in partition.gaps for n in shown if start < n < end]
+                allowed = (0, *shown, *rewound, partition.end_offset)
                 check(position in allowed, f"position {position} outlives its transaction")
         self._was_uncertain |= not certain
 
