@@ -18,13 +18,12 @@ from metadata.store.watch_cache import stored
 from tierlog import formats
 from tierlog.errors import Unavailable
 from tierlog.runtime import Runtime, Uptime
+from tierlog.runtime.dates import TOLERANCE_MS
 from tierlog.runtime.rpc import Method
 from tierlog.runtime.rpc_client import RpcClient
 from tierlog.runtime.tasks import Tasks, outcomes
 
 TIME_KEY = "time"
-TOLERANCE_MS = 2000
-"""Clocks that differ by less agree."""
 RESTART_MS_MAX = 60_000
 """With no broker to ask, a clock may be this far past the saved time, and still agree."""
 COMPARE_SECONDS = 5.0

@@ -4,7 +4,6 @@ import contextlib
 
 import msgspec
 
-from metadata.cluster.clock import TOLERANCE_MS
 from metadata.cluster.transaction_timeouts import LONGEST_TIMEOUT_KEY
 from metadata.topics.partitions import PARTITIONS, PartitionRecord, Segment
 from metadata.topics.topic import TOPICS
@@ -18,6 +17,7 @@ from tierlog.cold.progress import HotPartition, Progress
 from tierlog.cold.reached import Reached
 from tierlog.errors import Corrupt, Unavailable
 from tierlog.names import PartitionId
+from tierlog.runtime.dates import surely_reached_ms
 from tierlog.runtime.tasks import in_parallel
 
 _UNKNOWN = HotPartition(0, 0, 0)
@@ -117,9 +117,7 @@ class Publisher:
 
 def _describe(record: PartitionRecord, as_of_ms: int) -> HotPartition:
     def opened_ms(segment: Segment) -> int:
-        """A segment that is dated in the future may have been opened at any time."""
-        return min(segment.opened_ms, as_of_ms) if segment.opened_ms <= ahead_ms else 0
+        return surely_reached_ms(segment.opened_ms, as_of_ms)
 
-    ahead_ms = as_of_ms + TOLERANCE_MS
     sealed_ms = opened_ms(record.open_segment) if record.open_segment else as_of_ms
     return HotPartition(opened_ms(record.segments[0]), record.next_offset, sealed_ms)

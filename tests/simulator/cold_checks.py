@@ -9,7 +9,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from msgspec.structs import replace
 
-from metadata.cluster.clock import TOLERANCE_MS
 from metadata.topics.manifest_summaries import load_summary
 from metadata.topics.partitions import partition_key
 from offloader.files.replaced import ReplacedList
@@ -20,6 +19,7 @@ from tierlog.cold.documents import decode_document
 from tierlog.cold.layout import ColdPartition, progress_key
 from tierlog.cold.manifest import Manifest, Page
 from tierlog.cold.progress import Progress, complete_ms
+from tierlog.runtime.dates import TOLERANCE_MS
 from tierlog.schemas.topic import table_key
 
 _DATING_ERROR_MS_MAX = 50_000

@@ -10,6 +10,9 @@ from metadata.jobs.requests import run_jobs
 from tests.simulator.client import RETRIABLE, Client
 from tests.simulator.runner import require_success
 from tests.simulator.stores import EtcdClient
+from tierlog.cold.documents import read_document
+from tierlog.cold.layout import ColdPartition
+from tierlog.cold.manifest import Manifest
 from tierlog.records.plain import Record, encode_batch
 
 SEEDS = range(2)
@@ -45,6 +48,11 @@ class Log:
     @property
     def record(self):
         return self.world.record(self.id)
+
+    @property
+    def manifest(self):
+        key = ColdPartition(self.topic.namespace, *self.id).manifest_key
+        return read_document(self.world.bucket.backend, key, Manifest)
 
     @property
     def owner(self):

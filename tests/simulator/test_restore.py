@@ -12,7 +12,8 @@ from brokers.groups.seeds import seed_positions
 from brokers.state.frames import encode_frames
 from brokers.transactions.markers import Markers
 from cursor.groups.changes import Committed, CommittedOffset, GroupKey, Unstaged
-from metadata.store import Delete
+from metadata.cluster.clock import TIME_KEY, SavedTime
+from metadata.store import Delete, Put
 from metadata.store.sqlite import SqliteStore
 from metadata.topics import topic as topics
 from metadata.topics.partitions import partition_key
@@ -28,11 +29,10 @@ from tests.simulator.test_bookies import lose_for_good
 from tests.simulator.test_erasure import ADA, BOB, finish, open_ledger
 from tests.simulator.test_salvage import Transactions, destroy
 from tests.simulator.transaction_workload import OUTPUTS, Writer
-from tierlog.cold.documents import read_document
-from tierlog.cold.layout import ColdPartition
-from tierlog.cold.manifest import Manifest
+from tierlog.cold.manifest import Gap
 from tierlog.cold.transactions import MARGIN_MS, Commit, Span
 from tierlog.errors import Invalid, OutcomeUnknown, Unavailable
+from tierlog.formats import encode
 from tierlog.names import DEFAULT_NAMESPACE, PartitionId
 from tierlog.records.entry import Decision
 from tierlog.records.plain import Record, encode_batch
@@ -57,11 +57,6 @@ async def restored_from(world, survivors=None, allow_missing=False):
 
 async def values_of(log):
     return {record.offset: record.value for record in await log.client.read_all()}
-
-
-def manifest_of(log):
-    key = ColdPartition(log.topic.namespace, *log.id).manifest_key
-    return read_document(log.world.bucket.backend, key, Manifest)
 
 
 async def write_past_the_closed_end(log):
@@ -256,7 +251,7 @@ async def resume_after_a_gap(world, second):
 
     [partition] = restored.partitions
     assert not restored.certain and partition.gaps[0][0] == 1
-    assert manifest_of(log).gaps[0].complete_ms == partition.complete_ms
+    assert log.manifest.gaps[0].complete_ms == partition.complete_ms
     await log.client.insist(log.client.offsets)
     new = await log.write_once()
     found = await values_of(log)
@@ -385,6 +380,43 @@ async def test_a_tail_that_is_dated_in_the_future_does_not_vouch_for_what_is_los
 
 
 @scripted
+async def test_a_bucket_that_is_dated_in_the_future_does_not_vouch_for_what_is_lost(world):
+    log = await named_log(world)
+    confirmed = SavedTime(time_ms=world.clock.now_ms() + 50_000, confirmations=1)
+    await world.etcd.store.transact([], [Put(TIME_KEY, encode(confirmed))])
+    servers = *world.brokers, *world.offloaders
+    for server in servers:
+        server.kill()
+        server.clock.skew_ms = 50_000
+        server.start()
+    await log.write()
+    await log.offload()
+    world.offloaders[0].kill()
+    await log.write()
+    lost_ms = world.clock.now_ms()
+    for server in servers:
+        server.kill(power_loss=True)
+        server.clock.skew_ms = 0
+    assert log.manifest.complete_ms > lost_ms
+
+    [partition] = (await restored_from(world, [])).partitions
+
+    assert partition.end_offset == 1 and partition.complete_ms < lost_ms
+    assert log.manifest.gaps[0].complete_ms < lost_ms
+
+
+@scripted
+async def test_a_file_that_is_dated_in_the_future_does_not_date_a_gap(world):
+    log = await named_log(world)
+    await log.write()
+    await log.offload()
+    arrival_ms = log.manifest.files[0].max_arrival_ms
+
+    assert log.manifest.complete_before(Gap(1, 5, arrival_ms + 50_000)) == arrival_ms
+    assert log.manifest.complete_before(Gap(1, 5, arrival_ms - 50_000)) == 0
+
+
+@scripted
 async def test_the_bucket_alone_gives_only_whole_transactions(world):
     log = await named_log(world, partitions=2)
     both = first, second = Transactions(log), Transactions(Log(world, log.topic, 1))
@@ -400,7 +432,7 @@ async def test_the_bucket_alone_gives_only_whole_transactions(world):
     restored = await restored_from(world, [])
 
     assert [each.dropped_offsets for each in restored.partitions] == [1, 0]
-    assert began_ms <= manifest_of(log).gaps[0].complete_ms <= committed_ms
+    assert began_ms <= log.manifest.gaps[0].complete_ms <= committed_ms
     assert await first.visible() == [b"whole", plain, b"alone"]
     assert await second.visible() == [b"whole"]
 
@@ -440,7 +472,9 @@ async def finish_an_erasure(world, bookies):
 
     await restore(world)
 
-    assert sum(file.rows for file in manifest_of(ledger).files) == (2 if bookies else 1)
+    assert sum(file.rows for file in Log(world, ledger.topic).manifest.files) == (
+        2 if bookies else 1
+    )
     if not bookies:
         del ledger.kept[3]
     await start_again(world)
@@ -522,7 +556,7 @@ async def test_the_manifest_keeps_the_gap_of_a_salvage(world):
 
     await log.offload()
 
-    [gap] = (manifest := manifest_of(log)).gaps
+    [gap] = (manifest := log.manifest).gaps
     assert (gap.first_offset, gap.end_offset) == (1, 2)
     assert 0 < manifest.complete_before(gap) <= lost_ms
 

@@ -10,10 +10,8 @@ from tests.simulator.client import RETRIABLE
 from tests.simulator.hot_mistakes import found_in_format_1
 from tests.simulator.script import Log, scripted
 from tests.simulator.test_bookies import lose_for_good
-from tierlog.cold.documents import decode_document, read_document
-from tierlog.cold.layout import ColdPartition
+from tierlog.cold.documents import decode_document
 from tierlog.cold.log_copy import LogCopy, log_copy_key
-from tierlog.cold.manifest import Manifest
 from tierlog.records.plain import decode_batches
 from tierlog.runtime.tasks import outcomes
 
@@ -88,12 +86,11 @@ async def test_a_takeover_recovers_a_successor(world):
 async def test_a_recovered_segment_does_not_vouch_for_its_successor(world):
     world.offloader_config = replace(world.offloader_config, file_bytes=SEGMENT_BYTES // 4)
     log, manifests = await small_segments(world, offloaders=1), []
-    key = ColdPartition(log.topic.namespace, *log.id).manifest_key
     (await write_into_successor(world, log)).kill()
     acknowledged_ms = world.clock.now_ms()
 
     def keep_manifest():
-        if manifest := read_document(world.bucket.backend, key, Manifest):
+        if manifest := log.manifest:
             manifests.append(manifest)
 
     world.bucket.after_write.append(keep_manifest)

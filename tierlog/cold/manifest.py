@@ -11,6 +11,7 @@ from tierlog.cold.documents import Fetched, decode_document
 from tierlog.cold.layout import RESERVED_SUFFIX, ColdPartition, name_suffix
 from tierlog.cold.objects import ObjectStore
 from tierlog.runtime import Blocking
+from tierlog.runtime.dates import surely_reached_ms
 
 TRUSTED_SECONDS = 1.0
 """How long a broker replays from a manifest before it looks for a newer one."""
@@ -208,7 +209,7 @@ class Manifest(formats.Stored, frozen=True, kw_only=True):
         if gap.complete_ms is not None:
             return gap.complete_ms
         earlier = self.files[: self.seek(gap.first_offset)]
-        return earlier[-1].max_arrival_ms if earlier else 0
+        return surely_reached_ms(earlier[-1].max_arrival_ms, gap.restored_ms) if earlier else 0
 
     def seek(self, offset: int) -> int:
         """The index of the first of `files` with a row at or after `offset`, or their number."""

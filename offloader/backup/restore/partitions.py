@@ -21,6 +21,7 @@ from tierlog.cold.layout import ColdPartition
 from tierlog.cold.manifest import Gap, Manifest
 from tierlog.cold.progress import Progress, complete_ms
 from tierlog.cold.survey import find_manifest
+from tierlog.runtime.dates import surely_reached_ms
 
 
 class PartitionRestorer:
@@ -90,7 +91,7 @@ class PartitionRestorer:
         old = found.document if found else Manifest(cluster_id="")
         if old.cluster_id == context.cluster_id:
             return old
-        time_ms = complete_ms(progress, partition.id, old)
+        time_ms = surely_reached_ms(complete_ms(progress, partition.id, old), self._plan.began_ms)
         new = replace(old, cluster_id=context.cluster_id, complete_ms=time_ms)
         least = progress.reached_by(partition.topic_id).get(partition.number) if progress else None
         if least and not least.is_met_by(found.document if found else None):

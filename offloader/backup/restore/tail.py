@@ -4,7 +4,6 @@ from collections.abc import Container, Sequence
 
 from msgspec.structs import replace
 
-from metadata.cluster.clock import TOLERANCE_MS
 from offloader.backup.restore.chain import Piece
 from offloader.backup.restore.plan import Plan
 from offloader.backup.restore.survivors import Survivors
@@ -16,6 +15,7 @@ from offloader.files.upload import Chunks, write_files
 from tierlog.cold.manifest import Gap, Manifest
 from tierlog.records.batch import is_commit, split
 from tierlog.records.entry import Aborted, Entry
+from tierlog.runtime.dates import surely_reached_ms
 
 
 class Outline:
@@ -27,8 +27,7 @@ class Outline:
         """Up to the first hole."""
         self.holes: list[tuple[int, int]] = []
         self.aborted: list[Aborted] = []
-        self._ahead_ms = began_ms + TOLERANCE_MS
-        """An entry that is dated later may have arrived at any time."""
+        self._began_ms = began_ms
         self._open: dict[int, int] = {}
         """The first offset of each producer's open transaction."""
 
@@ -37,7 +36,7 @@ class Outline:
             self.holes.append((self.end_offset, entries[0].first_offset))
             self.abort_open(())
         if not self.holes:
-            dated = (each.arrival_ms for each in entries if each.arrival_ms <= self._ahead_ms)
+            dated = (surely_reached_ms(each.arrival_ms, self._began_ms) for each in entries)
             self.complete_ms = max([self.complete_ms, *dated])
         self.end_offset = entries[-1].end_offset
         for header, batch in (each for entry in entries for each in split(entry.batches)):
@@ -75,8 +74,7 @@ async def offload_tail(
 
     files = await write_files(editor, range(pieces[0].first_offset, outline.end_offset), chunks())
     await notes.save(context, partition, plan.lost_cluster_id, plan.began_ms)
-    complete_ms = min(outline.complete_ms, plan.began_ms)
-    gaps = [Gap(first, end, plan.began_ms, complete_ms) for first, end in outline.holes]
+    gaps = [Gap(first, end, plan.began_ms, outline.complete_ms) for first, end in outline.holes]
 
     def extend(manifest: Manifest) -> Manifest:
         if manifest.end_offset == outline.end_offset:
@@ -85,7 +83,7 @@ async def offload_tail(
             with_appended(manifest, files, context.latest_ms()),
             gaps=(*manifest.gaps, *gaps),
             end_offset=outline.end_offset,
-            complete_ms=complete_ms,
+            complete_ms=outline.complete_ms,
         )
 
     await editor.commit(extend)

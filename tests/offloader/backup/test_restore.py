@@ -23,6 +23,7 @@ async def new_rig(rig, tmp_path):
 
     def make():
         rigs.append(Rig(tmp_path / f"restored-{len(rigs)}", rig.backend))
+        rigs[-1].clock.shift_ms = rig.clock.shift_ms
         return rigs[-1]
 
     yield make
