@@ -158,11 +158,13 @@ class Consumer:
         all_done(await each_of(self._by_place(ids), ask, outcomes))
 
     async def nack(self, ids: MessageIds, delay_ms: int | None = None, reason: str = "") -> None:
+        is_joint = sum(map(len, ids.values())) > 1
+
         def ask(group: tuple[Place, str, dict[int, int]]) -> Awaitable[None]:
             place, generation, offsets = group
             nack = Nack(place, generation, [*offsets], self._name, delay_ms)
             if reason:
-                explained = nack, cut_reason(reason)
+                explained = nack, cut_reason(reason), is_joint
                 return self._ask(place.log, calls.NACK_WITH_REASON, explained, repeatable=False)
             return self._ask(place.log, calls.NACK, nack, repeatable=False)
 

@@ -160,12 +160,14 @@ class Host:
                 _check_written(shard, max(last for _, last in ack.spans))
                 feed.dispatcher.ack_spans(ack.spans)
 
-    async def _nack(self, nack: Nack, reason: str = "") -> None:
+    async def _nack(self, nack: Nack, reason: str = "", is_joint: bool = False) -> None:
         shard = await self._shard_of(nack.place)
         async with shard.changing(nack.place) as feed:
             if feed.dispatcher.cursor.generation == nack.generation:
                 offsets = BitMap64(nack.offsets)
-                feed.dispatcher.nack(nack.consumer, offsets, shard.now, nack.delay_ms, reason)
+                feed.dispatcher.nack(
+                    nack.consumer, offsets, shard.now, nack.delay_ms, reason, is_joint
+                )
 
     async def _release(self, nack: Nack) -> None:
         shard = await self._shard_of(nack.place)
@@ -239,8 +241,10 @@ class Host:
         await shard.log.flush()
 
     async def _forget_letters(self, notice: Notice) -> bool:
+        erased = PartitionId(*notice.partition)
         for shard in self.shards.all_loaded():
-            shard.forget_letters(PartitionId(*notice.partition))
+            shard.forget_joint_reasons(erased.topic_id)
+            shard.forget_letters(erased)
         self.shards.drop_closed()
         return True
 

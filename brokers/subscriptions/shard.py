@@ -181,6 +181,11 @@ class Shard:
             self._letters.close()
             self.log.close("an erasure has removed dead letters that it may hold")
 
+    def forget_joint_reasons(self, erased_topic_id: str) -> None:
+        if erased_topic_id == self.partition.topic.id:
+            for feed in self.feeds.values():
+                feed.dispatcher.cursor.failures.forget_joint_reasons()
+
     async def forget_reasons(self) -> int:
         """Those of messages that are gone. Returns the offset before which the log had any."""
         async with self._tidying:

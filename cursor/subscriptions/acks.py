@@ -19,7 +19,7 @@ from cursor.subscriptions.changes import (
     unpack,
 )
 from cursor.subscriptions.definition import Definition
-from cursor.subscriptions.failures import Failures
+from cursor.subscriptions.failures import FAILED_JOINTLY, Failures
 from cursor.subscriptions.redriven import RedrivenSet
 from tierlog.records.pulsar_headers import BATCH_MESSAGES_MAX
 
@@ -108,9 +108,12 @@ class Cursor:
             yield from self.failed(offsets, times, reason)
 
     def failed(self, offsets: BitMap64, times: int, reason: str) -> Iterator[Failed]:
-        """A redriven message's reason stays in memory: its letter's erasure cannot reach a log."""
+        """A reason that may quote another partition's record stays in memory, since that record's
+        erasure cannot reach this log. A redriven message is such a record."""
         again = offsets & self.redriven.offsets if reason else BitMap64()
-        for some, text in ((offsets - again, reason), (again, FAILED_AGAIN)):
+        joint = (offsets & self.failures.joint) - again
+        own = offsets - again - joint
+        for some, text in ((own, reason), (again, FAILED_AGAIN), (joint, FAILED_JOINTLY)):
             for packed in pack(some):
                 yield Failed(self.id, times, packed, text)
 

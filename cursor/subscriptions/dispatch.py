@@ -346,7 +346,13 @@ class Dispatcher:
             self._send_again(consumer, skipped)
 
     def nack(
-        self, name: str, offsets: BitMap64, now: Now, wait_ms: int | None = None, reason: str = ""
+        self,
+        name: str,
+        offsets: BitMap64,
+        now: Now,
+        wait_ms: int | None = None,
+        reason: str = "",
+        is_joint: bool = False,
     ) -> None:
         """Only what the consumer holds. Without `wait_ms` the back-off applies."""
         if (consumer := self.consumers.get(name)) is None:
@@ -358,7 +364,7 @@ class Dispatcher:
         for before, some in self.cursor.failures.split(failed):
             times = before + 1
             delay_ms = self.settings.wait_ms(times) if wait_ms is None else wait_ms
-            self._fail(some, times, now, delay_ms, reason)
+            self._fail(some, times, now, delay_ms, reason, is_joint)
 
     def reject(self, name: str, offsets: BitMap64, now: Now) -> None:
         """Those that the consumer holds never come again, as if they had failed too often."""
@@ -424,9 +430,17 @@ class Dispatcher:
             self._emit(Redone(self.cursor.id, packed))
         return admitted
 
-    def _fail(self, offsets: BitMap64, times: int, now: Now, delay_ms: int, reason: str) -> None:
+    def _fail(
+        self,
+        offsets: BitMap64,
+        times: int,
+        now: Now,
+        delay_ms: int,
+        reason: str,
+        is_joint: bool = False,
+    ) -> None:
         reason = reason if self._keeps_reasons() else ""
-        self.cursor.failures.set(offsets, times, reason)
+        self.cursor.failures.set(offsets, times, reason, is_joint)
         for change in self.cursor.failed(offsets, times, reason):
             self._emit(change)
         doomed = times >= self._failures_max

@@ -6,6 +6,7 @@ from pyroaring import BitMap64
 
 REASONS_MAX = 1000
 """Different texts in one cursor. The one that was given longest ago makes room."""
+FAILED_JOINTLY = "it failed with other messages, for a reason that was not kept"
 
 
 class Failures:
@@ -13,6 +14,8 @@ class Failures:
         self.by_times: dict[int, BitMap64] = {}
         self._by_reason: dict[str, BitMap64] = {}
         self.explained = BitMap64()
+        self.joint = BitMap64()
+        """Those whose reason was given for several messages, and so may quote any of them."""
 
     def of(self, offset: int) -> int:
         return next((times for times, some in self.by_times.items() if offset in some), 0)
@@ -36,14 +39,22 @@ class Failures:
             for times, some in self.split(explained):
                 yield times, reason, some
 
-    def set(self, offsets: BitMap64, times: int, reason: str = "") -> None:
+    def set(self, offsets: BitMap64, times: int, reason: str = "", is_joint: bool = False) -> None:
         self.forget(offsets)
         self.by_times.setdefault(times, BitMap64()).update(offsets)
         if reason:
             self._by_reason[reason] = self._by_reason.pop(reason, BitMap64()) | offsets
             self.explained |= offsets
+            if is_joint:
+                self.joint |= offsets
         if len(self._by_reason) > REASONS_MAX:
-            self.explained -= self._by_reason.pop(next(iter(self._by_reason)))
+            oldest = self._by_reason.pop(next(iter(self._by_reason)))
+            self.explained -= oldest
+            self.joint -= oldest
+
+    def forget_joint_reasons(self) -> None:
+        for times, some in self.split(self.joint):
+            self.set(some, times, FAILED_JOINTLY)
 
     def below(self, floor: int) -> BitMap64:
         found = BitMap64().union(*(some for some in self.by_times.values() if some.min() < floor))
@@ -61,6 +72,7 @@ class Failures:
     def forget_reasons(self, offsets: BitMap64) -> None:
         if self.explained.intersect(offsets):
             self.explained -= offsets
+            self.joint -= offsets
             for reason in [
                 text for text, some in self._by_reason.items() if some.intersect(offsets)
             ]:

@@ -553,6 +553,13 @@ MUTANTS = {
         "pass",
         story=redrives.test_an_erasure_removes_the_reasons_of_its_own_messages.story,
     ),
+    "joint-reasons-are-erased": Mutant(
+        "dead-letters",
+        Shard.forget_joint_reasons,
+        "erased_topic_id == self.partition.topic.id",
+        "False",
+        story=redrives.test_an_erasure_removes_a_reason_given_for_several_messages.story,
+    ),
     "copies-hold-no-reason": Mutant(
         "dead-letters",
         without_reasons,

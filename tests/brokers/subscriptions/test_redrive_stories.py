@@ -10,6 +10,7 @@ from brokers.core.admission import Admission
 from brokers.subscriptions import dead_letters
 from brokers.subscriptions.redrive import Redrives
 from cursor.subscriptions import dispatch
+from cursor.subscriptions.failures import FAILED_JOINTLY
 from cursor.subscriptions.share_acks import Verdict
 from metadata.jobs.erasures import ERASING
 from metadata.topics.topic import delete_topic
@@ -23,11 +24,13 @@ from tests.simulator.runner import require_success
 from tests.simulator.stores import at_once
 from tests.simulator.subscriber import Subscriber
 from tests.simulator.world import check
+from tierlog.api.partitioner import partition_for
 from tierlog.cold.layout import LOGS_PREFIX
 from tierlog.errors import Invalid
 from tierlog.records.plain import Record
 
 QUEUE = {"queue.delete.acknowledged": "true"}
+PATIENT = {"type": "shared", "consumer_timeout_ms": 600_000}
 
 
 def story(tell):
@@ -237,16 +240,19 @@ async def test_an_erased_key_is_not_delivered_from_its_letter(world):
     assert (offsets(await workers.drain()), await backlog(workers)) == ([0, 2], 2)
 
 
-async def quoting(world, config, **settings):
-    """Ada's and Bob's messages have each failed once, for a reason that quotes it."""
+async def erasable(world, config, partitions=1):
     serve_erasures(world)
     for broker in world.brokers:
         broker.kill()
         broker.start()
-    ledger = Ledger(world, await world.create_topic("jobs", 1, config))
+    return Ledger(world, await world.create_topic("jobs", partitions, config))
+
+
+async def quoting(world, config, **settings):
+    """Ada's and Bob's messages have each failed once, for a reason that quotes it."""
+    ledger = await erasable(world, config)
     await ledger.write(b"<ada>", b"<bob>")
-    settings |= {"type": "shared", "consumer_timeout_ms": 600_000}
-    workers = await Subscriber.attached(world, ledger.topic, **settings)
+    workers = await Subscriber.attached(world, ledger.topic, **settings, **PATIENT)
     await fail_quoting(workers)
     return ledger, workers
 
@@ -277,6 +283,28 @@ async def test_an_erasure_removes_the_reasons_of_its_own_messages(world):
 @story
 async def test_a_search_removes_them_too(world):
     await erase_reasons(world, {})
+
+
+@story
+async def test_an_erasure_removes_a_reason_given_for_several_messages(world):
+    """Ada's message has since been acknowledged, and Bob's lies in another partition."""
+    ledger = await erasable(world, INDEXED, partitions=2)
+    numbers = {key: partition_for(key, 2) for key in (b"<ada>", b"<bob>")}
+    assert len({*numbers.values()}) == 2
+    for key, number in numbers.items():
+        await ledger.write(key, number=number)
+    workers = await Subscriber.attached(world, ledger.topic, **PATIENT)
+    await workers.nack(*await workers.drain(), delay_ms=0, reason="cannot take <ada>")
+    ada, bob = sorted(await workers.drain(), key=lambda message: message.key)
+    assert ada.reason == bob.reason == "cannot take <ada>"
+    await workers.ack(ada)
+    await workers.release(bob)
+
+    await ledger.erase(b"<ada>")
+    await ledger.until_done()
+
+    await ledger.check_all()
+    assert [(each.count, each.reason) for each in await workers.drain()] == [(2, FAILED_JOINTLY)]
 
 
 @story
