@@ -15,7 +15,7 @@ from offloader.files.eviction import evict
 from offloader.files.manifests import fetch_own, open_page, read_record, recall, swap_manifest
 from offloader.files.replaced import ReplacedList
 from offloader.files.reservations import reserve
-from offloader.files.summary import record_commit
+from offloader.files.summary import is_recorded, record_commit
 from offloader.files.sweep_plans import plan_sweep
 from offloader.files.tree import Tree
 from tierlog import formats
@@ -166,9 +166,7 @@ class Editor:
             raise Superseded("the manifest changed under a commit")
         finally:
             if tables := self.context.tables:
-                # Unless the summary names it, the commit may have landed on a rolled-back manifest.
-                is_recorded = done and done.version == self._summary.record.tag
-                known = self.manifest if is_recorded else None
+                known = self.manifest if done and is_recorded(done, self._summary.record) else None
                 tables.changed(self.topic, self.partition.number, known)
 
     async def replace_files(
@@ -221,7 +219,7 @@ class Editor:
     async def record_commit(self) -> None:
         known = self._summary
         self._summary = await record_commit(self.context, self.partition, self._fetched, known)
-        if self._summary is not known and self._summary.record.tag != self._fetched.version:
+        if self._summary is not known and not is_recorded(self._fetched, self._summary.record):
             # Somebody was ahead. Unless that came after this commit, the manifest was rolled back.
             await read_record(self.context, self.partition, self._fetched)
 

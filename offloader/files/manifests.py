@@ -13,7 +13,7 @@ from metadata.topics.manifest_summaries import (
 )
 from metadata.topics.partitions import PartitionRecord
 from offloader.context import Context
-from offloader.files.summary import is_fork
+from offloader.files.summary import is_fork, is_recorded
 from tierlog.cold.backend import MissingObject, UnusableStore
 from tierlog.cold.documents import Fetched, encode_document
 from tierlog.cold.layout import ColdPartition
@@ -86,7 +86,7 @@ async def recall(context: Context, partition: ColdPartition) -> Checked | None:
     if known := context.manifests.get(partition):
         (record, _), summary = await load_with_summary(context.store, partition.id)
         is_between = record.hot_offset <= known.document.end_offset <= record.next_offset
-        if summary.record.tag == known.version and is_between:
+        if is_recorded(known, summary.record) and is_between:
             return Checked(known, record, summary)
     return None
 

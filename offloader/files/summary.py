@@ -45,10 +45,15 @@ async def record_commit(
     raise Superseded(f"{key} keeps changing, or the store has been moved")
 
 
+def is_recorded(fetched: Fetched[Manifest], summary: Summary) -> bool:
+    """Unless the summary names it, it is outdated, or was committed on a rolled-back manifest."""
+    return fetched.version == summary.tag
+
+
 def is_fork(fetched: Fetched[Manifest], summary: Summary) -> bool:
     """Whether it only shares the version, as when a slow commit lands on a rolled-back manifest."""
     manifest = fetched.document
-    if manifest.deleted or manifest.version != summary.version or fetched.version == summary.tag:
+    if manifest.deleted or manifest.version != summary.version or is_recorded(fetched, summary):
         return False
     known = summary.end_offset, summary.rows, summary.names_crc32c, summary.copy_crc32c
     return (manifest.end_offset, *_sum_up(manifest)) != known

@@ -32,6 +32,7 @@ from offloader.deletion.sweep import sweep_if_due
 from offloader.erasure.eraser import Eraser, expiry_ms
 from offloader.files.key_checks import KeyChecker
 from offloader.files.offload_schedule import Mover
+from offloader.files.summary import is_recorded
 from offloader.iceberg.mending import TableMender
 from offloader.replica_repair import ReplicaRepairer, health
 from offloader.scheduling.admin_tasks import AdminTasks
@@ -225,7 +226,7 @@ class Planner:
         tables, topic = self._context.tables, self._view.topic(partition.topic_id)
         if tables and topic and self._is_mine(partition):
             known = self._context.manifests.get(ColdPartition(topic.namespace, *partition))
-            is_current = known and known.version == self._view.summary(partition).tag
+            is_current = known and is_recorded(known, self._view.summary(partition))
             tables.changed(
                 topic, partition.number, known.document if known and is_current else None
             )
