@@ -90,7 +90,8 @@ class Receipts:
         if request_id and (offset := accepted.receipts.get(request_id)) is None:
             offset = self._index.get(_request_name(request_id))
         who = header.producer_id
-        if offset is None and who >= 0 and (offset := accepted.offset_of(header)) is None:
+        is_possible = who >= 0 and header.span > 0  # A refused batch is looked up too.
+        if offset is None and is_possible and (offset := accepted.offset_of(header)) is None:
             name = _batch_name(who, header.producer_epoch, header.base_sequence, header.span)
             offset = self._index.get(name)
         return offset
@@ -212,5 +213,4 @@ def _request_name(request_id: bytes) -> bytes:
 
 
 def _batch_name(producer_id: int, epoch: int, sequence: int, span: int) -> bytes:
-    """A refused batch is looked up too, and may claim any span."""
-    return _BATCH.pack(b"b", producer_id, epoch, sequence, span % 2**32)
+    return _BATCH.pack(b"b", producer_id, epoch, sequence, span)

@@ -163,7 +163,9 @@ async def _refreshed(partition: Partition) -> None:
     """One partition's damaged record must not stop the broker."""
     try:
         await partition.owned_record.refresh()
-    except (Fenced, LostRecord):
+    except Fenced:
+        pass  # The refresh has ended its ownership.
+    except LostRecord:
         partition.owned_record.ended()
     except Unavailable:
         raise
