@@ -73,7 +73,7 @@ def test_keys_go_where_java_clients_put_them_in_order_and_in_batches_that_fit(sp
 
 @pytest.mark.long
 def test_without_exactly_once_a_retried_task_repeats_only_its_own_rows(spark, server):
-    topic = LiveTopic(server)
+    topic = LiveTopic(server, partitions=2)
     url, name = topic.url, topic.name
 
     def fail_once_some_are_written(batches):
@@ -81,16 +81,18 @@ def test_without_exactly_once_a_retried_task_repeats_only_its_own_rows(spark, se
         from pyspark import TaskContext
 
         task = TaskContext.get()
+        filler = pa.schema([pa.field("value", pa.string(), nullable=False)])
         yield from batches
         if (task.partitionId(), task.attemptNumber()) == (0, 0):
             path = f"/v1/topics/{name}/partitions/0/records"
             while b'"value":"0"' not in Connection(url).request("GET", path):
                 # Spark passes rows on only while more of them come.
-                yield pa.record_batch({"value": ["-1"] * 10_000})
+                yield pa.record_batch([["-1"] * 10_000], filler)
             raise RuntimeError("the executor is lost")
 
     rows = spark.range(0, 60_000, 1, 2).select(sql.col("id").cast("string").alias("value"))
     rows = rows.mapInArrow(fail_once_some_are_written, rows.schema)
+    rows = rows.withColumn("partition", sql.spark_partition_id())
     tiered.write(rows, name, url=url, exactly_once=False)
     counts = Counter(numbers(topic.read(spark).where("value != '-1'")))
     assert sorted(counts) == list(range(60_000))
