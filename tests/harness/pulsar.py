@@ -11,7 +11,9 @@ def pulsar_client(url, **options):
     try:
         yield client
     finally:
-        client.close()
+        # The client fails a send to a terminated topic a moment before it drops that producer.
+        with contextlib.suppress(pulsar.AlreadyClosed):
+            client.close()
 
 
 def from_start(client, topic, name="s", kind=pulsar.ConsumerType.Shared, **options):
