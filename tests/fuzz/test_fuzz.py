@@ -7,14 +7,10 @@ import pytest
 from brokers.protocols.kafka.apis import APIS
 
 LONG = [pytest.mark.long, pytest.mark.timeout(900)]
-"""The long run takes over five minutes on a slow core. The fuzzer itself times each input."""
+"""A long run takes minutes on a slow core. The fuzzer itself times each input."""
 
 
-@pytest.mark.parametrize(
-    ("seed", "batches", "frames"),
-    [(0, 1000, 500), pytest.param(1, 50_000, 20_000, marks=LONG)],
-)
-def test_no_input_crashes_or_hangs_the_kernel_or_the_broker(seed, batches, frames):
+def assert_fuzzing_reaches(outcomes, seed, batches=0, frames=0):
     options = f"--seed {seed} --batches {batches} --frames {frames}".split()
     done = subprocess.run(
         [sys.executable, "-m", "tests.fuzz", *options],
@@ -23,8 +19,19 @@ def test_no_input_crashes_or_hangs_the_kernel_or_the_broker(seed, batches, frame
         text=True,
     )
     assert done.returncode == 0, done.stdout + done.stderr
-    reached = [f"answered {api.request.name}" for api in APIS.values()]
-    reached += ["entries accepted", "entries refused", "Pulsar's frames hung up on"]
-    reached += [f"Pulsar's {kind}" for kind in ("SEND_RECEIPT", "SEND_ERROR", "MESSAGE", "ERROR")]
-    for outcome in ("batches accepted", "batches refused", "frames hung up on", *reached):
+    for outcome in outcomes:
         assert outcome in done.stdout
+
+
+@pytest.mark.parametrize(("seed", "batches"), [(0, 1000), pytest.param(1, 50_000, marks=LONG)])
+def test_no_input_crashes_or_hangs_the_kernel(seed, batches):
+    outcomes = ["batches accepted", "batches refused", "entries accepted", "entries refused"]
+    assert_fuzzing_reaches(outcomes, seed, batches=batches)
+
+
+@pytest.mark.parametrize(("seed", "frames"), [(0, 500), pytest.param(1, 20_000, marks=LONG)])
+def test_no_input_crashes_or_hangs_the_broker(seed, frames):
+    outcomes = [f"answered {api.request.name}" for api in APIS.values()]
+    outcomes += ["frames hung up on", "Pulsar's frames hung up on"]
+    outcomes += [f"Pulsar's {kind}" for kind in ("SEND_RECEIPT", "SEND_ERROR", "MESSAGE", "ERROR")]
+    assert_fuzzing_reaches(outcomes, seed, frames=frames)
