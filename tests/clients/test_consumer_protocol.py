@@ -156,7 +156,9 @@ def test_kafkas_script_lists_describes_resets_and_deletes(group):
         tool = "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand"
         return run_java(tool, "--bootstrap-server", group.address, *flags)
 
-    members = [group.add("librdkafka", CONSUMER), group.add("librdkafka")]
+    members = [group.add("librdkafka", CONSUMER)]
+    group.step(6)  # Kafka may fail a member that founds a group together with a classic one.
+    members.append(group.add("librdkafka"))
     group.step(3, 3)
     named = ("--group", group.name)
     assert re.search(
