@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os/signal"
 	"strings"
@@ -32,8 +33,21 @@ func joinWithFranzGo(address, topic string) {
 		for _, got := range records {
 			fmt.Println("record", string(got.Value))
 		}
-		check(client.CommitRecords(context.Background(), records...))
+		check(commit(client, records))
 		client.AllowRebalance()
+	}
+}
+
+// commit outlasts a dead coordinator, which the others name until its lease ends.
+// franz-go leaves a refused connection to its caller.
+func commit(client *kgo.Client, records []*kgo.Record) error {
+	deadline := time.Now().Add(30 * time.Second)
+	for {
+		err := client.CommitRecords(context.Background(), records...)
+		if !errors.Is(err, syscall.ECONNREFUSED) || time.Now().After(deadline) {
+			return err
+		}
+		time.Sleep(200 * time.Millisecond)
 	}
 }
 
