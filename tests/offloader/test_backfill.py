@@ -137,7 +137,8 @@ async def test_half_a_commit_is_seen_by_nobody_and_the_next_offloader_ends_it(ri
     await becomes(driver.stage, "done")
     assert (spark_sees(rig), table_rows(log)) == ([3, 2], 5)
     table = open_table(rig.broker.core.partitions.table_url(log.topic))
-    assert {each.summary["total-records"] for each in table.snapshots()} == {"0", "1", "5"}
+    totals = {each.summary["total-records"] for each in table.snapshots()}
+    assert totals - {"0"} == {"1", "5"}  # The table's first commit may come before any offload.
     assert await log.append(b"new") == 3
     await log.offload(evict=True)
     assert await log.values() == [b"old", b"a", b"b", b"new"]
