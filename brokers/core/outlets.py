@@ -79,8 +79,9 @@ class Outlets:
     ) -> Subscriber:
         caller.require(Needs.CONSUME, topic.namespace, topic.name)
         caller.require(Needs.CONSUME, topic.namespace, joining.subscription, "groups")
-        shard = await self._host.shards.get(topic, number)
+        # First, or a new one would start behind what is sent while the cursors load.
         definition = await self._definition(topic, joining)
+        shard = await self._host.shards.get(topic, number)
         await shard.log.confirm()
         feed = await shard.feed(Place.of(topic, number, definition))
         if (kind := feed.dispatcher.settings.type) != joining.kind:
