@@ -126,7 +126,7 @@ async def exchange(address, frame):
         except TimeoutError:
             return "frames left waiting"
     if reply is None:
-        return "frames hung up on"
+        return "Kafka's frames hung up on"
     if reply[:4] != frame[4:8]:
         assert (api_key, int.from_bytes(reply[:4])) == (ProduceRequest.API_KEY, fence), frame[
             :500

@@ -32,6 +32,6 @@ def test_no_input_crashes_or_hangs_the_kernel(seed, batches):
 @pytest.mark.parametrize(("seed", "frames"), [(0, 500), pytest.param(1, 20_000, marks=LONG)])
 def test_no_input_crashes_or_hangs_the_broker(seed, frames):
     outcomes = [f"answered {api.request.name}" for api in APIS.values()]
-    outcomes += ["frames hung up on", "Pulsar's frames hung up on"]
+    outcomes += ["Kafka's frames hung up on", "Pulsar's frames hung up on"]
     outcomes += [f"Pulsar's {kind}" for kind in ("SEND_RECEIPT", "SEND_ERROR", "MESSAGE", "ERROR")]
     assert_fuzzing_reaches(outcomes, seed, frames=frames)

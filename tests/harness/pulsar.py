@@ -11,9 +11,7 @@ def pulsar_client(url, **options):
     try:
         yield client
     finally:
-        # The client fails a send to a terminated topic a moment before it drops that producer.
-        with contextlib.suppress(pulsar.AlreadyClosed):
-            client.close()
+        client.close()
 
 
 def from_start(client, topic, name="s", kind=pulsar.ConsumerType.Shared, **options):

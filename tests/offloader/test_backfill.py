@@ -123,6 +123,8 @@ async def test_half_a_commit_is_seen_by_nobody_and_the_next_offloader_ends_it(ri
     await start_typed_offloader(rig)
     log = await rig.create(partitions=2)
     await log.append(b"old")
+    context, _, _ = rig.offloaders[0].monitor.started
+    await context.tables.publish(log.topic, [0])
     driver = await stopped_midway(rig, log, append=True)
 
     assert (log.manifest.end_offset, spark_sees(rig), table_rows(log)) == (3, [1, 0], 1)
@@ -137,8 +139,7 @@ async def test_half_a_commit_is_seen_by_nobody_and_the_next_offloader_ends_it(ri
     await becomes(driver.stage, "done")
     assert (spark_sees(rig), table_rows(log)) == ([3, 2], 5)
     table = open_table(rig.broker.core.partitions.table_url(log.topic))
-    totals = {each.summary["total-records"] for each in table.snapshots()}
-    assert totals - {"0"} == {"1", "5"}  # The table's first commit may come before any offload.
+    assert {each.summary["total-records"] for each in table.snapshots()} == {"0", "1", "5"}
     assert await log.append(b"new") == 3
     await log.offload(evict=True)
     assert await log.values() == [b"old", b"a", b"b", b"new"]

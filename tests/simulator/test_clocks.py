@@ -9,8 +9,7 @@ from tests.simulator.runner import require_success
 from tests.simulator.script import Log, problems, scripted
 from tests.simulator.time_passing import pass_time
 from tierlog.cold.documents import read_document
-from tierlog.cold.layout import ColdPartition, progress_key
-from tierlog.cold.manifest import Manifest
+from tierlog.cold.layout import progress_key
 from tierlog.cold.progress import Progress, complete_ms
 
 DAY_MS = 86_400_000
@@ -18,9 +17,8 @@ A_WEEK = {"retention.ms": 7 * DAY_MS}
 
 
 def completeness(log):
-    backend, cold = log.world.bucket.backend, ColdPartition(log.topic.namespace, *log.id)
-    progress = read_document(backend, progress_key(cold.namespace), Progress)
-    return complete_ms(progress, log.id, read_document(backend, cold.manifest_key, Manifest))
+    progress = read_document(log.world.bucket.backend, progress_key(log.topic.namespace), Progress)
+    return complete_ms(progress, log.id, log.manifest)
 
 
 async def restart_all(world, skew_ms=None, down_seconds=0):

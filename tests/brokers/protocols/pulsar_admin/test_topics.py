@@ -202,3 +202,6 @@ def test_any_broker_answers_for_all(tmp_path):
         for each in producers:
             with pytest.raises(pulsar.TopicTerminated):
                 each.send(b"more")
+        # The client drops such a producer just after it fails the send, and cannot close before.
+        with pytest.raises(pulsar.TopicTerminated):
+            client.create_producer(producers[0].topic())
