@@ -157,8 +157,14 @@ class Consumer:
 
         all_done(await each_of(self._by_place(ids), ask, outcomes))
 
-    async def nack(self, ids: MessageIds, delay_ms: int | None = None, reason: str = "") -> None:
-        is_joint = sum(map(len, ids.values())) > 1
+    async def nack(
+        self,
+        ids: MessageIds,
+        delay_ms: int | None = None,
+        reason: str = "",
+        joint: bool | None = None,
+    ) -> None:
+        is_joint = sum(map(len, ids.values())) > 1 if joint is None else joint
 
         def ask(group: tuple[Place, str, dict[int, int]]) -> Awaitable[None]:
             place, generation, offsets = group

@@ -165,7 +165,7 @@ ACK = Method("subscription.ack", Ack, NoneType)
 ACK_SPANS = Method("subscription.ack_spans", AckSpans, NoneType)
 NACK = Method("subscription.nack", Nack, NoneType)
 NACK_WITH_REASON = Method("subscription.nack_with_reason", tuple[Nack, str, bool], NoneType)
-"""With whether the reason was given for several messages, in whichever partitions."""
+"""With whether the reason may quote other messages, in whichever partitions."""
 RELEASE = Method("subscription.release", Nack, NoneType)
 EXTEND = Method("subscription.extend", Extension, list[int])
 LETTER_MARKS = Method("subscription.letter_marks", Place, list[tuple[LetterLog, int]])

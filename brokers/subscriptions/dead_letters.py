@@ -186,7 +186,7 @@ class DeadLetterMover:
             names.PARTITION: str(partition.id.number),
             names.OFFSET: str(record.offset),
         }
-        if reason := cursor.failures.reason(record.offset):
+        if reason := cursor.failures.lasting_reason(record.offset):
             origin[names.REASON] = reason
         elif deliver_at_ms(record.headers, self._context.runtime.clock.now_ms()) is None:
             given = last_header(record.headers, DELIVER_AT) or b""

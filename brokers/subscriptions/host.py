@@ -30,7 +30,7 @@ from brokers.subscriptions.polling import Polling
 from brokers.subscriptions.shard import NewMover, Shard
 from cursor.subscriptions.changes import Change, LetterLog, pack, unpack
 from cursor.subscriptions.redriven import Taken
-from metadata.jobs.erasures import FORGET_LETTERS, FORGET_REASONS, Notice
+from metadata.jobs.erasures import FORGET_QUOTES, FORGET_REASONS, Notice
 from metadata.topics.settings import UNLIMITED
 from metadata.topics.subscriptions import cursor_logs
 from metadata.topics.topic import Topic
@@ -79,7 +79,7 @@ class Host:
         router.serve(calls.SEEK, self._seek)
         router.serve(calls.DESCRIBE, self._describe)
         router.serve(calls.SYNC, self._sync)
-        server.handle(FORGET_LETTERS, self._forget_letters)
+        server.handle(FORGET_QUOTES, self._forget_quotes)
         server.handle(FORGET_REASONS, self._forget_reasons)
         self._context.tasks.every(TEND_SECONDS, self._tend)
 
@@ -240,7 +240,7 @@ class Host:
         await shard.sync()
         await shard.log.flush()
 
-    async def _forget_letters(self, notice: Notice) -> bool:
+    async def _forget_quotes(self, notice: Notice) -> bool:
         erased = PartitionId(*notice.partition)
         for shard in self.shards.all_loaded():
             shard.forget_joint_reasons(erased.topic_id)

@@ -25,6 +25,10 @@ class Failures:
             return ""
         return next(text for text, some in reversed(self._by_reason.items()) if offset in some)
 
+    def lasting_reason(self, offset: int) -> str:
+        """What may be stored with the message, where only its own key's erasure looks."""
+        return FAILED_JOINTLY if offset in self.joint else self.reason(offset)
+
     def split(self, offsets: BitMap64) -> list[tuple[int, BitMap64]]:
         """The offsets, grouped by their count."""
         groups = [(times, offsets & some) for times, some in self.by_times.items()]

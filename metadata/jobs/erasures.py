@@ -119,8 +119,9 @@ SEAL_DECIDED = Method("erasure.seal_decided", Notice, bool)
 """Asks a broker to seal the partition, if it owns it and that lets more of it be offloaded."""
 FORGET = Method("erasure.forget", Notice, bool)
 """A broker answers once it holds nothing of the partition from before the mark."""
-FORGET_LETTERS = Method("erasure.forget_letters", Notice, bool)
-"""Then it drops what its subscriptions have read from there, which nobody can serve it again."""
+FORGET_QUOTES = Method("erasure.forget_quotes", Notice, bool)
+"""Then it drops the letters that its subscriptions have read from there, which nobody can serve it
+again, and the topic's joint reasons."""
 FORGET_REASONS = Method("erasure.forget_reasons", tuple[Topic, int], int)
 """The owner writes its cursors' log anew, and answers with the offset to mark. Others with -1."""
 

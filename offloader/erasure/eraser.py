@@ -219,7 +219,7 @@ class Eraser:
         # In this order: then no consumer holds an erased message, so none can give a reason for it.
         notice = Notice(partition, max(job.erasure.mark_revision for job in new))
         await self._ask_brokers(nodes, erasures.FORGET, notice)
-        await self._ask_brokers(nodes, erasures.FORGET_LETTERS, notice)
+        await self._ask_brokers(nodes, erasures.FORGET_QUOTES, notice)
         if (end_offset := await self._forget_reasons(partition, nodes)) is None:
             return jobs
         revision = await self._mark(cursor_log(partition), end_offset)

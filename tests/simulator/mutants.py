@@ -560,6 +560,13 @@ MUTANTS = {
         "False",
         story=redrives.test_an_erasure_removes_a_reason_given_for_several_messages.story,
     ),
+    "letters-hold-no-joint-reason": Mutant(
+        "dead-letters",
+        DeadLetterMover._letter,
+        "failures.lasting_reason(",
+        "failures.reason(",
+        story=redrives.test_no_letter_holds_a_reason_given_for_several_messages.story,
+    ),
     "copies-hold-no-reason": Mutant(
         "dead-letters",
         without_reasons,

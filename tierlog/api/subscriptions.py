@@ -162,11 +162,16 @@ class Acknowledge(Request, frozen=True, kw_only=True):
 
 
 class Reject(Request, frozen=True, kw_only=True):
-    """`delay_ms` takes the place of the back-off. A long `reason` is cut."""
+    """`delay_ms` takes the place of the back-off. A long `reason` is cut.
+
+    A `joint` reason may quote another message that has a key, so it stays out of dead letters. With
+    several `ids`, that is the default.
+    """
 
     ids: Ids
     delay_ms: Span | None = None
     reason: str = ""
+    joint: bool | None = None
 
 
 class Release(Request, frozen=True, kw_only=True):

@@ -165,14 +165,18 @@ class AsyncSubscription:
     ) -> None:
         """They have failed, and come again after the back-off, or after `delay_ms`.
 
-        `reason` comes with the next delivery, or goes into the dead letter.
+        `reason` comes with the next delivery, or goes into the dead letter. One for several
+        messages goes there only if none has a key, whose erasure would miss the others' letters.
         """
         if not isinstance(reason, str):
             reason = f"{type(reason).__name__}: {reason}"
         text = cut_reason(reason)
-        await self._let_go(
-            "nack", messages, lambda ids: Reject(ids=ids, delay_ms=delay_ms, reason=text)
-        )
+        is_joint = len(messages) > 1 and any(each.key is not None for each in messages)
+
+        def rejection(ids: list[str]) -> Reject:
+            return Reject(ids=ids, delay_ms=delay_ms, reason=text, joint=is_joint if text else None)
+
+        await self._let_go("nack", messages, rejection)
 
     async def release(self, *messages: Message, delay_ms: int = 0) -> None:
         """They come again after `delay_ms`, and no failure is counted."""

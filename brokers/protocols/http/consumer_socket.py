@@ -105,7 +105,7 @@ async def _follow(consumer: Consumer, session: ConsumerSession, data: str | byte
 async def _change_hold(consumer: Consumer, frame: HoldFrame) -> list[str]:
     match frame:
         case NackFrame():
-            await consumer.nack(parse_ids(frame.ids), frame.delay_ms, frame.reason)
+            await consumer.nack(parse_ids(frame.ids), frame.delay_ms, frame.reason, frame.joint)
         case ReleaseFrame():
             await consumer.release(parse_ids(frame.ids), frame.delay_ms)
         case ExtendFrame():

@@ -66,7 +66,7 @@ async def ack_messages(call: Call) -> None:
 @ROUTES.add("POST", CONSUMER + "/nack", Needs.CONSUME, "Fail messages", Reject)
 async def nack_messages(call: Call) -> None:
     wanted, consumer = await call.body(Reject), await consumer_of(call)
-    await consumer.nack(parse_ids(wanted.ids), wanted.delay_ms, wanted.reason)
+    await consumer.nack(parse_ids(wanted.ids), wanted.delay_ms, wanted.reason, wanted.joint)
 
 
 @ROUTES.add("POST", CONSUMER + "/release", Needs.CONSUME, "Give messages back, uncounted", Release)

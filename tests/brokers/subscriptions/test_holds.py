@@ -1,11 +1,14 @@
 """Extending, releasing, reasons and redrives in each interface, against `tierlog standalone`."""
 
 # ruff: noqa: F811
+import uuid
+
 import aiohttp
 import pytest
 from confluent_kafka import TopicPartition
 
 import tierlog
+from cursor.subscriptions.failures import FAILED_JOINTLY
 from tests.brokers.protocols.http.api import Api
 from tests.brokers.subscriptions.test_prefetch import (  # noqa: F401
     EVERY_WAY,
@@ -26,7 +29,12 @@ def bury(client, topic, count, **settings):
     with subscribe(client, topic, 0, max_deliveries=1, **settings) as sub:
         messages = sub.receive_many(10, 30)
         sub.ack(*messages[count:])
-        sub.nack(*messages[:count], reason=KeyError("size"))
+        for message in messages[:count]:
+            sub.nack(message, reason=KeyError("size"))
+    return letters_of(client, topic, count)
+
+
+def letters_of(client, topic, count):
     return eventually(lambda: len(got := [*client.read(f"{topic}-w-DLQ")]) == count and got)
 
 
@@ -48,6 +56,17 @@ def test_a_worker_extends_releases_and_says_why(client, topic, prefetch):
         )
         assert sub.extend(first, hold_ms=100) == []
         eventually(lambda: sub.receive(30).offset == 0)
+
+
+@EVERY_WAY
+@pytest.mark.parametrize(("key", "kept"), [(None, "no room"), (b"ada", FAILED_JOINTLY)])
+def test_a_reason_for_several_is_in_their_letters_unless_one_has_a_key(client, prefetch, key, kept):
+    client.create_topic(topic := uuid.uuid4().hex)
+    client.produce_many(topic, [tierlog.NewRecord(b"1"), tierlog.NewRecord(b"2", key=key)])
+    with subscribe(client, topic, prefetch, max_deliveries=1) as sub:
+        sub.nack(*take(sub, 2), reason="no room")
+    reasons = [dict(each.headers)["dead-letter-reason"] for each in letters_of(client, topic, 2)]
+    assert reasons == [kept.encode()] * 2
 
 
 @pytest.mark.parametrize("socket_path", ["socket", "consumers/c/socket?epoch=1"])

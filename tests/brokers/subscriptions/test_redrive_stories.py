@@ -308,6 +308,25 @@ async def test_an_erasure_removes_a_reason_given_for_several_messages(world):
 
 
 @story
+async def test_no_letter_holds_a_reason_given_for_several_messages(world):
+    ledger = await erasable(world, INDEXED)
+    await ledger.write(b"<ada>", b"<bob>")
+    settings = PATIENT | {"max_deliveries": 1, "dead_letter_topic": "dead"}
+    workers = await Subscriber.attached(world, ledger.topic, **settings)
+    await workers.nack(*await workers.drain(), reason="cannot take <ada>")
+    await asyncio.sleep(2)
+
+    await ledger.erase(b"<ada>")
+    await ledger.until_done()
+
+    (left,) = await letters(world, ledger.topic)
+    assert (left.key, dict(left.headers)["dead-letter-reason"]) == (
+        b"<bob>",
+        FAILED_JOINTLY.encode(),
+    )
+
+
+@story
 async def test_erasing_a_letter_leaves_nothing_of_its_redriven_message(world):
     """The message's own partition has had its turn, as when its job is the first to end."""
     await world.create_topic("dead", 1, INDEXED)
